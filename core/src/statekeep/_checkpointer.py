@@ -1,0 +1,282 @@
+"""Checkpoints of an agent's state."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from itertools import dropwhile, islice
+from typing import Any
+
+from statekeep import _clock
+from statekeep._errors import ConfigError, ConflictError, EncodingError, NotFoundError
+from statekeep._limits import check_counts, check_id, check_many, check_mapping
+from statekeep._logs import retention
+from statekeep._logs.journal import Body
+from statekeep._logs.states import StateLog
+from statekeep._logs.steps import SAVE, Step
+from statekeep._records import Checkpoint, SavedState
+from statekeep._scope import STATES
+from statekeep._table import check_condition
+from statekeep._threads import Threads
+from statekeep._twins import twin
+from statekeep.backend import ANY, Expected
+
+
+class Checkpointer(Threads):
+    """The states of threads, with their history. Get one from `Keep.checkpointer`.
+
+    A thread has named tracks, each with its own history. The default track is "".
+    """
+
+    def save_state(
+        self,
+        thread_id: str,
+        state: Any,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        if_latest: Expected = ANY,
+        track: str = "",
+        checkpoint_id: str | None = None,
+        parent_id: Expected = ANY,
+        needs_parent: bool = False,
+        attachments: Mapping[str, Any] | None = None,
+        created_at: datetime | None = None,
+    ) -> Checkpoint:
+        """Save `state` as the track's latest checkpoint.
+
+        `if_latest` is the id that the caller built on, or None for "there is none yet".
+        A `checkpoint_id` that exists is replaced where it stands in the history. The parent
+        is the latest checkpoint unless `parent_id` names another, or is None.
+        With `needs_parent`, pruning keeps the parent for as long as it keeps this one.
+        """
+        if state is None:
+            raise EncodingError("A state cannot be None, which load_state gives for no state.")
+        is_new = checkpoint_id is None
+        step = Step(
+            SAVE,
+            0,
+            check_id(track, "track", empty=True),
+            _clock.new_id() if checkpoint_id is None else check_id(checkpoint_id, "checkpoint id"),
+            None if parent_id is ANY or parent_id is None else check_id(parent_id, "parent id"),
+            _clock.from_datetime(created_at, "created_at") if created_at else _clock.now(),
+            self._codec.encode_metadata(metadata),
+            bool(needs_parent),
+        )
+        data = self._codec.encode(state, "state")
+        items = self._encode_items({} if attachments is None else attachments)
+
+        def save(log: StateLog) -> Step:
+            if if_latest is ANY and parent_id is not ANY:
+                return log.save(step, data, items, is_new=is_new)
+            latest = log.index.find(step.track, None)
+            parent = latest.id if latest else None
+            check_condition(self._scope.subject(STATES, thread_id), parent, if_latest)
+            if parent_id is not ANY:
+                parent = step.parent_id
+            elif not is_new and (replaced := log.index.find(step.track, step.id)):
+                parent = replaced.parent_id
+            return log.save(step._replace(parent_id=parent), data, items, is_new=is_new)
+
+        return self._describe(self._scope.write(StateLog, thread_id, save))
+
+    def load_state(
+        self,
+        thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> Any:
+        """The latest state, or the one with `checkpoint_id`. None if there is no such state."""
+
+        def load(log: StateLog) -> bytes | None:
+            step = _find(log, track, checkpoint_id)
+            return log.state(step) if step else None
+
+        data = self._scope.read(StateLog, thread_id, load)
+        return None if data is None else self._codec.decode(data, as_type, raw)
+
+    def load_checkpoint(
+        self,
+        thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> SavedState | None:
+        """As `load_state`, with the checkpoint and its attachments from the same read."""
+
+        def load(log: StateLog) -> tuple[Step, bytes, dict[str, bytes]] | None:
+            step = _find(log, track, checkpoint_id)
+            return (step, log.state(step), log.attachments(track, step.id)) if step else None
+
+        if (found := self._scope.read(StateLog, thread_id, load)) is None:
+            return None
+        step, data, items = found
+        return SavedState.model_construct(
+            checkpoint=self._describe(step, raw),
+            state=self._codec.decode(data, as_type, raw),
+            attachments={key: self._codec.decode(item, None, raw) for key, item in items.items()},
+        )
+
+    def attach(
+        self,
+        thread_id: str,
+        checkpoint_id: str,
+        items: Mapping[str, Any],
+        *,
+        track: str = "",
+        if_absent: Iterable[str] = (),
+    ) -> None:
+        """Attach `items` to a checkpoint, which need not be saved yet.
+
+        An item replaces one with the same key, unless that key is listed in `if_absent`.
+        """
+        name = check_id(track, "track", empty=True), check_id(checkpoint_id, "checkpoint id")
+        encoded, keep = self._encode_items(items), set(check_many(if_absent, "if_absent"))
+        if encoded:
+            self._scope.write(StateLog, thread_id, lambda log: log.attach(*name, encoded, keep))
+
+    def history(
+        self,
+        thread_id: str,
+        *,
+        limit: int | None = None,
+        before: str | Checkpoint | None = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> list[Checkpoint]:
+        """A track's checkpoints, newest first, starting after the checkpoint `before`."""
+        check_counts(limit=limit)
+        check_id(track, "track", empty=True)
+        cursor = before.id if isinstance(before, Checkpoint) else before
+
+        def read(log: StateLog) -> list[Step]:
+            steps = log.index.newest_first(track, 2 * limit if limit else log.journal.length)
+            if cursor is not None:
+                self._require(log, thread_id, track, cursor)
+                steps = islice(dropwhile(lambda step: step.id != cursor, steps), 1, None)
+            return list(islice(steps, limit))
+
+        return [self._describe(step, raw) for step in self._scope.read(StateLog, thread_id, read)]
+
+    def tracks(self, thread_id: str) -> list[str]:
+        """The names of the thread's tracks that have a checkpoint, sorted."""
+        return self._scope.read(StateLog, thread_id, lambda log: log.index.tracks())
+
+    def fork(
+        self,
+        thread_id: str,
+        new_thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        track: str = "",
+    ) -> Checkpoint:
+        """Start a new thread from a checkpoint, copying it and its ancestors with their ids."""
+        self._scope.key(STATES, new_thread_id)
+
+        def read(log: StateLog) -> tuple[Step, list[Body]]:
+            tip = self._require(log, thread_id, track, checkpoint_id)
+            return tip, log.selection([(track, step.id) for step in log.ancestry(tip)][::-1])
+
+        tip, bodies = self._scope.read(StateLog, thread_id, read)
+        self._create(new_thread_id, bodies)
+        return self._describe(tip)
+
+    def copy_state(self, thread_id: str, new_thread_id: str) -> None:
+        """Copy all of a thread's checkpoints, on every track, to a thread that has none."""
+        self._create(new_thread_id, self._scope.read(StateLog, thread_id, StateLog.bodies))
+
+    def prune(
+        self,
+        thread_id: str,
+        *,
+        keep_last: int | None = None,
+        older_than: float | timedelta | datetime | None = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Remove old checkpoints from each track, and return how many.
+
+        The latest always stays, as do those that a kept one needs. Given both rules,
+        a checkpoint stays if either would keep it.
+        """
+        check_counts(keep_last=keep_last)
+        if keep_last is None and older_than is None:
+            raise ConfigError("prune needs keep_last or older_than.")
+        cutoff = None
+        if isinstance(older_than, datetime):
+            cutoff = _clock.from_datetime(older_than, "older_than") - 1
+        elif older_than is not None:
+            cutoff = _clock.now() - _clock.duration(older_than, "older_than")
+        return self._scope.read(
+            StateLog,
+            thread_id,
+            lambda log: retention.prune(log, keep_last, cutoff, dry_run=dry_run),
+        )
+
+    def delete_checkpoints(
+        self, thread_id: str, checkpoint_ids: Iterable[str], *, track: str = ""
+    ) -> int:
+        """Remove single checkpoints with their attachments, and return how many there were.
+
+        It raises `ConflictError` if a checkpoint that would stay needs one of them.
+        """
+        ids = set(check_many(checkpoint_ids, "checkpoint_ids"))
+        return self._scope.read(StateLog, thread_id, lambda log: retention.delete(log, track, ids))
+
+    def clear_state(self, thread_id: str) -> None:
+        """Remove all of a thread's checkpoints. Its messages and its record stay."""
+        self._engine.delete_log(self._scope.key(STATES, thread_id))
+
+    asave_state = twin(save_state)
+    aload_state = twin(load_state)
+    aload_checkpoint = twin(load_checkpoint)
+    aattach = twin(attach)
+    ahistory = twin(history)
+    atracks = twin(tracks)
+    afork = twin(fork)
+    acopy_state = twin(copy_state)
+    aprune = twin(prune)
+    adelete_checkpoints = twin(delete_checkpoints)
+    aclear_state = twin(clear_state)
+
+    def __repr__(self) -> str:
+        return f"Checkpointer({self._scope})"
+
+    def _describe(self, step: Step, raw: bool = False) -> Checkpoint:
+        return Checkpoint(
+            id=step.id,
+            parent_id=step.parent_id,
+            created_at=_clock.to_datetime(step.created),
+            metadata=self._codec.decode_metadata(step.metadata, raw),
+            track=step.track,
+            needs_parent=step.needs_parent,
+            size=step.link.size,
+        )
+
+    def _encode_items(self, items: Mapping[str, Any]) -> dict[str, bytes]:
+        return {
+            check_id(key, "attachment key"): self._codec.encode(value, f"attachments[{key!r}]")
+            for key, value in check_mapping(items, "attachments").items()
+        }
+
+    def _require(self, log: StateLog, thread_id: str, track: str, wanted: str | None) -> Step:
+        if step := _find(log, track, wanted):
+            return step
+        problem = "is empty" if wanted is None else f"has no checkpoint {wanted!r}"
+        raise NotFoundError(f"{self._scope.subject(STATES, thread_id)} {problem}.")
+
+    def _create(self, thread_id: str, bodies: list[Body]) -> None:
+        def create(log: StateLog) -> None:
+            if log.journal.length:
+                raise ConflictError(f"{self._scope.subject(STATES, thread_id)} already exists.")
+            log.journal.rewrite(bodies)
+
+        if bodies:
+            self._scope.write(StateLog, thread_id, create)
+
+
+def _find(log: StateLog, track: str, checkpoint_id: str | None) -> Step | None:
+    check_id(track, "track", empty=True)
+    wanted = None if checkpoint_id is None else check_id(checkpoint_id, "checkpoint id")
+    return log.index.find(track, wanted)

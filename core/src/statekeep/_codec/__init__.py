@@ -1,0 +1,38 @@
+"""Values to bytes and back, exactly: MessagePack, with an extension for each other type."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from statekeep._codec.classes import Classes
+from statekeep._codec.coercion import decode_as
+from statekeep._codec.decoder import decode
+from statekeep._codec.encoder import Encoder
+from statekeep._errors import ConfigError
+from statekeep._limits import check_mapping
+
+
+class Codec:
+    """An encoder and a decoder that share one set of known classes."""
+
+    def __init__(self) -> None:
+        self.classes = Classes()
+        self.encode = Encoder(self.classes).encode
+
+    def decode(self, data: bytes, as_type: Any = None, raw: bool = False) -> Any:
+        if as_type is None:
+            return decode(data, None if raw else self.classes.find)
+        if raw:
+            raise ConfigError("Give as_type or raw=True, not both.")
+        return decode_as(data, as_type, self.classes)
+
+    def encode_metadata(self, metadata: Mapping[str, Any] | None) -> bytes:
+        if metadata is None or not check_mapping(metadata, "metadata"):
+            return b""
+        return self.encode(dict(metadata), "metadata")
+
+    def decode_metadata(self, data: bytes, raw: bool) -> dict[str, Any]:
+        return self.decode(data, None, raw) if data else {}
+
+
+# For the format's own structures, which hold no classes.
+PLAIN = Codec()

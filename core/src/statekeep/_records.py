@@ -1,0 +1,111 @@
+"""The records that the public API takes and gives."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Entry(_Record):
+    """A Store value, with the version that `if_version` takes."""
+
+    value: Any
+    version: str
+    expires_at: datetime | None
+
+
+class Checkpoint(_Record):
+    """What is known of a saved state without loading it."""
+
+    id: str
+    parent_id: str | None
+    created_at: datetime
+    metadata: dict[Any, Any]
+    track: str = ""
+    needs_parent: bool = False
+    #: The state's encoded size in bytes, before deltas and compression.
+    size: int = 0
+
+
+class SavedState(_Record):
+    """A checkpoint with its state and attachments, all from one moment."""
+
+    checkpoint: Checkpoint
+    state: Any
+    attachments: dict[str, Any]
+
+
+class MessageEntry(_Record):
+    """A message of a conversation, with what was stored beside it."""
+
+    id: str
+    message: Any
+    created_at: datetime
+    metadata: dict[Any, Any]
+
+
+class ThreadInfo(BaseModel):
+    """A thread's record. `put_thread` sets `updated_at`, unless the caller chose a time."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    thread_id: str
+    name: str | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    updated_at: datetime | None = None
+
+    _version: str | None = PrivateAttr(None)
+    _stored_time: datetime | None = PrivateAttr(None)
+
+    @property
+    def version(self) -> str | None:
+        """For `if_version`: the version that was read, or None if this was not read."""
+        return self._version
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ThreadInfo) and vars(self) == vars(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+class DumpRecord(_Record):
+    """A key, a thread's record, its whole state or its whole conversation, still encoded."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    format: int = 1
+    kind: Literal["namespaces", "keys", "threads", "states", "messages"]
+    #: Below the Keep that was dumped.
+    namespace: tuple[str, ...]
+    name: str
+    data: bytes = Field(default=b"", repr=False)
+    expires_at: datetime | None = None
+
+
+class Damage(_Record):
+    """Something that `verify` could not read."""
+
+    kind: Literal["keys", "threads", "states", "messages"]
+    #: Below the Keep that was verified.
+    namespace: tuple[str, ...]
+    name: str
+    problem: str
+
+
+class Usage(_Record):
+    """Stored bytes, without the backend's own overhead."""
+
+    keys: int
+    key_bytes: int
+    #: Each thread's state, conversation and record together.
+    threads: dict[str, int]
+    namespaces: "dict[str, Usage]"
+
+    @property
+    def total_bytes(self) -> int:
+        below = sum(usage.total_bytes for usage in self.namespaces.values())
+        return self.key_bytes + sum(self.threads.values()) + below

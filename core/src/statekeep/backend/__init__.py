@@ -1,0 +1,57 @@
+"""Everything that a backend plugin needs. See docs/writing-a-backend.md."""
+
+from statekeep._errors import (
+    BackendError,
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    LimitError,
+    NotFoundError,
+    StatekeepError,
+)
+from statekeep.backend._connection import Connection, connect
+from statekeep.backend._contracts import (
+    ANY,
+    CheckpointerBackend,
+    Expected,
+    Item,
+    LogSlice,
+    StoreBackend,
+    check_version,
+    new_version,
+    scan_all,
+    span,
+)
+from statekeep.backend._hooks import hookimpl
+from statekeep.backend._options import Options
+from statekeep.backend._paths import key_to_path, path_to_key
+from statekeep.backend._process import PerProcess
+from statekeep.backend._uri import Uri
+
+__all__ = [
+    "ANY",
+    "BackendError",
+    "CheckpointerBackend",
+    "ConfigError",
+    "ConflictError",
+    "Connection",
+    "CorruptDataError",
+    "Expected",
+    "Item",
+    "LimitError",
+    "LogSlice",
+    "NotFoundError",
+    "Options",
+    "PerProcess",
+    "StatekeepError",
+    "StoreBackend",
+    "Uri",
+    "check_version",
+    "connect",
+    "hookimpl",
+    "key_to_path",
+    "new_version",
+    "path_to_key",
+    "scan_all",
+    "span",
+]

@@ -1,0 +1,124 @@
+"""From a URI to open backends."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pydantic
+
+from statekeep._errors import ConfigError
+from statekeep.backend import _plugins
+from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
+from statekeep.backend._format import check_format
+from statekeep.backend._options import Options, shareable, validate
+from statekeep.backend._plugins import Plugin
+from statekeep.backend._uri import Uri
+
+
+class CoreOptions(Options):
+    """The options that every URI takes."""
+
+    cache_bytes: int = pydantic.Field(128_000_000, ge=0)
+    workers: int = pydantic.Field(32, ge=1)
+
+
+@dataclass(frozen=True, repr=False)
+class Connection:
+    """The open backends of one URI, beneath its layers."""
+
+    store: StoreBackend
+    #: None if the plugin has no log of its own.
+    checkpointer: CheckpointerBackend | None
+    #: The URI, without secrets or options.
+    uri: str
+    _settings: CoreOptions
+    # None if no other process can connect.
+    _shareable: dict[str, Any] | None
+
+    def close(self) -> None:
+        try:
+            if self.checkpointer is not None:
+                self.checkpointer.close()
+        finally:
+            self.store.close()
+
+
+def connect(
+    uri: str | os.PathLike[str] | None = None, *, create: bool = True, **options: Any
+) -> Connection:
+    """Open the backends as `statekeep.open` does, for tools that work on stored bytes."""
+    if uri is None:
+        uri = os.environ.get("STATEKEEP_URI", "").strip() or "./.statekeep"
+    parsed = Uri.parse(uri)
+    *layers, backend = plugins = _load(parsed.scheme)
+    parsed = replace(parsed, scheme=backend.scheme)
+    settings, *configured = _configure(plugins, parsed, {**parsed.query, **options})
+    own = configured[-1]
+    names = [layer.scheme for layer in layers]
+    address = own.to_uri(parsed)
+
+    with ExitStack() as undo:
+        store = _open(backend, "statekeep_open_store", StoreBackend, options=own, create=create)
+        undo.callback(store.close)
+        log = backend.call("statekeep_open_checkpointer", options=own, store=store)
+        if log is not None:
+            undo.callback(log.close)
+        check_format(store, names, create, address)
+        for layer, given in reversed(list(zip(layers, configured, strict=False))):
+            hook = "statekeep_wrap_store"
+            store = _open(layer, hook, StoreBackend, options=given, store=store, create=create)
+            if log is not None:
+                hook, kind = "statekeep_wrap_checkpointer", CheckpointerBackend
+                log = _open(layer, hook, kind, options=given, checkpointer=log, store=store)
+        undo.pop_all()
+
+    shared = {name: v for part in (settings, *configured) for name, v in shareable(part).items()}
+    full = "+".join([*names, address])
+    return Connection(store, log, full, settings, shared if own.portable else None)
+
+
+def _load(scheme: str) -> list[Plugin]:
+    """The layers of a scheme such as `encrypted+postgresql+psycopg`, then its backend."""
+    claims = _plugins.installed()
+    plugins = []
+    parts = scheme.split("+")
+    while parts:
+        plugin = _plugins.load(parts.pop(0), claims)
+        plugins.append(plugin)
+        if plugin.is_layer:
+            continue
+        if parts and "+".join(parts) not in plugin.options.drivers:
+            raise ConfigError(
+                f"{plugin.scheme} has no driver {'+'.join(parts)!r}. "
+                f"A layer goes first, as in encrypted+{plugin.scheme}://."
+            )
+        return plugins
+    raise ConfigError(f"{scheme} is a layer and needs a backend, as in {scheme}+file:///path.")
+
+
+def _configure(plugins: list[Plugin], uri: Uri, given: Mapping[str, Any]) -> list[Any]:
+    """The core's options, then each plugin's. An option goes to whoever declares it."""
+    models: list[type[Options]] = [CoreOptions, *(plugin.options for plugin in plugins)]
+    takes = [model.model_fields.keys() - model.address_fields for model in models]
+    valid = sorted(set().union(*takes))
+    for name in given:
+        if name not in valid:
+            meant = _plugins.nearest(name, valid)
+            hint = f" Did you mean {meant!r}?" if meant else ""
+            raise ConfigError(
+                f"Unknown option {name!r} for {uri.scheme}.{hint} "
+                f"The valid ones are: {', '.join(valid)}."
+            )
+    return [
+        validate(model, model.from_uri(uri) | {n: given[n] for n in names & set(given)}, uri.scheme)
+        for model, names in zip(models, takes, strict=True)
+    ]
+
+
+def _open(plugin: Plugin, hook: str, kind: type, **arguments: Any) -> Any:
+    opened = plugin.call(hook, **arguments)
+    if not isinstance(opened, kind):
+        raise plugin.broken(f"{hook} returned {type(opened).__name__}, not a {kind.__name__}")
+    return opened

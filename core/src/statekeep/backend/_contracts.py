@@ -1,0 +1,136 @@
+"""The two contracts. Backends move bytes, and know nothing of what is in them.
+
+Rules for both:
+
+- A key or log name is `space/name`: up to 64 and up to 800 characters of `0-9a-z`.
+- A version is a non-empty string that never recurs for its key, even after a delete.
+- `if_version` is the version that must be current, None for "must not exist", or `ANY`.
+  When it does not hold, the call raises `ConflictError` and changes nothing.
+- A write is atomic, durable once it returns, and seen by every read that starts later.
+- Any thread may call at any time, also after a fork.
+- A failure is a `BackendError`. If a write may have landed, it has `outcome_unknown`.
+- The core checksums what it stores. Damage that a backend notices is `CorruptDataError`,
+  never "absent", and a write or delete with `ANY` still works on it.
+"""
+
+import enum
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final, NamedTuple, TypeAlias
+
+from statekeep._errors import ConflictError
+
+
+class Anything(enum.Enum):
+    ANY = "ANY"
+
+    def __repr__(self) -> str:
+        return "ANY"
+
+
+ANY: Final = Anything.ANY
+Expected: TypeAlias = str | Anything | None
+
+
+class Item(NamedTuple):
+    data: bytes
+    version: str
+
+
+class LogSlice(NamedTuple):
+    """Some records of a log, with the whole log's length and version at the same instant."""
+
+    records: Sequence[bytes]
+    length: int
+    version: str
+
+
+class _Backend(ABC):
+    @abstractmethod
+    def delete(self, key: str, if_version: Expected) -> bool:
+        """Remove `key`, and say whether it was there."""
+
+    @abstractmethod
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        """The first `limit` keys, in ASCII order, that start with `prefix` and follow `after`.
+
+        Fewer than `limit` means that there are no more. Either string may be empty, and
+        neither need be a whole key.
+        """
+
+    def sweep(self) -> None:  # noqa: B027
+        """Free what crashed writers and deleted data left behind, while others write."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections and files."""
+
+
+class StoreBackend(_Backend):
+    """Versioned bytes by key. A plugin with this contract alone gets every feature."""
+
+    @abstractmethod
+    def get(self, key: str) -> Item | None:
+        """The bytes and version of `key`, or None if it does not exist."""
+
+    @abstractmethod
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        """Store `data`, and return its new version."""
+
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        """`get` for each key, in order. Override it to save round trips."""
+        return [self.get(key) for key in keys]
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
+        """`put` for each item. It need not be a transaction."""
+        for key, data in items.items():
+            self.put(key, data, if_version)
+
+    def discard(self, keys: Sequence[str]) -> None:
+        """Delete keys that nobody will use again, so no race need be guarded against."""
+        for key in keys:
+            self.delete(key, ANY)
+
+
+class CheckpointerBackend(_Backend):
+    """Named logs of records, apart from the Store's keys. A log is never empty."""
+
+    @abstractmethod
+    def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
+        """`records[start:stop]`, as Python slices, or None if the log does not exist."""
+
+    @abstractmethod
+    def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        """Add all of `records` or none, and return the log's new version."""
+
+    @abstractmethod
+    def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        """Replace the whole log in one step, and return its new version."""
+
+
+def new_version() -> str:
+    """A random version, which needs no counter that outlives a delete."""
+    return os.urandom(12).hex()
+
+
+def check_version(current: str | None, if_version: Expected) -> None:
+    """Raise `ConflictError` unless the condition holds. `current` is None for a missing key."""
+    if if_version is not ANY and if_version != current:
+        raise ConflictError("The stored version is not the expected one.")
+
+
+def span(start: int, stop: int | None, length: int) -> range:
+    """The positions that `read(key, start, stop)` asks of a log with `length` records."""
+    return range(length)[start:stop]
+
+
+def scan_all(
+    backend: StoreBackend | CheckpointerBackend, prefix: str = "", after: str = "", page: int = 1000
+) -> Iterator[str]:
+    """Every key of a scan, lazily. Pages grow, since a folder lists all its names for each."""
+    while True:
+        keys = backend.scan(prefix, after, page)
+        yield from keys
+        if len(keys) < page:
+            return
+        after, page = keys[-1], min(page * 4, 64_000)

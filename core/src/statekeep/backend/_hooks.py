@@ -1,0 +1,45 @@
+"""The hook specs. They run when a store is opened, never for an operation.
+
+A backend implements `statekeep_options`, `statekeep_open_store` and, if it has a log of its
+own, `statekeep_open_checkpointer`. A layer implements `statekeep_options` and both `wrap` hooks.
+An implementation may leave out the arguments that it does not need.
+"""
+
+import pluggy
+
+from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
+from statekeep.backend._options import Options
+
+hookspec = pluggy.HookspecMarker("statekeep")
+hookimpl = pluggy.HookimplMarker("statekeep")
+
+
+@hookspec(firstresult=True)
+def statekeep_options() -> type[Options] | None:
+    """The model of this plugin's options."""
+
+
+@hookspec(firstresult=True)
+def statekeep_open_store(options: Options, create: bool) -> StoreBackend | None:
+    """Open the Store contract. Without `create`, set nothing up: raise `NotFoundError`."""
+
+
+@hookspec(firstresult=True)
+def statekeep_open_checkpointer(
+    options: Options, store: StoreBackend
+) -> CheckpointerBackend | None:
+    """Open a native log, sharing what it likes with the `store` that this plugin opened."""
+
+
+@hookspec(firstresult=True)
+def statekeep_wrap_store(
+    options: Options, store: StoreBackend, create: bool
+) -> StoreBackend | None:
+    """Put a layer over `store`. The space `meta` is for settings, and is left unwrapped."""
+
+
+@hookspec(firstresult=True)
+def statekeep_wrap_checkpointer(
+    options: Options, checkpointer: CheckpointerBackend, store: StoreBackend
+) -> CheckpointerBackend | None:
+    """Put the layer over a native log. `store` is what `statekeep_wrap_store` returned."""
