@@ -1,0 +1,64 @@
+"""The Store contract: a file for each key, holding a version and then the bytes."""
+
+import os
+from io import FileIO
+
+from statekeep.backend import ANY, CorruptDataError, Expected, Item, StoreBackend, check_version
+from statekeep_filesystem._folder import Folder, translated
+
+_SUFFIX = ".value"
+_VERSION_BYTES = 12
+# The version is a line of hex, so that the format marker reads as text.
+_LINE = 2 * _VERSION_BYTES + 1
+
+
+class FileStore(StoreBackend):
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    @translated
+    def get(self, key: str) -> Item | None:
+        try:
+            with FileIO(self.folder.path(key, _SUFFIX)) as file:
+                version = _read_version(file)
+                return Item(file.readall(), version)
+        except FileNotFoundError:
+            return None
+
+    @translated
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        path, version = self.folder.path(key, _SUFFIX), os.urandom(_VERSION_BYTES).hex()
+        with self.folder.locked(key) as scratch:
+            _check(path, if_version)
+            self.folder.replace(path, (f"{version}\n".encode(), data), scratch)
+        return version
+
+    @translated
+    def delete(self, key: str, if_version: Expected) -> bool:
+        path = self.folder.path(key, _SUFFIX)
+        with self.folder.locked(key) as scratch:
+            _check(path, if_version)
+            return self.folder.remove(path, scratch)
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        return self.folder.scan(_SUFFIX, prefix, after, limit)
+
+    def sweep(self) -> None:
+        self.folder.sweep()
+
+
+def _read_version(file: FileIO) -> str:
+    line = file.read(_LINE)
+    if len(line) < _LINE:
+        raise CorruptDataError(f"The file {file.name} is cut short.")
+    return line[:-1].decode("latin-1")
+
+
+def _check(path: str, if_version: Expected) -> None:
+    if if_version is ANY:
+        return
+    try:
+        with FileIO(path) as file:
+            check_version(_read_version(file), if_version)
+    except FileNotFoundError:
+        check_version(None, if_version)

@@ -1,0 +1,18 @@
+"""`s3://bucket/prefix`: safe for many machines, with the bucket as the only coordinator."""
+
+from statekeep.backend import Options, hookimpl
+from statekeep_s3._bucket import Bucket
+from statekeep_s3._options import S3Options
+from statekeep_s3._store import S3Store
+
+__all__: list[str] = []
+
+
+@hookimpl
+def statekeep_options() -> type[Options]:
+    return S3Options
+
+
+@hookimpl
+def statekeep_open_store(options: S3Options) -> S3Store:
+    return S3Store(Bucket(options), options.prefix, single_writer=options.single_writer)
