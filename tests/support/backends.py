@@ -1,15 +1,16 @@
 """A fixture for each backend that gives the URI of a new, empty store."""
 
 import uuid
+from urllib.parse import quote
 
 import pytest
 
 from support.s3 import minio_server, moto_server
 
 # Each name here has a fixture `<name>_uri`. Tests that take `uri` run on all of them.
-BACKENDS = ["memory", "file", "s3"]
+BACKENDS = ["memory", "file", "sqlite", "s3"]
 # Those that several processes can share. S3 is MinIO here, whose writes really race.
-SHARED_BACKENDS = ["file", "minio"]
+SHARED_BACKENDS = ["file", "sqlite", "minio"]
 
 
 @pytest.fixture(params=BACKENDS)
@@ -30,6 +31,11 @@ def memory_uri():
 @pytest.fixture
 def file_uri(tmp_path):
     return (tmp_path / "store").as_uri()
+
+
+@pytest.fixture
+def sqlite_uri(tmp_path):
+    return f"sqlite:///{quote(str(tmp_path))}/store.db"
 
 
 @pytest.fixture

@@ -1,0 +1,30 @@
+"""`sqlite://`: one file, durable and safe for the threads and processes of one machine."""
+
+from statekeep.backend import Options, hookimpl
+from statekeep_sqlite._database import Database
+from statekeep_sqlite._options import SqliteOptions
+from statekeep_sqlite._schema import set_up
+from statekeep_sqlite._tables import SqliteLogs, SqliteStore
+
+__all__: list[str] = []
+
+
+@hookimpl
+def statekeep_options() -> type[Options]:
+    return SqliteOptions
+
+
+@hookimpl
+def statekeep_open_store(options: SqliteOptions, create: bool) -> SqliteStore:
+    database = Database(options)
+    try:
+        set_up(database, create=create)
+    except BaseException:
+        database.close()
+        raise
+    return SqliteStore(database, vacuum=options.vacuum)
+
+
+@hookimpl
+def statekeep_open_checkpointer(store: SqliteStore) -> SqliteLogs:
+    return SqliteLogs(store.database)

@@ -1,0 +1,34 @@
+"""The options of `sqlite://`, whose paths follow SQLAlchemy's rule."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from statekeep.backend import ConfigError, Options, Uri
+
+
+class SqliteOptions(Options):
+    address_fields = frozenset({"path"})
+    drivers = frozenset({"aiosqlite", "pysqlite"})
+
+    path: Path
+    sync: bool = True
+    vacuum: bool = True
+    timeout: float = Field(30, ge=0, le=86_400)
+
+    @classmethod
+    def from_uri(cls, uri: Uri) -> dict[str, Any]:
+        path = uri.host + uri.path if uri.host else uri.path[1:]
+        if path == ":memory:":
+            raise ConfigError("For a store in memory, use memory://.")
+        named_host = uri.user or uri.password or uri.host not in ("", ".", "..", "~")
+        if named_host or not path or "\0" in path:
+            raise ConfigError(
+                "A sqlite URI is sqlite:///relative.db or, with four slashes, sqlite:////abs.db."
+            )
+        return {"path": Path(os.path.expanduser(path)).absolute()}
+
+    def to_uri(self, uri: Uri) -> str:
+        return str(Uri("sqlite", path=f"/{self.path.as_posix()}"))
