@@ -1,0 +1,90 @@
+"""`nox` runs lint, types, imports and tests. The other sessions are run by name."""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv|venv"
+nox.options.sessions = ["lint", "types", "imports", "tests"]
+
+PYPROJECT = nox.project.load_toml("pyproject.toml")
+PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pyproject.toml"))
+PACKAGES = ["core", *PLUGINS, "adapters", "cli[ui]"]
+# The frameworks need 3.13, and their old releases cannot share an environment with the new.
+FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy"]
+
+
+def install(session: nox.Session, *groups: str, requirements: str | None = None) -> None:
+    editable = [argument for package in PACKAGES for argument in ("-e", package)]
+    pinned = ["-r", f"{requirements}/requirements.txt"] if requirements else []
+    session.install(*editable, *nox.project.dependency_groups(PYPROJECT, *groups), *pinned)
+
+
+def modules(folder: str) -> list[str]:
+    return [path.name for path in Path(folder.partition("[")[0], "src").iterdir()]
+
+
+def pytest(session: nox.Session, *arguments: str, **environment: str) -> None:
+    session.run("pytest", "-q", *(session.posargs or arguments), env=environment)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    session.install(*nox.project.dependency_groups(PYPROJECT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Strict mypy on all source but the adapters, which the `frameworks` session checks."""
+    install(session, "types")
+    names = [name for package in PACKAGES if package != "adapters" for name in modules(package)]
+    session.run("mypy", *(f"--package={name}" for name in names))
+    scripts = ["noxfile.py", "packaging", "examples/resume.py"]
+    session.run("mypy", *scripts, "examples/statekeep-lmdb/statekeep_lmdb.py")
+
+
+@nox.session
+def imports(session: nox.Session) -> None:
+    install(session, "lint")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Everything but the frameworks, on the Python that runs nox (or on `--force-python`)."""
+    install(session, "test")
+    ignored = [f"--ignore={folder}" for folder in FRAMEWORK_TESTS]
+    pytest(session, "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", *ignored)
+
+
+@nox.session(python="3.13")
+def frameworks(session: nox.Session) -> None:
+    """The adapters, against the current release of each framework."""
+    install(session, "test", "types", requirements="tests/adapters")
+    session.run("mypy", "--package=statekeep_adapters", "benchmarks")
+    pytest(session, "--numprocesses=2", "--dist=worksteal", "tests/adapters")
+
+
+@nox.session(python="3.13")
+def legacy_frameworks(session: nox.Session) -> None:
+    """The adapters and `statekeep.compat`, against the releases that came before."""
+    install(session, "test", requirements="tests/adapters_legacy")
+    pytest(session, "tests/adapters_legacy")
+
+
+@nox.session
+def reliability(session: nox.Session) -> None:
+    """The long runs behind docs/reliability.md."""
+    install(session, "test")
+    pytest(session, "-s", "--timeout=0", "tests/reliability", STATEKEEP_LONG="1")
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """The comparisons behind docs/performance.md."""
+    install(session, "test", requirements="benchmarks")
+    path = os.pathsep.join([".", "tests"])
+    session.run("python", "-m", "benchmarks", *session.posargs, env={"PYTHONPATH": path})

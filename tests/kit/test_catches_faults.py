@@ -1,0 +1,56 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.packages import install_fake
+
+AUTHORS_TEST = """
+import uuid, pytest, statekeep.testing
+
+class TestIt(statekeep.testing.Conformance):
+    @pytest.fixture
+    def uri(self):
+        return "faulty://{}/" + uuid.uuid4().hex
+"""
+RULES = {
+    "CheckThenWrite": "Of several puts that expect the same version at once, exactly one succeeds.",
+    "CountedVersions": "A key never has the same version twice",
+    "UnsortedScan": "scan gives the first keys after",
+    "CutOffScan": "scan returns fewer than `limit` keys only when there are no more.",
+    "FoldedNames": "Names that differ in any way are distinct",
+    "HalfBatches": "A reader sees all the records of an append or a rewrite, or none of them.",
+}
+
+
+def run_kit(folder, fault):
+    source = Path(__file__).with_name("faulty_backends.py").read_text()
+    install_fake(folder, "faulty-backends", ["faulty"], source)
+    (folder / "test_it.py").write_text(AUTHORS_TEST.format(fault))
+    # The other rules only add time, each with the same verdict.
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-k",
+        "atomic or recur or scan or name or batch",
+    ]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("fault", RULES)
+def test_the_kit_names_the_rule_that_a_faulty_backend_breaks(tmp_path, fault):
+    result = run_kit(tmp_path, fault)
+    assert result.returncode == 1
+    assert f"Broken rule: {RULES[fault]}" in result.stdout
+
+
+def test_the_same_backend_passes_without_its_fault(tmp_path):
+    result = run_kit(tmp_path, "MemoryStore")
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"\d+ passed", result.stdout)

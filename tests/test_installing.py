@@ -1,0 +1,83 @@
+"""The product, installed outside the checkout into empty environments."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from support.programs import ROOT
+
+UV = find_uv_bin()
+
+
+def run(*command, cwd):
+    environment = {k: v for k, v in os.environ.items() if k not in ("VIRTUAL_ENV", "PYTHONPATH")}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The working tree as a new repository, so that uncommitted changes are tested too."""
+    folder = tmp_path_factory.mktemp("clone")
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run("git", *author, "-c", "commit.gpgsign=false", "commit", "-m", "test", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheels(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(UV, "build", "--all-packages", "--python", sys.executable, "-o", folder, cwd=clone)
+    return folder
+
+
+def install(installer, folder, *arguments):
+    """Make an environment in `folder`, install into it, and return its programs' folder."""
+    programs = folder / "env" / "bin"
+    seed = ["--seed"] if installer == "pip" else []
+    run(UV, "venv", *seed, "--python", sys.executable, "env", cwd=folder)
+    if installer == "pip":
+        run(programs / "pip", "install", "--no-compile", *arguments, cwd=folder)
+    else:
+        run(UV, "pip", "install", "--python", programs / "python", *arguments, cwd=folder)
+    return programs
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("route", ["path", "git", "wheels"])
+def test_each_route_gives_a_working_install(request, clone, tmp_path, installer, route):
+    if route == "wheels":
+        folder = request.getfixturevalue("wheels")
+        arguments = ["--find-links", folder, *folder.glob("statekeep-*.whl")]
+    else:
+        arguments = [clone if route == "path" else f"git+{clone.as_uri()}"]
+    programs = install(installer, tmp_path, *arguments)
+    example = [programs / "python", clone / "examples" / "resume.py"]
+    assert "started" in run(*example, cwd=tmp_path)
+    assert "resumed after turn 2" in run(*example, cwd=tmp_path)
+    assert "bike-repair" in run(programs / "statekeep", "threads", cwd=tmp_path)
+    schemes = run(programs / "statekeep", "backends", cwd=tmp_path)
+    assert all(scheme in schemes for scheme in ("file", "memory", "sqlite"))
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/statekeep*/py.typed"))) == 5
+
+
+def test_a_third_party_backend_installs_and_passes_the_kit(clone, wheels, tmp_path):
+    plugin = shutil.copytree(clone / "examples" / "statekeep-lmdb", tmp_path / "plugin")
+    (core,) = wheels.glob("statekeep_core-*.whl")
+    programs = install("uv", tmp_path, f"{core}[testing]", plugin)
+    program = "import statekeep; print(statekeep.open('lmdb://./data').store.modify('n', abs, -3))"
+    assert run(programs / "python", "-c", program, cwd=tmp_path) == "3\n"
+    report = run(programs / "pytest", "-q", "tests", cwd=plugin)
+    assert " passed" in report
+    assert "skipped" not in report
