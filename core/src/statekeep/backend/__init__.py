@@ -12,11 +12,14 @@ from statekeep._errors import (
 from statekeep.backend._connection import Connection, connect
 from statekeep.backend._contracts import (
     ANY,
+    Anything,
     CheckpointerBackend,
     Expected,
     Item,
     LogSlice,
+    Remains,
     StoreBackend,
+    batches,
     check_version,
     new_version,
     scan_all,
@@ -26,10 +29,12 @@ from statekeep.backend._hooks import hookimpl
 from statekeep.backend._options import Options
 from statekeep.backend._paths import key_to_path, path_to_key
 from statekeep.backend._process import PerProcess
+from statekeep.backend._resend import Resender
 from statekeep.backend._uri import Uri
 
 __all__ = [
     "ANY",
+    "Anything",
     "BackendError",
     "CheckpointerBackend",
     "ConfigError",
@@ -43,9 +48,12 @@ __all__ = [
     "NotFoundError",
     "Options",
     "PerProcess",
+    "Remains",
+    "Resender",
     "StatekeepError",
     "StoreBackend",
     "Uri",
+    "batches",
     "check_version",
     "connect",
     "hookimpl",

@@ -12,7 +12,7 @@ from statekeep._errors import ConfigError
 from statekeep.backend import _plugins
 from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
 from statekeep.backend._format import check_format
-from statekeep.backend._options import Options, shareable, validate
+from statekeep.backend._options import Options, option_names, shareable, validate
 from statekeep.backend._plugins import Plugin
 from statekeep.backend._uri import Uri
 
@@ -20,13 +20,15 @@ from statekeep.backend._uri import Uri
 class CoreOptions(Options):
     """The options that every URI takes."""
 
-    cache_bytes: int = pydantic.Field(128_000_000, ge=0)
-    workers: int = pydantic.Field(32, ge=1)
+    cache_bytes: int = pydantic.Field(
+        128_000_000, ge=0, description="Memory for the threads in use"
+    )
+    workers: int = pydantic.Field(32, ge=1, description="Threads that run async calls")
 
 
 @dataclass(frozen=True, repr=False)
 class Connection:
-    """The open backends of one URI, beneath its layers."""
+    """The open backends of one URI, as its outermost layer presents them."""
 
     store: StoreBackend
     #: None if the plugin has no log of its own.
@@ -101,7 +103,7 @@ def _load(scheme: str) -> list[Plugin]:
 def _configure(plugins: list[Plugin], uri: Uri, given: Mapping[str, Any]) -> list[Any]:
     """The core's options, then each plugin's. An option goes to whoever declares it."""
     models: list[type[Options]] = [CoreOptions, *(plugin.options for plugin in plugins)]
-    takes = [model.model_fields.keys() - model.address_fields for model in models]
+    takes = list(map(option_names, models))
     valid = sorted(set().union(*takes))
     for name in given:
         if name not in valid:

@@ -9,6 +9,8 @@ Rules for both:
 - A write is atomic, durable once it returns, and seen by every read that starts later.
 - Any thread may call at any time, also after a fork.
 - A failure is a `BackendError`. If a write may have landed, it has `outcome_unknown`.
+  The core settles such an `append` or `rewrite` by reading back. Any other write is the
+  backend's to settle, which `Resender` does for a server that can keep receipts.
 - The core checksums what it stores. Damage that a backend notices is `CorruptDataError`,
   never "absent", and a write or delete with `ANY` still works on it.
 """
@@ -16,7 +18,7 @@ Rules for both:
 import enum
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple, TypeAlias
 
 from statekeep._errors import ConflictError
@@ -46,6 +48,20 @@ class LogSlice(NamedTuple):
     version: str
 
 
+class Remains(NamedTuple):
+    """What is left of a damaged key or log."""
+
+    #: All its stored bytes, as they are.
+    data: bytes
+    #: Of a log, each position and record that can still be made out. The core checks them.
+    records: Sequence[tuple[int, bytes]] = ()
+
+    @classmethod
+    def of_log(cls, records: Iterable[tuple[int, bytes]]) -> "Remains":
+        listed = list(records)
+        return cls(b"".join(record for _, record in listed), listed)
+
+
 class _Backend(ABC):
     @abstractmethod
     def delete(self, key: str, if_version: Expected) -> bool:
@@ -59,8 +75,18 @@ class _Backend(ABC):
         neither need be a whole key.
         """
 
+    def remains(self, key: str) -> Remains | None:
+        """For repairs: what is left of a key whose read raises `CorruptDataError`.
+
+        Only a backend that raises it needs this. Without it, a repair leaves the key alone.
+        """
+        return None
+
     def sweep(self) -> None:  # noqa: B027
-        """Free what crashed writers and deleted data left behind, while others write."""
+        """Free what crashed writers and deleted data left behind, while others write.
+
+        An erase ends with this, so leave no copy of deleted content that is in your reach.
+        """
 
     def close(self) -> None:  # noqa: B027
         """Release connections and files."""
@@ -109,7 +135,7 @@ class CheckpointerBackend(_Backend):
 
 
 def new_version() -> str:
-    """A random version, which needs no counter that outlives a delete."""
+    """A random version of 24 hex digits, which needs no counter that outlives a delete."""
     return os.urandom(12).hex()
 
 
@@ -122,6 +148,20 @@ def check_version(current: str | None, if_version: Expected) -> None:
 def span(start: int, stop: int | None, length: int) -> range:
     """The positions that `read(key, start, stop)` asks of a log with `length` records."""
     return range(length)[start:stop]
+
+
+def batches(items: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:
+    """The items of a `put_many`, in parts that are small enough for one request each."""
+    batch: dict[str, bytes] = {}
+    size = 0
+    for key, data in items.items():
+        if batch and (len(batch) == 1000 or size + len(data) > 8_000_000):
+            yield batch
+            batch, size = {}, 0
+        batch[key] = data
+        size += len(data)
+    if batch:
+        yield batch
 
 
 def scan_all(

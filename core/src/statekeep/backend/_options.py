@@ -15,6 +15,7 @@ class Options(pydantic.BaseModel):
     """A plugin's settings. Fields come from the URI's address, its query, then keywords.
 
     Give a secret `repr=False` or the type `SecretStr`: it then stays out of `to_dict`.
+    An `alias` gives an option a name that pydantic reserves, such as `schema`.
     """
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
@@ -34,6 +35,11 @@ class Options(pydantic.BaseModel):
     def to_uri(self, uri: Uri) -> str:
         """A URI, without query or secret, that names the same place from any folder."""
         return str(uri)
+
+
+def option_names(model: type[Options]) -> set[str]:
+    fields = model.model_fields
+    return {fields[name].alias or name for name in fields.keys() - model.address_fields}
 
 
 def validate(model: type[OptionsT], values: Mapping[str, Any], scheme: str) -> OptionsT:
@@ -56,4 +62,4 @@ def shareable(options: Options) -> dict[str, Any]:
         for name in options.model_fields_set - options.address_fields
         if fields[name].repr and not hasattr(getattr(options, name), "get_secret_value")
     }
-    return options.model_dump(mode="json", include=names)
+    return options.model_dump(mode="json", include=names, by_alias=True)

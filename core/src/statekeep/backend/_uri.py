@@ -12,6 +12,7 @@ from statekeep._errors import ConfigError, WrongTypeError
 # Not urlsplit, which drops tabs, cuts at "#", and can put a password in its errors.
 _URI = re.compile(r"([a-z][a-z0-9+._-]*)://([^/?]*)([^?]*)(?:\?(.*))?", re.I | re.S)
 _MEANT_AS_URI = re.compile(r"[a-z][a-z0-9+._-]+:|[^/]*://|[a-z0-9+]+//|.*\bpassword\s*=", re.I)
+_STRAY_PASSWORD = re.compile(r"[&;\s](?:ssl_?)?password=", re.I)
 _PORTS = re.compile(r"(?:(?:\[[^\]]*\]|[^:,\[\]]*)(?::\d*)?(?:,|$))*|[a-z]:", re.I)
 
 
@@ -55,6 +56,8 @@ class Uri:
                 "The URI's port is not a number, or its password has a character that must be "
                 "percent-encoded: write '/' as %2F, '?' as %3F and '@' as %40."
             )
+        if _STRAY_PASSWORD.search(host + path):
+            raise ConfigError("A URI's options start with '?' and are joined by '&'.")
         # unquote, because parse_qs would turn a "+" in a key into a space.
         options = {unquote(name): unquote(value) for name, _, value in pairs}
         if not all(equals for _, equals, _ in pairs):

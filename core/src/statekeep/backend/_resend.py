@@ -1,0 +1,63 @@
+"""For backends on a server: riding out dropped connections without writing twice."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Final, TypeVar
+
+from statekeep._errors import BackendError
+from statekeep.backend._process import PerProcess
+
+T = TypeVar("T")
+
+
+class Resender:
+    """Repeats a request while it raises a retryable `BackendError`, for `patience` seconds.
+
+    A write is sent with a writer's number and a serial that only grows. In the same atomic
+    step as the write, the server must keep that writer's latest serial and outcome: a receipt.
+    To a serial that is not above the receipt's, it gives the kept outcome and changes nothing.
+    """
+
+    #: How long the server must keep a receipt.
+    RECEIPT_SECONDS: Final = 3600
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        # A writer has one write under way at a time, so one receipt each is enough.
+        self._idle_writers = PerProcess[list[tuple[int, int]]](list)
+
+    def read(self, send: Callable[[], T]) -> T:
+        """Call `send()`, which changes nothing."""
+        return self._repeat(send, writes=False)
+
+    def write(self, send: Callable[[int, int], T]) -> T:
+        """Call `send(writer, serial)`. Both are below 2**63."""
+        idle = self._idle_writers.get()
+        try:
+            writer, serial = idle.pop()
+        except IndexError:
+            writer, serial = int.from_bytes(os.urandom(8)) >> 1, 1
+        try:
+            return self._repeat(partial(send, writer, serial), writes=True)
+        finally:
+            idle.append((writer, serial + 1))
+
+    def _repeat(self, send: Callable[[], T], *, writes: bool) -> T:
+        # The wall clock, as it keeps running while the machine sleeps and receipts expire.
+        began = time.time()
+        deadline, pause, unclear = None, 0.0, False
+        while True:
+            try:
+                return send()
+            except BackendError as error:
+                unclear = error.outcome_unknown = writes and (unclear or error.outcome_unknown)
+                # From the first failure, which may itself have been a long silence.
+                deadline = deadline or time.monotonic() + self._patience
+                if not error.retryable or time.monotonic() > deadline:
+                    raise
+                if unclear and time.time() - began > self.RECEIPT_SECONDS / 2:
+                    raise
+            time.sleep(pause * os.urandom(1)[0] / 255)
+            pause = min(2 * pause + 0.005, 0.5)
