@@ -14,9 +14,9 @@ class SqliteOptions(Options):
     drivers = frozenset({"aiosqlite", "pysqlite"})
 
     path: Path
-    sync: bool = True
-    vacuum: bool = True
-    timeout: float = Field(30, ge=0, le=86_400)
+    sync: bool = Field(True, description="Whether a write survives a power cut")
+    vacuum: bool = Field(True, description="Whether erase and sweep rebuild the file")
+    timeout: float = Field(30, ge=0, le=86_400, description="Seconds to wait for a lock")
 
     @classmethod
     def from_uri(cls, uri: Uri) -> dict[str, Any]:

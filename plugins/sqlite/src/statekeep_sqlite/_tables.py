@@ -14,6 +14,7 @@ from statekeep.backend import (
     Expected,
     Item,
     LogSlice,
+    Remains,
     StoreBackend,
     check_version,
     new_version,
@@ -38,6 +39,11 @@ _READ = """
         ON record.id >= (log.id << 32) + max(0, ?2 + (?2 < 0) * length)
         AND record.id < (log.id << 32) + min(length, ?3 + (?3 < 0) * length)
     WHERE key = ?1 ORDER BY record.id
+"""
+_REMAINS = """
+    SELECT record.id - (log.id << 32), CAST(data AS BLOB) FROM statekeep_logs AS log
+    JOIN statekeep_records AS record ON record.id >= log.id << 32 AND record.id < (log.id + 1) << 32
+    WHERE key = ? ORDER BY record.id
 """
 
 
@@ -116,6 +122,12 @@ class SqliteLogs(_Table, CheckpointerBackend):
             raise CorruptDataError("some of its records are missing")
         return LogSlice(records, length, version)
 
+    def remains(self, key: str) -> Remains | None:
+        # If it is the file's own structure that is damaged, no write can mend it.
+        with suppress(CorruptDataError):
+            return Remains.of_log(self.database.run(fetch, _REMAINS, (key,)))
+        return None
+
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         return self.database.transact(_append, key, records, if_version)
 
@@ -133,7 +145,9 @@ class SqliteLogs(_Table, CheckpointerBackend):
 def _put(cursor: Cursor, key: str, data: bytes, if_version: Expected) -> str:
     version = new_version()
     if isinstance(if_version, str):
-        changed = change(cursor, _REPLACE, (version, data, key, if_version))
+        changed = if_version.isascii() and change(
+            cursor, _REPLACE, (version, data, key, if_version)
+        )
     else:
         changed = change(cursor, _SET if if_version is ANY else _CREATE, (key, version, data))
     if not changed:
