@@ -1,0 +1,158 @@
+"""Both contracts. Each call is one statement, and each write is a call of `statekeep_write`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from statekeep.backend import (
+    ANY,
+    CheckpointerBackend,
+    ConflictError,
+    CorruptDataError,
+    Expected,
+    Item,
+    LimitError,
+    LogSlice,
+    Remains,
+    Resender,
+    StoreBackend,
+    batches,
+    new_version,
+    span,
+)
+from statekeep_postgres._server import Server
+
+# The server takes no message of 1 GiB or more.
+_MAX_WRITE_BYTES = 1_000_000_000
+_FAR = 2**62
+
+_GET = "SELECT data, version FROM {}.statekeep_items WHERE key = %s"
+_GET_MANY = "SELECT key, data, version FROM {}.statekeep_items WHERE key = ANY (%b)"
+_READ = """
+    SELECT position, data, length, version FROM {0}.statekeep_logs
+    LEFT JOIN LATERAL (
+        SELECT position, data FROM {0}.statekeep_records WHERE log = id
+            AND position >= %s::bigint + %s * length AND position < %s::bigint + %s * length
+        OFFSET 0
+    ) AS record ON true
+    WHERE key = %s
+"""
+_WRITE = "SELECT {}.statekeep_write(%s, %s, %s, %s, %b, %b, %s, %s)"
+
+
+class _Table:
+    _name: ClassVar[str]
+
+    def __init__(self, server: Server, schema: str) -> None:
+        self.server = server
+        self.schema = schema
+        self._schema = schema.replace("%", "%%")
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        # "~" follows every character of a key.
+        rows = self._select(
+            f"SELECT key FROM {{}}.statekeep_{self._name} "
+            "WHERE key >= %s AND key > %s AND key < %s ORDER BY key LIMIT %s",
+            (prefix, after, prefix + "~", min(limit, _FAR)),
+        )
+        return [key for (key,) in rows]
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        if if_version is None:
+            if self.scan(key, "", 1) == [key]:
+                raise _conflict()
+            return False
+        expected = None if if_version is ANY else if_version
+        deleted = self._write(f"delete {self._name}", [key], [], expected, "") > 0
+        if not deleted and if_version is not ANY:
+            raise _conflict()
+        return deleted
+
+    def _select(self, template: str, parameters: Sequence[object]) -> list[Any]:
+        statement = template.format(self._schema)
+        return self.server.resender.read(lambda: self.server.send(statement, parameters))
+
+    def _store(
+        self, action: str, keys: list[str], data: Sequence[bytes], expected: str | None
+    ) -> str:
+        if sum(map(len, data)) + 4 * len(data) > _MAX_WRITE_BYTES:
+            raise LimitError("PostgreSQL takes at most 1 GB in one write.")
+        version = new_version()
+        if self._write(action, keys, list(data), expected, version) < len(keys):
+            raise _conflict()
+        return version
+
+    def _write(
+        self, action: str, keys: list[str], data: list[bytes], expected: str | None, version: str
+    ) -> int:
+        statement = _WRITE.format(self._schema)
+        # A caller's version may be any string, and not every string is text to the server.
+        expected = expected and expected.encode("unicode_escape").decode()
+        rest = Resender.RECEIPT_SECONDS, action, keys, data or None, expected, version
+        rows = self.server.resender.write(lambda *id_: self.server.send(statement, (*id_, *rest)))
+        return int(rows[0][0])
+
+
+class PostgresStore(_Table, StoreBackend):
+    _name = "items"
+
+    def get(self, key: str) -> Item | None:
+        rows = self._select(_GET, (key,))
+        return Item(*rows[0]) if rows else None
+
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        rows = self._select(_GET_MANY, (list(keys),)) if keys else []
+        found = {key: Item(data, version) for key, data, version in rows}
+        return [found.get(key) for key in keys]
+
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        return self._put([key], [data], if_version)
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
+        for batch in batches(items):
+            # In one order, so that two batches cannot deadlock.
+            keys = sorted(batch)
+            self._put(keys, [batch[key] for key in keys], if_version)
+
+    def close(self) -> None:
+        self.server.close()
+
+    def _put(self, keys: list[str], data: list[bytes], if_version: Expected) -> str:
+        if if_version is ANY:
+            return self._store("set", keys, data, None)
+        return self._store("put", keys, data, if_version)
+
+
+class PostgresLogs(_Table, CheckpointerBackend):
+    _name = "logs"
+
+    def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
+        bounds = (*_from_either_end(start), *_from_either_end(_FAR if stop is None else stop))
+        rows = self._select(_READ, (*bounds, key))
+        if not rows:
+            return None
+        # Sorted here, where it moves references. The server would move the records.
+        rows.sort()
+        position, _, length, version = rows[0]
+        records = [] if position is None else [row[1] for row in rows]
+        if len(records) != len(span(start, stop, length)):
+            raise CorruptDataError("some of its records are missing")
+        return LogSlice(records, length, version)
+
+    def remains(self, key: str) -> Remains:
+        rows = self._select(_READ, (0, 0, _FAR, 0, key))
+        return Remains.of_log(sorted(row[:2] for row in rows if row[0] is not None))
+
+    def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        return self._store("append", [key], records, if_version)
+
+    def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        return self._store("rewrite", [key], records, if_version)
+
+
+def _from_either_end(position: int) -> tuple[int, int]:
+    """An offset, and how many times to add the log's length to it."""
+    return max(-_FAR, min(position, _FAR)), int(position < 0)
+
+
+def _conflict() -> ConflictError:
+    return ConflictError("The stored version is not the expected one.")
