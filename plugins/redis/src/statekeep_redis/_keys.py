@@ -1,0 +1,146 @@
+"""Both contracts. Each call is one command or one script.
+
+`prefix:items` and `prefix:logs` are sorted sets of names. `prefix:items:name` is a string: a
+version, then the data. `prefix:logs:name` is a list: a version and a length, then the records.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from statekeep.backend import (
+    ANY,
+    CheckpointerBackend,
+    ConflictError,
+    CorruptDataError,
+    Expected,
+    Item,
+    LogSlice,
+    Remains,
+    Resender,
+    StoreBackend,
+    batches,
+    new_version,
+)
+from statekeep_redis._server import Script, Server
+
+_GET, _READ, _WRITE = map(Script, ("get", "read", "write"))
+_VERSION = re.compile(rb"[0-9a-f]{24}")
+_CONFLICT, _DAMAGED = -1, -2
+_FAR = 2**40
+
+
+class _Keys:
+    _kind: ClassVar[str]
+
+    def __init__(self, server: Server, prefix: str) -> None:
+        self.server = server
+        self._index = f"{prefix}:{self._kind}"
+        self._receipts = f"{prefix}:receipts"
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        # "~" follows every character of a key.
+        bounds = f"({after}" if after >= prefix else f"[{prefix}", f"({prefix}~"
+        names = self._ask("ZRANGEBYLEX", self._index, *bounds, "LIMIT", 0, min(limit, _FAR))
+        return [name.decode("latin-1") for name in names]
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        return self._write("delete", [key], [], if_version, "") > 0
+
+    def remains(self, key: str) -> Remains:
+        stored = self._keys([key])[1]
+        kind = self._ask("TYPE", stored)
+        if kind == b"list":
+            elements = self._ask("LRANGE", stored, 0, -1)
+            return Remains(b"".join(elements), list(enumerate(elements[1:])))
+        return Remains(self._ask("GET" if kind == b"string" else "DUMP", stored) or b"")
+
+    def _ask(self, *command: object) -> Any:
+        return self.server.resender.read(lambda: self.server.send(*command))
+
+    def _keys(self, names: Sequence[str]) -> list[str]:
+        return [self._index, *(f"{self._index}:{name}" for name in names)]
+
+    def _look(self, script: Script, names: Sequence[str], *arguments: int) -> Any:
+        keys = self._keys(names)
+        return self.server.resender.read(lambda: self.server.run(script, keys, arguments))
+
+    def _write(
+        self,
+        action: str,
+        names: Sequence[str],
+        contents: Sequence[bytes],
+        if_version: Expected,
+        version: str,
+    ) -> int:
+        condition = "*" if if_version is ANY else "" if if_version is None else ascii(if_version)
+        keys = self._keys(names)
+        rest = Resender.RECEIPT_SECONDS, self._kind, action, condition, version, *contents
+
+        def send(writer: int, serial: int) -> int:
+            receipt = f"{self._receipts}:{writer:x}"
+            return int(self.server.run(_WRITE, [receipt, *keys], (serial, *rest)))
+
+        outcome = self.server.resender.write(send)
+        if outcome == _CONFLICT:
+            raise ConflictError("The stored version is not the expected one.")
+        if outcome == _DAMAGED:
+            raise _damaged()
+        return outcome
+
+
+class RedisStore(_Keys, StoreBackend):
+    _kind = "items"
+
+    def get(self, key: str) -> Item | None:
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        return [None if item is None else _split(item) for item in self._look(_GET, keys)]
+
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        return self._put({key: data}, if_version)
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
+        for batch in batches(items):
+            self._put(batch, if_version)
+
+    def close(self) -> None:
+        self.server.close()
+
+    def _put(self, items: Mapping[str, bytes], if_version: Expected) -> str:
+        version = new_version()
+        contents = [version.encode() + data for data in items.values()]
+        self._write("put", list(items), contents, if_version, version)
+        return version
+
+
+class RedisLogs(_Keys, CheckpointerBackend):
+    _kind = "logs"
+
+    def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
+        found = self._look(_READ, [key], start, _FAR if stop is None else stop)
+        if found is None:
+            return None
+        if not found:
+            raise _damaged()
+        version, length, records = found
+        return LogSlice(records, length, _split(version).version)
+
+    def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        self._write("append", [key], records, if_version, version := new_version())
+        return version
+
+    def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        self._write("rewrite", [key], records, if_version, version := new_version())
+        return version
+
+
+def _split(stored: bytes | int) -> Item:
+    if isinstance(stored, int) or not (version := _VERSION.match(stored)):
+        raise _damaged()
+    return Item(stored[version.end() :], version[0].decode())
+
+
+def _damaged() -> CorruptDataError:
+    return CorruptDataError("the server evicted it, or something other than statekeep changed it")

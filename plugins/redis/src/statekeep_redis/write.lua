@@ -1,0 +1,73 @@
+-- Every write. KEYS: the writer's receipt, the index, then the items or the log to change.
+-- ARGV: the six below, then each item's content or the log's records.
+-- The answer is how many keys changed, -1 for a conflict, or -2 for damage.
+local serial, receipt_seconds, kind, action, condition, version = unpack(ARGV, 1, 6)
+local receipt, index = KEYS[1], KEYS[2]
+
+local function name(key)
+  return key:sub(#index + 2)
+end
+
+-- The condition is '*' for any version, '' for none, or the version in single quotes.
+local function objection(key)
+  if condition == '*' then
+    return nil
+  end
+  if redis.call('EXISTS', key) == 0 then
+    return redis.call('ZSCORE', index, name(key)) and -2 or condition ~= '' and -1
+  end
+  local head = kind == 'logs' and redis.pcall('LINDEX', key, 0)
+    or redis.pcall('GETRANGE', key, 0, 23)
+  if type(head) ~= 'string' then
+    return -2
+  end
+  return condition ~= ("'%s'"):format(head:sub(1, 24)) and -1
+end
+
+local function extend(log)
+  local length = #ARGV - 6
+  if action == 'append' and condition ~= '' then
+    length = length + (tonumber(redis.call('LINDEX', log, 0):sub(25)) or 0)
+    redis.call('LSET', log, 0, version .. length)
+  else
+    -- A full server refuses only a script's first write, and never a delete.
+    if condition ~= '' then
+      redis.call('UNLINK', log)
+    end
+    redis.call('RPUSH', log, version .. length)
+    redis.call('ZADD', index, 0, name(log))
+  end
+  for first = 7, #ARGV, 1000 do
+    redis.call('RPUSH', log, unpack(ARGV, first, math.min(first + 999, #ARGV)))
+  end
+end
+
+local function write()
+  for i = 3, #KEYS do
+    local outcome = objection(KEYS[i])
+    if outcome then
+      return outcome
+    end
+  end
+  if action == 'delete' then
+    return math.max(redis.call('UNLINK', KEYS[3]), redis.call('ZREM', index, name(KEYS[3])))
+  elseif kind == 'logs' then
+    extend(KEYS[3])
+  else
+    for i = 3, #KEYS do
+      redis.call('SET', KEYS[i], ARGV[i + 4])
+      redis.call('ZADD', index, 0, name(KEYS[i]))
+    end
+  end
+  return #KEYS - 2
+end
+
+local seen, earlier = (redis.call('GET', receipt) or ''):match('(%d+) (.+)')
+if seen and tonumber(seen) >= tonumber(serial) then
+  return tonumber(earlier)
+end
+-- Nothing is rolled back in Redis, so an index of the wrong type has to fail before any write.
+redis.call('ZCARD', index)
+local outcome = write()
+redis.call('SET', receipt, serial .. ' ' .. outcome, 'EX', receipt_seconds)
+return outcome
