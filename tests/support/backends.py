@@ -1,16 +1,26 @@
 """A fixture for each backend that gives the URI of a new, empty store."""
 
 import uuid
+from importlib.util import find_spec
 from urllib.parse import quote
 
 import pytest
 
+from support import missing
+from support.postgres import pgbouncer, postgres_server
+from support.redis import redis_server
 from support.s3 import minio_server, moto_server
 
 # Each name here has a fixture `<name>_uri`. Tests that take `uri` run on all of them.
-BACKENDS = ["memory", "file", "sqlite", "s3"]
+BACKENDS = ["memory", "file", "sqlite", "s3", "postgres", "redis", "valkey", "encrypted"]
 # Those that several processes can share. S3 is MinIO here, whose writes really race.
-SHARED_BACKENDS = ["file", "sqlite", "minio"]
+SHARED_BACKENDS = ["file", "sqlite", "minio", "postgres", "redis", "encrypted"]
+KEY = "ZHVtbXktZW5jcnlwdGlvbi1rZXktb2YtMzItYnl0ZXM="
+
+
+def require_plugin(folder):
+    if find_spec(f"statekeep_{folder}") is None:
+        missing(f"statekeep-{folder} is missing: pip install ./plugins/{folder}")
 
 
 @pytest.fixture(params=BACKENDS)
@@ -46,6 +56,66 @@ def s3_uri(moto):
 @pytest.fixture
 def minio_uri(minio):
     return minio.new_uri()
+
+
+@pytest.fixture
+def postgres_uri(postgres):
+    return postgres.new_uri()
+
+
+@pytest.fixture
+def pooled_uri(postgres, pooler_port):
+    return postgres.new_uri().replace(f":{postgres.port}/", f":{pooler_port}/")
+
+
+@pytest.fixture
+def redis_uri(redis):
+    return redis.new_uri()
+
+
+@pytest.fixture
+def valkey_uri(valkey):
+    return valkey.new_uri()
+
+
+@pytest.fixture
+def encrypted_uri(sqlite_uri, encryption_key):
+    return f"encrypted+{sqlite_uri}"
+
+
+@pytest.fixture
+def encryption_key(monkeypatch):
+    """In the environment, where child processes find it too."""
+    require_plugin("encryption")
+    monkeypatch.setenv("STATEKEEP_KEYS", KEY)
+    return KEY
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require_plugin("postgres")
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pooler_port(postgres):
+    with pgbouncer(postgres) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    require_plugin("redis")
+    with redis_server("redis-server", tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def valkey(tmp_path_factory):
+    require_plugin("redis")
+    with redis_server("valkey-server", tmp_path_factory.mktemp("valkey")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

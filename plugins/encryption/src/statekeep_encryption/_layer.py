@@ -1,0 +1,107 @@
+"""Both contracts, over another backend's. Names, versions and conditions pass through."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from statekeep.backend import (
+    Anything,
+    CheckpointerBackend,
+    CorruptDataError,
+    Expected,
+    Item,
+    LogSlice,
+    Remains,
+    StoreBackend,
+)
+from statekeep_encryption._keyring import Keyring
+
+B = TypeVar("B", StoreBackend, CheckpointerBackend)
+
+CLEAR_SPACE = "meta/"
+
+
+class _Layer(Generic[B]):
+    def __init__(self, inner: B, keyring: Keyring) -> None:
+        self.inner: B = inner
+        self.keyring = keyring
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        return self.inner.delete(key, if_version)
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        return self.inner.scan(prefix, after, limit)
+
+    def sweep(self) -> None:
+        self.inner.sweep()
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+class EncryptedStore(_Layer[StoreBackend], StoreBackend):
+    def get(self, key: str) -> Item | None:
+        item = self.inner.get(key)
+        return item and self.opened(key, item)
+
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        found = zip(keys, self.inner.get_many(keys), strict=True)
+        return [item and self.opened(key, item) for key, item in found]
+
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        return self.inner.put(key, self._sealed(key, data), if_version)
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
+        self.inner.put_many({key: self._sealed(key, items[key]) for key in items}, if_version)
+
+    def discard(self, keys: Sequence[str]) -> None:
+        self.inner.discard(keys)
+
+    def remains(self, key: str) -> Remains | None:
+        try:
+            item = self.inner.get(key)
+        except CorruptDataError:
+            return self.inner.remains(key)
+        return item and Remains(item.data)
+
+    def opened(self, key: str, item: Item) -> Item:
+        if key.startswith(CLEAR_SPACE):
+            return item
+        return Item(self.keyring.open(f"item {key}", [item.data])[0], item.version)
+
+    def _sealed(self, key: str, data: bytes) -> bytes:
+        return data if key.startswith(CLEAR_SPACE) else self.keyring.seal(f"item {key}", [data])[0]
+
+
+class EncryptedLogs(_Layer[CheckpointerBackend], CheckpointerBackend):
+    """A record's position is bound too, by the core's checksum inside it."""
+
+    def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
+        found = self.inner.read(key, start, stop)
+        return found and found._replace(records=self.opened(key, found.records))
+
+    def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        return self.inner.append(key, self._sealed(key, records), if_version)
+
+    def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        return self.inner.rewrite(key, self._sealed(key, records), if_version)
+
+    def remains(self, key: str) -> Remains | None:
+        try:
+            found = self.inner.read(key, 0, None)
+            sealed = found and Remains.of_log(enumerate(found.records))
+        except CorruptDataError:
+            sealed = self.inner.remains(key)
+        if sealed is None:
+            return None
+        readable = []
+        for position, record in sealed.records:
+            with suppress(CorruptDataError):
+                readable.append((position, self.opened(key, [record])[0]))
+        return Remains(sealed.data, readable)
+
+    def opened(self, key: str, records: Sequence[bytes]) -> list[bytes]:
+        return self.keyring.open(f"log {key}", records)
+
+    def _sealed(self, key: str, records: Sequence[bytes]) -> list[bytes]:
+        return self.keyring.seal(f"log {key}", records)
