@@ -18,8 +18,3 @@ def unseal(seed: int, sealed: bytes) -> memoryview:
     if xxh3_64_digest(content, seed) != sealed[:8]:
         raise CorruptDataError("its checksum does not match")
     return content
-
-
-def damaged(subject: str, error: CorruptDataError) -> CorruptDataError:
-    """Lower layers know what is wrong, and upper ones know whose data it is."""
-    return CorruptDataError(f"{subject} is damaged: {str(error).rstrip('.')}.")

@@ -7,12 +7,13 @@ from functools import partial
 from typing import TypeVar
 
 from statekeep._cache import Cache
-from statekeep._checksum import damaged
 from statekeep._codec import Codec
 from statekeep._errors import BackendError, CorruptDataError
 from statekeep._logs.journal import Journal
 from statekeep._logs.over_store import LogOverStore
 from statekeep._logs.view import View
+from statekeep._naming import Naming
+from statekeep._turns import Turns
 from statekeep.backend import ANY, CheckpointerBackend, Connection, PerProcess, StoreBackend
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Engine:
         settings = connection._settings
         self.connection = connection
         self.codec = codec
+        self.turns = Turns(connection.store)
         self._cache = PerProcess(partial(Cache, settings.cache_bytes))
         self._pool = PerProcess(partial(ThreadPoolExecutor, settings.workers, "statekeep"))
         self._logs = connection.checkpointer or LogOverStore(connection.store, self._cache.get)
@@ -63,12 +65,12 @@ class Engine:
             view = kind(Journal(key, logs))
             view.reset()
             cache.put(key, view, _VIEW_OVERHEAD)
-        with view.lock:
+        with view.lock, Naming(subject):
             try:
-                return view.run(operation, writes=writes, tail=tail)
-            except CorruptDataError as error:
+                return view.run(operation, self.turns, writes=writes, tail=tail)
+            except CorruptDataError:
                 view.journal.forget()
-                raise damaged(subject, error) from error
+                raise
             finally:
                 overhead = _VIEW_OVERHEAD + len(key)
                 if view.weight() > cache.budget // 4:
@@ -79,14 +81,21 @@ class Engine:
         self._cache.get().drop(key)
         return self.logs.delete(key, ANY)
 
+    def sweep(self) -> None:
+        """Free what crashed writers left, in every namespace."""
+        self.logs.sweep()
+        self.turns.sweep()
+        self.store.sweep()
+
     async def in_thread(self, call: Callable[[], T]) -> T:
         import asyncio  # noqa: PLC0415 (a program that never awaits need not import it)
 
         if self._closing:
             raise _closed()
         context = contextvars.copy_context()
+        loop = asyncio.get_running_loop()
         try:
-            future = asyncio.get_running_loop().run_in_executor(self._pool.get(), context.run, call)
+            future = loop.run_in_executor(self._pool.get(), context.run, _awaitable, call)
         except RuntimeError as error:
             raise _closed() from error
         return await future
@@ -100,6 +109,14 @@ class Engine:
             self._closed = True
             self._cache.made = None
             self.connection.close()
+
+
+def _awaitable(call: Callable[[], T]) -> T:
+    try:
+        return call()
+    except StopIteration as error:
+        # A future cannot hold this error, and whoever awaits it would wait for ever.
+        raise RuntimeError("A function given to statekeep raised StopIteration.") from error
 
 
 def _closed() -> BackendError:

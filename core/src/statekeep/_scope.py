@@ -6,11 +6,17 @@ from contextlib import suppress
 from typing import Any, Final, Literal, TypeVar
 
 from statekeep._engine import Engine
-from statekeep._errors import ConfigError, ConflictError, CorruptDataError
+from statekeep._errors import (
+    BackendError,
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+)
 from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
 from statekeep._logs.messages import MessageLog
 from statekeep._logs.states import StateLog
 from statekeep._logs.view import View
+from statekeep._naming import Naming
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
 T = TypeVar("T")
@@ -61,6 +67,10 @@ class Scope:
         where = f" in the namespace {'/'.join(self.path)!r}" if self.path else ""
         return f"{_SUBJECTS[space]} {name!r}{where}"
 
+    def naming(self, space: str, name: str) -> Naming:
+        """Decode within this, so that an error says which key or thread it is about."""
+        return Naming(self.subject(space, name))
+
     def backend(self, space: str) -> StoreBackend | CheckpointerBackend:
         return self.engine.logs if space in LOGS else self.engine.store
 
@@ -77,6 +87,7 @@ class Scope:
             # Anything else was put there by something that is not statekeep.
             try:
                 name = bytes.fromhex(key[len(root) :]).decode("utf-8", "surrogatepass")
+                check_name(name, "name")
             except ValueError:
                 continue
             yield name
@@ -103,7 +114,11 @@ class Scope:
         if not self._listed:
             self.enlist()
         result = write(*arguments)
-        self.enlist()
+        try:
+            self.enlist()
+        except BackendError as error:
+            error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
+            raise
         return result
 
     def enlist(self) -> None:

@@ -5,11 +5,10 @@ from datetime import timedelta
 from typing import Any
 
 from statekeep import _clock
-from statekeep._errors import ConfigError, ConflictError, NotFoundError
+from statekeep._errors import ConfigError, NotFoundError
 from statekeep._limits import check_many, check_mapping
 from statekeep._opening import reopen
 from statekeep._records import Entry
-from statekeep._retry import attempts
 from statekeep._scope import KEYS, Scope
 from statekeep._table import NEVER, Table
 from statekeep._twins import off_loop, stream_twin, twin
@@ -30,7 +29,7 @@ class Store:
     def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:
         """The value of `key`, or `default` if it is missing or has expired."""
         row = self._table.get(key)
-        return self._codec.decode(row.data, as_type, raw) if row else default
+        return self._table.decode(key, row, as_type, raw) if row else default
 
     def entry(self, key: str, *, as_type: Any = None, raw: bool = False) -> Entry | None:
         """The value of `key` with its version and expiry."""
@@ -38,7 +37,7 @@ class Store:
         if row is None:
             return None
         return Entry(
-            value=self._codec.decode(row.data, as_type, raw),
+            value=self._table.decode(key, row, as_type, raw),
             version=row.version,
             expires_at=_clock.to_datetime(row.expires) if row.expires else None,
         )
@@ -68,18 +67,19 @@ class Store:
         `fn` runs again if another writer gets in between. A missing key gives it a copy
         of `default`.
         """
-        codec = self._codec
-        for _ in attempts():
-            row = self._table.stored(key)
-            live = row if row and row.is_live else None
-            value = fn(codec.decode(live.data if live else codec.encode(default, "default")))
-            data, expires = codec.encode(value), live.expires if live else NEVER
-            try:
-                self._table.swap(key, data, expires, row.version if row else None)
-            except ConflictError:
-                continue
+        codec, table = self._codec, self._table
+
+        def attempt() -> Any:
+            row = table.stored(key)
+            if row and row.is_live:
+                old, expires = table.decode(key, row), row.expires
+            else:
+                old, expires = codec.decode(codec.encode(default, "default")), NEVER
+            value = fn(old)
+            table.replace(key, row, codec.encode(value), expires)
             return value
-        raise AssertionError
+
+        return table.contend(key, attempt)
 
     def keys(self, prefix: str = "") -> Iterator[str]:
         """The keys that start with `prefix`, lazily, in code point order."""
@@ -91,7 +91,7 @@ class Store:
     ) -> Iterator[tuple[str, Any]]:
         """The keys that start with `prefix` and their values, lazily, in key order."""
         for key, row in self._table.rows(self._scope.names(KEYS, prefix)):
-            yield key, self._codec.decode(row.data, as_type, raw)
+            yield key, self._table.decode(key, row, as_type, raw)
 
     def count(self, prefix: str = "") -> int:
         """How many keys start with `prefix`."""
@@ -102,7 +102,7 @@ class Store:
     ) -> dict[str, Any]:
         """The values of those `keys` that exist."""
         rows = self._table.rows(check_many(keys, "keys"))
-        return {key: self._codec.decode(row.data, as_type, raw) for key, row in rows}
+        return {key: self._table.decode(key, row, as_type, raw) for key, row in rows}
 
     def set_many(self, mapping: Mapping[str, Any], *, ttl: float | timedelta | None = None) -> None:
         """Store many values in few round trips. It is not a transaction."""

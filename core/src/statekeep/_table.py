@@ -1,17 +1,26 @@
 """Encoded values by name, with versions and expiry: the Store's keys and the thread records."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from statekeep import _clock
-from statekeep._checksum import damaged, seal, seed_of, unseal
+from statekeep._checksum import seal, seed_of, unseal
 from statekeep._compression import compress, decompress
-from statekeep._errors import ConflictError, CorruptDataError, WrongTypeError
-from statekeep._retry import attempts
+from statekeep._errors import (
+    BackendError,
+    ConflictError,
+    CorruptDataError,
+    EncodingError,
+    WrongTypeError,
+)
+from statekeep._naming import name_subject
+from statekeep._retry import StaleError
 from statekeep._scope import Scope
 from statekeep.backend import ANY, Expected, Item
+
+T = TypeVar("T")
 
 NEVER = 0
 _PAGE = 64
@@ -43,7 +52,15 @@ class Table:
         try:
             return _open(key, self._engine.store.get(key))
         except CorruptDataError as error:
-            raise damaged(self._scope.subject(self._space, name), error) from error
+            name_subject(self._scope.subject(self._space, name), error)
+            raise
+
+    def decode(self, name: str, row: Row, as_type: Any = None, raw: bool = False) -> Any:
+        try:
+            return self._engine.codec.decode(row.data, as_type, raw)
+        except (CorruptDataError, EncodingError) as error:
+            name_subject(self._scope.subject(self._space, name), error)
+            raise
 
     def get(self, name: str) -> Row | None:
         row = self.stored(name)
@@ -59,48 +76,82 @@ class Table:
 
     def put(self, name: str, data: bytes, expires: int, if_version: Expected) -> str:
         if if_version is ANY:
-            return self.swap(name, data, expires, ANY)
-        for _ in attempts():
-            row = self._expect(name, if_version)
-            # An expired row counts as absent, yet the backend needs its version.
-            with suppress(ConflictError):
-                return self.swap(name, data, expires, row.version if row else None)
-        raise AssertionError
+            key = self._scope.key(self._space, name)
+            version = self._put(key, data, expires, ANY)
+            self._engine.turns.wrote(key)
+            return version
+
+        def attempt() -> str:
+            return self.replace(name, self._expect(name, if_version), data, expires)
+
+        return self.contend(name, attempt)
+
+    def contend(self, name: str, attempt: Callable[[], T]) -> T:
+        """Run a read and the write that depends on it, until nobody gets in between."""
+        key, turns = self._scope.key(self._space, name), self._engine.turns
+        result = turns.take(key, attempt)
+        turns.wrote(key)
+        return result
+
+    def replace(self, name: str, row: Row | None, data: bytes, expires: int) -> str:
+        """Within `contend`, write over what `stored` gave: an expired row has a version too."""
+        try:
+            return self.swap(name, data, expires, row.version if row else None)
+        except ConflictError:
+            raise StaleError from None
 
     def swap(self, name: str, data: bytes, expires: int, stored_version: Expected) -> str:
-        key = self._scope.key(self._space, name)
-        sealed = _seal(key, data, expires)
-        return self._scope.creating(self._engine.store.put, key, sealed, stored_version)
+        return self._put(self._scope.key(self._space, name), data, expires, stored_version)
 
     def put_many(self, values: Mapping[str, bytes], expires: int) -> None:
         keys = {self._scope.key(self._space, name): data for name, data in values.items()}
         if items := {key: _seal(key, data, expires) for key, data in keys.items()}:
-            self._scope.creating(self._engine.store.put_many, items, ANY)
+            put_many = self._engine.store.put_many
+            try:
+                self._scope.creating(put_many, items, ANY)
+            except BackendError as error:
+                error.outcome_unknown |= len(items) > 1  # the others may have landed
+                raise
 
     def delete(self, name: str, if_version: Expected) -> bool:
-        key = self._scope.key(self._space, name)
-        for _ in attempts():
+        key, store = self._scope.key(self._space, name), self._engine.store
+
+        def attempt() -> bool:
             try:
                 row = self._expect(name, if_version)
             except CorruptDataError:
                 if if_version is not ANY:
                     raise
-                return self._engine.store.delete(key, ANY)
-            with suppress(ConflictError):
-                return (
-                    row is not None and self._engine.store.delete(key, row.version) and row.is_live
-                )
-        raise AssertionError
+                return store.delete(key, ANY)
+            try:
+                return row is not None and store.delete(key, row.version) and row.is_live
+            except ConflictError:
+                raise StaleError from None
+
+        return self.contend(name, attempt)
 
     def sweep(self) -> int:
         freed = 0
-        for name in self._scope.names(self._space):
-            # A damaged row may be wanted yet, and one that changed is no longer expired.
-            with suppress(ConflictError, CorruptDataError):
-                if (row := self.stored(name)) and not row.is_live:
-                    key = self._scope.key(self._space, name)
-                    freed += self._engine.store.delete(key, row.version)
+        names = self._scope.names(self._space)
+        while page := list(islice(names, _PAGE)):
+            for name, row in self._undamaged(page):
+                # One that has changed is no longer expired.
+                with suppress(ConflictError, CorruptDataError):
+                    if not row.is_live:
+                        key = self._scope.key(self._space, name)
+                        freed += self._engine.store.delete(key, row.version)
         return freed
+
+    def _undamaged(self, names: list[str]) -> list[tuple[str, Row]]:
+        """A damaged row may be wanted yet, and must not stop the others from being swept."""
+        try:
+            return list(self.rows(names, expired=True))
+        except CorruptDataError:
+            return [] if len(names) == 1 else [f for n in names for f in self._undamaged([n])]
+
+    def _put(self, key: str, data: bytes, expires: int, stored_version: Expected) -> str:
+        sealed = _seal(key, data, expires)
+        return self._scope.creating(self._engine.store.put, key, sealed, stored_version)
 
     def _expect(self, name: str, if_version: Expected) -> Row | None:
         row = self.stored(name)

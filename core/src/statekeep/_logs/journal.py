@@ -16,6 +16,7 @@ from xxhash import xxh3_64
 
 from statekeep._checksum import seed_of, unseal
 from statekeep._errors import BackendError, ConflictError, CorruptDataError
+from statekeep._retry import StaleError
 from statekeep.backend import CheckpointerBackend, LogSlice
 
 # Stamp, previous stamp, bytes in the log before this record, length of the header.
@@ -32,10 +33,6 @@ class Body(NamedTuple):
 
     header: bytes
     payload: bytes | memoryview
-
-
-class StaleError(Exception):
-    """Someone else changed the log. Catch up, and start the operation again."""
 
 
 class Journal:
@@ -75,7 +72,7 @@ class Journal:
             if found and self._continued_by(found) and len(found.records) < _CATCH_UP:
                 self._reach_end(found)
                 return
-            self.forget()
+        self.forget()
         if found := self.backend.read(self.key, -max(tail, 1), None):
             self._reach_end(found)
 
@@ -175,6 +172,8 @@ class Journal:
                     if self.length and self._has_only_grown():
                         raise StaleError
                     break
+                if self.version is None:
+                    break  # it may have landed and been deleted, and would then count twice
                 if resends_left:
                     return write(self.key, records, self.version)
         raise unclear

@@ -76,7 +76,14 @@ class LogOverStore(CheckpointerBackend):
     def delete(self, key: str, if_version: Expected) -> bool:
         self._cache().drop(("head", key))
         existed = self._store.delete(key, ANY) if if_version is ANY else self._drop(key, if_version)
-        self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
+        try:
+            self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
+        except BackendError as error:
+            # The log is gone. Whoever erases it wants to hear that its bytes are not,
+            # whereas a pop must go on to return its message.
+            if if_version is ANY:
+                error.outcome_unknown = True
+                raise
         return existed
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
@@ -152,7 +159,7 @@ class LogOverStore(CheckpointerBackend):
         item = self._store.get(key)
         if item is None:
             return None
-        head = _Head(*_parse(key, item.data))
+        head = _head(_parse(key, item.data))
         return self._remember(key, _Stored(head, item.version), len(item.data))
 
     def _remember(self, key: str, stored: _Stored, size: int) -> _Stored:
@@ -174,7 +181,7 @@ class LogOverStore(CheckpointerBackend):
         for name, item in zip(names, self._store.get_many(names) if names else (), strict=True):
             if item is None:
                 return None
-            records += _parse(name, item.data)
+            records += _records(_parse(name, item.data))
         skip = wanted.start - first
         return LogSlice((records + head.tail)[skip : skip + len(wanted)], length, head.version)
 
@@ -221,9 +228,9 @@ def _overflow(tail: list[bytes]) -> int:
 
 def _pack(records: Iterable[bytes]) -> list[list[bytes]]:
     groups: list[list[bytes]] = []
-    size = _SEGMENT_BYTES
+    size = 0
     for record in records:
-        if size + len(record) > _SEGMENT_BYTES:
+        if not groups or size + len(record) > _SEGMENT_BYTES:
             groups.append([])
             size = 0
         groups[-1].append(record)
@@ -248,3 +255,20 @@ def _parse(key: str, data: bytes) -> Any:
         return unpackb(unseal(seed_of(key), data))
     except ValueError as error:
         raise CorruptDataError("its index is malformed") from error
+
+
+def _head(content: Any) -> _Head:
+    match content:
+        case [str(version), list(segments), tail] if all(map(_is_segment, segments)):
+            return _Head(version, segments, _records(tail))
+    raise CorruptDataError("its index is malformed")
+
+
+def _is_segment(entry: Any) -> bool:
+    return type(entry) is list and list(map(type, entry)) == [bytes, int] and 0 < entry[1] < 2**32
+
+
+def _records(content: Any) -> list[bytes]:
+    if type(content) is list and set(map(type, content)) <= {bytes}:
+        return content
+    raise CorruptDataError("its index is malformed")

@@ -12,8 +12,9 @@ from statekeep._errors import (
     LimitError,
     NotFoundError,
 )
-from statekeep._logs.journal import Body, Journal, StaleError
-from statekeep._retry import attempts
+from statekeep._logs.journal import Body, Journal
+from statekeep._retry import StaleError
+from statekeep._turns import Turns
 
 T = TypeVar("T")
 
@@ -26,32 +27,37 @@ class View:
         self.lock = threading.Lock()
         self._epoch: object = None
 
-    def run(self, operation: Callable[[Self], T], *, writes: bool, tail: int) -> T:
+    def run(self, operation: Callable[[Self], T], turns: Turns, *, writes: bool, tail: int) -> T:
         """Run `operation` against one moment of the log.
 
         A write may start from the cache, since its conditional append proves the cache
         right. Any other answer, a refusal included, counts only after a fresh look.
         """
         journal = self.journal
-        fresh = not writes or not journal.length
-        for _ in attempts():
+        from_cache = writes and journal.length > 0
+
+        def attempt() -> tuple[T, bool]:
+            nonlocal from_cache
+            fresh, from_cache = not from_cache, False
+            if fresh:
+                journal.refresh(tail)
+            if self._epoch is not journal.epoch:
+                self._epoch = journal.epoch
+                self.reset()
+            before = journal.version
             try:
-                if fresh:
-                    journal.refresh(tail)
-                if self._epoch is not journal.epoch:
-                    self._epoch = journal.epoch
-                    self.reset()
-                before = journal.version
                 result = operation(self)
                 if fresh or journal.version != before:
-                    return result
-            except StaleError:
-                pass
+                    return result, journal.version != before
             except (ConflictError, LimitError, NotFoundError):
                 if fresh:
                     raise
-            fresh = True
-        raise AssertionError
+            raise StaleError
+
+        result, wrote = turns.take(journal.key, attempt)
+        if wrote:
+            turns.wrote(journal.key)
+        return result
 
     def reset(self) -> None:
         """Drop the index, because the log is new to this view or was rewritten."""

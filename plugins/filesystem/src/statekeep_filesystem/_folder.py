@@ -2,7 +2,9 @@
 
 import errno
 import os
+import re
 import sys
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +14,6 @@ from itertools import islice
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-import portalocker
-
 from statekeep.backend import BackendError, ConfigError, NotFoundError, key_to_path, path_to_key
 
 P = ParamSpec("P")
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Keys share these lock files, which are never removed: unlinking one would let two writers in.
 _STRIPES = 256
+_OURS = re.compile(r"[0-9a-z/]+")
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOLCK, errno.EAGAIN}
 
 
@@ -61,6 +62,41 @@ def _write(file: FileIO, data: bytes | bytearray) -> None:
     view = memoryview(data)
     while view:
         view = view[file.write(view) :]
+
+
+class _LockFiles:
+    """The open lock files, which a forked child closes.
+
+    It would otherwise keep a lock alive after the parent that took it was killed.
+    """
+
+    def __init__(self) -> None:
+        self._open: set[int] = set()
+        self._guard = threading.RLock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=lambda: self._guard.acquire(),
+                after_in_parent=lambda: self._guard.release(),
+                after_in_child=self._disown,
+            )
+
+    def open(self, path: str) -> int:
+        with self._guard:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            self._open.add(descriptor)
+        return descriptor
+
+    def close(self, descriptor: int) -> None:
+        self._open.discard(descriptor)
+        os.close(descriptor)
+
+    def _disown(self) -> None:
+        self._guard = threading.RLock()
+        while self._open:
+            os.close(self._open.pop())
+
+
+_lock_files = _LockFiles()
 
 
 class Folder:
@@ -125,7 +161,7 @@ class Folder:
             getattr(os, "fdatasync", os.fsync)(descriptor)
 
     @translated
-    def scan(self, suffix: str, prefix: str, after: str, limit: int) -> list[str]:
+    def scan(self, suffix: str, prefix: str, after: str, limit: int | None) -> list[str]:
         space, slash, _ = prefix.partition("/")
         paths = self._walk(space + slash if slash else "", key_to_path(prefix), key_to_path(after))
         keys = (path_to_key(path, suffix) for path in paths)
@@ -134,9 +170,13 @@ class Folder:
     @translated
     def sweep(self) -> None:
         for name in _names(self._locks):
-            if name.endswith(".tmp"):
+            if re.fullmatch(r"[0-9a-f]{2}\.tmp", name):
                 with self._stripe(int(name[:2], 16)) as scratch, suppress(FileNotFoundError):
                     os.unlink(scratch)
+        # A long name's folders spell it out, and a writer that died may have left them empty.
+        for folder in sorted(Path(self._root).glob("[a-z]*/**/" + "[0-9a-z]" * 200), reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
 
     def _walk(self, folder: str, prefix: str, after: str) -> Iterator[str]:
         """Paths below `folder` in order. A name without a dot is a folder's."""
@@ -146,17 +186,20 @@ class Folder:
                 if path > after and path.startswith(prefix):
                     yield path
             elif path >= after[: len(path)] and path.startswith(prefix[: len(path)]):
-                yield from self._walk(path, prefix, after)
+                # Others' folders, such as lost+found, may not even be readable.
+                yield from self._walk(path, prefix, after) if _OURS.fullmatch(path) else ()
 
     @contextmanager
     def _stripe(self, number: int) -> Iterator[str]:
+        import portalocker  # noqa: PLC0415 (it is slow to import, and readers need no lock)
+
         path = f"{self._locks}/{number:02x}"
         # A descriptor for each holder, so that the lock also keeps threads apart.
         try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = _lock_files.open(path)
         except FileNotFoundError:
             self._make(self._locks)
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = _lock_files.open(path)
         try:
             portalocker.lock(descriptor, portalocker.LOCK_EX)
             try:
@@ -167,7 +210,7 @@ class Folder:
         except portalocker.LockException as error:
             raise BackendError(f"The store's folder does not support locks: {error}") from error
         finally:
-            os.close(descriptor)
+            _lock_files.close(descriptor)
 
     def _make(self, folder: str) -> None:
         parent = os.path.dirname(folder)

@@ -81,6 +81,18 @@ class FileLogs(CheckpointerBackend):
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self._folder.scan(_SUFFIX, prefix, after, limit)
 
+    @translated
+    def sweep(self) -> None:
+        for key in self._folder.scan(_SUFFIX, "", "", None):
+            path = self._folder.path(key, _SUFFIX)
+            # Damage is left as it is, for verify to report.
+            with suppress(CorruptDataError, FileNotFoundError):
+                with FileIO(path) as file:
+                    if LogFile(file).clean_end():
+                        continue
+                with self._folder.locked(key), FileIO(path, "r+") as file:
+                    self._trim(file)
+
     def _trim(self, file: FileIO) -> End:
         log = LogFile(file)
         if end := log.clean_end():

@@ -54,7 +54,7 @@ class Bucket:
                 if "Body" in reply:
                     reply["Body"] = reply["Body"].read()
             except (exceptions.ClientError, exceptions.BotoCoreError) as error:
-                problem, may_have_landed = self._classify(error)
+                problem, may_have_landed = self._classify(operation, error)
             else:
                 return reply
             # Raised out here, as botocore's errors can quote a request's credentials.
@@ -100,7 +100,7 @@ class Bucket:
         client.meta.events.register("before-sign.s3.PutObject", _skip_continue)
         return client
 
-    def _classify(self, error: Exception) -> tuple[StatekeepError | None, bool]:
+    def _classify(self, operation: str, error: Exception) -> tuple[StatekeepError | None, bool]:
         """The error to raise, or None for a refusal, and whether a write may have landed."""
         where = f"The S3 endpoint {self._client.get().meta.endpoint_url}"
         kind = type(error).__name__
@@ -115,7 +115,9 @@ class Bucket:
         if code == "NoSuchBucket":
             message = f"The bucket {self.name!r} does not exist. Create it first. {where} said so."
             return ConfigError(message), False
-        if status in (404, 412):
+        # A 404 from something else, such as a proxy, does not say that the object is missing.
+        # HEAD's replies have no body to tell by.
+        if status == 412 or code == "NoSuchKey" or (status, operation) == (404, "head_object"):
             return None, False
         if status in (401, 403):
             return BackendError(
@@ -125,7 +127,8 @@ class Bucket:
         if status == 501:
             return ignores_conditions("does not implement"), False
         passing = status >= 500 or status in (409, 429) or code in _BUSY
-        return BackendError(f"{where} answered {status} {code}.", retryable=passing), status >= 500
+        answer = f"{status} {code}" if code != str(status) else code
+        return BackendError(f"{where} answered {answer}.", retryable=passing), status >= 500
 
 
 def ignores_conditions(verb: str) -> BackendError:

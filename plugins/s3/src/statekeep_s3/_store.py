@@ -37,7 +37,7 @@ _LINEAGE = 12 * _NONCE
 # break before and after its data, and is thereby longer than a tombstone.
 _TOMBSTONE_SIZE = _NONCE + 1
 _VERSION = re.compile(r"([0-9a-f]{8})\.([0-9a-f]*)\.([!-~]+)")
-_MOST_RACES = 200
+_PATIENCE_SECONDS = 120
 
 
 class _State(NamedTuple):
@@ -137,7 +137,8 @@ class S3Store(StoreBackend):
         with self._only_writer.get() if self._only_writer else nullcontext():
             # The condition usually says what is there, which saves asking.
             current = None if self._only_writer else _assumed(key, data, if_version)
-            for race in range(_MOST_RACES):
+            began = time.monotonic()
+            while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
                 if current is None:
                     current = self._look(key)
                     check_version(current.version(key), if_version)
@@ -148,7 +149,7 @@ class S3Store(StoreBackend):
                 if isinstance(if_version, str):
                     raise ConflictError("The stored version is not the expected one.")
                 current = None
-                time.sleep(random.uniform(0, 0.01 * min(race, 10)))
+                time.sleep(random.uniform(0, min(waited, 0.05)))
         raise BackendError("Other writers kept changing the same object.", retryable=True)
 
     def _look(self, key: str) -> _State:
