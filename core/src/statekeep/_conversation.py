@@ -1,6 +1,7 @@
 """The messages of one thread."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from statekeep import _clock, _portable
@@ -81,7 +82,8 @@ class Conversation:
         """Messages, oldest first: those that match `search`, the `last` of them, then a page."""
         decode = self._codec.decode
         lines = self._select(last, search, offset, limit)
-        return [decode(decompress(line.payload), as_type, raw) for line in lines]
+        with self._naming():
+            return [decode(decompress(line.payload), as_type, raw) for line in lines]
 
     def entries(
         self,
@@ -94,27 +96,31 @@ class Conversation:
         raw: bool = False,
     ) -> list[MessageEntry]:
         """As `list_messages`, with each message's id, time and metadata."""
-        return [
-            MessageEntry(
-                id=line.id,
-                message=self._message(line, as_type, raw),
-                created_at=_clock.to_datetime(line.created),
-                metadata=self._codec.decode_metadata(line.metadata, raw),
-            )
-            for line in self._select(last, search, offset, limit)
-        ]
+        lines = self._select(last, search, offset, limit)
+        with self._naming():
+            return [
+                MessageEntry(
+                    id=line.id,
+                    message=self._message(line, as_type, raw),
+                    created_at=_clock.to_datetime(line.created),
+                    metadata=self._codec.decode_metadata(line.metadata, raw),
+                )
+                for line in lines
+            ]
 
     def window(self, last: int, *, as_type: Any = None, raw: bool = False) -> list[Any]:
         """At most the `last` messages, leaving out tool results whose calls were cut off."""
         lines = self._select(last, None, 0, None)
-        start = safe_start([self._message(line, None, True) for line in lines])
-        return [self._message(line, as_type, raw) for line in lines[start:]]
+        with self._naming():
+            start = safe_start([self._message(line, None, True) for line in lines])
+            return [self._message(line, as_type, raw) for line in lines[start:]]
 
     def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any:
         """The message with this id, or None."""
         name = check_id(id, "message id")
         line = self._scope.read(MessageLog, self.thread_id, lambda log: log.find(name))
-        return self._message(line, as_type, raw) if line else None
+        with self._naming():
+            return self._message(line, as_type, raw) if line else None
 
     def delete_message(self, id: str) -> bool:
         """Remove the message with this id, and say whether it was there."""
@@ -138,11 +144,22 @@ class Conversation:
                 return message
             return None
 
-        return self._scope.read(MessageLog, self.thread_id, pop)
+        with self._naming():
+            return self._scope.read(MessageLog, self.thread_id, pop)
 
-    def clear(self) -> None:
+    def clear(self, *, if_version: Expected = ANY) -> None:
         """Remove every message."""
-        self._engine.delete_log(self._key)
+
+        def clear(log: MessageLog) -> None:
+            self._check_version(log, if_version)
+            if log.journal.length:
+                log.replace_all([])
+
+        if if_version is ANY:
+            # Without reading it, so that a damaged conversation can be cleared.
+            self._engine.delete_log(self._key)
+        else:
+            self._scope.read(MessageLog, self.thread_id, clear, tail=1)
 
     def version(self) -> str | None:
         """For `if_version`. It is None while there are no messages."""
@@ -154,7 +171,8 @@ class Conversation:
 
     def serialize(self) -> dict[str, Any]:
         """The messages as JSON-safe data, from which `update_from_state` restores them exactly."""
-        return _portable.to_state(self._select(None, None, 0, None))
+        with self._naming():
+            return _portable.to_state(self._select(None, None, 0, None))
 
     def update_from_state(self, state: Mapping[str, Any], *, merge: bool = False) -> None:
         """Replace the messages, in one step, by those that `serialize` gave.
@@ -197,14 +215,20 @@ class Conversation:
 
     def _add(self, lines: list[Line], if_version: Expected, *, all_new: bool) -> None:
         def add(log: MessageLog) -> None:
-            if if_version is not ANY:
-                subject = self._scope.subject(MESSAGES, self.thread_id)
-                check_condition(subject, log.journal.version, if_version)
+            self._check_version(log, if_version)
             log.add(
                 lines, all_new=all_new, limit=self.message_limit, roll=self.override_old_messages
             )
 
         self._scope.write(MessageLog, self.thread_id, add, tail=1)
+
+    def _check_version(self, log: MessageLog, if_version: Expected) -> None:
+        if if_version is not ANY:
+            subject = self._scope.subject(MESSAGES, self.thread_id)
+            check_condition(subject, log.journal.version, if_version)
+
+    def _naming(self) -> AbstractContextManager[object]:
+        return self._scope.naming(MESSAGES, self.thread_id)
 
     def _message(self, line: Line, as_type: Any, raw: bool) -> Any:
         return self._codec.decode(decompress(line.payload), as_type, raw)
@@ -220,7 +244,8 @@ class Conversation:
         if search:
             matches = matcher(search)
             lines = self._scope.read(MessageLog, self.thread_id, MessageLog.lines)
-            found = [line for line in lines if matches(self._message(line, None, True))]
+            with self._naming():
+                found = [line for line in lines if matches(self._message(line, None, True))]
             return page(found, start(len(found)), limit)
 
         def read(log: MessageLog) -> list[Line]:

@@ -1,0 +1,42 @@
+"""A clear that is conditional, and errors that say which conversation they are about."""
+
+from dataclasses import dataclass
+
+import pytest
+
+import statekeep
+
+
+def test_clear_with_a_stale_version_removes_nothing(uri):
+    with statekeep.open(uri) as keep:
+        chat = keep.conversation("chat")
+        chat.clear(if_version=None)
+        chat.add_messages(["one"])
+        old = chat.version()
+        chat.add_messages(["two"])
+        for stale in (old, None):
+            with pytest.raises(statekeep.ConflictError):
+                chat.clear(if_version=stale)
+        assert list(chat) == ["one", "two"]
+        chat.clear(if_version=chat.version())
+        assert keep.checkpointer.list_threads() == []
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda chat: chat.list_messages(),
+        lambda chat: chat.entries(),
+        lambda chat: chat.window(1),
+        lambda chat: chat.get_message("id"),
+        lambda chat: chat.pop(),
+    ],
+)
+def test_a_missing_class_names_the_thread(memory_uri, read):
+    @dataclass
+    class Local:
+        pass
+
+    statekeep.open(memory_uri).conversation("chat").add_messages([Local()], ids=["id"])
+    with pytest.raises(statekeep.EncodingError, match=r"thread 'chat'.*Local"):
+        read(statekeep.open(memory_uri).conversation("chat"))
