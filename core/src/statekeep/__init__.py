@@ -1,6 +1,7 @@
 """statekeep keeps what AI agents must remember: data, checkpoints and conversations."""
 
 from statekeep._checkpointer import Checkpointer
+from statekeep._codec.lenient import Lenient
 from statekeep._conversation import Conversation
 from statekeep._errors import (
     BackendError,
@@ -43,6 +44,7 @@ __all__ = [
     "Entry",
     "FilePart",
     "Keep",
+    "Lenient",
     "LimitError",
     "Message",
     "MessageEntry",

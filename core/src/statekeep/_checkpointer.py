@@ -1,22 +1,23 @@
 """Checkpoints of an agent's state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from itertools import dropwhile, islice
 from typing import Any
 
 from statekeep import _clock
+from statekeep._codec.lenient import Lenient
 from statekeep._errors import ConfigError, ConflictError, EncodingError, NotFoundError
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._logs import retention
 from statekeep._logs.journal import Body
-from statekeep._logs.states import StateLog
+from statekeep._logs.states import Content, StateLog
 from statekeep._logs.steps import SAVE, Step
 from statekeep._records import Checkpoint, SavedState
 from statekeep._scope import STATES
 from statekeep._table import check_condition
 from statekeep._threads import Threads
-from statekeep._twins import twin
+from statekeep._twins import stream_twin, twin
 from statekeep.backend import ANY, Expected
 
 
@@ -31,7 +32,7 @@ class Checkpointer(Threads):
         thread_id: str,
         state: Any,
         *,
-        metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | Lenient | None = None,
         if_latest: Expected = ANY,
         track: str = "",
         checkpoint_id: str | None = None,
@@ -47,7 +48,7 @@ class Checkpointer(Threads):
         is the latest checkpoint unless `parent_id` names another, or is None.
         With `needs_parent`, pruning keeps the parent for as long as it keeps this one.
         """
-        if state is None:
+        if (state.value if isinstance(state, Lenient) else state) is None:
             raise EncodingError("A state cannot be None, which load_state gives for no state.")
         is_new = checkpoint_id is None
         step = Step(
@@ -61,6 +62,8 @@ class Checkpointer(Threads):
             bool(needs_parent),
         )
         data = self._codec.encode(state, "state")
+        # Decoded now, so that nothing can fail once the write has landed.
+        notes = self._codec.decode_metadata(step.metadata, False)
         items = self._encode_items({} if attachments is None else attachments)
 
         def save(log: StateLog) -> Step:
@@ -75,7 +78,7 @@ class Checkpointer(Threads):
                 parent = replaced.parent_id
             return log.save(step._replace(parent_id=parent), data, items, is_new=is_new)
 
-        return self._describe(self._scope.write(StateLog, thread_id, save))
+        return _checkpoint(self._scope.write(StateLog, thread_id, save), notes)
 
     def load_state(
         self,
@@ -93,7 +96,8 @@ class Checkpointer(Threads):
             return log.state(step) if step else None
 
         data = self._scope.read(StateLog, thread_id, load)
-        return None if data is None else self._codec.decode(data, as_type, raw)
+        with self._scope.naming(STATES, thread_id):
+            return None if data is None else self._codec.decode(data, as_type, raw)
 
     def load_checkpoint(
         self,
@@ -106,18 +110,59 @@ class Checkpointer(Threads):
     ) -> SavedState | None:
         """As `load_state`, with the checkpoint and its attachments from the same read."""
 
-        def load(log: StateLog) -> tuple[Step, bytes, dict[str, bytes]] | None:
+        def load(log: StateLog) -> list[Content]:
             step = _find(log, track, checkpoint_id)
-            return (step, log.state(step), log.attachments(track, step.id)) if step else None
+            return log.contents([step] if step else [])
 
-        if (found := self._scope.read(StateLog, thread_id, load)) is None:
-            return None
-        step, data, items = found
-        return SavedState.model_construct(
-            checkpoint=self._describe(step, raw),
-            state=self._codec.decode(data, as_type, raw),
-            attachments={key: self._codec.decode(item, None, raw) for key, item in items.items()},
-        )
+        found = self._scope.read(StateLog, thread_id, load)
+        return self._open(thread_id, found[0], as_type, raw) if found else None
+
+    def load_checkpoints(
+        self,
+        thread_id: str,
+        checkpoint_ids: Iterable[str],
+        *,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> Iterator[SavedState]:
+        """Those of the checkpoints that exist, in the order given, lazily and in few reads."""
+        wanted = list(dict.fromkeys(check_many(checkpoint_ids, "checkpoint_ids")))
+
+        def load(log: StateLog) -> list[Content]:
+            return log.contents(filter(None, (_find(log, track, name) for name in wanted)))
+
+        while wanted and (found := self._scope.read(StateLog, thread_id, load)):
+            del wanted[: wanted.index(found[-1].step.id) + 1]
+            for content in found:
+                yield self._open(thread_id, content, as_type, raw)
+
+    def lineage(
+        self,
+        thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> Iterator[SavedState]:
+        """A checkpoint, then its parent and so on, lazily, for as far as they exist.
+
+        Those that are linked by `needs_parent` come in few reads.
+        """
+        seen: set[str] = set()
+
+        def load(log: StateLog) -> list[Content]:
+            return log.contents(log.ancestry(_find(log, track, checkpoint_id), only_needed=True))
+
+        while found := self._scope.read(StateLog, thread_id, load):
+            for content in found:
+                if content.step.id in seen:
+                    return
+                seen.add(content.step.id)
+                yield self._open(thread_id, content, as_type, raw)
+            if (checkpoint_id := found[-1].step.parent_id) is None:
+                return
 
     def attach(
         self,
@@ -158,7 +203,9 @@ class Checkpointer(Threads):
                 steps = islice(dropwhile(lambda step: step.id != cursor, steps), 1, None)
             return list(islice(steps, limit))
 
-        return [self._describe(step, raw) for step in self._scope.read(StateLog, thread_id, read)]
+        steps = self._scope.read(StateLog, thread_id, read)
+        with self._scope.naming(STATES, thread_id):
+            return [self._describe(step, raw) for step in steps]
 
     def tracks(self, thread_id: str) -> list[str]:
         """The names of the thread's tracks that have a checkpoint, sorted."""
@@ -180,8 +227,10 @@ class Checkpointer(Threads):
             return tip, log.selection([(track, step.id) for step in log.ancestry(tip)][::-1])
 
         tip, bodies = self._scope.read(StateLog, thread_id, read)
+        with self._scope.naming(STATES, thread_id):
+            checkpoint = self._describe(tip)
         self._create(new_thread_id, bodies)
-        return self._describe(tip)
+        return checkpoint
 
     def copy_state(self, thread_id: str, new_thread_id: str) -> None:
         """Copy all of a thread's checkpoints, on every track, to a thread that has none."""
@@ -231,6 +280,8 @@ class Checkpointer(Threads):
     asave_state = twin(save_state)
     aload_state = twin(load_state)
     aload_checkpoint = twin(load_checkpoint)
+    aload_checkpoints = stream_twin(load_checkpoints, batch=8)
+    alineage = stream_twin(lineage, batch=8)
     aattach = twin(attach)
     ahistory = twin(history)
     atracks = twin(tracks)
@@ -244,15 +295,17 @@ class Checkpointer(Threads):
         return f"Checkpointer({self._scope})"
 
     def _describe(self, step: Step, raw: bool = False) -> Checkpoint:
-        return Checkpoint(
-            id=step.id,
-            parent_id=step.parent_id,
-            created_at=_clock.to_datetime(step.created),
-            metadata=self._codec.decode_metadata(step.metadata, raw),
-            track=step.track,
-            needs_parent=step.needs_parent,
-            size=step.link.size,
-        )
+        return _checkpoint(step, self._codec.decode_metadata(step.metadata, raw))
+
+    def _open(self, thread_id: str, content: Content, as_type: Any, raw: bool) -> SavedState:
+        decode = self._codec.decode
+        step, state, items = content
+        with self._scope.naming(STATES, thread_id):
+            return SavedState(
+                checkpoint=self._describe(step, raw),
+                state=decode(state, as_type, raw),
+                attachments={key: decode(item, None, raw) for key, item in items.items()},
+            )
 
     def _encode_items(self, items: Mapping[str, Any]) -> dict[str, bytes]:
         return {
@@ -274,6 +327,18 @@ class Checkpointer(Threads):
 
         if bodies:
             self._scope.write(StateLog, thread_id, create)
+
+
+def _checkpoint(step: Step, metadata: dict[str, Any]) -> Checkpoint:
+    return Checkpoint(
+        id=step.id,
+        parent_id=step.parent_id,
+        created_at=_clock.to_datetime(step.created),
+        metadata=metadata,
+        track=step.track,
+        needs_parent=step.needs_parent,
+        size=step.link.size,
+    )
 
 
 def _find(log: StateLog, track: str, checkpoint_id: str | None) -> Step | None:

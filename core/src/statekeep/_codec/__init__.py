@@ -7,6 +7,7 @@ from statekeep._codec.classes import Classes
 from statekeep._codec.coercion import decode_as
 from statekeep._codec.decoder import decode
 from statekeep._codec.encoder import Encoder
+from statekeep._codec.lenient import Lenient
 from statekeep._errors import ConfigError
 from statekeep._limits import check_mapping
 
@@ -25,7 +26,10 @@ class Codec:
             raise ConfigError("Give as_type or raw=True, not both.")
         return decode_as(data, as_type, self.classes)
 
-    def encode_metadata(self, metadata: Mapping[str, Any] | None) -> bytes:
+    def encode_metadata(self, metadata: Mapping[str, Any] | Lenient | None) -> bytes:
+        if isinstance(metadata, Lenient):
+            fields = dict(check_mapping(metadata.value, "metadata"))
+            return self.encode(Lenient(fields, metadata.convert), "metadata")
         if metadata is None or not check_mapping(metadata, "metadata"):
             return b""
         return self.encode(dict(metadata), "metadata")

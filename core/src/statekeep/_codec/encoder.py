@@ -5,12 +5,15 @@ walk in Python, which gives the same bytes and knows where in the value it is.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import ormsgpack
-from ormsgpack import Ext, packb
+from ormsgpack import Ext, Fragment, packb
 
 from statekeep._codec.classes import Classes
+from statekeep._codec.lenient import Converter, Lenient
 from statekeep._codec.shapes import ENUM
 from statekeep._codec.standard import PAIRS, Form, UnstorableError
 from statekeep._errors import EncodingError, LimitError
@@ -27,23 +30,26 @@ _EXACT = (
 )
 # Classes within classes that the native route follows. It bounds the C stack.
 _NATIVE_LEVELS = 12
+# How far down a walk tries the native route again, so that one odd value does not slow the rest.
+_RETRY_DEPTH = 3
+
+_Hook = Callable[[Any], Ext | Fragment]
 
 
 class Encoder:
     def __init__(self, classes: Classes) -> None:
         self._classes = classes
-        hook = None
-        for _ in range(_NATIVE_LEVELS):
-            hook = _extension_hook(classes, hook)
-        self._hook = hook
+        self._hook = lru_cache(maxsize=8)(partial(_nested_hooks, classes))
 
     def encode(self, value: Any, what: str = "value") -> bytes:
+        convert = None
+        if type(value) is Lenient:
+            value, convert = value.value, value.convert
+        hook = self._hook(convert)
         try:
-            data = packb(value, self._hook, _EXACT)
-            if 0xC4 in data or 0xC5 in data or 0xC6 in data:
-                _refuse_buffers(value)
+            data = _pack(value, hook)
         except TypeError:
-            data = _Walk(self._classes, what).encode(value)
+            data = _Walk(self._classes, what, convert, hook).encode(value)
         if len(data) > MAX_VALUE_BYTES:
             raise LimitError(
                 f"The {what} takes {len(data):,} bytes; the limit is {MAX_VALUE_BYTES:,}."
@@ -51,16 +57,31 @@ class Encoder:
         return data
 
 
-def _extension_hook(classes: Classes, inner: Callable[[Any], Ext] | None) -> Callable[[Any], Ext]:
+def _pack(value: Any, hook: _Hook | None) -> bytes:
+    data = packb(value, hook, _EXACT)
+    if 0xC4 in data or 0xC5 in data or 0xC6 in data:
+        _refuse_buffers(value)
+    return data
+
+
+def _nested_hooks(classes: Classes, convert: Converter | None) -> _Hook | None:
+    hook = None
+    for _ in range(_NATIVE_LEVELS):
+        hook = _extension_hook(classes, convert, hook)
+    return hook
+
+
+def _extension_hook(classes: Classes, convert: Converter | None, inner: _Hook | None) -> _Hook:
     forms = classes.forms
 
-    def hook(value: Any) -> Ext:
-        code, flatten, _ = forms.get(type(value)) or classes.form(type(value))
-        flat = flatten(value)
-        data = packb(flat, inner, _EXACT)
-        if 0xC4 in data or 0xC5 in data or 0xC6 in data:
-            _refuse_buffers(flat)
-        return Ext(code, data)
+    def hook(value: Any) -> Ext | Fragment:
+        try:
+            code, flatten, _ = forms.get(type(value)) or classes.form(type(value))
+        except UnstorableError:
+            if convert is None or (stand_in := convert(value)) is NotImplemented:
+                raise
+            return Fragment(_pack(stand_in, inner))
+        return Ext(code, _pack(flatten(value), inner))
 
     return hook
 
@@ -95,9 +116,13 @@ def _is_text(value: Any) -> bool:
 class _Walk:
     """One careful encoding of one value."""
 
-    def __init__(self, classes: Classes, what: str) -> None:
+    def __init__(
+        self, classes: Classes, what: str, convert: Converter | None, hook: _Hook | None
+    ) -> None:
         self._classes = classes
         self._what = what
+        self._convert = convert
+        self._hook = hook
         self._open: set[int] = set()
         # A refusal leaves these as they were, and so they say where it happened.
         self._trail: list[Any] = []
@@ -118,6 +143,9 @@ class _Walk:
             return value
         if kind is int and -(2**63) <= value < 2**64:
             return value
+        if 0 < depth <= _RETRY_DEPTH and kind is list:
+            with suppress(TypeError):
+                return Fragment(_pack(value, self._hook))
         if id(value) in self._open:
             raise UnstorableError("it contains itself")
         # A leaf such as a datetime takes a few levels of its own.
@@ -125,28 +153,31 @@ class _Walk:
             raise RecursionError
         self._open.add(id(value))
         trail = self._trail
-        result: Any
-        if kind is list or kind is dict:
-            pairs = []
-            for key, item in enumerate(value) if kind is list else value.items():
-                trail.append(key)
-                pairs.append([self._prepare(key, depth + 1), self._prepare(item, depth + 1)])
-                trail.pop()
-            if kind is list:
-                result = [item for _, item in pairs]
-            elif all(type(key) is str for key, _ in pairs):
-                result = dict(pairs)
-            else:
-                result = Ext(PAIRS, packb(pairs))
-        else:
+        here = len(trail)
+        try:
+            if kind is list or kind is dict:
+                pairs = []
+                for key, item in enumerate(value) if kind is list else value.items():
+                    trail.append(key)
+                    pairs.append([self._prepare(key, depth + 1), self._prepare(item, depth + 1)])
+                    trail.pop()
+                return _container(kind, pairs)
             form = self._classes.form(kind)
             flat = _flatten(form, value)
             trail.append(_Inside(form))
             # Users count an instance and its fields as one level.
             result = Ext(form.code, packb(self._prepare(flat, depth - form.parts)))
             trail.pop()
-        self._open.remove(id(value))
-        return result
+            return result
+        except UnstorableError:
+            if self._convert is None or kind is list or kind is dict:
+                raise
+            if (stand_in := self._convert(value)) is NotImplemented:
+                raise
+            del trail[here:]
+            return self._prepare(stand_in, depth)
+        finally:
+            self._open.remove(id(value))
 
     def _path(self) -> str:
         path = self._what
@@ -168,6 +199,14 @@ class _Inside:
 
     def __init__(self, form: Form) -> None:
         self.form = form
+
+
+def _container(kind: type, pairs: list[list[Any]]) -> Any:
+    if kind is list:
+        return [item for _, item in pairs]
+    if all(type(key) is str for key, _ in pairs):
+        return dict(pairs)
+    return Ext(PAIRS, packb(pairs))
 
 
 def _flatten(form: Form, value: Any) -> Any:

@@ -5,6 +5,7 @@ Each is stored as `[class name, content, ...]`. None is rebuilt through its cons
 
 import dataclasses
 import enum
+import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, ClassVar
@@ -265,6 +266,8 @@ def natural_shape(cls: type) -> Shape | None:
         return NamedTupleShape(cls)
     if dataclasses.is_dataclass(cls):
         return DataclassShape(cls)
+    if (legacy := sys.modules.get("pydantic.v1.main")) and issubclass(cls, legacy.BaseModel):
+        return ObjectShape(cls)
     return None
 
 

@@ -1,6 +1,7 @@
 """A thread's checkpoints and their attachments, on all its tracks, as one log."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from ormsgpack import packb
 
@@ -13,8 +14,17 @@ from statekeep._logs.view import View
 
 # A subgraph's result repeats the whole state, so large attachments are deltas too.
 _DIFF_ATTACHMENTS_FROM = 4096
+_BATCH_BYTES = 8_000_000
 
 Name = tuple[str, str]
+
+
+class Content(NamedTuple):
+    """A checkpoint with its state and attachments, still encoded."""
+
+    step: Step
+    state: bytes
+    attachments: dict[str, bytes]
 
 
 class StateLog(View):
@@ -39,6 +49,19 @@ class StateLog(View):
             if step.kind == ATTACH:
                 items.update(self._items(step))
         return items
+
+    def contents(self, steps: Iterable[Step]) -> list[Content]:
+        """The first of `steps`, and as many of the rest as are worth holding at once."""
+        taken, room = [], _BATCH_BYTES
+        for step in steps:
+            taken.append(step)
+            room -= step.link.size + 1000
+            if room < 0:
+                break
+        # Oldest first, so that each is one delta away from a state just built.
+        in_order = sorted(taken, key=lambda step: step.position)
+        states = {step.position: self.state(step) for step in in_order}
+        return [Content(s, states[s.position], self.attachments(s.track, s.id)) for s in taken]
 
     def save(
         self, step: Step, data: bytes, items: Mapping[str, bytes], *, is_new: bool = False
