@@ -1,0 +1,219 @@
+"""LangGraph's checkpointer interface."""
+
+import asyncio
+import builtins
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from statekeep import ConfigError, NotFoundError, SavedState
+from statekeep_adapters._setup import Where
+from statekeep_adapters.langgraph import _transcripts
+from statekeep_adapters.langgraph._copying import Blocking, copy_threads
+from statekeep_adapters.langgraph._layout import (
+    Draft,
+    Place,
+    Writes,
+    checkpoint_of,
+    pending_writes,
+)
+from statekeep_adapters.langgraph._listing import search
+from statekeep_adapters.langgraph._owner import KeepOwner, twin
+
+_VERSION_DIGITS = 10
+
+
+class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
+    """A checkpointer for sync and async graphs. `where` is a `Keep` or a URI."""
+
+    def __init__(self, where: Where = None) -> None:
+        super().__init__(where)
+        self._checkpointer = self.keep.checkpointer
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        place = Place.of(config)
+        if (saved := place.load(self._checkpointer)) is None:
+            return None
+        found = _as_tuple(place.at(saved.checkpoint.id), saved)
+        # As the stock savers do, which keeps a subgraph's checkpoint_map.
+        return found._replace(config=config) if place.id else found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        cursor = get_checkpoint_id(before) if before else None
+        for place, saved in search(self._checkpointer, config, filter or {}, cursor, limit):
+            if _is_langgraphs(saved):
+                yield _as_tuple(place, saved)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listing = self.list(config, filter=filter, before=before, limit=limit)
+        while found := await asyncio.to_thread(next, listing, None):
+            yield found
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        draft = Draft(Place.of(config), checkpoint, get_checkpoint_metadata(config, metadata))
+        if writes := _transcripts.writes_in(checkpoint["channel_values"]):
+            _transcripts.put(self._checkpointer, draft, writes, new_versions)
+        else:
+            draft.save(self._checkpointer)
+        return draft.parent.at(checkpoint["id"]).config()
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        Writes().add(task_id, task_path, writes).attach(self._checkpointer, Place.of(config))
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return _transcripts.Track(self._checkpointer, Place.of(config)).read(ref)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+        unseeded = set(channels)
+        ancestors = self._ancestors(Place.of(config))
+        while unseeded and (saved := next(ancestors, None)):
+            for write in reversed(pending_writes(saved)):
+                if write[1] in unseeded:
+                    histories[write[1]]["writes"].append(write)
+            values = _transcripts.release(saved).state["channel_values"]
+            for channel in unseeded & values.keys():
+                histories[channel]["seed"] = values[channel]
+                unseeded.remove(channel)
+        for history in histories.values():
+            history["writes"].reverse()
+        return histories
+
+    def get_next_version(self, current: str | None, channel: None) -> Any:
+        """A thread from another saver keeps that saver's form, so that versions still compare."""
+        if isinstance(current, int | float):
+            return current + 1
+        digits = (current or "0" * _VERSION_DIGITS).partition(".")[0]
+        return str(int(digits) + 1).zfill(len(digits))
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._checkpointer.delete_thread(str(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Look through every thread. Raises `ConflictError` sooner than break a `DeltaChannel`."""
+        runs = set(_names(run_ids, "run_ids"))
+        checkpointer = self._checkpointer
+        for thread_id in checkpointer.list_threads() if runs else ():
+            for track in checkpointer.tracks(thread_id):
+                if doomed := [
+                    checkpoint.id
+                    for checkpoint in checkpointer.history(thread_id, track=track, raw=True)
+                    if "run_id" in checkpoint.metadata
+                    and str(checkpoint.metadata["run_id"]) in runs
+                ]:
+                    checkpointer.delete_checkpoints(thread_id, doomed, track=track)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Raises `ConflictError` if the target has checkpoints already."""
+        self._checkpointer.copy_state(str(source_thread_id), str(target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """`keep_latest` also keeps the checkpoints that a `DeltaChannel` is rebuilt from."""
+        if strategy not in ("keep_latest", "delete"):
+            raise ConfigError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
+        for thread_id in _names(thread_ids, "thread_ids"):
+            if strategy == "delete":
+                self._checkpointer.clear_state(thread_id)
+            else:
+                self._checkpointer.prune(thread_id, keep_last=1)
+
+    def copy_from(
+        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+    ) -> builtins.list[str]:
+        """Copy another saver's threads, with history and pending writes, and return their ids.
+
+        If it is interrupted, or the source has moved on, call it again.
+        """
+        names = None if thread_ids is None else _names(thread_ids, "thread_ids")
+        return copy_threads(source, self._checkpointer, names)
+
+    async def acopy_from(
+        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+    ) -> builtins.list[str]:
+        """As `copy_from`, through the source's async methods."""
+        return await asyncio.to_thread(self.copy_from, Blocking(source), thread_ids)
+
+    aget_tuple = twin(get_tuple)
+    aput = twin(put)
+    aput_writes = twin(put_writes)
+    aget_transcript = twin(get_transcript)
+    aget_delta_channel_history = twin(get_delta_channel_history)
+    adelete_thread = twin(delete_thread)
+    adelete_for_runs = twin(delete_for_runs)
+    acopy_thread = twin(copy_thread)
+    aprune = twin(prune)
+
+    def _ancestors(self, place: Place) -> Iterator[SavedState]:
+        lineage = self._checkpointer.lineage(
+            place.thread_id, checkpoint_id=place.id, track=place.track
+        )
+        oldest = next(lineage, None)
+        for oldest in lineage:
+            yield oldest
+        if oldest and oldest.checkpoint.needs_parent:
+            raise NotFoundError(
+                f"The thread {place.thread_id!r} lacks the checkpoint "
+                f"{oldest.checkpoint.parent_id!r}, from which a DeltaChannel is rebuilt."
+            )
+
+
+def _is_langgraphs(saved: SavedState) -> bool:
+    """Other frameworks' threads may share the namespace."""
+    return isinstance(saved.state, dict) and "channel_values" in saved.state
+
+
+def _as_tuple(place: Place, saved: SavedState) -> CheckpointTuple:
+    if not _is_langgraphs(saved):
+        raise ConfigError(f"The thread {place.thread_id!r} holds a state that is not LangGraph's.")
+    header = _transcripts.release(saved).checkpoint
+    metadata: Any = header.metadata
+    parent = place.at(header.parent_id).config() if header.parent_id else None
+    return CheckpointTuple(
+        place.config(), checkpoint_of(saved), metadata, parent, pending_writes(saved)
+    )
+
+
+def _names(values: Iterable[object], what: str) -> list[str]:
+    if isinstance(values, str):
+        raise ConfigError(f"{what} must be a list, not a lone string. Wrap it in [ ].")
+    return [str(value) for value in values]

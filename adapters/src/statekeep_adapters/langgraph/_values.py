@@ -1,0 +1,119 @@
+"""The values that LangGraph's serializer takes and statekeep's codec does not.
+
+That serializer imports and calls whatever the stored bytes name, so it is not used. Each such
+value is stored as plain data, or as a `StandIn` that one of a fixed set of functions rebuilds.
+"""
+
+import copy
+import ipaddress
+import re
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from langgraph.store.base import Item, SearchItem
+from langgraph.types import Send
+from pydantic import BaseModel, SecretBytes, SecretStr
+from pydantic_core import PydanticUndefined
+
+from statekeep import Keep, Lenient
+from statekeep_adapters._builtins import as_builtin
+from statekeep_adapters._setup import Where, keep_at
+
+
+class StandIn(NamedTuple):
+    """Stored data names this class, so it keeps its name and its module."""
+
+    kind: str
+    arguments: list[Any]
+
+
+class _Kind(NamedTuple):
+    cls: type
+    arguments: Callable[[Any], list[Any]]
+    build: Callable[..., Any]
+
+
+def _item_fields(item: Item) -> list[Any]:
+    return [{name: getattr(item, name) for name in {*Item.__slots__, *item.__slots__}}]
+
+
+_ADDRESSES = (
+    # An interface is a kind of address, so it is tried first.
+    ipaddress.IPv4Interface,
+    ipaddress.IPv6Interface,
+    ipaddress.IPv4Address,
+    ipaddress.IPv6Address,
+    ipaddress.IPv4Network,
+    ipaddress.IPv6Network,
+)
+_KINDS = {
+    kind.cls.__name__: kind
+    for kind in (
+        _Kind(
+            Send,
+            lambda send: [send.node, send.arg, send.timeout],
+            lambda node, arg, timeout: Send(node, arg, timeout=timeout),
+        ),
+        _Kind(SearchItem, _item_fields, lambda fields: SearchItem(**fields)),
+        _Kind(Item, _item_fields, lambda fields: Item(**fields)),
+        _Kind(re.Pattern, lambda pattern: [pattern.pattern, pattern.flags], re.compile),
+        *(_Kind(cls, lambda v: [v.get_secret_value()], cls) for cls in (SecretStr, SecretBytes)),
+        *(_Kind(cls, lambda v: [str(v)], cls) for cls in _ADDRESSES),
+    )
+}
+_ARRAY = "ndarray"
+
+
+def open_keep(where: Where) -> Keep:
+    keep = keep_at(where)
+    keep.register(StandIn, decode=_rebuild)
+    return keep
+
+
+def storable(value: Any) -> Lenient:
+    return Lenient(value, _convert)
+
+
+def _convert(value: Any) -> Any:
+    for name, kind in _KINDS.items():
+        if isinstance(value, kind.cls):
+            return StandIn(name, kind.arguments(value))
+    if isinstance(value, BaseException):
+        return repr(value)
+    if isinstance(value, datetime):
+        # A subclass, or a zone from a library: the moment and its offset are what is kept.
+        return datetime.fromisoformat(value.isoformat())
+    if isinstance(value, BaseModel):
+        return _without_private_state(value)
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
+        if value.dtype.hasobject or value.dtype.names:
+            return NotImplemented
+        return StandIn(_ARRAY, [value.dtype.str, value.shape, value.tobytes()])
+    return as_builtin(value)
+
+
+def _without_private_state(model: BaseModel) -> Any:
+    """A model without the private attributes, such as locks, that loading makes anew."""
+    private = model.__pydantic_private__ or {}
+    remade = {
+        name
+        for name, attribute in model.__private_attributes__.items()
+        if attribute.default_factory or attribute.default is not PydanticUndefined
+    }
+    if remade.isdisjoint(private):
+        return NotImplemented
+    bare = copy.copy(model)
+    kept = {name: item for name, item in private.items() if name not in remade}
+    object.__setattr__(bare, "__pydantic_private__", kept)
+    return bare
+
+
+def _rebuild(stored: dict[str, Any]) -> Any:
+    if stored["kind"] != _ARRAY:
+        return _KINDS[stored["kind"]].build(*stored["arguments"])
+    if (numpy := sys.modules.get("numpy")) is None:
+        raise LookupError("The stored value holds a NumPy array. Import numpy before loading it.")
+    dtype, shape, data = stored["arguments"]
+    return numpy.frombuffer(data, dtype).reshape(shape).copy()

@@ -1,0 +1,137 @@
+"""The store, against LangGraph's own."""
+
+# ruff: noqa: E402
+import asyncio
+import sqlite3
+import time
+
+import pytest
+
+from support.packages import require
+
+require("langgraph.store.sqlite")
+
+from langchain_core.messages import AIMessage
+from langgraph.store.base import GetOp, InvalidNamespaceError, PutOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import SqliteStore
+
+import statekeep
+from statekeep_adapters.langgraph import StatekeepStore
+
+LONG = "é" * 300
+ITEMS = [
+    (("users", "ann"), "a", {"n": 1, "tag": "x", "by": {"name": "Ann"}, "list": [1, 2]}),
+    (("users", "ann", "notes"), "b.c/d", {"n": 2.5, "tag": "y", "ok": True}),
+    (("users", "anna"), "", {"n": 10, "tag": AIMessage("x").text, "ok": None}),
+    (("users", "%_"), "..", {"n": -1, "tag": "z"}),
+    (("docs", "notes"), LONG + "1", {"n": 3, "tag": "y"}),
+    (("docs", "notes"), LONG + "2", {"n": 4, "tag": "y"}),
+    (("docs", LONG + "1"), "k", {"n": 5, "tag": "x"}),
+    (("docs", LONG + "2"), "k", {"n": 6, "tag": "x"}),
+]
+PREFIXES = [(), ("users",), ("users", "ann"), ("user",), ("users", "%_"), ("docs", LONG + "1")]
+FILTERS = [
+    None,
+    {"tag": "x"},
+    {"ok": True},
+    {"ok": None},
+    {"n": {"$gt": 2, "$lte": 5}},
+    {"n": {"$gte": 10}, "tag": {"$eq": "x"}},
+    {"n": {"$lt": 2}, "tag": {"$ne": "x"}},
+    {"list": [1, 2]},
+]
+
+
+def sqlite_store():
+    return SqliteStore(sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None))
+
+
+def filled(store):
+    for item in ITEMS:
+        store.put(*item)
+    return store
+
+
+def facts(items):
+    return {(item.namespace, item.key): item.value for item in items}
+
+
+@pytest.mark.parametrize(
+    ("stock", "its_filters"),
+    [
+        (InMemoryStore, [{"by": {"name": "Ann"}}, {"n": {"$gt": "2"}}, {"ok": {"$ne": True}}]),
+        (sqlite_store, [{"by.name": "Ann"}, {"tag": {"$gt": "x"}}, {"absent": {"$lt": 1}}]),
+    ],
+)
+def test_the_same_calls_give_the_same_answers(stock, its_filters):
+    ours, theirs = filled(StatekeepStore("memory://")), filled(stock())
+    for prefix in PREFIXES:
+        for wanted in FILTERS + its_filters:
+            found, expected = (store.search(prefix, filter=wanted) for store in (ours, theirs))
+            assert facts(found) == facts(expected)
+    for options in [
+        {},
+        {"prefix": ("users",), "max_depth": 2},
+        {"prefix": ("*", "ann")},
+        {"suffix": ("notes",)},
+        {"prefix": ("users", "*"), "suffix": ("*", "notes")},
+        {"limit": 2, "offset": 1},
+    ]:
+        assert ours.list_namespaces(**options) == theirs.list_namespaces(**options)
+    batch = [GetOp(("n",), "k"), PutOp(("n",), "k", {"v": 1}), PutOp(("n",), "k", {"v": 2})]
+    assert ours.batch(batch) == theirs.batch(batch)
+    assert ours.get(("n",), "k").value == theirs.get(("n",), "k").value
+
+
+def test_items_are_shared_paged_newest_first_and_deleted(uri):
+    filled(StatekeepStore(uri))
+    store = StatekeepStore(uri)
+
+    async def use():
+        await store.aput(*ITEMS[2])
+        await store.adelete(*ITEMS[-1][:2])
+        assert await store.aget(*ITEMS[-1][:2]) is None
+        assert (await store.aget(*ITEMS[-2][:2])).value == ITEMS[-2][2]
+        pages = [await store.asearch((), limit=4, offset=offset) for offset in (0, 4)]
+        return [[item.value["n"] for item in page] for page in pages]
+
+    assert asyncio.run(use()) == [[10, 5, 4, 3], [-1, 2.5, 1]]
+
+
+def test_ttl_counts_minutes_from_the_last_read(monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    store = StatekeepStore("memory://", ttl={"default_ttl": 2})
+    for name in ("got", "searched", "peeked"):
+        store.put((name,), "k", {})
+    store.put(("for ever",), "k", {}, ttl=None)
+    written = store.get(("got",), "k").updated_at
+    now[0] += 100
+    assert store.get(("got",), "k")
+    assert store.search(("searched",))
+    assert store.get(("peeked",), "k", refresh_ttl=False)
+    now[0] += 100
+    assert store.list_namespaces() == [("for ever",), ("got",), ("searched",)]
+    assert store.get(("got",), "k", refresh_ttl=False).updated_at == written
+    now[0] += 100
+    assert [item.namespace for item in store.search(())] == [("for ever",)]
+    assert store.sweep_ttl() == 3
+
+
+def test_semantic_search_is_a_clear_error():
+    with pytest.raises(statekeep.ConfigError, match="no semantic search"):
+        filled(StatekeepStore("memory://")).search(("users",), query="pets")
+    with pytest.raises(statekeep.ConfigError, match="no semantic search"):
+        StatekeepStore("memory://", index={"dims": 3})
+
+
+def test_a_bad_batch_writes_nothing():
+    store = StatekeepStore("memory://")
+    with pytest.raises(InvalidNamespaceError):
+        store.batch([PutOp(("a",), "k", {}), PutOp(("a.b",), "k", {})])
+    with pytest.raises(statekeep.ConfigError, match=r"\$in"):
+        store.search((), filter={"n": {"$in": [1]}})
+    with pytest.raises(statekeep.ConfigError, match="at least 0"):
+        store.search((), offset=-1)
+    assert store.search(()) == []

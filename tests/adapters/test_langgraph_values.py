@@ -1,0 +1,136 @@
+"""Whatever LangGraph's serializer holds comes back from the saver."""
+
+# ruff: noqa: E402
+import ipaddress
+import re
+import sys
+import threading
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
+
+import pytest
+
+from support.packages import require
+
+require("langgraph.checkpoint.sqlite")
+require("numpy")
+
+import numpy as np
+import pydantic
+import pydantic.v1
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.store.base import Item
+from langgraph.types import Command, Interrupt, Overwrite, Send
+
+import statekeep
+from statekeep_adapters.langgraph import StatekeepSaver
+from support.graphs import sqlite_saver, thread
+
+
+class Legacy(pydantic.v1.BaseModel):
+    count: int
+
+
+class Guarded(pydantic.BaseModel):
+    count: int
+    _lock = pydantic.PrivateAttr(default_factory=threading.Lock)
+
+    def __eq__(self, other):
+        return self.count == other.count and not self._lock.locked()
+
+
+@dataclass
+class Plan:
+    steps: list
+
+
+class LibraryZone(tzinfo):
+    def utcoffset(self, moment):
+        return timedelta(hours=2)
+
+
+class Tags(list):
+    pass
+
+
+NOW = datetime(2025, 1, 1, tzinfo=UTC)
+VALUES = [
+    HumanMessage([{"type": "image", "data": b"\x89PNG\xff"}]),
+    AIMessage("", tool_calls=[{"name": "f", "args": {"x": 1}, "id": "1"}]),
+    AIMessageChunk("par"),
+    AIMessage("a str subclass").text,
+    ToolMessage("done", tool_call_id="1", artifact={"rows": [1]}),
+    Document("page", metadata={"n": 1}),
+    Send("node", {"plan": Plan([1])}, timeout=5),
+    Command(update={"a": 1}, goto=[Send("node", 1)]),
+    Interrupt({"ask": "ok?"}, id="1"),
+    Overwrite([1]),
+    Item(value={"a": 1}, key="k", namespace=("n",), created_at=NOW, updated_at=NOW),
+    Plan([ValueError("inside")]),
+    Legacy(count=1),
+    Guarded(count=1),
+    pydantic.SecretStr("hush"),
+    re.compile("a+", re.IGNORECASE),
+    ipaddress.ip_address("::1"),
+    ipaddress.ip_interface("10.0.0.1/8"),
+    ipaddress.ip_network("10.0.0.0/8"),
+    datetime(2025, 1, 1, tzinfo=LibraryZone()),
+    defaultdict(lambda: 0, a=1),
+    Tags(["a"]),
+    memoryview(b"bytes"),
+    {1: {Decimal("1.0")}, 2: deque([Path("a"), UUID(int=1)])},
+]
+
+
+def round_trip(saver, value):
+    checkpoint = empty_checkpoint() | {"channel_values": {"x": value}}
+    config = saver.put(thread(checkpoint_ns=""), checkpoint, {}, {})
+    saver.put_writes(config, [("x", value)], "task")
+    found = saver.get_tuple(config)
+    return found.checkpoint["channel_values"]["x"], found.pending_writes[0][2]
+
+
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
+def test_a_value_comes_back_as_from_sqlite(value):
+    expected = round_trip(sqlite_saver(), value)
+    loaded = round_trip(StatekeepSaver("memory://"), value)
+    assert loaded == expected
+    assert list(map(type, loaded)) == list(map(type, expected))
+
+
+@pytest.mark.parametrize(
+    "array", [np.arange(6.0).reshape(2, 3).T, np.array(["a", "bc"]), np.array(7), np.zeros((0, 2))]
+)
+def test_arrays_come_back(array):
+    for loaded in round_trip(StatekeepSaver("memory://"), array):
+        np.testing.assert_array_equal(loaded, array, strict=True)
+
+
+def test_a_stored_array_does_not_import_numpy(monkeypatch):
+    saver = StatekeepSaver("memory://")
+    round_trip(saver, np.zeros(2))
+    monkeypatch.delitem(sys.modules, "numpy")
+    with pytest.raises(statekeep.EncodingError, match="Import numpy"):
+        saver.get(thread())
+    assert "numpy" not in sys.modules
+
+
+@pytest.mark.parametrize("value", [threading.Lock(), np.array([object()])])
+def test_what_cannot_be_held_is_refused_with_its_path(value):
+    saver = StatekeepSaver("memory://")
+    round_trip(saver, 1)
+    with pytest.raises(statekeep.EncodingError, match=r"\['x'\]\.steps\[1\]"):
+        round_trip(saver, Plan([Tags(), value]))
+    assert saver.get(thread())["channel_values"] == {"x": 1}
+
+
+def test_the_rest_of_the_keep_stays_exact():
+    keep = StatekeepSaver("memory://").keep
+    with pytest.raises(statekeep.EncodingError):
+        keep.store.set("key", Tags())

@@ -1,0 +1,160 @@
+"""The OpenAI Agents SDK on a statekeep session."""
+
+# ruff: noqa: E402
+import asyncio
+import enum
+import random
+import threading
+
+import pytest
+
+from support.packages import require
+
+require("agents.testing")
+
+from agents import Agent, Runner, SQLiteSession, function_tool
+from agents.memory import OpenAIResponsesCompactionSession, Session
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+import statekeep
+from statekeep_adapters.openai_agents import StatekeepSession
+from support.turns import two_turns
+
+
+def said(*texts):
+    return [{"role": "user", "content": text} for text in texts]
+
+
+async def converse(session, city):
+    @function_tool
+    def weather(city: str) -> str:
+        return f"rain in {city}"
+
+    call = function_call("weather", {"city": city}, call_id=f"call-{city}")
+    model = ScriptedModel([[call], [assistant_message("wet", item_id=f"reply-{city}")]])
+    await Runner.run(Agent("forecaster", model=model, tools=[weather]), city, session=session)
+    return model.last_call.input
+
+
+async def turn(uri, city):
+    return await converse(StatekeepSession("chat", uri), city)
+
+
+def test_an_agent_remembers_a_tool_call_in_another_process(file_uri, s3_uri):
+    stock = SQLiteSession("chat")
+    expected = tuple(asyncio.run(converse(stock, city)) for city in ("Oslo", "Lima"))
+    outputs = [item["output"] for item in expected[1] if "output" in item]
+    assert outputs == ["rain in Oslo", "rain in Lima"]
+    assert two_turns(turn, [file_uri, s3_uri], "Oslo", "Lima") == [expected, expected]
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+def test_a_limit_shows_the_model_what_sqlite_would(wrap):
+    async def shown(session):
+        if wrap:
+            session = OpenAIResponsesCompactionSession(
+                "chat", session, should_trigger_compaction=lambda _: False
+            )
+        await converse(session, "Oslo")
+        return await converse(session, "Lima")
+
+    settings = {"limit": 2}
+    ours = asyncio.run(shown(StatekeepSession("chat", "memory://", session_settings=settings)))
+    assert ours == asyncio.run(shown(SQLiteSession("chat", session_settings=settings)))
+    assert "rain in Oslo" not in str(ours)
+
+
+class Role(enum.StrEnum):
+    USER = "user"
+
+
+class Text(str):
+    pass
+
+
+@pytest.mark.parametrize("settings", [None, {"limit": 3}])
+def test_the_same_calls_give_the_same_answers_as_sqlite(settings):
+    rng = random.Random(0)
+    items = [
+        *said("yes", "a\x00b\ud83d", Text("subclass")),
+        {"role": Role.USER, "content": [{"type": "input_image", "image_url": "data:,x"}]},
+        {"type": "reasoning", "id": "rs_1", "encrypted_content": "gAAA", "summary": []},
+    ]
+    ours = StatekeepSession("chat", "memory://", session_settings=settings)
+    theirs = SQLiteSession("chat", session_settings=settings)
+    assert isinstance(ours, Session)
+
+    async def compare():
+        for _ in range(200):
+            name, *arguments = rng.choice(
+                [("add_items", rng.choices(items, k=rng.randint(0, 3)))] * 6
+                + [("get_items", rng.choice([None, -1, 0, 1, 4, 100]))] * 6
+                + [("pop_item",)] * 3
+                + [("clear_session",)]
+            )
+            assert await getattr(ours, name)(*arguments) == await getattr(theirs, name)(*arguments)
+
+    asyncio.run(compare())
+
+
+def test_a_session_is_an_ordinary_thread(uri):
+    keep = statekeep.open(uri)
+    session = StatekeepSession("chat", keep)
+    asyncio.run(session.add_items(said("hi", "there")))
+    session.close()
+    assert keep.conversation("chat").list_messages() == said("hi", "there")
+    keep.checkpointer.delete_thread("chat")
+    assert asyncio.run(session.get_items()) == []
+
+
+@pytest.mark.parametrize("items", [said("fine", threading.Lock()), said("lone")[0]])
+def test_a_bad_add_stores_nothing(items):
+    session = StatekeepSession("chat", "memory://")
+    with pytest.raises(statekeep.StatekeepError, match=r"messages\[1\]\['content'\]|lone dict"):
+        asyncio.run(session.add_items(items))
+    assert asyncio.run(session.get_items()) == []
+
+
+def test_a_cancelled_add_has_settled_when_it_raises():
+    keep, release = statekeep.open("memory://"), threading.Event()
+
+    class Slow:
+        pass
+
+    keep.register(Slow, encode=lambda _: release.wait(), decode=bool)
+
+    async def cancel():
+        adding = asyncio.create_task(StatekeepSession("chat", keep).add_items(said(Slow())))
+        await asyncio.sleep(0.01)
+        adding.cancel()
+        asyncio.get_running_loop().call_later(0.05, release.set)
+        with pytest.raises(asyncio.CancelledError):
+            await adding
+        assert len(keep.conversation("chat")) == 1
+
+    asyncio.run(cancel())
+
+
+def test_a_session_is_copied_whole_and_once():
+    source = SQLiteSession("old", session_settings={"limit": 1})
+    session = StatekeepSession("chat", "memory://")
+
+    async def copy():
+        await source.add_items(said("a", "b"))
+        assert [await session.copy_from(source) for _ in range(2)] == [2, 0]
+        await source.add_items(said("c"))
+        assert await session.copy_from(source) == 1
+        await session.add_items(said("here"))
+        await source.add_items(said("there"))
+        with pytest.raises(statekeep.ConflictError, match="other items"):
+            await session.copy_from(source)
+        return await session.get_items()
+
+    assert asyncio.run(copy()) == said("a", "b", "c", "here")
+
+
+def test_a_copy_sees_past_the_limit_of_a_wrapped_session():
+    inner = SQLiteSession("old", session_settings={"limit": 1})
+    asyncio.run(inner.add_items(said("a", "b")))
+    source = OpenAIResponsesCompactionSession("old", inner)
+    assert asyncio.run(StatekeepSession("chat", "memory://").copy_from(source)) == 2
