@@ -9,6 +9,7 @@ import sys
 import tempfile
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 
 TESTS = Path(__file__).parents[1]
 
@@ -50,6 +51,11 @@ def _call(function, arguments):
 def _serve(module_name, path, function_name, calls):
     spec = spec_from_file_location(module_name, path)
     module = sys.modules[module_name] = module_from_spec(spec)
+    # As pytest does, for frameworks that pickle a tool by its module's name.
+    while "." in module_name:
+        module_name, _, leaf = module_name.rpartition(".")
+        parent = sys.modules.setdefault(module_name, ModuleType(module_name))
+        setattr(parent, leaf, sys.modules[f"{module_name}.{leaf}"])
     spec.loader.exec_module(module)
     results = [_call(getattr(module, function_name), arguments) for arguments in calls]
     Path("results.json").write_text(json.dumps(results), "utf-8")

@@ -1,9 +1,11 @@
 """Microsoft Agent Framework's design of a message store, over a Conversation."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import statekeep
+from statekeep._limits import check_many
 
 
 class ChatMessageStoreProtocol(Protocol):
@@ -17,12 +19,15 @@ class ChatMessageStoreProtocol(Protocol):
 
     async def update_from_state(self, serialized_store_state: Any, /) -> None: ...
 
+    @classmethod
+    async def deserialize(cls, serialized_store_state: Any, /) -> "ChatMessageStoreProtocol": ...
+
 
 class ChatMessageStore:
     """The messages of `conversation`, or without one, of a conversation in private memory.
 
     `message_type` is for messages that are not storable as they are, but have `to_dict` and
-    `from_dict`, as Agent Framework's do.
+    `from_dict`. Agent Framework's own are recognised without it.
     """
 
     def __init__(
@@ -34,21 +39,25 @@ class ChatMessageStore:
         self._message_type = message_type
 
     async def list_messages(self) -> list[Any]:
-        messages = await self.conversation.alist_messages()
-        return list(map(self._message_type.from_dict, messages)) if self._message_type else messages
+        return list(map(self._revive, await self.conversation.alist_messages()))
 
     async def add_messages(self, messages: Sequence[Any]) -> None:
-        if self._message_type:
-            messages = [message.to_dict() for message in messages]
-        await self.conversation.aadd_messages(messages)
+        await self.conversation.aadd_messages(self._flatten(messages))
 
     async def serialize(self, **_: Any) -> dict[str, Any]:
         return {"type": "chat_message_store_state", **await self.conversation.aserialize()}
 
-    async def update_from_state(self, serialized_store_state: Mapping[str, Any], **_: Any) -> None:
-        """Replace the messages. A state that has none changes nothing."""
-        if serialized_store_state and serialized_store_state.get("messages") != []:
-            await self.conversation.aupdate_from_state(serialized_store_state)
+    async def update_from_state(
+        self, serialized_store_state: Mapping[str, Any], *, merge: bool = False, **_: Any
+    ) -> None:
+        """Replace the messages, or with `merge` add to them. A state with none changes nothing."""
+        state = serialized_store_state
+        if isinstance(state, Mapping) and "messages" in state:
+            state = {**state, "messages": self._flatten(state["messages"] or ())}
+            if not state["messages"]:
+                return
+        if state:
+            await self.conversation.aupdate_from_state(state, merge=merge)
 
     @classmethod
     async def deserialize(
@@ -62,3 +71,20 @@ class ChatMessageStore:
         store = cls(conversation, message_type=message_type)
         await store.update_from_state(serialized_store_state)
         return store
+
+    def _flatten(self, messages: Sequence[Any]) -> list[Any]:
+        kind = self._message_type or _framework_message() or ()
+        return [m.to_dict() if isinstance(m, kind) else m for m in check_many(messages, "messages")]
+
+    def _revive(self, stored: Any) -> Any:
+        kind = self._message_type
+        if not isinstance(stored, dict):
+            return stored
+        if kind is None and stored.get("type") == "message" and "contents" in stored:
+            kind = _framework_message()
+        return stored if kind is None else kind.from_dict(stored)
+
+
+def _framework_message() -> Any:
+    """Agent Framework's class, in a program that has imported it."""
+    return getattr(sys.modules.get("agent_framework"), "Message", None)

@@ -92,16 +92,21 @@ class AgentThread:
     async def update_from_thread_state(
         self, serialized_thread_state: Mapping[str, Any], **options: Any
     ) -> None:
+        """Take the state's service id, or add its messages to those that the thread has."""
         self.service_thread_id, messages = _read(serialized_thread_state)
         if messages is None:
             return
         store = self._store()
         try:
-            if not isinstance(store, ChatMessageStore):
-                await store.update_from_state(messages, **options)
-            elif messages:
+            if isinstance(store, ChatMessageStore):
                 # A durable store may hold these already, and newer ones beside them.
-                await store.conversation.aupdate_from_state(messages, merge=True)
+                await store.update_from_state(messages, merge=True)
+            elif "messages" in messages and await store.list_messages():
+                # Its update_from_state would replace what it holds, and only it can read its state.
+                restored = await store.deserialize(messages, **options)
+                await store.add_messages(await restored.list_messages())
+            else:
+                await store.update_from_state(messages, **options)
         except Exception as error:
             raise AgentThreadException(
                 f"The thread's messages were not restored: {error}"
