@@ -1,6 +1,7 @@
 """What every adapter does first: import its framework, and find its Keep."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -15,11 +16,13 @@ def keep_at(where: Where) -> statekeep.Keep:
 
 
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra(extra: str, *, python: tuple[int, int] = (3, 11)) -> Iterator[None]:
+    """`python` is the oldest that the framework runs on. Before it, the extra is empty."""
     try:
         yield
     except ImportError as error:
+        newer = f"Python {python[0]}.{python[1]} or later and " if sys.version_info < python else ""
         raise ImportError(
-            f"This adapter needs statekeep[{extra}]: in statekeep's checkout, "
+            f"This adapter needs {newer}statekeep[{extra}]: in statekeep's checkout, "
             f'run pip install ".[{extra}]". ({error})'
         ) from error

@@ -1,0 +1,25 @@
+"""A session is a thread's state."""
+
+from agent_framework import AgentSession, SessionStore
+
+from statekeep_adapters._setup import Where, keep_at
+from statekeep_adapters.agent_framework._classes import register_classes
+
+
+class StatekeepSessionStore(SessionStore):
+    """Each `set` is a checkpoint. `delete` leaves the history that a provider keeps."""
+
+    def __init__(self, where: Where = None) -> None:
+        self.keep = keep_at(where)
+
+    async def get(self, session_id: str) -> AgentSession | None:
+        register_classes(self.keep)
+        session: AgentSession | None = await self.keep.checkpointer.aload_state(session_id)
+        return session
+
+    async def set(self, session_id: str, session: AgentSession) -> None:
+        register_classes(self.keep)
+        await self.keep.checkpointer.asave_state(session_id, session)
+
+    async def delete(self, session_id: str) -> None:
+        await self.keep.checkpointer.aclear_state(session_id)

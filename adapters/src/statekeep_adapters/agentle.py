@@ -1,0 +1,65 @@
+"""Agentle's conversation store. A chat is a thread's conversation."""
+
+from typing import Any, TypeAlias
+
+import statekeep
+from statekeep_adapters._setup import Where, keep_at, needs_extra
+
+with needs_extra("agentle", python=(3, 13)):
+    from agentle.agents.conversations.conversation_store import ConversationStore
+    from agentle.generations.models.messages.assistant_message import AssistantMessage
+    from agentle.generations.models.messages.developer_message import DeveloperMessage
+    from agentle.generations.models.messages.generated_assistant_message import (
+        GeneratedAssistantMessage,
+    )
+    from agentle.generations.models.messages.user_message import UserMessage
+
+__all__ = ["StatekeepConversationStore"]
+
+_Message: TypeAlias = DeveloperMessage | UserMessage | AssistantMessage
+
+
+class StatekeepConversationStore(ConversationStore):
+    """At `message_limit`, `override_old_messages` drops the oldest message, or else the new one."""
+
+    def __init__(
+        self,
+        where: Where = None,
+        message_limit: int | None = None,
+        override_old_messages: bool | None = None,
+    ) -> None:
+        super().__init__(message_limit, override_old_messages)
+        self.keep = keep_at(where)
+
+    async def get_conversation_history_async(self, chat_id: str) -> list[_Message]:
+        return await self._conversation(chat_id).alist_messages()
+
+    async def get_conversation_history_length(self, chat_id: str) -> int:
+        return await self._conversation(chat_id).acount()
+
+    async def add_message_async(
+        self, chat_id: str, message: "_Message | GeneratedAssistantMessage[Any]"
+    ) -> None:
+        # The agent pins this on a reply, outside its fields, for stores to keep.
+        summary = getattr(message, "tool_calls_summary", None)
+        if isinstance(message, GeneratedAssistantMessage):
+            message = message.to_assistant_message()
+        conversation = self._conversation(chat_id)
+        try:
+            await conversation.aadd_messages(
+                [message], metadata={"tool_calls_summary": summary} if summary else None
+            )
+        except statekeep.LimitError:
+            limit = None if self.override_old_messages else self.message_limit
+            if limit is None or await conversation.acount() < limit:
+                raise
+
+    async def clear_conversation_async(self, chat_id: str) -> None:
+        await self._conversation(chat_id).aclear()
+
+    def _conversation(self, chat_id: str) -> statekeep.Conversation:
+        return self.keep.conversation(
+            chat_id,
+            message_limit=self.message_limit,
+            override_old_messages=bool(self.override_old_messages),
+        )

@@ -1,0 +1,176 @@
+"""pydantic-ai's conversation store.
+
+A conversation's entries, of all its branches, are a thread's messages. Its record is the
+thread's state, and saving that is what commits a write.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
+
+import statekeep
+from statekeep_adapters._setup import Where, keep_at, needs_extra
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai.conversation_store import (
+        ConversationConflict,
+        ConversationDetails,
+        ConversationEntry,
+        ConversationRecord,
+        ConversationStore,
+    )
+
+__all__ = ["StatekeepConversationStore"]
+
+# The framework asks for an entry without saying whose it is, but just after reading that record.
+_last_read: ContextVar[str | None] = ContextVar("last_read", default=None)
+_DELETED = "deleted"
+
+
+class StatekeepConversationStore(ConversationStore):
+    """A fork copies the entries that it keeps, so `delete` erases a conversation's messages."""
+
+    def __init__(self, where: Where = None) -> None:
+        self.keep = keep_at(where)
+
+    async def read_record(self, conversation_id: str) -> ConversationRecord | None:
+        _last_read.set(conversation_id)
+        return (await self._latest(conversation_id))[0]
+
+    async def read_records(
+        self, *, scope: str | None = None, limit: int | None = None
+    ) -> list[ConversationRecord]:
+        found = await asyncio.gather(
+            *map(self._latest, await self.keep.checkpointer.alist_threads())
+        )
+        records = [record for record, _ in found if record and scope in (None, record.scope)]
+        return sorted(records, key=lambda record: record.updated_at, reverse=True)[:limit]
+
+    async def write_record(
+        self,
+        record: ConversationRecord,
+        *,
+        new_entries: Sequence[ConversationEntry] = (),
+        expected_revision: str | None,
+    ) -> None:
+        name = record.conversation_id
+        stored, latest = await self._expect(name, expected_revision)
+        base = new_entries[0].parent_id if new_entries else record.head_id
+        inherited = [] if stored and stored.head_id == base else await self._inherited(name, base)
+        conversation = self.keep.conversation(name)
+        if entries := [*inherited, *new_entries]:
+            await conversation.aadd_messages(
+                [entry.message for entry in entries],
+                ids=[entry.id for entry in entries],
+                metadata=[{"parent_id": entry.parent_id} for entry in entries],
+            )
+        try:
+            while True:
+                if stored:
+                    record = replace(record, title=stored.title, metadata=stored.metadata)
+                if await self._swap(name, record, latest):
+                    return
+                stored, latest = await self._expect(name, expected_revision)
+        except (ConversationConflict, statekeep.EncodingError):
+            for entry in new_entries:
+                await conversation.adelete_message(entry.id)
+            raise
+
+    async def write_details(
+        self,
+        conversation_id: str,
+        details: ConversationDetails,
+        *,
+        expected_revision: str,
+        expected: ConversationDetails | None = None,
+    ) -> ConversationRecord:
+        while True:
+            stored, latest = await self._expect(conversation_id, expected_revision)
+            if not stored or any(getattr(stored, k) != v for k, v in (expected or {}).items()):
+                raise ConversationConflict(conversation_id)
+            record = replace(stored, **details)
+            if await self._swap(conversation_id, record, latest):
+                return record
+
+    async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
+        # Not delete_thread, which would also remove a conversation made anew in the meantime.
+        checkpointer, conversation = self.keep.checkpointer, self.keep.conversation(conversation_id)
+        marker = None
+        while not marker:
+            version = await conversation.aversion()
+            entries = await conversation.aentries(raw=True)
+            history = await checkpointer.ahistory(conversation_id)
+            _, latest = await self._expect(conversation_id, expected_revision)
+            if history and history[0].id == latest:
+                marker = await self._swap(conversation_id, _DELETED, latest)
+        try:
+            await conversation.aclear(if_version=version)
+        except statekeep.ConflictError:
+            for entry in entries:
+                await conversation.adelete_message(entry.id)
+        await checkpointer.adelete_checkpoints(conversation_id, [c.id for c in [marker, *history]])
+
+    async def read_entry(self, entry_id: str) -> ConversationEntry:
+        return (await self.read_history(entry_id, limit=1))[0]
+
+    async def read_history(
+        self, head_id: str | None, *, limit: int | None = None
+    ) -> list[ConversationEntry]:
+        if head_id is None or limit == 0:
+            return []
+        if (likely := _last_read.get()) and (line := await self._line(likely, head_id, limit)):
+            return line
+        for name in await self.keep.checkpointer.alist_threads():
+            if line := await self._line(name, head_id, limit):
+                return line
+        raise statekeep.NotFoundError(f"No conversation has the entry {head_id!r}.")
+
+    async def _line(self, name: str, head_id: str, limit: int | None) -> list[ConversationEntry]:
+        """The history up to an entry, or nothing if this thread does not hold it."""
+        # Unless the conversation has branched, the newest messages are the ones wanted.
+        for last in dict.fromkeys([limit, None]):
+            stored = await self.keep.conversation(name).aentries(last=last)
+            entries = {entry.id: entry for entry in stored}
+            line: list[ConversationEntry] = []
+            wanted = head_id
+            while entry := entries.pop(wanted, None):
+                wanted = entry.metadata["parent_id"]
+                line.append(ConversationEntry(id=entry.id, parent_id=wanted, message=entry.message))
+                if wanted is None or len(line) == limit:
+                    return line[::-1]
+        return []
+
+    async def _inherited(self, name: str, base: str | None) -> list[ConversationEntry]:
+        """The history that a conversation builds on, if it is another's."""
+        if base is None or await self.keep.conversation(name).aget_message(base, raw=True):
+            return []
+        try:
+            return await self.read_history(base)
+        except statekeep.NotFoundError:
+            raise ConversationConflict(name) from None
+
+    async def _latest(self, name: str) -> tuple[ConversationRecord | None, str | None]:
+        """The record, and the id of the thread's latest checkpoint."""
+        if (saved := await self.keep.checkpointer.aload_checkpoint(name)) is None:
+            return None, None
+        if not isinstance(saved.state, ConversationRecord):
+            return None, saved.checkpoint.id
+        # The thread may have been copied under another id.
+        return replace(saved.state, conversation_id=name), saved.checkpoint.id
+
+    async def _expect(
+        self, name: str, revision: str | None
+    ) -> tuple[ConversationRecord | None, str | None]:
+        record, latest = await self._latest(name)
+        if (record.revision if record else None) != revision:
+            raise ConversationConflict(name)
+        return record, latest
+
+    async def _swap(
+        self, name: str, state: object, latest: str | None
+    ) -> statekeep.Checkpoint | None:
+        with suppress(statekeep.ConflictError):
+            return await self.keep.checkpointer.asave_state(name, state, if_latest=latest)
+        return None

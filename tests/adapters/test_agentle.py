@@ -1,0 +1,171 @@
+# ruff: noqa: E402
+import asyncio
+import uuid
+from datetime import datetime
+
+import pytest
+
+import statekeep
+from statekeep import compat
+from support.layout import assert_is_one_thread, pruned_copy
+from support.packages import require
+from support.parity import assert_same_answers
+from support.turns import two_turns
+
+require("agentle")
+
+from agentle.agents.agent import Agent
+from agentle.agents.conversations import LocalConversationStore
+from agentle.agents.conversations.callback_conversation_store import CallbackConversationStore
+from agentle.generations.models.generation.choice import Choice
+from agentle.generations.models.generation.generation import Generation
+from agentle.generations.models.generation.usage import Usage
+from agentle.generations.models.message_parts.file import FilePart
+from agentle.generations.models.message_parts.text import TextPart
+from agentle.generations.models.message_parts.tool_execution_suggestion import (
+    ToolExecutionSuggestion,
+)
+from agentle.generations.models.messages.developer_message import DeveloperMessage
+from agentle.generations.models.messages.generated_assistant_message import (
+    GeneratedAssistantMessage,
+)
+from agentle.generations.models.messages.user_message import UserMessage
+from agentle.generations.providers.base.generation_provider import GenerationProvider
+from agentle.generations.tools.tool_execution_result import ToolExecutionResult
+from agentle.prompts.models.prompt import Prompt
+
+from statekeep_adapters.agentle import StatekeepConversationStore
+
+BLOB = b"\xff\xfe\x00binary"
+CALL = ToolExecutionSuggestion(id="1", tool_name="sky", args={"city": "Oslo"})
+
+
+class Scripted(GenerationProvider):
+    """Calls the tool when asked about the weather, and otherwise answers."""
+
+    default_model = organization = "scripted"
+
+    async def generate_async(self, *, messages, **options):
+        self.shown = [[m.role, *map(brief, m.parts)] for m in messages if m.role != "developer"]
+        part = CALL if self.shown[-1][1] == "Weather?" else TextPart(text="Noted.")
+        reply = GeneratedAssistantMessage(parts=[part], parsed=None)
+        return Generation(
+            id=uuid.uuid4(),
+            object="chat.generation",
+            created=datetime.now(),
+            model="scripted",
+            choices=[Choice(index=0, message=reply)],
+            usage=Usage(prompt_tokens=1, completion_tokens=1),
+        )
+
+    async def price_per_million_tokens_input(self, model, estimate_tokens=None):
+        return 0.0
+
+    price_per_million_tokens_output = price_per_million_tokens_input
+
+    def map_model_kind_to_provider_model(self, model_kind):
+        return "scripted"
+
+
+def brief(part):
+    if isinstance(part, FilePart):
+        return repr(part.data)
+    return part.result if isinstance(part, ToolExecutionResult) else part.text
+
+
+def sky(city: str) -> str:
+    """The weather."""
+    return f"Snow in {city}"
+
+
+def said(text):
+    file = FilePart(data=BLOB, mime_type="application/octet-stream")
+    return UserMessage(parts=[TextPart(text=text), file])
+
+
+async def converse(store, text):
+    model = Scripted()
+    agent = Agent(generation_provider=model, tools=[sky], conversation_store=store)
+    await agent.run_async(said(text), chat_id="chat")
+    return model.shown
+
+
+async def turn(uri, text):
+    return await converse(StatekeepConversationStore(uri), text)
+
+
+def test_two_turns_in_two_processes(file_uri, s3_uri):
+    for first, second in two_turns(turn, [file_uri, s3_uri], "Weather?", "Thanks"):
+        assert first[-1] == ["user", "Snow in Oslo"]
+        # Agentle gives its store the question and the final reply, but not the call between.
+        assert second == [
+            ["user", "Weather?", repr(BLOB)],
+            ["assistant", "Noted."],
+            ["user", "Thanks", repr(BLOB)],
+        ]
+    (call,) = statekeep.open(s3_uri).conversation("chat").entries()[1].metadata.values()
+    assert [(each["name"], each["result"]) for each in call] == [("sky", "Snow in Oslo")]
+
+
+def test_a_chat_is_a_thread_like_any_other(file_uri, memory_uri):
+    asyncio.run(turn(file_uri, "First"))
+    assert asyncio.run(turn(pruned_copy(file_uri, memory_uri), "Second"))[0][1] == "First"
+    assert_is_one_thread(statekeep.open(memory_uri), "chat")
+
+
+MESSAGES = [
+    DeveloperMessage(parts=[TextPart(text=Prompt(content="Be brief."))]),
+    said("Weather?"),
+    GeneratedAssistantMessage(
+        parts=[CALL], parsed=None, reasoning="Hm.", reasoning_details=[{"signature": "c2ln"}]
+    ),
+    UserMessage(parts=[ToolExecutionResult(suggestion=CALL, result={"cm": (1, 2)})]),
+    said("Weather?"),
+]
+LIMITS = [(None, None), (2, None), (2, False), (2, True), (1, True)]
+
+
+async def script(store):
+    yield list(await store.get_conversation_history_async("chat"))
+    await store.add_message_async("other", MESSAGES[0])
+    for message in MESSAGES:
+        yield await store.add_message_async("chat", message)
+        yield list(await store.get_conversation_history_async("chat"))
+    yield await store.clear_conversation_async("chat")
+    yield [await store.get_conversation_history_length(chat) for chat in ("chat", "other")]
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+def test_it_answers_as_the_local_store_does(memory_uri, limits):
+    ours = StatekeepConversationStore(memory_uri, *limits)
+    assert_same_answers(script, LocalConversationStore(*limits), ours)
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+def test_the_callback_store_of_compat_answers_as_agentles_does(limits):
+    def callbacks():
+        chats = {}
+
+        async def get(chat):
+            return list(chats.get(chat, ()))
+
+        async def add(chat, message):
+            chats.setdefault(chat, []).append(message)
+
+        async def clear(chat):
+            chats.pop(chat, None)
+
+        return get, add, clear
+
+    theirs = CallbackConversationStore(*callbacks(), *limits)
+    assert_same_answers(script, theirs, compat.CallbackConversationStore(*callbacks(), *limits))
+
+
+def test_only_a_full_conversation_drops_a_message(memory_uri):
+    store = StatekeepConversationStore(memory_uri, message_limit=5)
+    deep = []
+    for _ in range(1000):
+        deep = [deep]
+    message = UserMessage(parts=[ToolExecutionResult(suggestion=CALL, result=deep)])
+    with pytest.raises(statekeep.LimitError, match="nested"):
+        asyncio.run(store.add_message_async("chat", message))
