@@ -14,16 +14,23 @@ from statekeep._errors import (
     PluginError,
     StatekeepError,
 )
+from statekeep._files import check_file
+from statekeep._installed import installed_backends
+from statekeep._jsonable import jsonable
 from statekeep._keep import Keep, aopen, open
 from statekeep._message import FilePart, Message, TextPart, ToolCallPart, ToolResultPart
 from statekeep._records import (
+    BackendInfo,
     Checkpoint,
     Damage,
     DumpRecord,
     Entry,
+    Location,
     MessageEntry,
+    Pruning,
     SavedState,
     ThreadInfo,
+    Transfer,
     Usage,
 )
 from statekeep._store import Store
@@ -32,6 +39,7 @@ from statekeep.backend import ANY
 __all__ = [
     "ANY",
     "BackendError",
+    "BackendInfo",
     "Checkpoint",
     "Checkpointer",
     "ConfigError",
@@ -46,10 +54,12 @@ __all__ = [
     "Keep",
     "Lenient",
     "LimitError",
+    "Location",
     "Message",
     "MessageEntry",
     "NotFoundError",
     "PluginError",
+    "Pruning",
     "SavedState",
     "StatekeepError",
     "Store",
@@ -57,7 +67,11 @@ __all__ = [
     "ThreadInfo",
     "ToolCallPart",
     "ToolResultPart",
+    "Transfer",
     "Usage",
     "aopen",
+    "check_file",
+    "installed_backends",
+    "jsonable",
     "open",
 ]

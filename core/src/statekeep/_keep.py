@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from datetime import datetime, timedelta
+from typing import Any, BinaryIO, Literal, Self, TypeVar
 
-from statekeep import _transfer, _upkeep
+from statekeep import _copying, _files, _repair, _transfer, _upkeep
 from statekeep._checkpointer import Checkpointer
 from statekeep._conversation import Conversation
-from statekeep._errors import ConfigError
+from statekeep._errors import ConfigError, WrongTypeError
+from statekeep._inventory import Progress
 from statekeep._opening import open_root, reopen
-from statekeep._records import Damage, DumpRecord, Usage
+from statekeep._records import Damage, DumpRecord, Pruning, Transfer, Usage
 from statekeep._scope import NAMESPACES, Scope
 from statekeep._store import Store
 from statekeep._twins import off_loop, stream_twin, twin
@@ -51,6 +53,12 @@ class Keep:
             raise ConfigError("This would erase the whole store. If so, pass everything=True.")
         _upkeep.erase(self._scope)
 
+    def erase_thread(self, thread_id: str) -> None:
+        """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
+        self.checkpointer.delete_thread(thread_id)
+        _repair.forget_thread(self._scope, thread_id)
+        self._engine.sweep()
+
     def register(
         self,
         cls: type[T],
@@ -68,7 +76,10 @@ class Keep:
         return cls
 
     def dump(self) -> Iterator[DumpRecord]:
-        """Everything here and below, lazily. Each record is from one moment; the whole is not."""
+        """Everything here and below, lazily. Each record is from one moment; the whole is not.
+
+        Damage raises `CorruptDataError`, but only after all that can be read has been given.
+        """
         return _transfer.dump(self._scope)
 
     def restore(self, records: Iterable[DumpRecord], *, overwrite: bool = False) -> int:
@@ -79,17 +90,75 @@ class Keep:
         """
         return _transfer.restore(self._scope, records, overwrite=overwrite)
 
+    def copy_to(
+        self, destination: "Keep", *, overwrite: bool = False, progress: Progress | None = None
+    ) -> Transfer:
+        """Copy everything here and below, reading each write back. Repeat it to resume.
+
+        Different data in the destination is reported and left alone, unless `overwrite` is set.
+        `progress`, here and elsewhere, is called with how many steps are done and their total.
+        """
+        if not isinstance(destination, Keep):
+            raise WrongTypeError("copy_to takes a Keep. Open the destination first.")
+        return _copying.copy(self._scope, destination._scope, overwrite, progress)
+
+    def export_file(
+        self,
+        file: str | os.PathLike[str] | BinaryIO,
+        *,
+        format: Literal["backup", "chat"] = "backup",
+        skip_damaged: bool = False,
+        messages_of: Callable[[str], list[Any]] | None = None,
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """Write a lossless backup of everything here and below, or this namespace's chats.
+
+        A path is replaced only once the new file is whole. For "chat", `messages_of` gives
+        a thread's messages as plain data, if they are not those of its conversation.
+        """
+        return _files.export(self._scope, file, format, skip_damaged, messages_of, progress)
+
+    def import_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        encoding: str = "utf-8-sig",
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """Store a backup or a chat file, once all of it has been checked.
+
+        What is already there is skipped. Different data is reported and left alone, unless
+        `overwrite` is set.
+        """
+        return _files.load(self._scope, path, overwrite, encoding, progress)
+
+    def prune(
+        self,
+        *,
+        keep_last: int | None = None,
+        older_than: float | timedelta | datetime | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Pruning:
+        """`Checkpointer.prune` for every thread here and below, if given a rule, then `sweep`."""
+        return _upkeep.prune(self._scope, keep_last, older_than, dry_run, progress)
+
     def sweep(self) -> int:
         """Free expired keys, removed messages and leftovers of crashes. Return the keys freed."""
         return _upkeep.sweep(self._scope)
 
-    def usage(self) -> Usage:
+    def usage(self, *, progress: Progress | None = None) -> Usage:
         """The bytes stored here and below."""
-        return _upkeep.usage(self._scope)
+        return _upkeep.usage(self._scope, progress)
 
-    def verify(self) -> list[Damage]:
-        """Read everything here and below, and list what is damaged."""
-        return list(_upkeep.verify(self._scope))
+    def verify(self, *, repair: bool = False, progress: Progress | None = None) -> list[Damage]:
+        """Read everything here and below, and list what is damaged.
+
+        `repair` moves the damaged bytes to the namespace "lost+found" below their own, and
+        keeps every message and checkpoint that can still be read.
+        """
+        return _repair.verify(self._scope, repair, progress)
 
     def to_dict(self) -> dict[str, Any]:
         """How another process reconnects to this Keep. It holds no data and no secrets."""
@@ -118,8 +187,13 @@ class Keep:
 
     anamespaces = twin(namespaces)
     aerase = twin(erase)
+    aerase_thread = twin(erase_thread)
     adump = stream_twin(dump, batch=1)
     arestore = twin(restore)
+    acopy_to = twin(copy_to)
+    aexport_file = twin(export_file)
+    aimport_file = twin(import_file)
+    aprune = twin(prune)
     asweep = twin(sweep)
     ausage = twin(usage)
     averify = twin(verify)

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
+Kind = Literal["namespaces", "keys", "threads", "states", "messages"]
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -78,7 +80,7 @@ class DumpRecord(_Record):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     format: int = 1
-    kind: Literal["namespaces", "keys", "threads", "states", "messages"]
+    kind: Kind
     #: Below the Keep that was dumped.
     namespace: tuple[str, ...]
     name: str
@@ -86,14 +88,52 @@ class DumpRecord(_Record):
     expires_at: datetime | None = None
 
 
-class Damage(_Record):
-    """Something that `verify` could not read."""
+class Location(_Record):
+    """A key, a namespace, or one part of a thread: its record, its state or its messages."""
 
-    kind: Literal["keys", "threads", "states", "messages"]
-    #: Below the Keep that was verified.
+    kind: Kind
+    #: Below the Keep that was asked.
     namespace: tuple[str, ...]
     name: str
+
+
+class Damage(Location):
+    """Something that could not be read."""
+
     problem: str
+    repaired: bool = False
+    #: After a repair, how many messages or checkpoints are left.
+    kept: int = 0
+    #: After a repair, the key in the namespace "lost+found" that holds the bytes as they were.
+    set_aside: str | None = None
+
+
+class Transfer(_Record):
+    """What a copy, an export or an import did. It counts keys and parts of threads."""
+
+    written: int = 0
+    #: Those that were there already.
+    present: int = 0
+    #: Left alone, because the destination holds something else.
+    conflicts: list[Location] = Field(default_factory=list)
+    #: Added, changed or removed in the source while the copy ran.
+    changed: list[Location] = Field(default_factory=list)
+    damaged: list[Damage] = Field(default_factory=list)
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.conflicts or self.changed or self.damaged)
+
+
+class Pruning(_Record):
+    """What `Keep.prune` removed, or would remove."""
+
+    checkpoints: int
+    #: How many threads those were in.
+    threads: int
+    expired_keys: int
+    #: Threads that were left alone.
+    damaged: list[Damage]
 
 
 class Usage(_Record):
@@ -104,8 +144,24 @@ class Usage(_Record):
     #: Each thread's state, conversation and record together.
     threads: dict[str, int]
     namespaces: "dict[str, Usage]"
+    #: What could not be measured in this namespace.
+    damaged: list[Damage] = Field(default_factory=list)
 
     @property
     def total_bytes(self) -> int:
         below = sum(usage.total_bytes for usage in self.namespaces.values())
         return self.key_bytes + sum(self.threads.values()) + below
+
+
+class BackendInfo(_Record):
+    """An installed scheme."""
+
+    scheme: str
+    package: str
+    version: str
+    #: True if it goes before another scheme, as in `encrypted+file://`.
+    is_layer: bool = False
+    #: Each option's description, which may be empty.
+    options: dict[str, str] = Field(default_factory=dict)
+    #: Why it cannot be used.
+    problem: str | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from statekeep import _clock
-from statekeep._errors import WrongTypeError
+from statekeep._errors import CorruptDataError, WrongTypeError
 from statekeep._limits import check_counts
 from statekeep._records import ThreadInfo
 from statekeep._scope import LOGS, THREADS, Scope
@@ -68,7 +68,7 @@ class Threads:
                 (
                     (name, row)
                     for name, row in self._records.rows(self._scope.names(THREADS))
-                    if matches([name, self._codec.decode(row.data, None, True)])
+                    if matches([name, self._records.decode(name, row, raw=True)])
                 ),
                 offset,
                 limit,
@@ -85,10 +85,17 @@ class Threads:
     afind_threads = twin(find_threads)
 
     def _info(self, thread_id: str, row: Row, raw: bool) -> ThreadInfo:
-        record = self._codec.decode(row.data, None, raw)
+        record = self._records.decode(thread_id, row, None, raw)
+        check_record(self._scope, thread_id, record)
         info = ThreadInfo.model_construct(thread_id=thread_id, **record)
         info._version, info._stored_time = row.version, info.updated_at
         return info
+
+
+def check_record(scope: Scope, thread_id: str, record: object) -> None:
+    if type(record) is not dict or record.keys() != {"name", "metadata", "updated_at"}:
+        with scope.naming(THREADS, thread_id):
+            raise CorruptDataError("it has the wrong fields")
 
 
 def thread_ids(scope: Scope, prefix: str, after: str | None, page_size: int) -> Iterator[str]:

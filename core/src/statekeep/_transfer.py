@@ -1,109 +1,179 @@
-"""`dump` and `restore`: everything in a namespace, as records that any backend can take."""
+"""`dump` and `restore`: everything in a namespace, as records that any backend can take.
+
+A log travels whole, so that a thread is never seen half restored.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
+from typing import NamedTuple
 
 from ormsgpack import packb
 
 from statekeep import _clock
 from statekeep._codec import PLAIN
 from statekeep._errors import ConfigError, ConflictError, CorruptDataError, WrongTypeError
+from statekeep._inventory import Inventory, Part, Progress, survey
 from statekeep._logs.journal import Body, Journal
 from statekeep._logs.view import View
-from statekeep._records import DumpRecord
+from statekeep._records import Damage, DumpRecord
 from statekeep._retry import attempts
-from statekeep._scope import KEYS, LOGS, NAMESPACES, THREADS, Scope
+from statekeep._scope import LOGS, NAMESPACES, Scope
 from statekeep._table import NEVER, Table
+from statekeep.backend import ANY
 from statekeep.backend._format import FORMAT
 
 
+class Value(NamedTuple):
+    data: bytes
+    expires: int = NEVER
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires != NEVER and self.expires <= _clock.now()
+
+
+Content = Value | list[Body]
+
+
+def fetch(part: Part) -> tuple[Content | None, str | None]:
+    """A part's content, or None if it has gone or expired, and its version."""
+    if part.kind == NAMESPACES:
+        return Value(b""), ""
+    if part.kind in LOGS:
+        return part.read(lambda view: (view.bodies() or None, view.journal.version))
+    row = Table(part.scope, part.kind).stored(part.name)
+    if row is None:
+        return None, None
+    return Value(row.data, row.expires) if row.is_live else None, row.version
+
+
+def counterpart(top: Scope, part: Part | DumpRecord) -> Part:
+    """The same place as `part`, below `top`."""
+    path = part.path if isinstance(part, Part) else part.namespace
+    return Part(reduce(Scope.child, path, top), path, part.kind, part.name)
+
+
+def put(part: Part, content: Content, overwrite: bool) -> bool:
+    """Store `content`, and say whether that took a write. Other data is a `ConflictError`."""
+    if part.kind == NAMESPACES:
+        part.scope.child(part.name).enlist()
+        return False
+    write = _put_value if isinstance(content, Value) else _put_log
+    try:
+        return write(part, content, overwrite)  # type: ignore[arg-type]
+    except CorruptDataError:
+        if not overwrite:
+            raise
+    # Restoring over damage is what a backup is for.
+    remove(part)
+    return write(part, content, overwrite)  # type: ignore[arg-type]
+
+
+def remove(part: Part) -> None:
+    if part.kind in LOGS:
+        part.scope.engine.delete_log(part.key)
+    else:
+        part.scope.engine.store.delete(part.key, ANY)
+
+
+def records(top: Scope, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
+    for part, found in survey(lambda part: fetch(part)[0], Inventory(top), progress):
+        if isinstance(found, Damage):
+            yield found
+        elif found is not None:
+            value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
+            yield DumpRecord(
+                kind=part.kind,
+                namespace=part.path,
+                name=part.name,
+                data=value.data,
+                expires_at=_clock.to_datetime(value.expires) if value.expires else None,
+            )
+
+
 def dump(top: Scope) -> Iterator[DumpRecord]:
-    for scope in top.walk():
-        path = scope.path[len(top.path) :]
-        if path:
-            yield DumpRecord(kind=NAMESPACES, namespace=path[:-1], name=path[-1])
-        for space in (KEYS, THREADS):
-            for name, row in Table(scope, space).rows(scope.names(space)):
-                expiry = _clock.to_datetime(row.expires) if row.expires else None
-                yield DumpRecord(
-                    kind=space, namespace=path, name=name, data=row.data, expires_at=expiry
-                )
-        for space, kind in LOGS.items():
-            for name in scope.names(space):
-                if bodies := scope.read(kind, name, kind.bodies, cached=False):
-                    data = packb([list(body) for body in bodies])
-                    yield DumpRecord(kind=space, namespace=path, name=name, data=data)
+    damaged = []
+    for record in records(top, None):
+        if isinstance(record, Damage):
+            damaged.append(record)
+        else:
+            yield record
+    refuse_damage(damaged)
+
+
+def refuse_damage(damaged: list[Damage], advice: str = "") -> None:
+    if damaged:
+        more = f" So are {len(damaged) - 1:,} more: verify lists them." if damaged[1:] else ""
+        raise CorruptDataError(damaged[0].problem + more + advice)
 
 
 def restore(top: Scope, records: Iterable[DumpRecord], *, overwrite: bool) -> int:
     written = 0
     for record in records:
-        if not isinstance(record, DumpRecord):
-            raise WrongTypeError(f"restore takes what dump gives, not a {type(record).__name__}.")
-        if record.format != FORMAT:
-            raise ConfigError(f"The dump has format {record.format}; this release reads {FORMAT}.")
-        scope = reduce(Scope.child, record.namespace, top)
-        if record.kind == NAMESPACES:
-            scope.child(record.name).enlist()
-        elif record.kind in LOGS:
-            written += _restore_log(scope, LOGS[record.kind], record, overwrite)
-        else:
-            written += _restore_row(scope, record, overwrite)
+        content = content_of(record)
+        written += put(counterpart(top, record), content, overwrite)
     return written
 
 
-def _restore_row(scope: Scope, record: DumpRecord, overwrite: bool) -> bool:
-    PLAIN.decode(record.data, None, True)
-    expires = _clock.from_datetime(record.expires_at, "expires_at") if record.expires_at else NEVER
-    if record.expires_at and expires <= _clock.now():
-        return False
-    table = Table(scope, record.kind)
-    for _ in attempts():
-        row = table.stored(record.name)
-        if row and row.is_live:
-            if (row.data, row.expires) == (record.data, expires):
-                return False
-            if not overwrite:
-                raise _differs(scope, record)
-        with suppress(ConflictError):
-            table.swap(record.name, record.data, expires, row.version if row else None)
-            break
-    return True
-
-
-def _restore_log(scope: Scope, kind: type[View], record: DumpRecord, overwrite: bool) -> bool:
-    bodies = _checked_bodies(kind, record)
-
-    def write(view: View) -> bool:
-        present = view.bodies()
-        if present == bodies:
-            return False
-        # A log that has only grown since an earlier copy loses nothing by being replaced.
-        if present != bodies[: len(present)] and not overwrite:
-            raise _differs(scope, record)
-        view.journal.rewrite(bodies)
-        return True
-
-    return scope.write(kind, record.name, write, cached=False)
-
-
-def _checked_bodies(kind: type[View], record: DumpRecord) -> list[Body]:
-    """A log from outside is read through once before any of it is stored."""
-    pairs = PLAIN.decode(record.data, None, True)
-    shapes = [type(p) is list and list(map(type, p)) for p in pairs] if type(pairs) is list else []
-    if not shapes or any(shape != [bytes, bytes] for shape in shapes):
+def content_of(record: DumpRecord) -> Content:
+    """What comes from outside is read through once, before any of it is stored."""
+    if not isinstance(record, DumpRecord):
+        raise WrongTypeError(f"restore takes what dump gives, not a {type(record).__name__}.")
+    if record.format != FORMAT:
+        raise ConfigError(f"The dump has format {record.format}; this release reads {FORMAT}.")
+    if record.kind == NAMESPACES:
+        return Value(b"")
+    decoded = PLAIN.decode(record.data, None, True)
+    if record.kind not in LOGS:
+        expiry = record.expires_at
+        expires = max(1, _clock.from_datetime(expiry, "expires_at")) if expiry else NEVER
+        return Value(record.data, expires)
+    pairs = decoded if type(decoded) is list else []
+    if not pairs or any(type(p) is not list or list(map(type, p)) != [bytes] * 2 for p in pairs):
         raise CorruptDataError(f"The dumped thread {record.name!r} is malformed.")
     bodies = [Body(*pair) for pair in pairs]
-    draft = kind(Journal(record.kind))
+    draft = LOGS[record.kind](Journal(record.kind))
     draft.journal.append(bodies)
     draft.reset()
     draft.check(decode=False)
     return bodies
 
 
-def _differs(scope: Scope, record: DumpRecord) -> ConflictError:
+def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
+    if value.has_expired:
+        return False
+    table = Table(part.scope, part.kind)
+    for _ in attempts():
+        row = table.stored(part.name)
+        if row and row.is_live:
+            if (row.data, row.expires) == value:
+                return False
+            if not overwrite:
+                raise _differs(part)
+        with suppress(ConflictError):
+            table.swap(part.name, *value, row.version if row else None)
+            break
+    return True
+
+
+def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
+    def write(view: View) -> bool:
+        present = view.bodies()
+        if present == bodies:
+            return False
+        # A log that has only grown since an earlier copy loses nothing by being replaced.
+        if present != bodies[: len(present)] and not overwrite:
+            raise _differs(part)
+        view.journal.rewrite(bodies)
+        return True
+
+    assert part.kind != NAMESPACES
+    return part.scope.write(LOGS[part.kind], part.name, write, cached=False)
+
+
+def _differs(part: Part) -> ConflictError:
     return ConflictError(
-        f"{scope.subject(record.kind, record.name)} already exists with other content. "
+        f"{part.scope.subject(part.kind, part.name)} already exists with other content. "
         "overwrite=True replaces it."
     )
