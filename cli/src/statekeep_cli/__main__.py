@@ -1,0 +1,3 @@
+from statekeep_cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""The command line as a whole: its commands, and how a failure is told."""
+
+import io
+import os
+import re
+import sys
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from statekeep import CorruptDataError, StatekeepError
+from statekeep_cli._commands import keys, setup, threads, transfer, upkeep
+from statekeep_cli._terminal import note, safe, say
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+_PANELS: dict[str, list[Any]] = {
+    "Threads": [threads.threads, threads.show, threads.history, threads.diff],
+    "The Store": [keys.keys, keys.get, keys.set_, keys.delete],
+    "Moving data": [transfer.copy, transfer.export, transfer.import_],
+    "Upkeep": [upkeep.du, upkeep.prune, upkeep.verify, upkeep.erase],
+    "Tools": [setup.ui, setup.backends],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+
+# A URI that is typed in the wrong place comes back in an error about an argument or a file.
+_SECRETS = re.compile(
+    r"(?<=:/)(/?[^\s:/@]*:)\S*(?=@)|([?&][\w-]*(?:pass|secret|token|key)[\w-]*=)[^\s&'\")]*", re.I
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"statekeep {version('statekeep-cli')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Look at, move and look after what AI agents have stored."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit with 0, with 1 if it failed, or with 2 if it was misused."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = app(arguments, prog_name="statekeep", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Or Python would complain about the same pipe as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    except typer.Abort:
+        status = _fail("Nothing was done.")
+    except typer.TyperException as error:
+        message = error.format_message()
+        status = _fail(f"{message} See --help.", error.exit_code) if message else error.exit_code
+    except CorruptDataError as error:
+        advice = "" if "backup" in str(error) else " `statekeep verify` finds all damage."
+        status = _fail(f"{error}{advice}")
+    except StatekeepError as error:
+        status = _fail(str(error))
+    except OSError as error:
+        status = _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+    except Exception as error:
+        if os.environ.get("STATEKEEP_TRACEBACK"):
+            raise
+        status = _fail(
+            f"Unexpected {type(error).__name__}: {error}. STATEKEEP_TRACEBACK=1 shows where."
+        )
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int = 1) -> int:
+    note(("Error: ", "bold red"), safe(_SECRETS.sub(r"\1\2***", message), lines=True))
+    return status

@@ -1,0 +1,77 @@
+"""The options that commands share, and opening the store that they name."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import reduce
+from typing import Annotated
+
+import typer
+
+import statekeep
+from statekeep import Keep, NotFoundError
+from statekeep_cli._terminal import note
+
+Uri = Annotated[
+    str | None,
+    typer.Option("--uri", "-u", help="The store. Default: $STATEKEEP_URI, then ./.statekeep."),
+]
+Namespace = Annotated[
+    list[str] | None,
+    typer.Option("--namespace", "-n", help="A namespace. Repeat it to go deeper."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int | None, typer.Option(min=0, help="Print at most this many.")]
+Thread = Annotated[str, typer.Argument(metavar="THREAD", help="A thread's id.")]
+Track = Annotated[str, typer.Option(help="A track other than the main one, such as a subgraph's.")]
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+@contextmanager
+def opened(uri: str | None, namespace: list[str] | None, *, create: bool = False) -> Iterator[Keep]:
+    with statekeep.open(uri, create=create) as root:
+        yield reduce(Keep.namespace, namespace or (), root)
+
+
+def require_namespace(root: Keep, path: list[str] | None) -> Keep:
+    """For commands that would otherwise take a misspelt namespace for an empty one."""
+    keep = root
+    for name in path or ():
+        child = keep.namespace(name)
+        if name not in keep.namespaces():
+            hint = " For one inside another, repeat the option: -n a -n b." if "/" in name else ""
+            raise NotFoundError(f"There is no namespace {name!r}.{hint}")
+        keep = child
+    return keep
+
+
+def point_below(keep: Keep, what: str) -> None:
+    """Say that there are namespaces, since their data is in no listing of this one."""
+    if names := keep.namespaces():
+        shown = ", ".join(map(repr, names[:8])) + (", …" if names[8:] else "")
+        note((f"Namespaces have {what} of their own. Choose one with -n: {shown}", "dim"))
+
+
+def duration(text: str, option: str) -> timedelta:
+    """A number and a unit. A bare number is seconds."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(s|m|min|h|d|w)?", text.strip())
+    seconds = float(match[1]) * _SECONDS[match[2] or "s"] if match else -1
+    if not 0 <= seconds <= timedelta.max.days * _SECONDS["d"]:
+        raise typer.BadParameter(
+            f"{text!r} is not a length of time, such as 90s, 15m, 12h, 30d or 2w.",
+            param_hint=option,
+        )
+    return timedelta(seconds=seconds)
+
+
+def age(text: str, option: str) -> timedelta | datetime:
+    """A duration with its unit, or a date, which is local unless it has a zone."""
+    if re.fullmatch(r"[\d.]+", text.strip()):
+        # Taking days for seconds would remove nearly everything.
+        raise typer.BadParameter(f"give a unit, as in {text}d or {text}s.", param_hint=option)
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except ValueError:
+        return duration(text, option)

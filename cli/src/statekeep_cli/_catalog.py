@@ -1,0 +1,158 @@
+"""Finding threads, and summing each up in a line."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from statekeep import Checkpoint, CorruptDataError, Keep, NotFoundError, SavedState
+from statekeep_cli._transcript import Transcript, mentions
+
+T = TypeVar("T")
+
+
+@dataclass
+class Summary:
+    thread_id: str
+    name: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    messages: int = 0
+    last_role: str = ""
+    last_message: str = ""
+    #: The latest checkpoint's id, and the encoded size of its state.
+    checkpoint: str | None = None
+    state_bytes: int | None = None
+    updated_at: datetime | None = None
+    damage: str | None = None
+
+
+def thread_ids(
+    keep: Keep, prefix: str = "", after: str | None = None, search: str = "", *, deep: bool = True
+) -> Iterator[str]:
+    """Ids in order. `search` looks in ids and records and, if `deep`, in messages and states."""
+    ids = _all_ids(keep, prefix, after)
+    if not search:
+        return ids
+    try:
+        found = keep.checkpointer.find_threads(search=search, raw=True)
+        by_record = {info.thread_id for info in found}
+    except CorruptDataError:
+        by_record = None  # so each is read singly
+
+    def matches(thread_id: str) -> bool:
+        if mentions(thread_id, search) or thread_id in (by_record or ()):
+            return True
+        try:
+            info = keep.checkpointer.get_thread(thread_id, raw=True) if by_record is None else None
+            if info and mentions([info.name, info.metadata], search):
+                return True
+            return deep and _holds(keep, thread_id, search)
+        except CorruptDataError:
+            return True  # it may hold the text, and its line will say that it is damaged
+
+    if not deep:
+        return filter(matches, ids)
+    return filter(None, _side_by_side(lambda name: name if matches(name) else "", ids))
+
+
+def summaries(keep: Keep, ids: Iterable[str]) -> Iterator[Summary]:
+    return _side_by_side(partial(summary, keep), ids)
+
+
+def summary(keep: Keep, thread_id: str) -> Summary:
+    result = Summary(thread_id)
+    times = []
+    try:
+        if info := keep.checkpointer.get_thread(thread_id, raw=True):
+            result.name, result.metadata = info.name, info.metadata
+            times.append(info.updated_at)
+        for latest in keep.checkpointer.history(thread_id, limit=1, raw=True):
+            result.checkpoint, result.state_bytes = latest.id, latest.size
+            times.append(latest.created_at)
+        transcript = Transcript(keep, thread_id)
+        result.messages = transcript.count
+        for line in transcript.lines(max(0, transcript.count - 1), 1):
+            turn = line.turn()
+            result.last_role, result.last_message = turn.role, turn.summary
+            times.append(line.created_at)
+    except CorruptDataError as error:
+        result.damage = str(error)
+    result.updated_at = max(filter(None, times), default=None)
+    return result
+
+
+def exists(keep: Keep, thread_id: str) -> bool:
+    keep.conversation(thread_id)  # refuses what cannot be an id
+    return keep.checkpointer.list_threads(prefix=thread_id, limit=1) == [thread_id]
+
+
+def require(keep: Keep, thread_id: str) -> None:
+    if not exists(keep, thread_id):
+        raise NotFoundError(f"There is no thread {thread_id!r}.")
+
+
+def load(keep: Keep, thread_id: str, track: str, wanted: str | None) -> SavedState:
+    """A checkpoint by its id or by a part of it that no other has, or else the latest."""
+    if saved := read(keep, thread_id, track, wanted):
+        return saved
+    history = checkpoints(keep, thread_id, track)
+    part = wanted or ""
+    ids = [step.id for step in history if step.id.startswith(part) or step.id.endswith(part)]
+    if len(ids) == 1 and (saved := read(keep, thread_id, track, ids[0])):
+        return saved
+    problem = f"{len(ids):,} checkpoints that match" if ids else "no checkpoint"
+    raise NotFoundError(f"The thread {thread_id!r} has {problem} {wanted!r}.")
+
+
+def parent(keep: Keep, thread_id: str, saved: SavedState) -> SavedState | None:
+    """The checkpoint that `saved` was built on, unless it has none or that was pruned."""
+    step = saved.checkpoint
+    return read(keep, thread_id, step.track, step.parent_id) if step.parent_id else None
+
+
+def read(keep: Keep, thread_id: str, track: str, checkpoint_id: str | None) -> SavedState | None:
+    return keep.checkpointer.load_checkpoint(
+        thread_id, checkpoint_id=checkpoint_id, track=track, raw=True
+    )
+
+
+def nothing(state: Any) -> Any:
+    """What to compare a first state with, so that each of its parts shows as added."""
+    return type(state)() if isinstance(state, dict | list) else None
+
+
+def checkpoints(keep: Keep, thread_id: str, track: str) -> list[Checkpoint]:
+    """A track's history, newest first. That it has none is an error."""
+    if history := keep.checkpointer.history(thread_id, track=track, raw=True):
+        return history
+    require(keep, thread_id)
+    tracks = keep.checkpointer.tracks(thread_id)
+    rest = f" on the track {track!r}. Its tracks are: {', '.join(map(repr, tracks))}"
+    raise NotFoundError(f"The thread {thread_id!r} has no checkpoints{rest if tracks else ''}.")
+
+
+def _holds(keep: Keep, thread_id: str, search: str) -> bool:
+    if keep.conversation(thread_id).list_messages(search=search, limit=1, raw=True):
+        return True
+    return mentions(keep.checkpointer.load_state(thread_id, raw=True), search)
+
+
+def _all_ids(keep: Keep, prefix: str, after: str | None) -> Iterator[str]:
+    size = 200
+    while True:
+        page = keep.checkpointer.list_threads(prefix=prefix, after=after, limit=size)
+        yield from page
+        if len(page) < size:
+            return
+        after, size = page[-1], min(size * 8, 50_000)
+
+
+def _side_by_side(work: Callable[[str], T], ids: Iterable[str]) -> Iterator[T]:
+    """A lazy `map` that overlaps the round trips."""
+    pending = iter(ids)
+    with ThreadPoolExecutor(8) as pool:
+        while batch := list(islice(pending, 64)):
+            yield from pool.map(work, batch)

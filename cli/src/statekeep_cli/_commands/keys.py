@@ -1,0 +1,83 @@
+"""keys, get, set and delete."""
+
+import json
+import sys
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from statekeep import ConfigError, NotFoundError
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri, duration, opened, point_below
+from statekeep_cli._terminal import note, safe, say, say_json
+from statekeep_cli._wording import moment, pretty, relative
+
+Key = Annotated[str, typer.Argument(metavar="KEY")]
+
+
+def keys(
+    start: Annotated[str, typer.Argument(metavar="[PREFIX]", help="The start of the keys.")] = "",
+    prefix: Annotated[str, typer.Option(help="The same as PREFIX.")] = "",
+    limit: Limit = None,
+    uri: Uri = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+) -> None:
+    """List the Store's keys."""
+    with opened(uri, namespace) as keep:
+        found = islice(keep.store.keys(prefix or start), limit)
+        if as_json:
+            say_json(list(found))
+            return
+        for key in found:
+            say(safe(key))
+        point_below(keep, "keys")
+
+
+def get(key: Key, uri: Uri = None, namespace: Namespace = None, as_json: Json = False) -> None:
+    """Print a key's value."""
+    with opened(uri, namespace) as keep:
+        entry = keep.store.entry(key, raw=True)
+    if entry is None:
+        raise NotFoundError(f"There is no key {key!r}.")
+    if as_json:
+        say_json(entry.value)
+        return
+    say(pretty(entry.value))
+    if entry.expires_at:
+        note((f"Expires {relative(entry.expires_at)}, at {moment(entry.expires_at)}.", "dim"))
+
+
+def set_(
+    key: Key,
+    value: Annotated[
+        str, typer.Argument(metavar="VALUE", help="JSON, or else text. - reads standard input.")
+    ],
+    text: Annotated[bool, typer.Option("--text", help="Store text, even if it is JSON.")] = False,
+    ttl: Annotated[str | None, typer.Option(help="Expire after this long, as in 12h.")] = None,
+    uri: Uri = None,
+    namespace: Namespace = None,
+) -> None:
+    """Store a value."""
+    given = sys.stdin.read() if value == "-" else value
+    parsed = given if text else _parse(given)
+    lifetime = None if ttl is None else duration(ttl, "--ttl")
+    with opened(uri, namespace, create=True) as keep:
+        keep.store.set(key, parsed, ttl=lifetime)
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[")):
+            raise ConfigError(
+                f"The value looks like JSON but is not: {error}. --text stores it as it is."
+            ) from None
+        return text
+
+
+def delete(key: Key, uri: Uri = None, namespace: Namespace = None) -> None:
+    """Remove a key."""
+    with opened(uri, namespace) as keep:
+        del keep.store[key]

@@ -1,0 +1,156 @@
+"""copy, export and import."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+import statekeep
+from statekeep import ConfigError, NotFoundError, Transfer
+from statekeep_cli._arguments import Json, Namespace, Uri, opened, point_below, require_namespace
+from statekeep_cli._terminal import note, progress_bar, safe, say, say_json
+from statekeep_cli._transcript import Transcript
+from statekeep_cli._wording import counted, place
+
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace data that differs.")]
+
+
+class Format(StrEnum):
+    backup = "backup"
+    chat = "chat"
+
+
+def copy(
+    source: Annotated[str, typer.Argument(metavar="SRC", help="A URI. Or give --uri.")],
+    destination: Annotated[str | None, typer.Argument(metavar="DST", help="A URI.")] = None,
+    to_namespace: Annotated[
+        list[str] | None, typer.Option(help="The namespace in DST. Default: the same as in SRC.")
+    ] = None,
+    overwrite: Overwrite = False,
+    uri: Annotated[str | None, typer.Option("--uri", "-u", help="In place of SRC.")] = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+) -> None:
+    """Copy everything to another store, and verify it. Run it again to resume."""
+    if (destination is None) == (uri is None):
+        raise typer.BadParameter("give SRC and DST, or --uri and DST.")
+    if destination is None:
+        source, destination = uri or "", source
+    with opened(source, None) as root:
+        origin = require_namespace(root, namespace)
+        with (
+            opened(destination, to_namespace or namespace, create=True) as target,
+            progress_bar("Copying") as progress,
+        ):
+            report = origin.copy_to(target, overwrite=overwrite, progress=progress)
+    _tell(report, "Copied and verified", as_json)
+
+
+def export(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard output.")],
+    format: Annotated[
+        Format, typer.Option("--format", "-f", help="A lossless backup, or JSON Lines of chats.")
+    ] = Format.backup,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Write the rest, rather than nothing.")
+    ] = False,
+    uri: Uri = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+) -> None:
+    """Write a backup, or the conversations, to a file."""
+    is_piped = file == "-"
+    if is_piped and format is Format.backup and sys.stdout.isatty():
+        raise ConfigError("A backup is binary, so it is not written to a terminal. Name a file.")
+    with opened(uri, None) as root:
+        keep = require_namespace(root, namespace)
+        with (
+            nullcontext() if is_piped and sys.stdout.isatty() else progress_bar("Exporting") as bar
+        ):
+            report = keep.export_file(
+                sys.stdout.buffer if is_piped else file,
+                format=format.value,
+                skip_damaged=skip_damaged,
+                messages_of=lambda name: [line.message for line in Transcript(keep, name).lines()],
+                progress=bar,
+            )
+        if format is Format.chat:
+            point_below(keep, "chats")
+    noun = "conversation" if format is Format.chat else "item"
+    _tell(report, "Exported", as_json, noun, is_quiet=is_piped)
+
+
+def import_(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A backup or a chat file. - is standard input.")
+    ],
+    overwrite: Overwrite = False,
+    encoding: Annotated[str, typer.Option(help="A chat file's text encoding.")] = "utf-8-sig",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
+    uri: Uri = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+) -> None:
+    """Store a backup or a chat file. Nothing is written unless all of it is sound."""
+    with _on_disk(file) as path:
+        if dry_run:
+            count = statekeep.check_file(path, encoding=encoding)
+            if as_json:
+                say_json({"records": count})
+            else:
+                say(f"The file is sound, and holds {counted(count, 'record')}.")
+            return
+        try:
+            statekeep.open(uri, create=False).close()
+        except NotFoundError:
+            # A bad file should not even leave an empty store behind.
+            statekeep.check_file(path, encoding=encoding)
+        with opened(uri, namespace, create=True) as keep, progress_bar("Importing") as progress:
+            report = keep.import_file(
+                path, overwrite=overwrite, encoding=encoding, progress=progress
+            )
+    _tell(report, "Imported", as_json)
+
+
+@contextmanager
+def _on_disk(file: str) -> Iterator[Path]:
+    """An import reads its file twice, so a pipe is saved first."""
+    if os.path.isfile(file) and file != "-":
+        yield Path(file)
+        return
+    with (
+        nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as pipe,
+        TemporaryDirectory() as folder,
+    ):
+        with (path := Path(folder, "input")).open("wb") as saved:
+            shutil.copyfileobj(pipe, saved)
+        yield path
+
+
+def _tell(
+    report: Transfer, verb: str, as_json: bool, noun: str = "item", *, is_quiet: bool = False
+) -> None:
+    if as_json and not is_quiet:
+        say_json(report)
+    else:
+        present = f" {report.present:,} already there." if report.present else ""
+        (note if is_quiet else say)(f"{verb} {counted(report.written, noun)}.{present}")
+    for damage in report.damaged:
+        note(("Damaged: ", "red"), safe(damage.problem))
+    for location in report.conflicts:
+        note(("Differs: ", "red"), safe(place(location)))
+    for location in report.changed:
+        note(("Changed meanwhile: ", "yellow"), safe(place(location)))
+    if report.conflicts:
+        note("What differs in the destination was left alone. --overwrite replaces it.")
+    if report.changed:
+        note("Stop the writers, then copy again with --overwrite. A copy never deletes.")
+    if not report.is_complete:
+        raise typer.Exit(1)

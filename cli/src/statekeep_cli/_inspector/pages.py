@@ -1,0 +1,180 @@
+"""The pages. Each reads only what it shows, and none writes."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+from flask import Blueprint, g, redirect, render_template
+from werkzeug import Response
+
+from statekeep import Checkpoint, NotFoundError
+from statekeep_cli import _catalog
+from statekeep_cli._changes import changes
+from statekeep_cli._chat import as_turn, is_message, paired
+from statekeep_cli._inspector import chart, tree
+from statekeep_cli._inspector.links import given, link, number
+from statekeep_cli._transcript import Transcript, mentions
+
+T = TypeVar("T")
+
+pages = Blueprint("pages", __name__)
+
+_ROWS = 50
+_MESSAGES = 100
+# So that a call at the foot of a page still has its result.
+_LOOK_AHEAD = 20
+_STEPS_AROUND = 20
+_MOST_CHANGES = 100
+_MOST_NAMESPACES = 30
+
+
+class Paging(NamedTuple):
+    number: int
+    has_next: bool
+    #: The number of the last page, where that is cheap to know.
+    last: int | None = None
+
+
+def _page_of(items: Iterable[T]) -> tuple[list[T], Paging]:
+    page = max(1, number("page"))
+    found = list(islice(items, (page - 1) * _ROWS, page * _ROWS + 1))
+    return found[:_ROWS], Paging(page, len(found) > _ROWS)
+
+
+def _render(template: str, **values: Any) -> str:
+    below = g.keep.namespaces()
+    return render_template(
+        template, below=below[:_MOST_NAMESPACES], below_count=len(below), q=given("q"), **values
+    )
+
+
+@pages.get("/")
+def threads() -> str:
+    deep = bool(given("deep"))
+    ids, paging = _page_of(_catalog.thread_ids(g.keep, search=given("q"), deep=deep))
+    rows = list(_catalog.summaries(g.keep, ids))
+    return _render("threads.html", rows=rows, paging=paging, deep=deep)
+
+
+@pages.get("/namespaces")
+def namespaces() -> str:
+    names, paging = _page_of(name for name in g.keep.namespaces() if mentions(name, given("q")))
+    return _render("namespaces.html", names=names, paging=paging)
+
+
+@pages.get("/thread")
+def thread() -> Response:
+    """Whichever view has something to show."""
+    thread_id = given("thread")
+    has_chat = Transcript(g.keep, thread_id).count or not g.keep.checkpointer.tracks(thread_id)
+    return redirect(link("chat" if has_chat else "timeline", thread=thread_id))
+
+
+@pages.get("/chat")
+def chat() -> str:
+    thread_id, search = given("thread"), given("q")
+    _catalog.require(g.keep, thread_id)
+    transcript = Transcript(g.keep, thread_id)
+    matches = transcript.search(search) if search else None
+    total = transcript.count if matches is None else len(matches)
+    last = max(1, -(-total // _MESSAGES))
+    page = min(last, number("page") or (1 if search else last))
+    start = (page - 1) * _MESSAGES
+    if matches is None:
+        turns = paired(line.turn() for line in transcript.lines(start, _MESSAGES + _LOOK_AHEAD))
+        turns = [turn for turn in turns if turn.number <= start + _MESSAGES]
+    else:
+        turns = [line.turn() for line in matches[start : start + _MESSAGES]]
+    recent = g.keep.checkpointer.history(thread_id, limit=60, raw=True)
+    return _render(
+        "chat.html",
+        thread=_catalog.summary(g.keep, thread_id),
+        turns=turns,
+        total=total,
+        per_page=_MESSAGES,
+        from_state=bool(transcript.from_state),
+        paging=Paging(page, page < last, last),
+        bars=chart.bars(recent[::-1], len(recent) - 1),
+    )
+
+
+@pages.get("/timeline")
+def timeline() -> str:
+    thread_id, track = given("thread"), given("track")
+    _catalog.require(g.keep, thread_id)
+    tracks = g.keep.checkpointer.tracks(thread_id)
+    summary = _catalog.summary(g.keep, thread_id)
+    if not tracks:
+        return _render("timeline.html", thread=summary, saved=None)
+    track = track or tracks[0]
+    saved = _catalog.load(g.keep, thread_id, track, given("at") or None)
+    steps: list[Checkpoint] = _catalog.checkpoints(g.keep, thread_id, track)[::-1]
+    at = next((n for n, step in enumerate(steps) if step.id == saved.checkpoint.id), None)
+    if at is None:
+        raise NotFoundError("That checkpoint has just been removed.")
+    parent = _catalog.parent(g.keep, thread_id, saved)
+    found = list(changes(parent.state if parent else _catalog.nothing(saved.state), saved.state))
+
+    def nodes(part: str, value: Any) -> list[tree.Node]:
+        where = {"thread": thread_id, "track": track, "at": saved.checkpoint.id, "part": part}
+        return tree.branch(value, _addresser(where)) if value or part == "state" else []
+
+    return _render(
+        "timeline.html",
+        thread=summary,
+        tracks=tracks,
+        track=track,
+        saved=saved,
+        parent=parent,
+        steps=steps,
+        at=at,
+        nearby=range(max(0, at - _STEPS_AROUND), min(len(steps), at + _STEPS_AROUND + 1))[::-1],
+        bars=chart.bars(steps, at),
+        changes=found[:_MOST_CHANGES],
+        change_count=len(found),
+        as_message=lambda value: as_turn(0, value) if is_message(value) else None,
+        state=nodes("state", saved.state),
+        metadata=nodes("metadata", saved.checkpoint.metadata),
+        attachments=nodes("attachments", saved.attachments),
+    )
+
+
+@pages.get("/keys")
+def keys() -> str:
+    store = g.keep.store
+    names, paging = _page_of(key for key in store if mentions(key, given("q")))
+    rows = [(key, entry) for key in names if (entry := store.entry(key, raw=True))]
+    return _render("keys.html", rows=rows, paging=paging)
+
+
+@pages.get("/key")
+def key() -> str:
+    name = given("key")
+    entry = _entry(name)
+    nodes = tree.branch(entry.value, _addresser({"key": name}))
+    return _render("key.html", key=name, entry=entry, nodes=nodes)
+
+
+@pages.get("/branch")
+def branch() -> str:
+    """A part of a tree, for the script to put in place."""
+    where = {name: given(name) for name in ("key", "thread", "track", "at", "part")}
+    if where["key"]:
+        value = _entry(where["key"]).value
+    else:
+        saved = _catalog.load(g.keep, where["thread"], where["track"], where["at"])
+        parts = {"metadata": saved.checkpoint.metadata, "attachments": saved.attachments}
+        value = parts.get(where["part"], saved.state)
+    path = given("path")
+    nodes = tree.branch(tree.descend(value, path), _addresser(where), path, number("start"), 2)
+    return render_template("branch.html", nodes=nodes)
+
+
+def _entry(name: str) -> Any:
+    if entry := g.keep.store.entry(name, raw=True):
+        return entry
+    raise NotFoundError(f"There is no key {name!r}.")
+
+
+def _addresser(where: dict[str, str]) -> tree.Addresser:
+    return lambda path, start: link("branch", None, path=path, start=start, **where)

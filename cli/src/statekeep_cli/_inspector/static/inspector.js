@@ -1,0 +1,47 @@
+"use strict";
+
+// Parts of a tree come from the server as HTML, in which its templates have escaped stored text.
+async function fill(element, place) {
+  const source = element.dataset.source;
+  delete element.dataset.source;
+  const response = await fetch(source).catch(() => null);
+  if (response?.ok) {
+    const template = document.createElement("template");
+    template.innerHTML = await response.text();
+    place(template.content);
+  } else {
+    place("This could not be loaded. Load the page again.");
+  }
+}
+
+document.addEventListener("toggle", ({ target }) => {
+  if (target.open && target.dataset.source) {
+    fill(target, (nodes) => target.querySelector("ul").append(nodes));
+  }
+}, true);
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("button[data-source]")) {
+    fill(target, (nodes) => target.parentElement.replaceWith(nodes));
+  }
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("select, [type=checkbox]")) target.form.submit();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.target.matches("input, select") || event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    document.querySelector("[type=search]")?.focus();
+  }
+  const rel = { ArrowLeft: "prev", ArrowRight: "next" }[event.key];
+  if (rel) document.querySelector(`a[rel=${rel}]`)?.click();
+});
+
+const step = document.querySelector("[aria-current=step]");
+if (step) {
+  const list = step.closest("ol");
+  list.scrollTop = step.offsetTop - list.clientHeight / 2;
+}

@@ -1,0 +1,81 @@
+"""Everything that is printed. Stored text passes through here, and leaves without control codes."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.text import Text
+
+from statekeep import jsonable
+
+# Control codes, the marks that break or reorder a line, and what UTF-8 cannot hold.
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+#: Some text, or some text and its style.
+Span = str | tuple[str, str]
+
+
+def safe(text: str, *, lines: bool = False) -> str:
+    """`text` with its control codes spelled out. With `lines`, line ends and tabs stay."""
+
+    def spell(match: re.Match[str]) -> str:
+        return match[0] if lines and match[0] in "\n\t" else ascii(match[0])[1:-1]
+
+    return _UNSAFE.sub(spell, text.replace("\r\n", "\n") if lines else text)
+
+
+def say(*spans: Span) -> None:
+    _print(spans, stderr=False)
+
+
+def note(*spans: Span) -> None:
+    """Tell the person, and not the program that reads the output."""
+    _print(spans, stderr=True)
+
+
+def _print(spans: Iterable[Span], *, stderr: bool) -> None:
+    styled = [(span, "") if isinstance(span, str) else span for span in spans]
+    cleaned = [(safe(text, lines=True), style) for text, style in styled]
+    stream = sys.stderr if stderr else sys.stdout
+    if stream.isatty():
+        Console(file=stream, soft_wrap=True).print(Text.assemble(*cleaned))
+    else:
+        print("".join(text for text, _ in cleaned), file=stream)
+
+
+def say_json(value: Any) -> None:
+    print(json.dumps(jsonable(value), indent=2))
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: str = "") -> None:
+    """One line a row, with no name ever cut. `right` lists the numbers of right-aligned columns."""
+    table = [list(headings), *([safe(cell) for cell in row] for row in rows)]
+    columns = [n for n in range(len(headings)) if any(row[n] for row in table[1:])]
+    widths = {n: min(48, max(cell_len(row[n]) for row in table)) for n in columns}
+
+    def line(row: Sequence[str]) -> str:
+        pads = {n: " " * (width - cell_len(row[n])) for n, width in widths.items()}
+        cells = (pads[n] + row[n] if str(n) in right else row[n] + pads[n] for n in columns)
+        return "  ".join(cells).rstrip()
+
+    if columns:
+        say((line(headings), "bold"), *("\n" + line(row) for row in table[1:]))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A `progress` callback that draws a bar, or None where nobody would see it."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

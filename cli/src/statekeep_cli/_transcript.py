@@ -1,0 +1,67 @@
+"""A thread's messages, wherever its framework keeps them."""
+
+from collections import deque
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from statekeep import Keep, SavedState
+from statekeep_cli._chat import Turn, as_turn, is_message
+
+_MESSAGE_KEYS = ("messages", "context", "chat_history", "history")
+_DEEPEST = 3
+
+
+class Line(NamedTuple):
+    number: int
+    message: Any
+    created_at: datetime | None = None
+
+    def turn(self) -> Turn:
+        return as_turn(*self)
+
+
+class Transcript:
+    """The thread's conversation or, if it has none, the messages inside its latest state."""
+
+    def __init__(self, keep: Keep, thread_id: str) -> None:
+        self._conversation = keep.conversation(thread_id)
+        self.count = self._conversation.count()
+        self.from_state: list[Any] = []
+        if not self.count and (saved := keep.checkpointer.load_checkpoint(thread_id, raw=True)):
+            self.from_state = messages_at(keep, thread_id, saved)
+            self.count = len(self.from_state)
+
+    def lines(self, offset: int = 0, limit: int | None = None) -> list[Line]:
+        if self.from_state:
+            part = self.from_state[offset:][:limit]
+            return [Line(number, message) for number, message in enumerate(part, offset + 1)]
+        if not self.count:
+            return []
+        entries = self._conversation.entries(offset=offset, limit=limit, raw=True)
+        return [Line(n, e.message, e.created_at) for n, e in enumerate(entries, offset + 1)]
+
+    def search(self, text: str) -> list[Line]:
+        return [line for line in self.lines() if mentions(line.message, text)]
+
+
+def messages_at(keep: Keep, thread_id: str, saved: SavedState) -> list[Any]:
+    """The messages inside a state: its shallowest list that is named and shaped like them."""
+    level = [saved.state]
+    for _ in range(_DEEPEST):
+        level = [value for value in level if isinstance(value, dict)]
+        for key in _MESSAGE_KEYS:
+            for value in level:
+                found = value.get(key)
+                if isinstance(found, list | tuple | deque) and any(map(is_message, found)):
+                    return list(found)
+        level = [child for value in level for child in value.values()]
+    return []
+
+
+def mentions(value: Any, text: str) -> bool:
+    """Whether any string in some plain data contains `text`, ignoring case."""
+    if isinstance(value, str):
+        return text.casefold() in value.casefold()
+    children = value.values() if isinstance(value, dict) else value
+    is_container = isinstance(value, dict | list | tuple | set | frozenset | deque)
+    return is_container and any(mentions(child, text) for child in children)
