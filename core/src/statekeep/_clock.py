@@ -5,7 +5,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 
-from statekeep._errors import ConfigError, WrongTypeError
+from statekeep._errors import ConfigError, CorruptDataError, WrongTypeError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -19,7 +19,10 @@ def now() -> int:
 
 
 def to_datetime(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(0, 0, microseconds)
+    try:
+        return _EPOCH + timedelta(0, 0, microseconds)
+    except OverflowError:
+        raise CorruptDataError("a stored time is out of range") from None
 
 
 def from_datetime(moment: datetime, what: str) -> int:
