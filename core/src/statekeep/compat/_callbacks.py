@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from statekeep._errors import WrongTypeError
 from statekeep._limits import check_counts
 
 
@@ -25,6 +26,10 @@ class CallbackConversationStore:
         override_old_messages: bool | None = None,
     ) -> None:
         check_counts(1, message_limit=message_limit)
+        callbacks = {"get": get_callback, "add": add_callback, "clear": clear_callback}
+        for name, callback in callbacks.items():
+            if not callable(callback):
+                raise WrongTypeError(f"{name}_callback must be a function.")
         self._get = get_callback
         self._add = add_callback
         self._clear = clear_callback
@@ -43,21 +48,28 @@ class CallbackConversationStore:
 
     async def add_message_async(self, chat_id: str, message: Any) -> None:
         async with self._lock(chat_id):
-            messages = [message]
-            if (limit := self.message_limit) is not None:
-                history = await self._history(chat_id)
-                if len(history) >= limit:
-                    if not self.override_old_messages:
-                        return
-                    # The callbacks have no way to remove one message.
-                    messages = [*history, message][-limit:]
+            limit = self.message_limit
+            history = [] if limit is None else await self._history(chat_id)
+            if limit is None or len(history) < limit:
+                await _call(self._add, chat_id, message)
+            elif self.override_old_messages:
+                # The callbacks have no way to remove one message.
+                await _call(self._clear, chat_id)
+                try:
+                    await self._add_all(chat_id, [*history, message][-limit:])
+                except BaseException:
+                    # Refused or cancelled, and this is now the only copy of the history.
                     await _call(self._clear, chat_id)
-            for each in messages:
-                await _call(self._add, chat_id, each)
+                    await self._add_all(chat_id, history)
+                    raise
 
     async def clear_conversation_async(self, chat_id: str) -> None:
         async with self._lock(chat_id):
             await _call(self._clear, chat_id)
+
+    async def _add_all(self, chat_id: str, messages: list[Any]) -> None:
+        for message in messages:
+            await _call(self._add, chat_id, message)
 
     async def _history(self, chat_id: str) -> list[Any]:
         return list(await _call(self._get, chat_id) or ())

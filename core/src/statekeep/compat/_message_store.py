@@ -80,7 +80,11 @@ class ChatMessageStore:
         kind = self._message_type
         if not isinstance(stored, dict):
             return stored
-        if kind is None and stored.get("type") == "message" and "contents" in stored:
+        if (
+            kind is None
+            and stored.get("type") == "message"
+            and type(stored.get("contents")) is list
+        ):
             kind = _framework_message()
         return stored if kind is None else kind.from_dict(stored)
 

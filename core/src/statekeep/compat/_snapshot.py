@@ -1,8 +1,10 @@
 """The agent state of the Rust crate agents-core."""
 
+import json
 from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import to_jsonable_python
 
 from statekeep._errors import EncodingError
 
@@ -49,7 +51,17 @@ class AgentStateSnapshot(_Model):
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
-            raise EncodingError(f"This is not an agent state snapshot: {error}") from error
+            # Not the error itself, which quotes the state.
+            problems = "; ".join(
+                f"{'.'.join(map(str, item['loc'])) or 'text'}: {item['msg']}"
+                for item in error.errors()[:5]
+            )
+        raise EncodingError(f"This is not an agent state snapshot: {problems}.")
 
     def to_json(self) -> str:
-        return self.model_dump_json()
+        try:
+            # pydantic's own JSON would have null for a NaN.
+            data = to_jsonable_python(self.model_dump(), inf_nan_mode="constants")
+            return json.dumps(data, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+        except ValueError as error:
+            raise EncodingError(f"The snapshot holds what JSON cannot: {error}") from error

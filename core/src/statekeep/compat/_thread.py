@@ -65,7 +65,9 @@ class AgentThread:
             several = isinstance(new_messages, Sequence) and not isinstance(
                 new_messages, str | bytes
             )
-            await self._store().add_messages(new_messages if several else [new_messages])
+            if self._message_store is None:
+                self._message_store = ChatMessageStore()
+            await self._message_store.add_messages(new_messages if several else [new_messages])
 
     async def serialize(self, **options: Any) -> dict[str, Any]:
         store = self._message_store
@@ -96,7 +98,9 @@ class AgentThread:
         self.service_thread_id, messages = _read(serialized_thread_state)
         if messages is None:
             return
-        store = self._store()
+        if self._service_thread_id is not None:
+            raise _both()
+        store = ChatMessageStore() if self._message_store is None else self._message_store
         try:
             if isinstance(store, ChatMessageStore):
                 # A durable store may hold these already, and newer ones beside them.
@@ -111,17 +115,17 @@ class AgentThread:
             raise AgentThreadException(
                 f"The thread's messages were not restored: {error}"
             ) from error
-
-    def _store(self) -> ChatMessageStoreProtocol:
-        store = ChatMessageStore() if self._message_store is None else self._message_store
-        self.message_store = store
-        return store
+        self._message_store = store
 
 
 def _read(state: Mapping[str, Any]) -> tuple[str | None, Any]:
     if not isinstance(state, Mapping):
         raise AgentThreadException(f"A thread's state is a dict, not a {type(state).__name__}.")
     service, messages = state.get("service_thread_id"), state.get("chat_message_store_state")
+    if not isinstance(service, str | None):
+        raise AgentThreadException(
+            f"A service_thread_id is a string, not {type(service).__name__}."
+        )
     if service is not None and messages is not None:
         raise _both()
     return service, messages
