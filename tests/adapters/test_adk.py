@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 import statekeep
 from support.layout import assert_is_one_thread, pruned_copy
+from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
 from support.turns import two_turns
@@ -146,7 +147,12 @@ class Cart(BaseModel):
 
 def test_events_and_state_come_back_exactly(memory_uri):
     flows = {"authorizationCode": {"authorizationUrl": "https://a", "tokenUrl": "https://t"}}
-    delta = {"cart": Cart(total=Decimal("1.50")), "user:blob": b"\xff", "pair": (1, 2)}
+    delta = {
+        "cart": Cart(total=Decimal("1.50")),
+        "user:blob": b"\xff",
+        "app:out": TOOL_OUTPUT,
+        "out": TOOL_OUTPUT,
+    }
     actions = EventActions(
         state_delta=delta, requested_auth_configs={"1": AuthConfig(auth_scheme=OAuth2(flows=flows))}
     )

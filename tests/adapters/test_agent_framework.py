@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 import statekeep
 from support.layout import assert_is_one_thread, pruned_copy
+from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
 from support.turns import two_turns
@@ -168,10 +169,9 @@ class Wallet:
 
 def test_sessions_answer_as_the_in_memory_store_does(memory_uri):
     af.register_state_type(Wallet)
-    extras = {"not JSON": (b"\xff", Decimal(1))}
     session = af.AgentSession(session_id="inner", service_session_id="remote")
     session.state = {
-        "messages": [Message("user", [IMAGE], additional_properties=extras)],
+        "messages": [Message("user", [IMAGE], additional_properties={"out": TOOL_OUTPUT})],
         "todo": af.TodoItem(id=1, title="Pack"),
         "wallet": Wallet(3),
         "cart": Cart(total=1),
@@ -198,11 +198,11 @@ def test_checkpoints_answer_as_the_in_memory_storage_does(memory_uri):
     async def script(storage):
         yield await storage.get_latest(workflow_name="a"), await storage.delete("z")
         for checkpoint in [
-            made("a", "z", 2, pair=(1, b"\xff")),
+            made("a", "z", 2, out=TOOL_OUTPUT),
             made("a", "y", 2, "z"),
             made("b", "w", 3),
             made("a", "x", 1),
-            made("a", "z", 2, replaced=True),
+            made("a", "z", 2, again=TOOL_OUTPUT),
         ]:
             yield await storage.save(checkpoint), await storage.get_latest(workflow_name="a")
         yield await storage.load("w"), await storage.list_checkpoints(workflow_name="a")

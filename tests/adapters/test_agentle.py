@@ -8,6 +8,7 @@ import pytest
 import statekeep
 from statekeep import compat
 from support.layout import assert_is_one_thread, pruned_copy
+from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers
 from support.turns import two_turns
@@ -119,7 +120,7 @@ MESSAGES = [
     GeneratedAssistantMessage(
         parts=[CALL], parsed=None, reasoning="Hm.", reasoning_details=[{"signature": "c2ln"}]
     ),
-    UserMessage(parts=[ToolExecutionResult(suggestion=CALL, result={"cm": (1, 2)})]),
+    UserMessage(parts=[ToolExecutionResult(suggestion=CALL, result=TOOL_OUTPUT)]),
     said("Weather?"),
 ]
 LIMITS = [(None, None), (2, None), (2, False), (2, True), (1, True)]

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 import statekeep
 from support.layout import assert_is_one_thread, pruned_copy
+from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
 from support.turns import two_turns
@@ -161,7 +162,7 @@ def test_every_kind_of_part_comes_back_equal(memory_uri):
     messages = [
         m.ModelRequest([m.SystemPromptPart("Be brief."), m.UserPromptPart(content)]),
         m.ModelResponse([m.FilePart(IMAGE)], provider_details={"raw": b"\xff"}),
-        m.ModelRequest([m.RetryPromptPart(errors), m.ToolReturnPart("sky", {1: {2.0}})]),
+        m.ModelRequest([m.RetryPromptPart(errors), m.ToolReturnPart("sky", TOOL_OUTPUT)]),
     ]
     store = StatekeepConversationStore(memory_uri)
     asyncio.run(store.save(Conversation(messages=messages, conversation_id="chat")))

@@ -11,6 +11,7 @@ from injectq import InjectQ
 import statekeep
 from statekeep_adapters.pyagenity import StatekeepCheckpointer
 from support.layout import assert_is_one_thread, pruned_copy
+from support.outputs import TOOL_OUTPUT
 from support.parity import assert_same_answers, outcome
 from support.turns import two_turns
 
@@ -103,11 +104,12 @@ class Rules:
 
     def test_it_answers_as_the_in_memory_checkpointer_does(self, memory_uri):
         state = Shop(total=Decimal("1.50"), photo=b"\xff", context=[said("Hi")])
+        state.context[0].raw = TOOL_OUTPUT
         image = s.ImageBlock(
             media=s.MediaRef(kind="data", data_base64="/w==", mime_type="image/png")
         )
         messages = [said(text, text) for text in ("Tea", "Coffee", "Green tea")]
-        messages.append(s.Message(message_id=7, role="user", content=[image], raw={"sig": b"\xfe"}))
+        messages.append(s.Message(message_id=7, role="user", content=[image], raw=TOOL_OUTPUT))
         info = ThreadInfo(thread_id=1, thread_name="Trip", updated_at=datetime(2026, 1, 2))
 
         async def script(c):

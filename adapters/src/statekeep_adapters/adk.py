@@ -10,10 +10,12 @@ import weakref
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import Where, needs_extra
+from statekeep_adapters._values import keep_for_models, lenient
 
 with needs_extra("adk"):
     # Events may hold its classes, which ADK imports only on first use.
@@ -60,7 +62,7 @@ class StatekeepSessionService(BaseSessionService):
     """For `Runner(session_service=...)`."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
         self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = (
             weakref.WeakValueDictionary()
         )
@@ -85,7 +87,7 @@ class StatekeepSessionService(BaseSessionService):
                 # The events of a session whose deletion was cut short.
                 await keep.conversation(name).aclear(if_version=leftovers)
             await self._share(app_name, user_id, state or {})
-            await keep.checkpointer.asave_state(name, vars(head), if_latest=None)
+            await keep.checkpointer.asave_state(name, lenient(vars(head)), if_latest=None)
         except statekeep.ConflictError:
             raise taken from None
         return _session(app_name, user_id, name, head, await self._shared(app_name, user_id))
@@ -159,7 +161,9 @@ class StatekeepSessionService(BaseSessionService):
         if marker != head.marker if marker else session.last_update_time < head.last_update_time:
             raise stale
         try:
-            await conversation.aadd_messages(map(_without_temp, events), if_version=version)
+            await conversation.aadd_messages(
+                [lenient(_without_temp(event)) for event in events], if_version=version
+            )
         except statekeep.ConflictError:
             raise stale from None
         head.apply(events)
@@ -173,7 +177,9 @@ class StatekeepSessionService(BaseSessionService):
         if _own(delta) or behind + len(events) >= _EVENTS_BETWEEN_CHECKPOINTS:
             # Whoever got in between has deleted the session, or left a checkpoint that will do.
             with suppress(statekeep.ConflictError):
-                await keep.checkpointer.asave_state(session.id, vars(head), if_latest=checkpoint_id)
+                await keep.checkpointer.asave_state(
+                    session.id, lenient(vars(head)), if_latest=checkpoint_id
+                )
 
     async def _sessions(self, app_name: str, user_id: str) -> list[Session]:
         keep = self._user(app_name, user_id)
@@ -198,7 +204,7 @@ class StatekeepSessionService(BaseSessionService):
             if part := {
                 k.removeprefix(prefix): v for k, v in delta.items() if k.startswith(prefix)
             }:
-                await store.amodify(_SHARED, part.__ror__, {})
+                await store.amodify(_SHARED, partial(_merged, part), {})
 
     def _stores(self, app_name: str, user_id: str) -> dict[str, statekeep.Store]:
         return {
@@ -230,6 +236,10 @@ def _session(app: str, user: str, name: str, head: _Head, shared: dict[str, Any]
     )
     session._storage_update_marker = head.marker
     return session
+
+
+def _merged(delta: dict[str, Any], state: dict[str, Any]) -> statekeep.Lenient:
+    return lenient(state | delta)
 
 
 def _own(state: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 from typing import Any, TypeAlias
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import Where, needs_extra
+from statekeep_adapters._values import keep_for_models, lenient
 
 with needs_extra("agentle", python=(3, 13)):
     from agentle.agents.conversations.conversation_store import ConversationStore
@@ -29,7 +30,7 @@ class StatekeepConversationStore(ConversationStore):
         override_old_messages: bool | None = None,
     ) -> None:
         super().__init__(message_limit, override_old_messages)
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
 
     async def get_conversation_history_async(self, chat_id: str) -> list[_Message]:
         return await self._conversation(chat_id).alist_messages()
@@ -47,7 +48,7 @@ class StatekeepConversationStore(ConversationStore):
         conversation = self._conversation(chat_id)
         try:
             await conversation.aadd_messages(
-                [message], metadata={"tool_calls_summary": summary} if summary else None
+                [lenient(message)], metadata={"tool_calls_summary": summary} if summary else None
             )
         except statekeep.LimitError:
             limit = None if self.override_old_messages else self.message_limit

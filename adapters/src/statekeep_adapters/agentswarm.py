@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import Where, needs_extra
+from statekeep_adapters._values import keep_for_models
 
 with needs_extra("agentswarm"):
     from agentswarm.datamodels import Store  # type: ignore[import-untyped]
@@ -18,7 +19,7 @@ class StatekeepStore(Store):  # type: ignore[misc]
     """A store that `Context.from_dict` reconnects to in another process."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
 
     def get(self, key: str) -> Any:
         return self.keep.store[key]

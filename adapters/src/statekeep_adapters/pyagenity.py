@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVa
 from urllib.parse import quote
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import Where, needs_extra
+from statekeep_adapters._values import keep_for_models, lenient
 
 # With both installed, the one that the program has imported; with neither, the one to install.
 if not TYPE_CHECKING and (
@@ -50,7 +51,8 @@ def _threaded(
     @wraps(method)
     async def run(self: Any, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         # By name, so that a subclass need override only the sync method.
-        return await asyncio.to_thread(getattr(self, method.__name__), *args, **kwargs)
+        bound: Callable[_P, _T] = getattr(self, method.__name__)
+        return await asyncio.to_thread(bound, *args, **kwargs)
 
     return run
 
@@ -64,7 +66,7 @@ class StatekeepCheckpointer(BaseCheckpointer[_State]):
 
     @cached_property
     def keep(self) -> statekeep.Keep:
-        return keep_at(self._where)
+        return keep_for_models(self._where)
 
     def setup(self) -> None:
         """Connect, as the constructor does, and any call after `release`."""
@@ -81,7 +83,7 @@ class StatekeepCheckpointer(BaseCheckpointer[_State]):
         name = self._claim(config)
         # A graph reads the cache first, so that must never be the older of the two.
         for track in (_CACHE, ""):
-            self.keep.checkpointer.save_state(name, state, track=track)
+            self.keep.checkpointer.save_state(name, lenient(state), track=track)
         return state
 
     def get_state(self, config: _Config) -> _State | None:
@@ -95,7 +97,7 @@ class StatekeepCheckpointer(BaseCheckpointer[_State]):
     def put_state_cache(self, config: _Config, state: _State) -> _State:
         # A graph calls this many times a turn, so the owner is read only if it matters.
         name = self._claim(config) if self._isolates(config) else _thread_id(config)
-        self.keep.checkpointer.save_state(name, state, track=_CACHE)
+        self.keep.checkpointer.save_state(name, lenient(state), track=_CACHE)
         return state
 
     def get_state_cache(self, config: _Config) -> _State | None:
@@ -107,7 +109,7 @@ class StatekeepCheckpointer(BaseCheckpointer[_State]):
         # A graph delivers a message more than once.
         ids = [str(message.message_id) for message in messages]
         conversation = self.keep.conversation(self._claim(config))
-        conversation.add_messages(messages, ids=ids, metadata=metadata)
+        conversation.add_messages(map(lenient, messages), ids=ids, metadata=metadata)
         return True
 
     def get_message(self, config: _Config, message_id: str | int) -> Message:
@@ -179,7 +181,7 @@ class StatekeepCheckpointer(BaseCheckpointer[_State]):
         # Each needs the one before, or a prune could make a resumed graph run a tool again.
         self.keep.checkpointer.save_state(
             self._claim(config),
-            result,
+            lenient(result),
             track=_TOOL_RESULTS,
             checkpoint_id=tool_call_id,
             needs_parent=True,

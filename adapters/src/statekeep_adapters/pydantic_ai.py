@@ -11,7 +11,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import Where, needs_extra
+from statekeep_adapters._values import keep_for_models, lenient
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.conversation_store import (
@@ -33,7 +34,7 @@ class StatekeepConversationStore(ConversationStore):
     """A fork copies the entries that it keeps, so `delete` erases a conversation's messages."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         _last_read.set(conversation_id)
@@ -62,7 +63,7 @@ class StatekeepConversationStore(ConversationStore):
         conversation = self.keep.conversation(name)
         if entries := [*inherited, *new_entries]:
             await conversation.aadd_messages(
-                [entry.message for entry in entries],
+                [lenient(entry.message) for entry in entries],
                 ids=[entry.id for entry in entries],
                 metadata=[{"parent_id": entry.parent_id} for entry in entries],
             )
@@ -172,5 +173,5 @@ class StatekeepConversationStore(ConversationStore):
         self, name: str, state: object, latest: str | None
     ) -> statekeep.Checkpoint | None:
         with suppress(statekeep.ConflictError):
-            return await self.keep.checkpointer.asave_state(name, state, if_latest=latest)
+            return await self.keep.checkpointer.asave_state(name, lenient(state), if_latest=latest)
         return None

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from agent_framework import WorkflowCheckpoint, WorkflowCheckpointException
 
-from statekeep_adapters._setup import Where, keep_at
+from statekeep_adapters._setup import Where
+from statekeep_adapters._values import keep_for_models, lenient
 from statekeep_adapters.agent_framework._classes import register_classes
 
 
@@ -13,7 +14,7 @@ class StatekeepCheckpointStorage:
     """For `WorkflowBuilder(checkpoint_storage=...)`."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
         self._last_name: str | None = None
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
@@ -21,7 +22,7 @@ class StatekeepCheckpointStorage:
         time = datetime.fromisoformat(checkpoint.timestamp)
         await self.keep.checkpointer.asave_state(
             checkpoint.workflow_name,
-            checkpoint,
+            lenient(checkpoint),
             checkpoint_id=checkpoint.checkpoint_id,
             parent_id=checkpoint.previous_checkpoint_id,
             created_at=time if time.tzinfo else time.replace(tzinfo=UTC),
@@ -48,7 +49,11 @@ class StatekeepCheckpointStorage:
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
         ids = await self.list_checkpoint_ids(workflow_name=workflow_name)
-        return [found for id in ids if (found := await self._load(workflow_name, id))]
+        register_classes(self.keep)
+        return [
+            saved.state
+            for saved in await self.keep.checkpointer.aload_checkpoints(workflow_name, ids)
+        ]
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """By the framework's rule: the newest, and of several, one that no other follows."""

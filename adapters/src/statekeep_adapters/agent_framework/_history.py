@@ -8,7 +8,8 @@ from agent_framework import HistoryProvider, Message
 from agent_framework._sessions import filter_new_messages
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at
+from statekeep_adapters._setup import Where
+from statekeep_adapters._values import keep_for_models, lenient
 from statekeep_adapters.agent_framework._classes import register_classes
 
 
@@ -24,7 +25,7 @@ class StatekeepHistoryProvider(HistoryProvider):
         **options: Any,
     ) -> None:
         super().__init__(source_id, **options)
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
         self.skip_excluded = skip_excluded
 
     async def get_messages(self, session_id: str | None, **_: Any) -> list[Message]:
@@ -43,7 +44,7 @@ class StatekeepHistoryProvider(HistoryProvider):
             recent = await conversation.alist_messages(last=len(messages) + 1)
             with suppress(statekeep.ConflictError):
                 await conversation.aadd_messages(
-                    filter_new_messages(recent, messages), if_version=version
+                    map(lenient, filter_new_messages(recent, messages)), if_version=version
                 )
                 return
 

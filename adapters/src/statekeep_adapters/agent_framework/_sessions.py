@@ -2,7 +2,8 @@
 
 from agent_framework import AgentSession, SessionStore
 
-from statekeep_adapters._setup import Where, keep_at
+from statekeep_adapters._setup import Where
+from statekeep_adapters._values import keep_for_models, lenient
 from statekeep_adapters.agent_framework._classes import register_classes
 
 
@@ -10,7 +11,7 @@ class StatekeepSessionStore(SessionStore):
     """Each `set` is a checkpoint. `delete` leaves the history that a provider keeps."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_at(where)
+        self.keep = keep_for_models(where)
 
     async def get(self, session_id: str) -> AgentSession | None:
         register_classes(self.keep)
@@ -19,7 +20,7 @@ class StatekeepSessionStore(SessionStore):
 
     async def set(self, session_id: str, session: AgentSession) -> None:
         register_classes(self.keep)
-        await self.keep.checkpointer.asave_state(session_id, session)
+        await self.keep.checkpointer.asave_state(session_id, lenient(session))
 
     async def delete(self, session_id: str) -> None:
         await self.keep.checkpointer.aclear_state(session_id)
