@@ -8,7 +8,7 @@ from statekeep._codec.coercion import decode_as
 from statekeep._codec.decoder import decode
 from statekeep._codec.encoder import Encoder
 from statekeep._codec.lenient import Lenient
-from statekeep._errors import ConfigError
+from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_mapping
 
 
@@ -35,7 +35,10 @@ class Codec:
         return self.encode(dict(metadata), "metadata")
 
     def decode_metadata(self, data: bytes, raw: bool) -> dict[str, Any]:
-        return self.decode(data, None, raw) if data else {}
+        metadata = self.decode(data, None, raw) if data else {}
+        if type(metadata) is not dict:
+            raise CorruptDataError("its metadata is malformed")
+        return metadata
 
 
 # For the format's own structures, which hold no classes.

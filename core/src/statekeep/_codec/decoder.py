@@ -5,19 +5,25 @@ from typing import Any
 
 from ormsgpack import unpackb
 
+from statekeep._codec.collector import paused
 from statekeep._codec.shapes import CUSTOM, ENUM, Shape, plain
-from statekeep._codec.standard import BUILDERS, FROZENSET, PAIRS, SET
+from statekeep._codec.standard import BUILDERS, FROZENSET, PAIRS, RUN, SET
 from statekeep._errors import CorruptDataError, EncodingError
 from statekeep._limits import MAX_DEPTH
 
 Finder = Callable[[int, str], Shape | None]
+
+_LARGE = 32_000
 
 
 def decode(data: bytes, find: Finder | None) -> Any:
     """Rebuild a value. An instance for which `find` gives no shape becomes plain data."""
     reading = _Reading(find)
     try:
-        return unpackb(data, ext_hook=reading.extension)
+        if len(data) < _LARGE:
+            return unpackb(data, ext_hook=reading.extension)
+        with paused():
+            return unpackb(data, ext_hook=reading.extension)
     except ValueError as error:
         if isinstance(reading.failure, EncodingError):
             raise reading.failure from reading.failure.__cause__
@@ -42,6 +48,8 @@ class _Reading:
                 raise RecursionError
             flat = unpackb(data, ext_hook=self.extension)
             self._depth -= 1
+            if code == RUN:
+                return self._run(flat.pop(0), flat)
             if code < ENUM:
                 return self._standard(code, flat)
             known = self._builders.get(flat[0])
@@ -51,6 +59,10 @@ class _Reading:
         except Exception as error:
             self.failure = self.failure or error
             raise
+
+    def _run(self, code: int, flats: list[Any]) -> list[Any]:
+        builders = {name: self._builder(code, name) for name in {flat[0] for flat in flats}}
+        return [builders[flat[0]](flat) for flat in flats]
 
     def _standard(self, code: int, flat: Any) -> Any:
         try:
@@ -62,7 +74,7 @@ class _Reading:
             raise
 
     def _builder(self, code: int, name: str) -> Callable[[list[Any]], Any]:
-        if code > CUSTOM:
+        if not ENUM <= code <= CUSTOM:
             raise LookupError(code)
         shape = self._find and self._find(code, name)
         if shape:

@@ -14,6 +14,7 @@ from ormsgpack import Ext, Fragment, packb
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.lenient import Converter, Lenient
+from statekeep._codec.runs import with_runs
 from statekeep._codec.shapes import ENUM
 from statekeep._codec.standard import PAIRS, Form, UnstorableError
 from statekeep._errors import EncodingError, LimitError
@@ -41,15 +42,17 @@ class Encoder:
         self._classes = classes
         self._hook = lru_cache(maxsize=8)(partial(_nested_hooks, classes))
 
-    def encode(self, value: Any, what: str = "value") -> bytes:
+    def encode(self, value: Any, what: str = "value", *, runs: bool = False) -> bytes:
+        """`runs` is quicker for a large value, and slower for a small one."""
         convert = None
         if type(value) is Lenient:
             value, convert = value.value, value.convert
         hook = self._hook(convert)
         try:
-            data = _pack(value, hook)
+            data = _pack_runs(self._classes, hook, value) if runs else _pack(hook, value)
         except TypeError:
-            data = _Walk(self._classes, what, convert, hook).encode(value)
+            native = partial(_pack_runs, self._classes, hook) if runs else partial(_pack, hook)
+            data = _Walk(self._classes, what, convert, native).encode(value)
         if len(data) > MAX_VALUE_BYTES:
             raise LimitError(
                 f"The {what} takes {len(data):,} bytes; the limit is {MAX_VALUE_BYTES:,}."
@@ -57,11 +60,15 @@ class Encoder:
         return data
 
 
-def _pack(value: Any, hook: _Hook | None) -> bytes:
+def _pack(hook: _Hook | None, value: Any) -> bytes:
     data = packb(value, hook, _EXACT)
     if 0xC4 in data or 0xC5 in data or 0xC6 in data:
         _refuse_buffers(value)
     return data
+
+
+def _pack_runs(classes: Classes, hook: _Hook | None, value: Any) -> bytes:
+    return _pack(hook, with_runs(value, classes, partial(_pack, hook)))
 
 
 def _nested_hooks(classes: Classes, convert: Converter | None) -> _Hook | None:
@@ -80,8 +87,8 @@ def _extension_hook(classes: Classes, convert: Converter | None, inner: _Hook | 
         except UnstorableError:
             if convert is None or (stand_in := convert(value)) is NotImplemented:
                 raise
-            return Fragment(_pack(stand_in, inner))
-        return Ext(code, _pack(flatten(value), inner))
+            return Fragment(_pack(inner, stand_in))
+        return Ext(code, _pack(inner, flatten(value)))
 
     return hook
 
@@ -117,12 +124,12 @@ class _Walk:
     """One careful encoding of one value."""
 
     def __init__(
-        self, classes: Classes, what: str, convert: Converter | None, hook: _Hook | None
+        self, classes: Classes, what: str, convert: Converter | None, native: Callable[[Any], bytes]
     ) -> None:
         self._classes = classes
         self._what = what
         self._convert = convert
-        self._hook = hook
+        self._native = native
         self._open: set[int] = set()
         # A refusal leaves these as they were, and so they say where it happened.
         self._trail: list[Any] = []
@@ -145,7 +152,7 @@ class _Walk:
             return value
         if 0 < depth <= _RETRY_DEPTH and kind is list:
             with suppress(TypeError):
-                return Fragment(_pack(value, self._hook))
+                return Fragment(self._native(value))
         if id(value) in self._open:
             raise UnstorableError("it contains itself")
         # A leaf such as a datetime takes a few levels of its own.

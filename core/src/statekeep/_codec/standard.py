@@ -27,7 +27,7 @@ class UnstorableError(Exception):
     """Why a value cannot be stored. The encoder adds where it is."""
 
 
-SET, FROZENSET, PAIRS = 2, 3, 4
+SET, FROZENSET, PAIRS, RUN = 2, 3, 4, 31
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from sys import getsizeof
 from typing import NamedTuple
 
 from statekeep._clock import expand_id, shrink_id
@@ -140,7 +141,8 @@ class StepIndex:
         self._highest = max(self._highest, step.id)
         if step.novelty == HIGHEST and (self._ceiling is None or not is_newest):
             self._ceiling = step.id
-        self.weight += 1000 + len(step.metadata) + len(step.track) + 150 * len(step.keys)
+        names = step.track, step.id, step.parent_id, *step.keys
+        self.weight += 800 + len(step.metadata) + sum(map(getsizeof, names)) + 50 * len(step.keys)
 
 
 def _current(mentions: list[Step]) -> Step | None:
