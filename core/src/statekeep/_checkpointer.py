@@ -1,7 +1,8 @@
 """Checkpoints of an agent's state."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -11,10 +12,11 @@ from statekeep._errors import ConfigError, ConflictError, EncodingError, NotFoun
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._logs import retention
 from statekeep._logs.journal import Body
+from statekeep._logs.riders import Rider, Riders
 from statekeep._logs.states import Content, StateLog
 from statekeep._logs.steps import SAVE, Step
 from statekeep._records import Checkpoint, SavedState
-from statekeep._scope import STATES
+from statekeep._scope import STATES, Scope
 from statekeep._table import check_condition
 from statekeep._threads import Threads
 from statekeep._twins import stream_twin, twin
@@ -26,6 +28,10 @@ class Checkpointer(Threads):
 
     A thread has named tracks, each with its own history. The default track is "".
     """
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._riders = Riders()
 
     def save_state(
         self,
@@ -61,14 +67,14 @@ class Checkpointer(Threads):
             self._codec.encode_metadata(metadata),
             bool(needs_parent),
         )
-        data = self._codec.encode(state, "state")
+        data = self._codec.encode(state, "state", runs=True)
         # Decoded now, so that nothing can fail once the write has landed.
         notes = self._codec.decode_metadata(step.metadata, False)
         items = self._encode_items({} if attachments is None else attachments)
 
-        def save(log: StateLog) -> Step:
+        def save(riders: Sequence[Rider], log: StateLog) -> Step:
             if if_latest is ANY and parent_id is not ANY:
-                return log.save(step, data, items, is_new=is_new)
+                return log.save(step, data, items, is_new=is_new, riders=riders)
             latest = log.index.find(step.track, None)
             parent = latest.id if latest else None
             check_condition(self._scope.subject(STATES, thread_id), parent, if_latest)
@@ -76,9 +82,13 @@ class Checkpointer(Threads):
                 parent = step.parent_id
             elif not is_new and (replaced := log.index.find(step.track, step.id)):
                 parent = replaced.parent_id
-            return log.save(step._replace(parent_id=parent), data, items, is_new=is_new)
+            child = step._replace(parent_id=parent)
+            return log.save(child, data, items, is_new=is_new, riders=riders)
 
-        return _checkpoint(self._scope.write(StateLog, thread_id, save), notes)
+        def write(riders: Sequence[Rider]) -> Step:
+            return self._scope.write(StateLog, thread_id, partial(save, riders))
+
+        return _checkpoint(self._riders.carry(self._scope.key(STATES, thread_id), write), notes)
 
     def load_state(
         self,
@@ -179,8 +189,13 @@ class Checkpointer(Threads):
         """
         name = check_id(track, "track", empty=True), check_id(checkpoint_id, "checkpoint id")
         encoded, keep = self._encode_items(items), set(check_many(if_absent, "if_absent"))
+
+        def write(riders: Sequence[Rider]) -> None:
+            self._scope.write(StateLog, thread_id, lambda log: log.attach(riders))
+
         if encoded:
-            self._scope.write(StateLog, thread_id, lambda log: log.attach(*name, encoded, keep))
+            rider = Rider(*name, encoded, keep)
+            self._riders.send(self._scope.key(STATES, thread_id), rider, write)
 
     def history(
         self,
@@ -301,7 +316,7 @@ class Checkpointer(Threads):
         decode = self._codec.decode
         step, state, items = content
         with self._scope.naming(STATES, thread_id):
-            return SavedState(
+            return SavedState.model_construct(
                 checkpoint=self._describe(step, raw),
                 state=decode(state, as_type, raw),
                 attachments={key: decode(item, None, raw) for key, item in items.items()},
@@ -330,7 +345,7 @@ class Checkpointer(Threads):
 
 
 def _checkpoint(step: Step, metadata: dict[str, Any]) -> Checkpoint:
-    return Checkpoint(
+    return Checkpoint.model_construct(
         id=step.id,
         parent_id=step.parent_id,
         created_at=_clock.to_datetime(step.created),

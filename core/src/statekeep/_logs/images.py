@@ -8,13 +8,15 @@ written once a chain outweighs its state, which a state that only grows never co
 from collections.abc import Callable
 from typing import NamedTuple
 
-from statekeep._compression import compress, decompress
 from statekeep._delta import apply, diff
 from statekeep._errors import CorruptDataError
 from statekeep._logs.journal import Journal
+from statekeep._logs.payloads import Payloads
 
 _STRIDE = 64
-_RECORD_COST = 64
+_RECORD_COST = 128
+# A delta may spell out this much of the state's end, which compression then finds again.
+_MOSTLY_REPEATED = 2048
 _CHAIN_FACTOR = 3
 # A load reads the log from the snapshot on, other tracks and attachments included.
 _SPAN_FACTOR = 4
@@ -41,7 +43,7 @@ class _Chain(NamedTuple):
 
     def then(self, position: int, link: Link, delta: bytes) -> "_Chain":
         anchor, depth = (position, 0) if link.is_anchor else (self.anchor, self.depth + 1)
-        weight = self.weight + len(delta) + _RECORD_COST
+        weight = self.weight + _RECORD_COST + max(0, len(delta) - _MOSTLY_REPEATED)
         return _Chain(self.root, self.root_offset, weight, anchor, depth)
 
 
@@ -52,12 +54,15 @@ class _Image(NamedTuple):
 
 class Plan(NamedTuple):
     link: Link
-    payload: bytes
+    content: bytes
     image: _Image
 
 
 class Images:
-    def __init__(self, journal: Journal, link_at: Callable[[int], Link]) -> None:
+    def __init__(
+        self, journal: Journal, payloads: Payloads, link_at: Callable[[int], Link]
+    ) -> None:
+        self._payloads = payloads
         self._journal = journal
         self._link_at = link_at
         # By position, the most recently used last.
@@ -93,9 +98,9 @@ class Images:
                 link = Link(size, position - base, position - image.chain.root, is_anchor)
                 chain = image.chain.then(position, link, delta)
                 if len(delta) < 0.9 * size and (is_leaf or chain.weight <= _CHAIN_FACTOR * size):
-                    return Plan(link, compress(delta), _Image(data, chain))
+                    return Plan(link, delta, _Image(data, chain))
         chain = _Chain(position, self._journal.size, size, position)
-        return Plan(Link(size), compress(data), _Image(data, chain))
+        return Plan(Link(size), data, _Image(data, chain))
 
     def hold(self, position: int, image: _Image) -> None:
         self._held.pop(position, None)
@@ -115,20 +120,20 @@ class Images:
         wanted = link = self._link_at(position)
         if link.base and position - link.base not in self._held:
             journal.fetch(max(0, position - link.root), position)
-        steps = []
+        links = []
         while link.base > 0 and position not in self._held:
-            steps.append((position, link, decompress(journal.body(position).payload)))
+            links.append((position, link))
             position -= link.base
             if position not in self._held:
                 link = self._link_at(position)
         if position in self._held:
             data, chain = self._held[position]
         else:
-            data = decompress(journal.body(position).payload)
+            data = self._payloads.unpack(position)
             chain = _Chain(position, journal.offset(position), len(data), position)
-        if steps:
-            data = apply(data, [delta for _, _, delta in reversed(steps)])
-            for step in reversed(steps):
+        if steps := [(at, link, self._payloads.unpack(at)) for at, link in reversed(links)]:
+            data = apply(data, [delta for _, _, delta in steps])
+            for step in steps:
                 chain = chain.then(*step)
         if len(data) != wanted.size:
             raise CorruptDataError("a checkpoint does not have its stated size")

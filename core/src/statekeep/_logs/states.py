@@ -1,6 +1,7 @@
 """A thread's checkpoints and their attachments, on all its tracks, as one log."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from ormsgpack import packb
@@ -9,7 +10,9 @@ from statekeep._codec import PLAIN
 from statekeep._errors import CorruptDataError
 from statekeep._logs.images import Images
 from statekeep._logs.journal import Body, Journal
-from statekeep._logs.steps import ATTACH, REPEATED, REPLACE, SAVE, Step, StepIndex
+from statekeep._logs.payloads import Payloads
+from statekeep._logs.riders import Rider
+from statekeep._logs.steps import ATTACH, FIRST, REPEATED, REPLACE, SAVE, Step, StepIndex
 from statekeep._logs.view import View
 
 # A subgraph's result repeats the whole state, so large attachments are deltas too.
@@ -17,6 +20,7 @@ _DIFF_ATTACHMENTS_FROM = 4096
 _BATCH_BYTES = 8_000_000
 
 Name = tuple[str, str]
+_Record = tuple[Step, bytes]
 
 
 class Content(NamedTuple):
@@ -31,10 +35,14 @@ class StateLog(View):
     def reset(self) -> None:
         journal = self.journal
         self.index = StepIndex(journal)
-        self._images = Images(journal, lambda at: Step.parse(at, journal.body(at).header).link)
+        self._payloads = Payloads(journal)
+        self._images = Images(
+            journal, self._payloads, lambda at: Step.parse(at, journal.body(at).header).link
+        )
 
     def weight(self) -> int:
-        return self.journal.weight + self.index.weight + self._images.weight()
+        held = self._payloads.weight() + self._images.weight()
+        return self.journal.weight + self.index.weight + held
 
     def shed(self, limit: int) -> None:
         super().shed(limit)
@@ -64,40 +72,38 @@ class StateLog(View):
         return [Content(s, states[s.position], self.attachments(s.track, s.id)) for s in taken]
 
     def save(
-        self, step: Step, data: bytes, items: Mapping[str, bytes], *, is_new: bool = False
+        self,
+        step: Step,
+        data: bytes,
+        items: Mapping[str, bytes],
+        *,
+        is_new: bool = False,
+        riders: Iterable[Rider] = (),
     ) -> Step:
-        """Add or replace a checkpoint, with `items` attached in the same write."""
+        """Add or replace a checkpoint, with `items` and `riders` attached in the same write."""
         index = self.index
+        records = self._attach_to([], riders)
         earlier = [] if is_new else index.mentions(step.track, step.id)
         replaced = next((old for old in reversed(earlier) if old.kind != ATTACH), None)
         parent = index.find(step.track, step.parent_id) if step.parent_id else None
         # A new track often starts as a copy of the one that called it.
         base = replaced or parent or index.newest()
-        position = self.journal.length
+        position = self.journal.length + len(records)
         plan = self._images.plan(data, position, base.position if base else None)
         step = step._replace(
             kind=REPLACE if replaced else SAVE,
-            novelty=REPEATED if earlier else index.novelty(step.id),
+            novelty=REPEATED if earlier else self._novelty(step.track, step.id, records),
             link=plan.link,
             position=position,
         )
-        records = [(step, plan.payload)]
-        if items:
-            records.append(self._attachment(step.track, step.id, REPEATED, items, position + 1))
-        self._append(records)
+        records.append((step, plan.content))
+        self._append(self._attach_to(records, [Rider(step.track, step.id, items)] if items else ()))
         self._images.hold(position, plan.image)
         return step
 
-    def attach(
-        self, track: str, checkpoint_id: str, items: Mapping[str, bytes], keep: Collection[str] = ()
-    ) -> None:
-        """Attach `items`, except that a key in `keep` is left alone if it is there."""
-        earlier = self.index.mentions(track, checkpoint_id)
-        taken = {key for step in earlier for key in step.keys if key in keep}
-        if items := {key: data for key, data in items.items() if key not in taken}:
-            novelty = REPEATED if earlier else self.index.novelty(checkpoint_id)
-            position = self.journal.length
-            self._append([self._attachment(track, checkpoint_id, novelty, items, position)])
+    def attach(self, riders: Iterable[Rider]) -> None:
+        if records := self._attach_to([], riders):
+            self._append(records)
 
     def ancestry(self, step: Step | None, *, only_needed: bool = False) -> Iterator[Step]:
         seen = set()
@@ -115,7 +121,7 @@ class StateLog(View):
             if step := self.index.find(*name):
                 draft.save(step, self.state(step), self.attachments(*name))
             else:
-                draft.attach(*name, self.attachments(*name))
+                draft.attach([Rider(*name, self.attachments(*name))])
         return draft.bodies()
 
     def values(self) -> Iterator[bytes]:
@@ -127,16 +133,29 @@ class StateLog(View):
             if step.metadata:
                 yield step.metadata
 
-    def _attachment(
-        self, track: str, name: str, novelty: int, items: Mapping[str, bytes], position: int
-    ) -> tuple[Step, bytes]:
-        data = packb(list(items.values()))
-        base = self.index.newest() if len(data) >= _DIFF_ATTACHMENTS_FROM else None
-        plan = self._images.plan(data, position, base.position if base else None, is_leaf=True)
-        step = Step(
-            ATTACH, novelty, track, name, keys=tuple(items), link=plan.link, position=position
-        )
-        return step, plan.payload
+    def _attach_to(self, records: list[_Record], riders: Iterable[Rider]) -> list[_Record]:
+        """Extend `records`, which are about to be appended, by one for each rider with news."""
+        for rider in riders:
+            name = rider.track, rider.id
+            earlier = self.index.mentions(*name)
+            ahead = (step for step, _ in records if (step.track, step.id) == name)
+            taken = {key for step in chain(earlier, ahead) for key in step.keys} & {*rider.keep}
+            if items := {key: data for key, data in rider.items.items() if key not in taken}:
+                data = packb(list(items.values()))
+                base = self.index.newest() if len(data) >= _DIFF_ATTACHMENTS_FROM else None
+                at = self.journal.length + len(records)
+                plan = self._images.plan(data, at, base.position if base else None, is_leaf=True)
+                novelty = REPEATED if earlier else self._novelty(*name, records)
+                step = Step(ATTACH, novelty, *name, keys=tuple(items), link=plan.link, position=at)
+                records.append((step, plan.content))
+        return records
+
+    def _novelty(self, track: str, checkpoint_id: str, ahead: list[_Record]) -> int:
+        """Of an id that the log lacks, given the records that will be appended before it."""
+        not_lower = {(step.track, step.id) for step, _ in ahead if step.id >= checkpoint_id}
+        if (track, checkpoint_id) in not_lower:
+            return REPEATED
+        return FIRST if not_lower else self.index.novelty(checkpoint_id)
 
     def _items(self, step: Step) -> dict[str, bytes]:
         values = PLAIN.decode(self._images.load(step.position, hold=False), None, True)
@@ -144,7 +163,10 @@ class StateLog(View):
             raise CorruptDataError("a checkpoint's attachments are malformed")
         return dict(zip(step.keys, values, strict=True))
 
-    def _append(self, records: list[tuple[Step, bytes]]) -> None:
-        self.journal.append([Body(step.header(), payload) for step, payload in records])
-        for step, _ in records:
+    def _append(self, records: list[_Record]) -> None:
+        steps, contents = zip(*records, strict=True)
+        payloads, series = self._payloads.pack(contents)
+        self.journal.append(list(map(Body, map(Step.header, steps), payloads)))
+        self._payloads.series = series
+        for step in steps:
             self.index.appended(step)
