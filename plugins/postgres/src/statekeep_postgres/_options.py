@@ -39,7 +39,7 @@ class PostgresOptions(_LibpqOptions):
     drivers = frozenset({"asyncpg", "pg8000", "psycopg", "psycopg2", "psycopg_async"})
 
     schema_name: _Text = Field(None, alias="schema", description="The schema of the tables")
-    pool_size: int = Field(10, ge=1, description="The most connections of one process")
+    pool_size: int = Field(10, ge=1, description="The most connections of one Keep")
     timeout: float = Field(8, gt=0, le=600, description="Seconds to wait for a reply, and to retry")
     ssl: _Text = Field(None, description="What asyncpg and JDBC call sslmode")
 

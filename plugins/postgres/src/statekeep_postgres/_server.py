@@ -5,12 +5,13 @@ import re
 import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import psycopg
-from psycopg_pool import ConnectionPool, PoolTimeout
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from statekeep.backend import BackendError, ConfigError, PerProcess, Resender, StatekeepError
 from statekeep_postgres._options import PostgresOptions
@@ -23,6 +24,7 @@ _BAD_OPTION = re.compile(r"invalid .*(value|port)|could not match|bad value")
 # Classes and codes of SQLSTATE.
 _DISCONNECTED = ("08", "57P")
 _PASSING = ("40", "53", "55P03", "57014")
+_SLOWEST_BYTES_A_SECOND = 2_000_000
 _HINTS = {
     "42501": " docs/backends.md lists the rights that a role needs.",
     "42P01": " If the store was dropped, open it again to set it up anew.",
@@ -31,16 +33,16 @@ _HINTS = {
 
 @dataclass
 class _Watch:
-    """What the connections of one pool share with whoever waits for them."""
+    """Why a pool's latest try at connecting failed, which the pool itself only logs."""
 
-    silence: float
     refusal: StatekeepError | None = None
 
 
 class _Link(psycopg.Connection[Any]):
     """A connection that says why it could not be made, and gives up on a silent server."""
 
-    _watch: _Watch
+    #: The seconds of silence that end a statement.
+    patience: float
 
     @classmethod
     def connect(cls, conninfo: str = "", **settings: Any) -> Self:
@@ -50,13 +52,13 @@ class _Link(psycopg.Connection[Any]):
         except (psycopg.Error, UnicodeError) as error:
             watch.refusal = refusal = _not_connected(error)
         else:
-            link._watch, watch.refusal = watch, None
+            watch.refusal = None
             return link
         # Raised out here, as psycopg's error holds the connection and so the password.
         raise refusal
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **keywords: Any) -> T:
-        return super().wait(_impatient(gen, self._watch.silence), *arguments, **keywords)
+        return super().wait(_impatient(gen, self.patience), *arguments, **keywords)
 
 
 def _impatient(steps: Generator[Any, Any, T], seconds: float) -> Generator[Any, Any, T]:
@@ -80,23 +82,23 @@ def _settings(options: PostgresOptions, watch: _Watch) -> dict[str, Any]:
     return {"autocommit": True, "prepare_threshold": None, "watch": watch, **options.libpq()}
 
 
-def connect_once(options: PostgresOptions, work: Callable[[psycopg.Connection[Any]], T]) -> T:
+def connect_once(options: PostgresOptions, work: Callable[[_Link], T]) -> T:
     """Run `work` outside the pool, so that a wrong address or password fails at once."""
-    link = _Link.connect(**_settings(options, _Watch(options.timeout)))
-    try:
-        return work(link)
-    except psycopg.Error as error:
-        problem = _failed(error)
-    finally:
-        link.close()
-    problem.outcome_unknown = False
+    with closing(_Link.connect(**_settings(options, _Watch()))) as link:
+        link.patience = options.timeout
+        try:
+            return work(link)
+        except psycopg.Error as error:
+            problem = _failed(error)
     raise problem
 
 
 class Server:
     def __init__(self, options: PostgresOptions) -> None:
         self.resender = Resender(options.timeout)
-        self._watch = _Watch(options.timeout)
+        self._options = options
+        self._closed = False
+        self._watch = _Watch()
         self._pool = PerProcess(
             partial(
                 ConnectionPool,
@@ -113,18 +115,26 @@ class Server:
         )
         _servers.add(self)
 
-    def send(self, statement: str, parameters: Sequence[object]) -> list[Any]:
-        """Run one statement, once."""
+    def send(self, statement: str, parameters: Sequence[object], size: int = 0) -> list[Any]:
+        """Run one statement, once. `size` is how many bytes it has the server store."""
+
+        def run(link: _Link) -> list[Any]:
+            link.patience = self._options.timeout + size / _SLOWEST_BYTES_A_SECOND
+            return link.execute(statement, parameters, binary=True).fetchall()
+
+        if self._closed:
+            # A call that was under way, or one from an exit handler that runs after ours.
+            return connect_once(self._options, run)
         pool = self._pool.get()
         try:
             link = pool.getconn()
-        except PoolTimeout:
+        except (PoolTimeout, PoolClosed):
             raise self._no_connection() from None
         try:
-            return link.execute(statement, parameters, binary=True).fetchall()
+            return run(link)
         except psycopg.Error as error:
             problem = _failed(error)
-            if problem.outcome_unknown:
+            if problem.outcome_unknown and not pool.closed:
                 link.close()
                 # Whatever ended this connection has most likely ended the idle ones too.
                 pool.drain()
@@ -133,9 +143,9 @@ class Server:
         raise problem
 
     def close(self) -> None:
-        pool, self._pool.made = self._pool.made, None
-        if pool:
-            pool.close()
+        self._closed = True
+        if self._pool.made:
+            self._pool.made.close()
 
     def _no_connection(self) -> BackendError:
         if refusal := self._watch.refusal:

@@ -74,8 +74,6 @@ class _Table:
     def _store(
         self, action: str, keys: list[str], data: Sequence[bytes], expected: str | None
     ) -> str:
-        if sum(map(len, data)) + 4 * len(data) > _MAX_WRITE_BYTES:
-            raise LimitError("PostgreSQL takes at most 1 GB in one write.")
         version = new_version()
         if self._write(action, keys, list(data), expected, version) < len(keys):
             raise _conflict()
@@ -84,12 +82,18 @@ class _Table:
     def _write(
         self, action: str, keys: list[str], data: list[bytes], expected: str | None, version: str
     ) -> int:
+        size = sum(map(len, data)) + 8 * len(data)
+        if size > _MAX_WRITE_BYTES:
+            raise LimitError("PostgreSQL takes at most 1 GB in one write.")
         statement = _WRITE.format(self._schema)
         # A caller's version may be any string, and not every string is text to the server.
         expected = expected and expected.encode("unicode_escape").decode()
         rest = Resender.RECEIPT_SECONDS, action, keys, data or None, expected, version
-        rows = self.server.resender.write(lambda *id_: self.server.send(statement, (*id_, *rest)))
-        return int(rows[0][0])
+
+        def send(writer: int, serial: int) -> int:
+            return int(self.server.send(statement, (writer, serial, *rest), size)[0][0])
+
+        return self.server.resender.write(send)
 
 
 class PostgresStore(_Table, StoreBackend):

@@ -52,12 +52,10 @@ BEGIN
     END IF;
 
     IF _action = 'set' THEN
-        INSERT INTO statekeep_items
-            SELECT key, _version, data FROM unnest(_keys, _data) AS given (key, data)
+        INSERT INTO statekeep_items SELECT unnest(_keys), _version, unnest(_data)
             ON CONFLICT (key) DO UPDATE SET version = _version, data = excluded.data;
     ELSIF _action = 'put' AND _expected IS NULL THEN
-        INSERT INTO statekeep_items
-            SELECT key, _version, data FROM unnest(_keys, _data) AS given (key, data)
+        INSERT INTO statekeep_items SELECT unnest(_keys), _version, unnest(_data)
             ON CONFLICT (key) DO NOTHING;
     ELSIF _action = 'put' THEN
         UPDATE statekeep_items SET version = _version, data = _data[1]
@@ -85,8 +83,7 @@ BEGIN
     END IF;
     IF _length IS NOT NULL THEN
         INSERT INTO statekeep_records
-            SELECT _log, _length - cardinality(_data) + number - 1, data
-            FROM unnest(_data) WITH ORDINALITY AS given (data, number);
+            SELECT _log, generate_series(_length - cardinality(_data), _length - 1), unnest(_data);
     END IF;
 
     INSERT INTO statekeep_receipts

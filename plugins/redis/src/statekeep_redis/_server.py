@@ -1,17 +1,24 @@
 """Commands to one server: the pool, scripts, and what each failure means."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any
 
 import redis
 from redis import exceptions
+from redis.connection import Encoder, PythonRespSerializer  # type: ignore[attr-defined]
 
 from statekeep.backend import BackendError, PerProcess, Resender
 from statekeep_redis._options import RedisOptions
 
+_PIECE = 1_000_000
+# Unlike hiredis's packer, this one does not copy large values.
+_pack: Callable[..., list[bytes]] = PythonRespSerializer(
+    _PIECE,
+    Encoder("utf-8", "strict", False).encode,  # type: ignore[no-untyped-call]
+).pack
 _PASSING = ("BUSY", "MISCONF", "NOREPLICAS")
 _CLUSTER = (exceptions.AskError, exceptions.ClusterError, exceptions.ClusterCrossSlotError)
 
@@ -64,7 +71,7 @@ class Server:
         connection = None
         try:
             connection = pool.get_connection()
-            connection.send_command(*command)  # type: ignore[no-untyped-call]
+            connection.send_packed_command(_pieces(_pack(*command)))  # type: ignore[no-untyped-call]
             return connection.read_response()
         except exceptions.NoScriptError:
             raise
@@ -73,8 +80,8 @@ class Server:
         finally:
             if connection is not None:
                 pool.release(connection)
-        if problem.outcome_unknown:
-            # Whatever ended this connection has most likely ended the idle ones too.
+        if problem.retryable:
+            # The idle connections have most likely ended too, or lead to a demoted primary.
             pool.disconnect(inuse_connections=False)
         # Raised out here, as a server's error can quote the command that held the password.
         raise problem
@@ -88,7 +95,7 @@ class Server:
         where = f"The Redis server {options.host}:{options.port}"
         words = str(error).partition(", with args beginning")[0].rstrip(".")
         if isinstance(error, exceptions.AuthenticationError):
-            return BackendError(f"{where} refused the login: the user or password is wrong.")
+            return BackendError(f"{where} refused the login: the password is wrong or missing.")
         if isinstance(error, exceptions.BusyLoadingError):
             return BackendError(f"{where} is still loading its data.", retryable=True)
         if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError):
@@ -100,9 +107,13 @@ class Server:
         if isinstance(error, _CLUSTER):
             return BackendError(f"{where} is part of a Redis Cluster, which is not supported.")
         if isinstance(error, exceptions.ReadOnlyError):
-            # After a failover, a new connection reaches the new primary.
-            self._pool.get().disconnect(inuse_connections=False)
             return BackendError(f"{where} is a read-only replica.", retryable=True)
         if isinstance(error, exceptions.InvalidResponse | UnicodeError):
             return BackendError(f"{where} is not usable: check the address, and the scheme.")
         return BackendError(f"{where} refused: {words}.", retryable=words.startswith(_PASSING))
+
+
+def _pieces(packed: Iterable[bytes]) -> list[memoryview]:
+    """A socket's timeout covers the whole of one send, which a large value could outlast."""
+    views = [memoryview(part) for part in packed]
+    return [view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE)]

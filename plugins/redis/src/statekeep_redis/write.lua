@@ -18,7 +18,8 @@ local function objection(key)
   end
   local head = kind == 'logs' and redis.pcall('LINDEX', key, 0)
     or redis.pcall('GETRANGE', key, 0, 23)
-  if type(head) ~= 'string' then
+  if type(head) ~= 'string'
+    or kind == 'logs' and tonumber(head:sub(25)) ~= redis.call('LLEN', key) - 1 then
     return -2
   end
   return condition ~= ("'%s'"):format(head:sub(1, 24)) and -1
@@ -27,8 +28,7 @@ end
 local function extend(log)
   local length = #ARGV - 6
   if action == 'append' and condition ~= '' then
-    length = length + (tonumber(redis.call('LINDEX', log, 0):sub(25)) or 0)
-    redis.call('LSET', log, 0, version .. length)
+    redis.call('LSET', log, 0, version .. (redis.call('LLEN', log) - 1 + length))
   else
     -- A full server refuses only a script's first write, and never a delete.
     if condition ~= '' then

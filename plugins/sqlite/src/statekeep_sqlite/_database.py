@@ -141,7 +141,7 @@ class Database:
         if code == sqlite3.SQLITE_TOOBIG:
             return LimitError("The value is too large for this build of SQLite.")
         # The module raises without a code for stored text that is not UTF-8.
-        if code in (None, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        if code in (None, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT):
             return CorruptDataError(f"{self.path} is not a sound SQLite database: {error}.")
         passing = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
         return BackendError(f"SQLite failed on {self.path}: {error}.", retryable=passing)

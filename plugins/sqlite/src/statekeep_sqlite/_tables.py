@@ -25,6 +25,7 @@ from statekeep_sqlite._database import Database, change, empty_wal, fetch
 T = TypeVar("T")
 
 _POSITIONS = 2**32
+_LARGE = 1_000_000
 _PAGES_WORTH_RETURNING = 16
 
 # A column takes any type, and the cast leaves it to the core's checksum to refuse a wrong one.
@@ -33,6 +34,14 @@ _INSERT = "INSERT INTO statekeep_items VALUES (?, ?, ?) ON CONFLICT (key) DO "
 _CREATE = _INSERT + "NOTHING"
 _SET = _INSERT + "UPDATE SET version = excluded.version, data = excluded.data"
 _REPLACE = "UPDATE statekeep_items SET version = ?, data = ? WHERE key = ? AND version = ?"
+# Above the records' ids too, so that no log inherits those of one whose row was lost.
+_NEW_LOG = """
+    INSERT INTO statekeep_logs VALUES (1 + max(
+        (SELECT coalesce(max(id), 0) FROM statekeep_logs),
+        (SELECT coalesce(max(id), 0) >> 32 FROM statekeep_records)), ?, ?, ?)
+"""
+_ADD_RECORD = "INSERT INTO statekeep_records VALUES (?, ?)"
+_CLEAR = "DELETE FROM statekeep_records WHERE id >= ?1 << 32 AND id < (?1 + 1) << 32"
 _READ = """
     SELECT CAST(data AS BLOB), length, version FROM statekeep_logs AS log
     LEFT JOIN statekeep_records AS record
@@ -86,7 +95,8 @@ class SqliteStore(_Table, StoreBackend):
         return tuple.__new__(Item, rows[0]) if rows else None
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        return self.database.write(_put, key, data, if_version)
+        run = self.database.write if len(data) < _LARGE else self.database.transact
+        return run(_put, key, data, if_version)
 
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
         def put_each(cursor: Cursor) -> None:
@@ -118,7 +128,7 @@ class SqliteLogs(_Table, CheckpointerBackend):
             return None
         first, length, version = rows[0]
         records = [] if first is None else [row[0] for row in rows]
-        if type(length) is not int or len(records) != len(span(start, stop, length)):
+        if len(records) != len(span(start, stop, _checked(length))):
             raise CorruptDataError("some of its records are missing")
         return LogSlice(records, length, version)
 
@@ -129,20 +139,21 @@ class SqliteLogs(_Table, CheckpointerBackend):
         return None
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self.database.transact(_append, key, records, if_version)
+        return self.database.transact(_extend, key, records, if_version, False)
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        def replace(cursor: Cursor) -> str:
-            _delete_log(cursor, key, if_version)
-            return _append(cursor, key, records, None)
-
-        return self._shrinking(replace)
+        return self._shrinking(_extend, key, records, if_version, True)
 
     def delete(self, key: str, if_version: Expected) -> bool:
         return self._shrinking(_delete_log, key, if_version)
 
 
 def _put(cursor: Cursor, key: str, data: bytes, if_version: Expected) -> str:
+    if len(data) >= _LARGE:
+        version = _put(cursor, key, b"", if_version)
+        (row,) = _find(cursor, "rowid FROM statekeep_items", key, ANY)
+        _fill(cursor, "statekeep_items", row, data)
+        return version
     version = new_version()
     if isinstance(if_version, str):
         changed = if_version.isascii() and change(
@@ -155,42 +166,59 @@ def _put(cursor: Cursor, key: str, data: bytes, if_version: Expected) -> str:
     return version
 
 
+def _find(cursor: Cursor, columns_from: str, key: str, if_version: Expected) -> Any:
+    """A key's row or None, once its version has met the condition."""
+    # As bytes, since damaged text would stop even a delete with no condition.
+    rows = fetch(cursor, f"SELECT CAST(version AS BLOB), {columns_from} WHERE key = ?", (key,))
+    check_version(rows[0][0].decode("latin-1") if rows else None, if_version)
+    return rows[0][1:] if rows else None
+
+
 def _delete_item(cursor: Cursor, key: str, if_version: Expected) -> bool:
-    if if_version is not ANY:
-        rows = fetch(cursor, "SELECT version FROM statekeep_items WHERE key = ?", (key,))
-        check_version(rows[0][0] if rows else None, if_version)
-    return change(cursor, "DELETE FROM statekeep_items WHERE key = ?", (key,)) > 0
-
-
-def _head(cursor: Cursor, key: str, if_version: Expected) -> tuple[int, int] | None:
-    """A log's id and length, once its version has met the condition."""
-    rows = fetch(cursor, "SELECT id, length, version FROM statekeep_logs WHERE key = ?", (key,))
-    check_version(rows[0][2] if rows else None, if_version)
-    return rows[0][:2] if rows else None
-
-
-def _append(cursor: Cursor, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-    version = new_version()
-    if head := _head(cursor, key, if_version):
-        log, length = head
-        sql = "UPDATE statekeep_logs SET version = ?, length = ? WHERE id = ?"
-        cursor.execute(sql, (version, length + len(records), log))
-    else:
-        sql = "INSERT INTO statekeep_logs VALUES (NULL, ?, ?, ?)"
-        log, length = cursor.execute(sql, (key, version, len(records))).lastrowid or 0, 0
-    rows = enumerate(records, log * _POSITIONS + length)
-    cursor.executemany("INSERT INTO statekeep_records VALUES (?, ?)", rows)
-    return version
+    if found := _find(cursor, "rowid FROM statekeep_items", key, if_version):
+        cursor.execute("DELETE FROM statekeep_items WHERE rowid = ?", found)
+    return bool(found)
 
 
 def _delete_log(cursor: Cursor, key: str, if_version: Expected) -> bool:
-    if not (head := _head(cursor, key, if_version)):
-        return False
-    log = head[0]
-    cursor.execute("DELETE FROM statekeep_logs WHERE id = ?", (log,))
-    sql = "DELETE FROM statekeep_records WHERE id >= ? AND id < ?"
-    cursor.execute(sql, (log * _POSITIONS, (log + 1) * _POSITIONS))
-    return True
+    if found := _find(cursor, "id FROM statekeep_logs", key, if_version):
+        cursor.execute("DELETE FROM statekeep_logs WHERE id = ?", found)
+        cursor.execute(_CLEAR, found)
+    return bool(found)
+
+
+def _extend(
+    cursor: Cursor, key: str, records: Sequence[bytes], if_version: str | None, replace: bool
+) -> str:
+    version = new_version()
+    if found := _find(cursor, "id, length FROM statekeep_logs", key, if_version):
+        log, length = found
+        if replace:
+            cursor.execute(_CLEAR, (log,))
+            length = 0
+        sql = "UPDATE statekeep_logs SET version = ?, length = ? WHERE id = ?"
+        cursor.execute(sql, (version, _checked(length) + len(records), log))
+    else:
+        log, length = cursor.execute(_NEW_LOG, (key, version, len(records))).lastrowid, 0
+    for row, record in enumerate(records, log * _POSITIONS + length):
+        is_large = len(record) >= _LARGE
+        cursor.execute(_ADD_RECORD, (row, b"" if is_large else record))
+        if is_large:
+            _fill(cursor, "statekeep_records", row, record)
+    return version
+
+
+def _fill(cursor: Cursor, table: str, row: int, data: bytes) -> None:
+    """Write a large value in place. A parameter would be copied twice, and one copy kept."""
+    cursor.execute(f"UPDATE {table} SET data = zeroblob(?) WHERE rowid = ?", (len(data), row))
+    with cursor.connection.blobopen(table, "data", row) as blob:
+        blob.write(data)
+
+
+def _checked(length: object) -> int:
+    if type(length) is int and 0 <= length < _POSITIONS:
+        return length
+    raise CorruptDataError("its length is not a count")
 
 
 def _bounded(position: int) -> int:
