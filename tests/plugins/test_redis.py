@@ -1,0 +1,201 @@
+import os
+import shutil
+import subprocess
+import uuid
+
+import pytest
+
+import statekeep
+from statekeep import BackendError, ConfigError, CorruptDataError
+from support import missing
+from support.backends import require_plugin
+from support.programs import free_port
+from support.redis import PASSWORD, redis_server
+
+
+@pytest.fixture(params=["redis", "valkey"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["redis-server", "valkey-server"])
+def program(request):
+    require_plugin("redis")
+    return request.param
+
+
+def fill(keep):
+    keep.store["key"] = "value"
+    for step in range(3):
+        keep.conversation("chat").add_messages([step])
+
+
+def test_prefixes_and_databases_are_stores_of_their_own(server):
+    stem = uuid.uuid4().hex
+    places = [(0, stem + end) for end in ("", ":", ":items", "*", "é {x}")] + [(3, stem)]
+    keeps = [statekeep.open(server.uri, db=db, prefix=prefix) for db, prefix in places]
+    for keep, place in zip(keeps, places, strict=True):
+        keep.store["key"] = place
+    keeps[0].erase(everything=True)
+    for keep, place in zip(keeps, places, strict=True):
+        with keep:
+            assert dict(keep.store.items()) == ({} if keep is keeps[0] else {"key": place})
+    with statekeep.open(f"{server.uri[:-1]}3?prefix={stem}") as keep:
+        assert keep.store["key"] == (3, stem)
+
+
+def test_a_user_confined_to_its_prefix_and_the_documented_commands(server):
+    name = uuid.uuid4().hex
+    commands = "+@read +@write +eval +evalsha +ping +select -@dangerous -scan"
+    server.client.execute_command(
+        "ACL", "SETUSER", name, "on", ">p@ss/#%40", f"~{name}:*", *commands.split()
+    )
+    uri = f"REDIS://{name}:p%40ss%2F%23%2540@127.0.0.1:{server.port}?prefix={name}"
+    with statekeep.open(uri) as keep:
+        fill(keep.namespace("tenant"))
+        assert keep.namespace("tenant").conversation("chat").pop() == 2
+        assert (keep.sweep(), keep.verify()) == (0, [])
+        keep.erase(everything=True)
+    left = {key.decode().partition(":")[2] for key in server.keys(uri) if b"receipts" not in key}
+    assert left == {"items", "items:meta/format"}
+    with pytest.raises(BackendError, match="permission"):
+        statekeep.open(uri, prefix="other")
+
+
+def test_receipts_are_few_and_expire(server):
+    with statekeep.open(uri := server.new_uri()) as keep:
+        fill(keep)
+    (receipt,) = (key for key in server.keys(uri) if b":receipts:" in key)
+    assert server.client.ttl(receipt) > 0
+    assert {server.client.ttl(key) for key in server.keys(uri) if key != receipt} == {-1}
+
+
+def test_dropped_connections_and_forgotten_scripts(server):
+    with statekeep.open(server.new_uri(), client_name="agent") as keep:
+        for count in (1, 2):
+            assert "agent" in [client["name"] for client in server.client.client_list()]
+            server.client.client_kill_filter(_type="normal", skipme=True)
+            server.client.script_flush()
+            assert keep.store.modify("count", lambda count: count + 1, 0) == count
+
+
+def test_the_documented_settings_survive_a_crash(program, tmp_path):
+    durable = ["--appendonly", "yes", "--appendfsync", "always"]
+    with redis_server(program, tmp_path, *durable) as server, statekeep.open(server.uri) as keep:
+        fill(keep)
+        server.stop()
+        server.start()
+        keep.conversation("chat").add_messages([3])
+        assert keep.store["key"] == "value"
+        with statekeep.open(server.uri) as other:
+            assert other.conversation("chat").list_messages() == [0, 1, 2, 3]
+
+
+def test_a_full_server_refuses_whole_writes_and_allows_deletes(server):
+    with statekeep.open(uri := server.new_uri()) as keep:
+        fill(keep)
+        for step in range(3):
+            keep.checkpointer.save_state("states", os.urandom(1000 + step))
+        before = {key: server.client.dump(key) for key in server.keys(uri)}
+        server.client.config_set("maxmemory", 1)
+        try:
+            for write in (
+                lambda: keep.store.set("key", "other"),
+                lambda: keep.conversation("chat").add_messages([3]),
+                lambda: keep.conversation("new").add_messages([0]),
+            ):
+                with pytest.raises(BackendError, match="maxmemory"):
+                    write()
+            assert {key: server.client.dump(key) for key in server.keys(uri)} == before
+            keep.checkpointer.prune("states", keep_last=1)
+            assert keep.store.delete("key")
+            keep.checkpointer.delete_thread("chat")
+        finally:
+            server.client.config_set("maxmemory", 0)
+        assert keep.checkpointer.list_threads() == ["states"]
+
+
+DAMAGE = {
+    "evicted": lambda client, key: client.delete(key),
+    "emptied": lambda client, key: client.set(key, b""),
+    "another type": lambda client, key: (client.delete(key), client.hset(key, "a", "b")),
+    "cut": lambda client, key: (
+        client.rpop(key) if client.type(key) == b"list" else client.set(key, client.get(key)[:-1])
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_and_eviction_are_reported(redis, damage):
+    with statekeep.open(uri := redis.new_uri()) as keep:
+        fill(keep)
+        for key in redis.keys(uri):
+            if b":items:keys/" in key or b":logs:" in key:
+                DAMAGE[damage](redis.client, key)
+        with pytest.raises(CorruptDataError, match="'key'"):
+            keep.store.get("key")
+        with pytest.raises(CorruptDataError, match="'chat'"):
+            keep.conversation("chat").add_messages(["on top of damage"])
+        with pytest.raises(CorruptDataError, match="'chat'"):
+            keep.conversation("chat").list_messages()
+        keep.store["key"] = "mended"
+        keep.checkpointer.delete_thread("chat")
+        assert (keep.verify(), keep.store["key"]) == ([], "mended")
+
+
+def test_a_log_of_more_records_than_lua_can_unpack(server):
+    connection = statekeep.backend.connect(server.new_uri())
+    records = [str(number).encode() for number in range(9001)]
+    connection.checkpointer.append("space/log", records, None)
+    assert connection.checkpointer.read("space/log", 0, None).records == records
+    connection.close()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("--cluster-enabled yes --cluster-port {port}", "Cluster"),
+        ("--replicaof 127.0.0.1 {port}", "read-only replica"),
+    ],
+)
+def test_a_cluster_and_a_replica_are_named(program, tmp_path, settings, words):
+    with (
+        redis_server(program, tmp_path, *settings.format(port=free_port()).split()) as server,
+        pytest.raises(BackendError, match=words),
+    ):
+        statekeep.open(server.uri, timeout=0.1)
+
+
+def test_tls_checks_the_certificate(program, tmp_path):
+    if not shutil.which("openssl"):
+        missing("openssl is missing: apt-get install openssl")
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext"
+    files = ["-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), "subjectAltName=IP:127.0.0.1", *files], check=True)
+    settings = ["--tls-port", str(port), "--tls-auth-clients", "no"]
+    settings += ["--tls-cert-file", certificate, "--tls-key-file", key]
+    uri = f"rediss://:{PASSWORD}@127.0.0.1:{port}"
+    with redis_server(program, tmp_path, *settings):
+        with pytest.raises(BackendError, match="CERTIFICATE_VERIFY_FAILED") as caught:
+            statekeep.open(uri)
+        assert not caught.value.retryable
+        with statekeep.open(f"{uri}?ssl_ca_certs={certificate}") as keep:
+            fill(keep)
+        with statekeep.open(f"{uri}?ssl_cert_reqs=none") as keep:
+            assert keep.store["key"] == "value"
+
+
+@pytest.mark.parametrize(
+    ("rest", "words"),
+    [
+        ("/agents", "prefix="),
+        (",127.0.0.1:9/0", "one host"),
+        ("?prefix=", "prefix"),
+        ("?ssl_cert_reqs=none", "rediss://"),
+    ],
+)
+def test_bad_uris_say_what_is_right(rest, words):
+    require_plugin("redis")
+    with pytest.raises(ConfigError, match=words):
+        statekeep.open(f"redis://127.0.0.1:9{rest}")
