@@ -11,6 +11,11 @@ from uv import find_uv_bin
 from support.programs import ROOT
 
 UV = find_uv_bin()
+ALL_ARE_TYPED = """
+from importlib.resources import files
+for suffix in ("", "_memory", "_filesystem", "_sqlite", "_cli"):
+    assert files("statekeep" + suffix).joinpath("py.typed").is_file(), suffix
+"""
 
 
 def run(*command, cwd):
@@ -69,7 +74,7 @@ def test_each_route_gives_a_working_install(request, clone, tmp_path, installer,
     assert "bike-repair" in run(programs / "statekeep", "threads", cwd=tmp_path)
     schemes = run(programs / "statekeep", "backends", cwd=tmp_path)
     assert all(scheme in schemes for scheme in ("file", "memory", "sqlite"))
-    assert len(list(tmp_path.glob("env/lib/*/site-packages/statekeep*/py.typed"))) == 5
+    run(programs / "python", "-c", ALL_ARE_TYPED, cwd=tmp_path)
 
 
 def test_a_third_party_backend_installs_and_passes_the_kit(clone, wheels, tmp_path):
