@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import asyncio
+import base64
 import uuid
 from datetime import datetime
 
@@ -15,6 +16,7 @@ from support.turns import two_turns
 
 require("agentle")
 
+import dill
 from agentle.agents.agent import Agent
 from agentle.agents.conversations import LocalConversationStore
 from agentle.agents.conversations.callback_conversation_store import CallbackConversationStore
@@ -170,3 +172,12 @@ def test_only_a_full_conversation_drops_a_message(memory_uri):
     message = UserMessage(parts=[ToolExecutionResult(suggestion=CALL, result=deep)])
     with pytest.raises(statekeep.LimitError, match="nested"):
         asyncio.run(store.add_message_async("chat", message))
+
+
+def test_a_serialized_agent_reconnects(file_uri):
+    store = StatekeepConversationStore(statekeep.open(file_uri).namespace("acme"), 9)
+    serialized = Agent(generation_provider=Scripted(), conversation_store=store).serialize()
+    asyncio.run(converse(store, "First"))
+    # As Agent.deserialize does, before it goes on to make a client for Gemini.
+    copy = dill.loads(base64.b64decode(serialized))["conversation_store"]
+    assert (copy.message_limit, asyncio.run(copy.get_conversation_history_length("chat"))) == (9, 2)

@@ -58,6 +58,13 @@ class StatekeepConversationStore(ConversationStore):
     async def clear_conversation_async(self, chat_id: str) -> None:
         await self._conversation(chat_id).aclear()
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Agent.serialize pickles its store. This is how to reconnect, without data or secrets.
+        return vars(self) | {"keep": self.keep.to_dict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, keep=keep_for_models(statekeep.Keep.recreate(state["keep"])))
+
     def _conversation(self, chat_id: str) -> statekeep.Conversation:
         return self.keep.conversation(
             chat_id,
