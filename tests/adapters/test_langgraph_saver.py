@@ -105,8 +105,8 @@ def test_a_history_larger_than_one_read_is_listed_whole(saver):
 
 def test_threads_of_other_frameworks_are_not_listed_or_misread(saver):
     saver.keep.checkpointer.save_state("other", {"todo": []})
-    put(saver, thread(), "1")
-    assert [found.checkpoint["id"] for found in saver.list(None, limit=1)] == ["1"]
+    put(saver, thread(), "0")
+    assert [found.checkpoint["id"] for found in saver.list(None, limit=1)] == ["0"]
     with pytest.raises(statekeep.ConfigError, match="not LangGraph's"):
         saver.get_tuple(thread("other"))
 

@@ -45,6 +45,11 @@ class Guarded(pydantic.BaseModel):
         return self.count == other.count and not self._lock.locked()
 
 
+class Connected(pydantic.BaseModel):
+    count: int
+    client: object = pydantic.Field(None, exclude=True)
+
+
 @dataclass
 class Plan:
     steps: list
@@ -75,6 +80,7 @@ VALUES = [
     Plan([ValueError("inside")]),
     Legacy(count=1),
     Guarded(count=1),
+    Connected(count=1, client=threading.Lock()),
     pydantic.SecretStr("hush"),
     re.compile("a+", re.IGNORECASE),
     ipaddress.ip_address("::1"),

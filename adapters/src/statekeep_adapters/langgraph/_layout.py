@@ -89,6 +89,11 @@ class Draft(NamedTuple):
         return None
 
 
+def is_checkpoint(state: object) -> bool:
+    """Other frameworks' threads may share the namespace."""
+    return isinstance(state, dict) and "channel_values" in state
+
+
 def checkpoint_of(saved: SavedState) -> Checkpoint:
     checkpoint: Checkpoint = saved.state
     checkpoint["id"] = saved.checkpoint.id

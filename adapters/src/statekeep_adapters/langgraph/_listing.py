@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from statekeep import Checkpoint, Checkpointer, NotFoundError, SavedState
-from statekeep_adapters.langgraph._layout import Place
+from statekeep_adapters.langgraph._layout import Place, is_checkpoint
 
 
 def search(
@@ -41,7 +41,13 @@ def _tracks(checkpointer: Checkpointer, config: RunnableConfig | None) -> Iterat
     named = fields.get("thread_id")
     for thread_id in checkpointer.list_threads() if named is None else [str(named)]:
         track = fields.get("checkpoint_ns")
-        for name in checkpointer.tracks(thread_id) if track is None else [track]:
+        names = checkpointer.tracks(thread_id) if track is None else [track]
+        if named is None and not any(
+            is_checkpoint(checkpointer.load_state(thread_id, track=name, raw=True))
+            for name in names
+        ):
+            continue
+        for name in names:
             yield Place(thread_id, name, fields.get("checkpoint_id") or None)
 
 

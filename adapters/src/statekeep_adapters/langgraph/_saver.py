@@ -27,6 +27,7 @@ from statekeep_adapters.langgraph._layout import (
     Place,
     Writes,
     checkpoint_of,
+    is_checkpoint,
     pending_writes,
 )
 from statekeep_adapters.langgraph._listing import search
@@ -60,8 +61,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     ) -> Iterator[CheckpointTuple]:
         cursor = get_checkpoint_id(before) if before else None
         for place, saved in search(self._checkpointer, config, filter or {}, cursor, limit):
-            if _is_langgraphs(saved):
-                yield _as_tuple(place, saved)
+            yield _as_tuple(place, saved)
 
     async def alist(
         self,
@@ -197,13 +197,8 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
             )
 
 
-def _is_langgraphs(saved: SavedState) -> bool:
-    """Other frameworks' threads may share the namespace."""
-    return isinstance(saved.state, dict) and "channel_values" in saved.state
-
-
 def _as_tuple(place: Place, saved: SavedState) -> CheckpointTuple:
-    if not _is_langgraphs(saved):
+    if not is_checkpoint(saved.state):
         raise ConfigError(f"The thread {place.thread_id!r} holds a state that is not LangGraph's.")
     header = _transcripts.release(saved).checkpoint
     metadata: Any = header.metadata

@@ -4,7 +4,6 @@ That serializer imports and calls whatever the stored bytes name, so it is not u
 value is stored as plain data, or as a `StandIn` that one of a fixed set of functions rebuilds.
 """
 
-import copy
 import ipaddress
 import re
 import sys
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 from langgraph.store.base import Item, SearchItem
 from langgraph.types import Send
 from pydantic import BaseModel, SecretBytes, SecretStr
+from pydantic.fields import ModelPrivateAttr
 from pydantic_core import PydanticUndefined
 
 from statekeep import Keep, Lenient
@@ -86,7 +86,7 @@ def _convert(value: Any) -> Any:
         # A subclass, or a zone from a library: the moment and its offset are what is kept.
         return datetime.fromisoformat(value.isoformat())
     if isinstance(value, BaseModel):
-        return _without_private_state(value)
+        return _without_transients(value)
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
         if value.dtype.hasobject or value.dtype.names:
             return NotImplemented
@@ -94,20 +94,32 @@ def _convert(value: Any) -> Any:
     return as_builtin(value)
 
 
-def _without_private_state(model: BaseModel) -> Any:
-    """A model without the private attributes, such as locks, that loading makes anew."""
+def _without_transients(model: BaseModel) -> Any:
+    """A model with its private attributes and excluded fields, such as locks, at their defaults."""
     private = model.__pydantic_private__ or {}
-    remade = {
-        name
+    # Loading gives a private attribute that is not stored its default.
+    kept = {
+        name: private[name]
         for name, attribute in model.__private_attributes__.items()
-        if attribute.default_factory or attribute.default is not PydanticUndefined
+        if name in private and not _has_default(attribute)
     }
-    if remade.isdisjoint(private):
+    reset = {
+        name: field.default
+        for name, field in type(model).model_fields.items()
+        if field.exclude
+        and field.default is not PydanticUndefined
+        and vars(model).get(name) is not field.default
+    }
+    if len(kept) == len(private) and not reset:
         return NotImplemented
-    bare = copy.copy(model)
-    kept = {name: item for name, item in private.items() if name not in remade}
+    bare = model.model_copy(update=reset)
+    bare.model_fields_set.difference_update(reset)
     object.__setattr__(bare, "__pydantic_private__", kept)
     return bare
+
+
+def _has_default(attribute: ModelPrivateAttr) -> bool:
+    return attribute.default_factory is not None or attribute.default is not PydanticUndefined
 
 
 def _rebuild(stored: dict[str, Any]) -> Any:
