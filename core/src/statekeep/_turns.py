@@ -70,7 +70,8 @@ class Turns:
 
     def sweep(self) -> None:
         """Remove the claims of writers that died. A live one claims again."""
-        if claims := list(scan_all(self._store, _CLAIMS)):
+        keys = scan_all(self._store, _CLAIMS)
+        if claims := [key for key in keys if len(key) == len(_CLAIMS) + 32]:
             self._store.discard(claims)
 
 

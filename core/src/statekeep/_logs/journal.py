@@ -160,7 +160,9 @@ class Journal:
         except ConflictError:
             raise StaleError from None
         except BackendError as error:
-            if not error.outcome_unknown:
+            # After a lasting failure, such as a disk that cannot sync, records that can be
+            # read back may still not be durable.
+            if not (error.outcome_unknown and error.retryable):
                 raise
             unclear = error
         for resends_left in reversed(range(_RESENDS + 1)):

@@ -4,6 +4,7 @@ Each record says how many messages there are after it, and they are always the n
 ones. So dropping the oldest takes no record at all, and reading stops as soon as it can.
 """
 
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -52,6 +53,8 @@ def _record(kind: int, count: int, line: Line) -> Body:
 
 def _parse(body: Body) -> tuple[int, int, Line]:
     kind, count, stored_id, created, metadata = parse_header(body.header, _HEADER)
+    if count < 0 or not _ADD <= kind <= _DELETE:
+        raise CorruptDataError("a record's header is malformed")
     return kind, count, Line(stored_id, created, metadata, body.payload)
 
 
@@ -74,15 +77,19 @@ class MessageLog(View):
     def reset(self) -> None:
         self._index: OrderedDict[str | bytes, _Known] = OrderedDict()
         self._indexed = 0
+        self._longest_id = 0
         self._count = 0, 0
 
     def weight(self) -> int:
-        return self.journal.weight + 400 * len(self._index)
+        return self.journal.weight + (350 + self._longest_id) * len(self._index)
 
     def count(self) -> int:
         length = self.journal.length
         if self._count[0] != length:
-            self._count = length, _parse(self.journal.body(length - 1))[1]
+            count = _parse(self.journal.body(length - 1))[1]
+            if count > length:
+                raise CorruptDataError("it holds fewer messages than it says")
+            self._count = length, count
         return self._count[1]
 
     def lines(self, start: int = 0, stop: int | None = None) -> list[Line]:
@@ -171,7 +178,8 @@ class MessageLog(View):
                 index.pop(line.stored_id, None)
             else:
                 index[line.stored_id] = _Known(position, line.created, line.digest())
-            while len(index) > max(count, 0):
+                self._longest_id = max(self._longest_id, sys.getsizeof(line.stored_id))
+            while len(index) > count:
                 index.popitem(last=False)
             self._indexed = position + 1
         return index

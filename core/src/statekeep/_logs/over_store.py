@@ -21,7 +21,9 @@ from statekeep.backend import (
     ANY,
     CheckpointerBackend,
     Expected,
+    Item,
     LogSlice,
+    Remains,
     StoreBackend,
     check_version,
     new_version,
@@ -101,6 +103,26 @@ class LogOverStore(CheckpointerBackend):
             # Under a damaged head there is no telling which segments are in use.
             with suppress(CorruptDataError):
                 self._collect(owners[prefix], list(group))
+
+    def remains(self, key: str) -> Remains | None:
+        found = {}
+        for name in (key, *scan_all(self._store, _segment_prefix(key))):
+            try:
+                item: Item | Remains | None = self._store.get(name)
+            except CorruptDataError:
+                if (item := self._store.remains(name)) is None:
+                    return None
+            found[name] = item.data if item else b""
+        records: list[tuple[int, bytes]] = []
+        # Checksums are passed over here, since each record has its own.
+        with suppress(ValueError, TypeError, AttributeError):
+            head, position = _Head(*unpackb(found[key][8:])), 0
+            for name, count in head.segments:
+                with suppress(ValueError, TypeError, KeyError):
+                    records += enumerate(unpackb(found[_segment_key(key, name)][8:]), position)
+                position += count
+            records += enumerate(head.tail, position)
+        return Remains(packb(found), [pair for pair in records if type(pair[1]) is bytes])
 
     def _write(
         self, key: str, records: Sequence[bytes], if_version: str | None, *, replace: bool

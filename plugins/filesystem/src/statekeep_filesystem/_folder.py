@@ -26,10 +26,11 @@ _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOLCK
 
 
 def failure(error: OSError, *, outcome_unknown: bool = False) -> BackendError:
-    where = f" ({error.filename})" if error.filename else ""
+    # Of a rename's two names, the first is only a scratch file's.
+    where = f" ({name})" if (name := error.filename2 or error.filename) else ""
     return BackendError(
         f"The store's folder cannot be used: {error.strerror or error}{where}.",
-        retryable=error.errno in _PASSING,
+        retryable=error.errno in _PASSING and not outcome_unknown,
         outcome_unknown=outcome_unknown,
     )
 
@@ -115,6 +116,17 @@ class Folder:
     def path(self, key: str, suffix: str) -> str:
         return f"{self._root}/{key_to_path(key)}{suffix}"
 
+    def check_present(self) -> None:
+        """Before reporting anything absent: a store that was unmounted or removed is not empty."""
+        os.stat(self._root)
+
+    @translated
+    def content(self, key: str, suffix: str) -> bytes | None:
+        try:
+            return Path(self.path(key, suffix)).read_bytes()
+        except FileNotFoundError:
+            return None
+
     @contextmanager
     def locked(self, key: str) -> Iterator[str]:
         """Hold the key's lock. Gives the path of a scratch file that is the holder's alone."""
@@ -162,6 +174,7 @@ class Folder:
 
     @translated
     def scan(self, suffix: str, prefix: str, after: str, limit: int | None) -> list[str]:
+        self.check_present()
         space, slash, _ = prefix.partition("/")
         paths = self._walk(space + slash if slash else "", key_to_path(prefix), key_to_path(after))
         keys = (path_to_key(path, suffix) for path in paths)
@@ -198,6 +211,7 @@ class Folder:
         try:
             descriptor = _lock_files.open(path)
         except FileNotFoundError:
+            self.check_present()
             self._make(self._locks)
             descriptor = _lock_files.open(path)
         try:

@@ -64,6 +64,21 @@ def more_frames(end: End, records: Sequence[bytes]) -> tuple[list[bytes], End]:
     return parts, End(salt, offset, length, mark)
 
 
+def carve(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """What look like records in a damaged file, found from both ends by their lengths alone."""
+    offset, position = _START, 0
+    while offset + _FRONT < len(data) and (size := _HEADER.unpack_from(data, offset)[0]):
+        yield position, data[offset + _FRONT : offset + _FRONT + size]
+        offset, position = offset + _FRONT + size + _BACK, position + 1
+    stop = len(data) - _BACK
+    while stop > _START:
+        size, count, _ = _TRAILER.unpack_from(data, stop)
+        if not 0 < size < stop:
+            return
+        yield count - 1, data[stop - size : stop]
+        stop -= size + _FRONT + _BACK
+
+
 class LogFile:
     def __init__(self, file: FileIO) -> None:
         self._file = file

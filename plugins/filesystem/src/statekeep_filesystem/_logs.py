@@ -10,11 +10,12 @@ from statekeep.backend import (
     CorruptDataError,
     Expected,
     LogSlice,
+    Remains,
     check_version,
     span,
 )
 from statekeep_filesystem._folder import Folder, failure, translated, write_all
-from statekeep_filesystem._frames import End, LogFile, more_frames, new_file
+from statekeep_filesystem._frames import End, LogFile, carve, more_frames, new_file
 
 _SUFFIX = ".log"
 
@@ -27,7 +28,9 @@ class FileLogs(CheckpointerBackend):
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
         path = self._folder.path(key, _SUFFIX)
         with suppress(CorruptDataError):
-            return _read(path, start, stop, recover=False)
+            if (found := _read(path, start, stop, recover=False)) is None:
+                self._folder.check_present()
+            return found
         # That may have been a write under way. Under the lock it is a torn one, or damage.
         with ExitStack() as stack:
             with suppress(OSError):  # a read-only folder has no lock to take
@@ -80,6 +83,10 @@ class FileLogs(CheckpointerBackend):
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self._folder.scan(_SUFFIX, prefix, after, limit)
+
+    def remains(self, key: str) -> Remains | None:
+        data = self._folder.content(key, _SUFFIX)
+        return None if data is None else Remains(data, list(carve(data)))
 
     @translated
     def sweep(self) -> None:

@@ -3,7 +3,15 @@
 import os
 from io import FileIO
 
-from statekeep.backend import ANY, CorruptDataError, Expected, Item, StoreBackend, check_version
+from statekeep.backend import (
+    ANY,
+    CorruptDataError,
+    Expected,
+    Item,
+    Remains,
+    StoreBackend,
+    check_version,
+)
 from statekeep_filesystem._folder import Folder, translated
 
 _SUFFIX = ".value"
@@ -23,6 +31,7 @@ class FileStore(StoreBackend):
                 version = _read_version(file)
                 return Item(file.readall(), version)
         except FileNotFoundError:
+            self.folder.check_present()
             return None
 
     @translated
@@ -42,6 +51,10 @@ class FileStore(StoreBackend):
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self.folder.scan(_SUFFIX, prefix, after, limit)
+
+    def remains(self, key: str) -> Remains | None:
+        data = self.folder.content(key, _SUFFIX)
+        return None if data is None else Remains(data)
 
     def sweep(self) -> None:
         self.folder.sweep()

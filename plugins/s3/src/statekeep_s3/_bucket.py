@@ -17,6 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _TRIES = 8
+_FIRST_PAUSE = 0.02
 _PARALLEL = 16
 _BUSY = {"RequestTimeout", "SlowDown", "ConditionalRequestConflict", "OperationAborted"}
 _NEVER_SENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError)
@@ -65,7 +66,7 @@ class Bucket:
             out_of_time = time.monotonic() > deadline and (tries > 1 or "Body" not in arguments)
             if not getattr(problem, "retryable", False) or tries == _TRIES or out_of_time:
                 break
-            time.sleep(random.uniform(0, 0.01 * 2**tries))
+            time.sleep(random.uniform(0, _FIRST_PAUSE * 2 ** (tries - 1)))
         assert problem is not None
         if unclear:
             raise BackendError(str(problem), retryable=True, outcome_unknown=True)

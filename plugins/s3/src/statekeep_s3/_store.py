@@ -23,6 +23,7 @@ from statekeep.backend import (
     Expected,
     Item,
     PerProcess,
+    Remains,
     StoreBackend,
     check_version,
     key_to_path,
@@ -125,6 +126,12 @@ class S3Store(StoreBackend):
             for error in reply.get("Errors", ()):
                 if error["Code"] != "NoSuchKey":
                     raise BackendError(f"S3 did not delete {error['Key']}: {error['Code']}.")
+
+    def remains(self, key: str) -> Remains | None:
+        try:
+            return Remains(self._bucket.request("get_object", Key=self._path(key))["Body"])
+        except RefusedError:
+            return None
 
     def close(self) -> None:
         self._bucket.close()
