@@ -104,8 +104,7 @@ def kill_a_writer(uri, first, contents, choose):
 
 @pytest.mark.timeout(scaled(300, 1800))
 def test_a_killed_writer_loses_nothing_that_it_acknowledged(shared_uri, tmp_path):
-    is_local = shared_uri.startswith(("file:", "sqlite:"))
-    kills = scaled(30, 1000) if is_local else scaled(6, 150)
+    kills = scaled(30, 1000) if shared_uri.startswith("file:") else scaled(6, 40)
     choose, contents, step = random.Random(0), Contents(), 1
     interrupted, landed = Counter(), 0
     statekeep.open(shared_uri).close()

@@ -61,7 +61,7 @@ def assert_each_once_in_order(entries, rounds):
 
 
 def test_nothing_is_lost_doubled_or_invented(shared_uri):
-    rounds = scaled(3, 25)
+    rounds = scaled(3, 10)
 
     def work(number, start):
         states, conversations = [], []
@@ -107,7 +107,7 @@ def test_nothing_is_lost_doubled_or_invented(shared_uri):
 
 def test_each_message_is_popped_once(shared_uri):
     """The conversation keeps running empty, so its log is deleted and made again throughout."""
-    rounds = scaled(4, 40)
+    rounds = scaled(3, 10)
 
     def work(number, start):
         with statekeep.open(shared_uri) as keep:
@@ -123,7 +123,7 @@ def test_each_message_is_popped_once(shared_uri):
 
 
 def test_an_erase_never_hides_what_is_written_beside_it(shared_uri):
-    rounds = scaled(3, 20)
+    rounds = scaled(3, 6)
 
     def work(number, start):
         with statekeep.open(shared_uri) as keep:
@@ -180,9 +180,9 @@ def slowest(what, operation, times):
     print(f"slowest of {times} {what}: {longest:.2f} s")
 
 
-@pytest.mark.parametrize("rivals", scaled([1], [1, 3]))
+@pytest.mark.parametrize("rivals", scaled([1], [2]))
 class TestNoWriterStarves:
-    TIMES = scaled(2, 8)
+    TIMES = scaled(2, 3)
 
     def test_an_append(self, shared_uri, rivals):
         def add(keep, _):

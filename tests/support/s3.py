@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import socket
 import threading
 import uuid
 from contextlib import contextmanager
@@ -61,6 +62,24 @@ class Moto(S3Server):
     def _locked(self, environ, start_response):
         with self._lock:
             return list(self._app(environ, start_response))
+
+
+def answer(start_response, status, code):
+    """For an `intercept`: reply with an S3 error."""
+    start_response(f"{status} {code}", [("Content-Type", "application/xml")])
+    return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
+
+
+def hang_up(environ):
+    """For an `intercept`: close the connection without a reply."""
+    environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+    raise ConnectionResetError
+
+
+def recorded(app, environ):
+    """For an `intercept`: a function that delivers this request, and drops the reply."""
+    body, request = environ["wsgi.input"].getvalue(), dict(environ)
+    return lambda: app({**request, "wsgi.input": io.BytesIO(body)}, lambda *_: None)
 
 
 @contextmanager
