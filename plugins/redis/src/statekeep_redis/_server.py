@@ -104,7 +104,7 @@ class Server:
                 retryable="CERTIFICATE" not in words,
                 outcome_unknown=was_sent,
             )
-        if isinstance(error, _CLUSTER):
+        if isinstance(error, _CLUSTER) or words.startswith("CROSSSLOT"):
             return BackendError(f"{where} is part of a Redis Cluster, which is not supported.")
         if isinstance(error, exceptions.ReadOnlyError):
             return BackendError(f"{where} is a read-only replica.", retryable=True)
