@@ -114,7 +114,8 @@ def _without_transients(model: BaseModel) -> Any:
         return NotImplemented
     bare = model.model_copy(update=reset)
     bare.model_fields_set.difference_update(reset)
-    object.__setattr__(bare, "__pydantic_private__", kept)
+    if private:
+        object.__setattr__(bare, "__pydantic_private__", kept)
     return bare
 
 
