@@ -52,7 +52,8 @@ def database(postgres, settings=""):
         "postgresql://?host=127.0.0.1&port={port}&dbname=postgres&user={user}&password={pw}&{schema}",
     ],
 )
-def test_the_uris_that_users_have(postgres, postgres_uri, form):
+def test_the_uris_that_users_have(postgres, postgres_uri, monkeypatch, form):
+    monkeypatch.delenv("PGPASSWORD")
     parts = {"user": USER, "pw": PASSWORD, "login": f"{USER}:{PASSWORD}", "port": postgres.port}
     with statekeep.open(form.format(schema=postgres_uri.partition("?")[2], **parts)) as keep:
         keep.store["k"] = form

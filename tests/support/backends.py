@@ -7,7 +7,9 @@ from urllib.parse import quote
 import pytest
 
 from support import missing
+from support.postgres import PASSWORD as POSTGRES_PASSWORD
 from support.postgres import pgbouncer, postgres_server
+from support.redis import PASSWORD as REDIS_PASSWORD
 from support.redis import redis_server
 from support.s3 import minio_server, moto_server
 
@@ -59,7 +61,9 @@ def minio_uri(minio):
 
 
 @pytest.fixture
-def postgres_uri(postgres):
+def postgres_uri(postgres, monkeypatch):
+    """The password is in the environment too, where `recreate` finds it."""
+    monkeypatch.setenv("PGPASSWORD", POSTGRES_PASSWORD)
     return postgres.new_uri()
 
 
@@ -69,12 +73,14 @@ def pooled_uri(postgres, pooler_port):
 
 
 @pytest.fixture
-def redis_uri(redis):
+def redis_uri(redis, monkeypatch):
+    monkeypatch.setenv("STATEKEEP_REDIS_PASSWORD", REDIS_PASSWORD)
     return redis.new_uri()
 
 
 @pytest.fixture
-def valkey_uri(valkey):
+def valkey_uri(valkey, monkeypatch):
+    monkeypatch.setenv("STATEKEEP_REDIS_PASSWORD", REDIS_PASSWORD)
     return valkey.new_uri()
 
 

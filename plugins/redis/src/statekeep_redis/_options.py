@@ -1,5 +1,6 @@
 """The options of `redis://`. Those about the connection have the names that redis-py gives them."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -39,7 +40,8 @@ class RedisOptions(Options):
                 "A redis URI is redis://user:password@host:port/0, with one host and the number "
                 "of a database. To share a database, use ?prefix=."
             )
-        parts = {"db": database[1], "username": uri.user, "password": uri.password}
+        password = uri.password or os.environ.get("STATEKEEP_REDIS_PASSWORD")
+        parts = {"db": database[1], "username": uri.user, "password": password}
         return {
             "host": place[1] or place[2] or "localhost",
             "port": place[3] or 6379,
