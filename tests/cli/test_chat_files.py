@@ -80,6 +80,11 @@ GOOD = lines(NAMED[:1])
         (GOOD + GOOD[:30], "Line 2 is not valid JSON"),
         ('\n\n[\n\n{"messages": []},\n{"messages": [] ]', "Line 6 is not valid JSON"),
         ('[\n{"messages": []},\n\n{"prompt": "x"}]', "Line 4, item 2 is neither"),
+        (GOOD + '{"messages": [],}', "comma"),
+        (
+            "```json\n" + GOOD + "```",
+            "Line 1 is not valid JSON: remove the comment or Markdown fence",
+        ),
         (GOOD + "3\n", "Line 2 is neither"),
         (GOOD + '{"messages": "hi"}', "Line 2: 'messages' must be a list"),
         (GOOD + '{"thread_id": 1.5, "messages": []}', "Line 2: 'thread_id' must be"),

@@ -7,7 +7,11 @@ from datetime import UTC, datetime
 import pytest
 
 from statekeep import ThreadInfo
+from statekeep_cli._app import app
 from support.command import PROGRAM, run, run_json
+from support.docs import run_page
+from support.packages import install_fake
+from support.programs import ROOT
 from support.stores import ODD_NAMES, fill, fill_with_odd_names
 
 NEVER_CREATE = [
@@ -140,10 +144,7 @@ def test_any_name_can_be_listed_and_read(keep):
 
 
 def test_backends_lists_options_and_says_why_one_is_broken(tmp_path, monkeypatch):
-    info = tmp_path / "cracked-1.0.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: cracked\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[statekeep.backends]\ncracked = no_such_module\n")
+    install_fake(tmp_path, "cracked-plugin", ["cracked"], "import no_such_module")
     monkeypatch.syspath_prepend(tmp_path)
     found = {item["scheme"]: item for item in run_json("backends")}
     assert "no_such_module" in found["cracked"]["problem"]
@@ -217,3 +218,9 @@ def test_a_closed_pipe_and_a_narrow_encoding_are_no_crash(keep):
         assert process.stdout.readline() == b"\\u2192\n"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_the_manual_runs_and_names_every_command(tmp_path):
+    run_page("docs/cli.md", tmp_path)
+    manual = (ROOT / "docs/cli.md").read_text("utf-8")
+    assert [c.name for c in app.registered_commands if f"`{c.name}" not in manual] == []

@@ -100,6 +100,10 @@ def test_checkpoints_that_depend_on_the_damage_go_with_it(keep, folder):
     assert (saved.state, saved.attachments) == ([big, 2], {"a": 1})
 
 
+def spoil(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
+
+
 def test_a_wrong_record_is_repaired_on_every_backend(uri):
     with statekeep.open(uri, cache_bytes=0) as keep:
         messages = list(islice(texts(200), 600))
@@ -109,10 +113,10 @@ def test_a_wrong_record_is_repaired_on_every_backend(uri):
         if logs := getattr(link.checkpointer, "inner", link.checkpointer):
             [key] = scan_all(logs, "messages")
             records, _, version = logs.read(key, 0, None)
-            logs.rewrite(key, [*records[:9], records[9][:-1] + b"?", *records[10:]], version)
+            logs.rewrite(key, [*records[:9], spoil(records[9]), *records[10:]], version)
         else:
             key = next(scan_all(link.store, "segments"))
-            link.store.put(key, link.store.get(key).data[:-1] + b"?", ANY)
+            link.store.put(key, spoil(link.store.get(key).data), ANY)
         link.close()
         [found] = keep.verify(repair=True)
         assert (found.repaired, found.kept) == (True, 599)

@@ -1,10 +1,13 @@
 import asyncio
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import pytest
 
 import statekeep
+from statekeep.backend import connect, scan_all
 from support.command import run, run_json
 from support.samples import texts
 from support.stores import contents, damage, files_with, fill
@@ -100,6 +103,18 @@ def test_erase_leaves_no_content_on_disk(request, backend, tmp_path):
         run("erase", "-n", "acme", "--yes", "--uri", uri)
         assert not any(files_with(tmp_path, text) for text in secrets)
         assert (keep.checkpointer.list_threads(), keep.namespaces()) == (["other"], ["acme-corp"])
+
+
+def test_erase_leaves_only_settings_in_any_backend(uri):
+    with statekeep.open(uri) as keep, closing(connect(uri)) as link:
+        for place in (keep, keep.namespace("acme").namespace("eu")):
+            place.conversation("t").add_messages(list(islice(texts(1000), 400)))
+            place.checkpointer.save_state("t", 1)
+            place.checkpointer.put_thread(statekeep.ThreadInfo(thread_id="t"))
+        run("erase", "t", "--yes", "--uri", uri)
+        run("erase", "-n", "acme", "--yes", "--uri", uri)
+        left = [key for part in (link.store, link.checkpointer) if part for key in scan_all(part)]
+    assert {key.partition("/")[0] for key in left} == {"meta"}
 
 
 def test_erase_asks_first(keep):

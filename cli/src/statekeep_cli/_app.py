@@ -52,6 +52,8 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Any integer can be stored, and Python's own limit would refuse to print a long one.
+    sys.set_int_max_str_digits(100_000)
     try:
         status = app(arguments, prog_name="statekeep", standalone_mode=False)
         sys.stdout.flush()
@@ -63,6 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
         status = _fail("Nothing was done.")
     except typer.TyperException as error:
         message = error.format_message()
+        message += "." if message[-1:].isalnum() else ""
         status = _fail(f"{message} See --help.", error.exit_code) if message else error.exit_code
     except CorruptDataError as error:
         advice = "" if "backup" in str(error) else " `statekeep verify` finds all damage."

@@ -24,7 +24,9 @@ Namespace = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int | None, typer.Option(min=0, help="Print at most this many.")]
 Thread = Annotated[str, typer.Argument(metavar="THREAD", help="A thread's id.")]
-Track = Annotated[str, typer.Option(help="A track other than the main one, such as a subgraph's.")]
+TrackName = Annotated[
+    str | None, typer.Option(help="A track other than the main one, such as a subgraph's.")
+]
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

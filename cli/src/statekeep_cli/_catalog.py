@@ -8,7 +8,9 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from statekeep import Checkpoint, CorruptDataError, Keep, NotFoundError, SavedState
+from statekeep import CorruptDataError, Keep, NotFoundError
+from statekeep_cli import _langgraph
+from statekeep_cli._states import Track
 from statekeep_cli._transcript import Transcript, mentions
 
 T = TypeVar("T")
@@ -26,6 +28,8 @@ class Summary:
     checkpoint: str | None = None
     state_bytes: int | None = None
     updated_at: datetime | None = None
+    #: "interrupted" or "failed", if a graph stopped before its end.
+    status: str | None = None
     damage: str | None = None
 
 
@@ -69,10 +73,12 @@ def summary(keep: Keep, thread_id: str) -> Summary:
         if info := keep.checkpointer.get_thread(thread_id, raw=True):
             result.name, result.metadata = info.name, info.metadata
             times.append(info.updated_at)
-        for latest in keep.checkpointer.history(thread_id, limit=1, raw=True):
+        track = Track(keep, thread_id)
+        if latest := track.latest:
             result.checkpoint, result.state_bytes = latest.id, latest.size
             times.append(latest.created_at)
-        transcript = Transcript(keep, thread_id)
+        transcript = Transcript(keep, thread_id, track)
+        result.status = _langgraph.status(transcript.saved) if transcript.saved else None
         result.messages = transcript.count
         for line in transcript.lines(max(0, transcript.count - 1), 1):
             turn = line.turn()
@@ -94,50 +100,11 @@ def require(keep: Keep, thread_id: str) -> None:
         raise NotFoundError(f"There is no thread {thread_id!r}.")
 
 
-def load(keep: Keep, thread_id: str, track: str, wanted: str | None) -> SavedState:
-    """A checkpoint by its id or by a part of it that no other has, or else the latest."""
-    if saved := read(keep, thread_id, track, wanted):
-        return saved
-    history = checkpoints(keep, thread_id, track)
-    part = wanted or ""
-    ids = [step.id for step in history if step.id.startswith(part) or step.id.endswith(part)]
-    if len(ids) == 1 and (saved := read(keep, thread_id, track, ids[0])):
-        return saved
-    problem = f"{len(ids):,} checkpoints that match" if ids else "no checkpoint"
-    raise NotFoundError(f"The thread {thread_id!r} has {problem} {wanted!r}.")
-
-
-def parent(keep: Keep, thread_id: str, saved: SavedState) -> SavedState | None:
-    """The checkpoint that `saved` was built on, unless it has none or that was pruned."""
-    step = saved.checkpoint
-    return read(keep, thread_id, step.track, step.parent_id) if step.parent_id else None
-
-
-def read(keep: Keep, thread_id: str, track: str, checkpoint_id: str | None) -> SavedState | None:
-    return keep.checkpointer.load_checkpoint(
-        thread_id, checkpoint_id=checkpoint_id, track=track, raw=True
-    )
-
-
-def nothing(state: Any) -> Any:
-    """What to compare a first state with, so that each of its parts shows as added."""
-    return type(state)() if isinstance(state, dict | list) else None
-
-
-def checkpoints(keep: Keep, thread_id: str, track: str) -> list[Checkpoint]:
-    """A track's history, newest first. That it has none is an error."""
-    if history := keep.checkpointer.history(thread_id, track=track, raw=True):
-        return history
-    require(keep, thread_id)
-    tracks = keep.checkpointer.tracks(thread_id)
-    rest = f" on the track {track!r}. Its tracks are: {', '.join(map(repr, tracks))}"
-    raise NotFoundError(f"The thread {thread_id!r} has no checkpoints{rest if tracks else ''}.")
-
-
 def _holds(keep: Keep, thread_id: str, search: str) -> bool:
     if keep.conversation(thread_id).list_messages(search=search, limit=1, raw=True):
         return True
-    return mentions(keep.checkpointer.load_state(thread_id, raw=True), search)
+    saved = Track(keep, thread_id).read()
+    return saved is not None and mentions(saved.state, search)
 
 
 def _all_ids(keep: Keep, prefix: str, after: str | None) -> Iterator[str]:

@@ -58,10 +58,11 @@ class Turn:
     @property
     def summary(self) -> str:
         for piece in reversed(self.pieces):
-            if piece.kind in ("call", "result"):
-                return (
-                    f"{'calls' if piece.kind == 'call' else 'result of'} {piece.name or 'a tool'}"
-                )
+            if piece.kind == "call":
+                return f"calls {piece.name}"
+            if piece.kind == "result":
+                result = Turn(0, "", piece.content).summary
+                return f"{piece.name}: {result}" if piece.name else result
             if piece.kind == "text":
                 return clipped(" ".join(piece.value[:400].split()), 120)
         return next((one_line(p.value) if p.kind == "data" else p.kind for p in self.pieces), "")
@@ -210,6 +211,8 @@ def _file(part: dict[Any, Any]) -> Piece | None:
     mime = _text(fields, "mime_type", "mimeType", "media_type", "format")
     data = _get(fields, "data", "base64", "bytes", "data_base64", "file_data")
     url = _text(fields, "url", "image_url", "uri", "file_uri", "file_url", "file_id")
+    if isinstance(data, dict):  # as Strands writes bytes in JSON
+        data = data.get("data")
     if isinstance(data, bytes):
         data = base64.b64encode(data).decode()
     if match := re.match(r"data:([^;,]*)[^,]*;base64,", text := data if type(data) is str else url):
@@ -228,9 +231,13 @@ def _parsed(value: Any) -> Any:
     """Arguments and results are often JSON inside a string."""
     if isinstance(value, str) and value[:1] in "{[":
         with suppress(ValueError, RecursionError):
-            parsed = json.loads(value)
-            one_line(parsed)  # fails here, rather than later, if it is too deep to show
-            return parsed
+            level = [parsed := json.loads(value)]
+            # Beyond some depth, it could not be written out again.
+            for _ in range(100):
+                nested = (v for v in level if isinstance(v, dict | list))
+                level = [c for v in nested for c in (v.values() if isinstance(v, dict) else v)]
+                if not level:
+                    return parsed
     return value
 
 

@@ -4,11 +4,13 @@ from collections import deque
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from statekeep import Keep, SavedState
+from statekeep import Keep
 from statekeep_cli._chat import Turn, as_turn, is_message
+from statekeep_cli._states import Track
 
 _MESSAGE_KEYS = ("messages", "context", "chat_history", "history")
 _DEEPEST = 3
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 
 
 class Line(NamedTuple):
@@ -23,13 +25,13 @@ class Line(NamedTuple):
 class Transcript:
     """The thread's conversation or, if it has none, the messages inside its latest state."""
 
-    def __init__(self, keep: Keep, thread_id: str) -> None:
+    def __init__(self, keep: Keep, thread_id: str, track: Track | None = None) -> None:
         self._conversation = keep.conversation(thread_id)
-        self.count = self._conversation.count()
-        self.from_state: list[Any] = []
-        if not self.count and (saved := keep.checkpointer.load_checkpoint(thread_id, raw=True)):
-            self.from_state = messages_at(keep, thread_id, saved)
-            self.count = len(self.from_state)
+        stored = self._conversation.count()
+        #: The latest checkpoint, if that had to be read.
+        self.saved = None if stored else (track or Track(keep, thread_id)).read()
+        self.from_state = _messages_in(self.saved.state) if self.saved else []
+        self.count = stored or len(self.from_state)
 
     def lines(self, offset: int = 0, limit: int | None = None) -> list[Line]:
         if self.from_state:
@@ -44,9 +46,9 @@ class Transcript:
         return [line for line in self.lines() if mentions(line.message, text)]
 
 
-def messages_at(keep: Keep, thread_id: str, saved: SavedState) -> list[Any]:
+def _messages_in(state: Any) -> list[Any]:
     """The messages inside a state: its shallowest list that is named and shaped like them."""
-    level = [saved.state]
+    level = [state]
     for _ in range(_DEEPEST):
         level = [value for value in level if isinstance(value, dict)]
         for key in _MESSAGE_KEYS:
@@ -60,8 +62,11 @@ def messages_at(keep: Keep, thread_id: str, saved: SavedState) -> list[Any]:
 
 def mentions(value: Any, text: str) -> bool:
     """Whether any string in some plain data contains `text`, ignoring case."""
-    if isinstance(value, str):
-        return text.casefold() in value.casefold()
-    children = value.values() if isinstance(value, dict) else value
-    is_container = isinstance(value, dict | list | tuple | set | frozenset | deque)
-    return is_container and any(mentions(child, text) for child in children)
+    wanted, pending = text.casefold(), [value]
+    for item in pending:
+        if isinstance(item, str):
+            if wanted in item.casefold():
+                return True
+        elif isinstance(item, _CONTAINERS):
+            pending += item.values() if isinstance(item, dict) else item
+    return False

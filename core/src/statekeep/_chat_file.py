@@ -176,12 +176,7 @@ def _document(text: str, first_line: int, *, unwrap: bool) -> Iterator[tuple[str
         try:
             value, end = _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
-            at = first_line + error.lineno - 1
-            begins = f" The value that it is part of begins on line {line}." if at > line else ""
-            raise ConfigError(
-                f"Line {at} is not valid JSON: "
-                f"{error.msg.removesuffix(' at')} at column {error.colno}.{begins}"
-            ) from None
+            raise _not_json(error, first_line, line) from None
         except RecursionError:
             raise ConfigError(f"Line {line} is nested too deeply.") from None
         except ValueError as error:
@@ -205,6 +200,18 @@ def _document(text: str, first_line: int, *, unwrap: bool) -> Iterator[tuple[str
             for number in range(1, length + 1):
                 where, item, end = take(skip(end + 1))
                 yield f"{where}, item {number}", item
+
+
+def _not_json(error: json.JSONDecodeError, first_line: int, value_line: int) -> ConfigError:
+    line, rest = first_line + error.lineno - 1, error.doc[error.pos : error.pos + 3]
+    cause = f"{error.msg.removesuffix(' at')} at column {error.colno}."
+    if rest[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        cause = f"remove the comma before the {rest[0]} at column {error.colno}."
+    elif rest.startswith(("//", "/*", "#", "```")):
+        cause = f"remove the comment or Markdown fence at column {error.colno}."
+    elif line > value_line:
+        cause += f" The value that it is part of begins on line {value_line}."
+    return ConfigError(f"Line {line} is not valid JSON: {cause}")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ Key = Annotated[str, typer.Argument(metavar="KEY")]
 
 
 def keys(
-    start: Annotated[str, typer.Argument(metavar="[PREFIX]", help="The start of the keys.")] = "",
+    start: Annotated[str, typer.Argument(metavar="PREFIX", help="The start of the keys.")] = "",
     prefix: Annotated[str, typer.Option(help="The same as PREFIX.")] = "",
     limit: Limit = None,
     uri: Uri = None,

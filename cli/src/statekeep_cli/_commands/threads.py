@@ -8,10 +8,19 @@ from typing import Annotated, Any
 import typer
 
 from statekeep import SavedState
-from statekeep_cli import _catalog
-from statekeep_cli._arguments import Json, Limit, Namespace, Thread, Track, Uri, opened, point_below
-from statekeep_cli._changes import changes
+from statekeep_cli import _catalog, _langgraph
+from statekeep_cli._arguments import (
+    Json,
+    Limit,
+    Namespace,
+    Thread,
+    TrackName,
+    Uri,
+    opened,
+    point_below,
+)
 from statekeep_cli._chat import Piece, Turn, as_turn, is_message, paired
+from statekeep_cli._states import Track, compare
 from statekeep_cli._terminal import Span, note, progress_bar, safe, say, say_json, say_table
 from statekeep_cli._transcript import Transcript
 from statekeep_cli._wording import clipped, counted, moment, one_line, pretty, relative, size
@@ -48,7 +57,7 @@ def threads(
             rows.sort(key=lambda row: -row.updated_at.timestamp() if row.updated_at else 0)
         if as_json:
             return say_json([vars(row) for row in rows[:limit]])
-        headings = "THREAD", "NAME", "MESSAGES", "STATE", "UPDATED", "LAST MESSAGE"
+        headings = "THREAD", "NAME", "MESSAGES", "STATE", "UPDATED", "STATUS", "LAST MESSAGE"
         say_table(headings, map(_thread_row, rows[:limit]), right="234")
         if not rows:
             note("No threads match." if search or prefix or after else "There are no threads.")
@@ -64,7 +73,8 @@ def _thread_row(row: _catalog.Summary) -> list[str]:
         f"{row.messages:,}" if row.messages else "",
         "" if row.state_bytes is None else size(row.state_bytes),
         relative(row.updated_at),
-        "DAMAGED: run statekeep verify" if row.damage else last,
+        "DAMAGED" if row.damage else row.status or "",
+        last,
     ]
 
 
@@ -74,7 +84,7 @@ def show(
     checkpoint: Annotated[
         str | None, typer.Option("--checkpoint", "-c", help="The state at this checkpoint.")
     ] = None,
-    track: Track = "",
+    track: TrackName = None,
     last: Annotated[int | None, typer.Option(min=0, help="Only the newest messages.")] = None,
     search: Annotated[str, typer.Option("--search", "-s", help="Only messages with this.")] = "",
     full: Full = False,
@@ -87,8 +97,8 @@ def show(
         _catalog.require(keep, thread_id)
         result: dict[str, Any] = {"thread_id": thread_id}
         lines, saved = [], None
-        if state or checkpoint is not None or track:
-            saved = _catalog.load(keep, thread_id, track, checkpoint)
+        if state or checkpoint is not None or track is not None:
+            saved = Track(keep, thread_id, track).find(checkpoint)
         else:
             transcript = Transcript(keep, thread_id)
             if search:
@@ -98,7 +108,7 @@ def show(
                 lines = transcript.lines(0 if last is None else max(0, transcript.count - last))
             result["messages"] = [line.message for line in lines]
             if as_json or not transcript.count:
-                saved = keep.checkpointer.load_checkpoint(thread_id, raw=True)
+                saved = transcript.saved or Track(keep, thread_id).read()
         record = keep.checkpointer.get_thread(thread_id, raw=True)
     if as_json:
         return say_json(result | (vars(saved) if saved else {}) | {"record": record})
@@ -109,6 +119,8 @@ def show(
         say(*_turn(turn, _UNCUT if full else 400))
     if saved:
         _say_state(saved)
+    elif transcript.saved and (status := _langgraph.status(transcript.saved)):
+        say((f"\nStatus: {status}. --state shows why.", "bold yellow"))
     elif not lines:
         note("No messages match." if search else "There are no messages.")
     return None
@@ -156,7 +168,7 @@ def _say_state(saved: SavedState) -> None:
 
 def history(
     thread_id: Thread,
-    track: Track = "",
+    track: TrackName = None,
     limit: Limit = None,
     uri: Uri = None,
     namespace: Namespace = None,
@@ -165,10 +177,11 @@ def history(
     """List a thread's checkpoints, newest first."""
     with opened(uri, namespace) as keep:
         _catalog.require(keep, thread_id)
-        steps = keep.checkpointer.history(thread_id, track=track, limit=limit, raw=True)
+        chosen = Track(keep, thread_id, track)
+        steps = chosen.history(limit)
         if as_json:
             return say_json(steps)
-        others = [name for name in keep.checkpointer.tracks(thread_id) if name != track]
+        others = [name for name in keep.checkpointer.tracks(thread_id) if name != chosen.name]
     older = [*(step.id for step in steps[1:]), None]
     rows = (
         [
@@ -192,12 +205,10 @@ def history(
 def diff(
     thread_id: Thread,
     first: Annotated[
-        str | None, typer.Argument(metavar="[FROM]", help="Default: the latest one's parent.")
+        str | None, typer.Argument(metavar="FROM", help="Default: the latest one's parent.")
     ] = None,
-    second: Annotated[
-        str | None, typer.Argument(metavar="[TO]", help="Default: the latest.")
-    ] = None,
-    track: Track = "",
+    second: Annotated[str | None, typer.Argument(metavar="TO", help="Default: the latest.")] = None,
+    track: TrackName = None,
     full: Full = False,
     uri: Uri = None,
     namespace: Namespace = None,
@@ -205,13 +216,12 @@ def diff(
 ) -> None:
     """Compare two checkpoints. The start or the end of an id is enough."""
     with opened(uri, namespace) as keep:
-        new = _catalog.load(keep, thread_id, track, second)
-        old = (
-            _catalog.load(keep, thread_id, track, first)
-            if first
-            else _catalog.parent(keep, thread_id, new)
-        )
-    found = list(changes(old.state if old else _catalog.nothing(new.state), new.state))
+        _catalog.require(keep, thread_id)
+        chosen = Track(keep, thread_id, track)
+        new = chosen.find(second)
+        old = chosen.parent(new) if first is None else chosen.find(first)
+    found, bookkeeping = compare(old, new)
+    found += bookkeeping if full or as_json else []
     start, end = old.checkpoint.id if old else None, new.checkpoint.id
     if as_json:
         return say_json({"from": start, "to": end, "changes": [c._asdict() for c in found]})
@@ -225,7 +235,9 @@ def diff(
             say((safe(f"+ {path}: {_gist(after, length)}"), "green"))
         else:
             say((safe(f"- {path}: {_gist(before, length)}"), "red"))
-    if not found:
+    if bookkeeping and not full:
+        say((f"{counted(len(bookkeeping), 'change')} to bookkeeping: --full shows them.", "dim"))
+    elif not found:
         say("The states are the same.")
     return None
 

@@ -54,7 +54,7 @@ def _fail_for(damaged: list[Damage]) -> None:
 
 def prune(
     thread_id: Annotated[
-        str | None, typer.Argument(metavar="[THREAD]", help="Default: every thread.")
+        str | None, typer.Argument(metavar="THREAD", help="Default: every thread.")
     ] = None,
     keep_last: Annotated[
         int | None, typer.Option(min=1, help="Keep this many checkpoints of each track.")
@@ -130,7 +130,7 @@ def _say_damage(damage: Damage, top: list[str]) -> None:
 
 def erase(
     thread_id: Annotated[
-        str | None, typer.Argument(metavar="[THREAD]", help="Default: the whole --namespace.")
+        str | None, typer.Argument(metavar="THREAD", help="Default: the whole --namespace.")
     ] = None,
     everything: Annotated[bool, typer.Option("--everything", help="The whole store.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,

@@ -18,7 +18,7 @@ def name(text: str) -> str:
         abort(400, "The address is malformed.")
 
 
-def link(page: str, ns: list[str] | None = None, **arguments: str | int | None) -> str:
+def link(page: str, /, ns: list[str] | None = None, **arguments: str | int | None) -> str:
     """The address of a page, in the present namespace unless `ns` is given."""
     query = {
         key: token(str(value)) if key in _NAMES else value

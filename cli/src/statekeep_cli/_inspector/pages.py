@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeVar
 from flask import Blueprint, g, redirect, render_template
 from werkzeug import Response
 
-from statekeep import Checkpoint, NotFoundError
+from statekeep import NotFoundError
 from statekeep_cli import _catalog
-from statekeep_cli._changes import changes
 from statekeep_cli._chat import as_turn, is_message, paired
 from statekeep_cli._inspector import chart, tree
 from statekeep_cli._inspector.links import given, link, number
+from statekeep_cli._states import Track, compare
 from statekeep_cli._transcript import Transcript, mentions
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def namespaces() -> str:
 def thread() -> Response:
     """Whichever view has something to show."""
     thread_id = given("thread")
-    has_chat = Transcript(g.keep, thread_id).count or not g.keep.checkpointer.tracks(thread_id)
+    has_chat = Transcript(g.keep, thread_id).count or not Track(g.keep, thread_id).latest
     return redirect(link("chat" if has_chat else "timeline", thread=thread_id))
 
 
@@ -81,15 +81,19 @@ def chat() -> str:
     page = min(last, number("page") or (1 if search else last))
     start = (page - 1) * _MESSAGES
     if matches is None:
-        turns = paired(line.turn() for line in transcript.lines(start, _MESSAGES + _LOOK_AHEAD))
-        turns = [turn for turn in turns if turn.number <= start + _MESSAGES]
+        lines = transcript.lines(start, _MESSAGES + _LOOK_AHEAD)
     else:
-        turns = [line.turn() for line in matches[start : start + _MESSAGES]]
-    recent = g.keep.checkpointer.history(thread_id, limit=60, raw=True)
+        lines = matches[start : start + _MESSAGES]
+    turns = [line.turn() for line in lines]
+    if matches is None:
+        turns = turns if given("raw") else paired(turns)
+        turns = [turn for turn in turns if turn.number <= start + _MESSAGES]
+    recent = Track(g.keep, thread_id).history(60)
     return _render(
         "chat.html",
         thread=_catalog.summary(g.keep, thread_id),
         turns=turns,
+        raw={line.number: line.message for line in lines} if given("raw") else None,
         total=total,
         per_page=_MESSAGES,
         from_state=bool(transcript.from_state),
@@ -100,30 +104,29 @@ def chat() -> str:
 
 @pages.get("/timeline")
 def timeline() -> str:
-    thread_id, track = given("thread"), given("track")
+    thread_id = given("thread")
     _catalog.require(g.keep, thread_id)
-    tracks = g.keep.checkpointer.tracks(thread_id)
     summary = _catalog.summary(g.keep, thread_id)
-    if not tracks:
+    track = Track(g.keep, thread_id, given("track") or None)
+    if not track.latest:
         return _render("timeline.html", thread=summary, saved=None)
-    track = track or tracks[0]
-    saved = _catalog.load(g.keep, thread_id, track, given("at") or None)
-    steps: list[Checkpoint] = _catalog.checkpoints(g.keep, thread_id, track)[::-1]
+    saved = track.find(given("at") or None)
+    steps = track.history()[::-1]
     at = next((n for n, step in enumerate(steps) if step.id == saved.checkpoint.id), None)
     if at is None:
         raise NotFoundError("That checkpoint has just been removed.")
-    parent = _catalog.parent(g.keep, thread_id, saved)
-    found = list(changes(parent.state if parent else _catalog.nothing(saved.state), saved.state))
+    parent = track.parent(saved)
+    found, bookkeeping = compare(parent, saved)
 
     def nodes(part: str, value: Any) -> list[tree.Node]:
-        where = {"thread": thread_id, "track": track, "at": saved.checkpoint.id, "part": part}
+        where = {"thread": thread_id, "track": track.name, "at": saved.checkpoint.id, "part": part}
         return tree.branch(value, _addresser(where)) if value or part == "state" else []
 
     return _render(
         "timeline.html",
         thread=summary,
-        tracks=tracks,
-        track=track,
+        tracks=g.keep.checkpointer.tracks(thread_id),
+        track=track.name,
         saved=saved,
         parent=parent,
         steps=steps,
@@ -132,6 +135,7 @@ def timeline() -> str:
         bars=chart.bars(steps, at),
         changes=found[:_MOST_CHANGES],
         change_count=len(found),
+        bookkeeping=bookkeeping[:_MOST_CHANGES],
         as_message=lambda value: as_turn(0, value) if is_message(value) else None,
         state=nodes("state", saved.state),
         metadata=nodes("metadata", saved.checkpoint.metadata),
@@ -162,7 +166,7 @@ def branch() -> str:
     if where["key"]:
         value = _entry(where["key"]).value
     else:
-        saved = _catalog.load(g.keep, where["thread"], where["track"], where["at"])
+        saved = Track(g.keep, where["thread"], where["track"]).find(where["at"])
         parts = {"metadata": saved.checkpoint.metadata, "attachments": saved.attachments}
         value = parts.get(where["part"], saved.state)
     path = given("path")

@@ -1,0 +1,43 @@
+"""The inspector as a child process, and headless Chromium to look at it."""
+
+import re
+import shutil
+import subprocess
+from contextlib import closing, contextmanager
+
+from support import missing
+from support.command import PROGRAM
+from support.packages import require
+from support.programs import running
+
+_OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextmanager
+def inspector(uri):
+    """Gives its address."""
+    command = [*PROGRAM, "ui", "--port", "0", "--uri", uri]
+    with running(command, stdout=subprocess.PIPE, text=True) as process:
+        yield re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
+
+
+@contextmanager
+def chromium():
+    require("playwright")
+    from playwright.sync_api import sync_playwright  # noqa: PLC0415
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        missing("chromium is not on PATH")
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=program, args=_OFFLINE)) as browser,
+    ):
+        yield browser
