@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any, BinaryIO, Literal, Self, TypeVar
+from functools import partial
+from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
 from statekeep import _copying, _files, _repair, _transfer, _upkeep
 from statekeep._checkpointer import Checkpointer
@@ -16,6 +17,7 @@ from statekeep._scope import NAMESPACES, Scope
 from statekeep._store import Store
 from statekeep._twins import off_loop, stream_twin, twin
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -184,6 +186,10 @@ class Keep:
 
     async def aclose(self) -> None:
         await off_loop(self.close)
+
+    async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `fn`, which may make many sync calls, on the threads that the async twins use."""
+        return await self._engine.in_thread(partial(fn, *args, **kwargs))
 
     anamespaces = twin(namespaces)
     aerase = twin(erase)
