@@ -64,7 +64,7 @@ def tests(session: nox.Session) -> None:
 def frameworks(session: nox.Session) -> None:
     """The adapters, against the current release of each framework."""
     install(session, "test", "types", requirements="tests/adapters")
-    session.run("mypy", "--package=statekeep_adapters", "benchmarks")
+    session.run("mypy", "--package=statekeep_adapters")
     pytest(session, "--numprocesses=2", "--dist=worksteal", "tests/adapters")
 
 
@@ -80,6 +80,13 @@ def reliability(session: nox.Session) -> None:
     """The long runs behind docs/reliability.md."""
     install(session, "test")
     pytest(session, "-s", "--timeout=0", "tests/reliability", STATEKEEP_LONG="1")
+
+
+@nox.session
+def benchmark_types(session: nox.Session) -> None:
+    """Strict mypy on the benchmarks, which need their peers installed."""
+    install(session, "types", requirements="benchmarks")
+    session.run("mypy", "benchmarks")
 
 
 @nox.session

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from zipfile import ZipFile
 
 import pytest
 from uv import find_uv_bin
@@ -11,11 +12,6 @@ from uv import find_uv_bin
 from support.programs import ROOT
 
 UV = find_uv_bin()
-ALL_ARE_TYPED = """
-from importlib.resources import files
-for suffix in ("", "_memory", "_filesystem", "_sqlite", "_cli"):
-    assert files("statekeep" + suffix).joinpath("py.typed").is_file(), suffix
-"""
 
 
 def run(*command, cwd):
@@ -74,7 +70,13 @@ def test_each_route_gives_a_working_install(request, clone, tmp_path, installer,
     assert "bike-repair" in run(programs / "statekeep", "threads", cwd=tmp_path)
     schemes = run(programs / "statekeep", "backends", cwd=tmp_path)
     assert all(scheme in schemes for scheme in ("file", "memory", "sqlite"))
-    run(programs / "python", "-c", ALL_ARE_TYPED, cwd=tmp_path)
+
+
+def test_each_wheel_holds_its_whole_package(clone, wheels):
+    shipped = {name for wheel in wheels.glob("*.whl") for name in ZipFile(wheel).namelist()}
+    tracked = run("git", "ls-files", "*/src/*", cwd=clone).splitlines()
+    assert {name.partition("/src/")[2] for name in tracked} - shipped == set()
+    assert len([name for name in shipped if name.endswith("py.typed")]) == 10
 
 
 def test_a_third_party_backend_installs_and_passes_the_kit(clone, wheels, tmp_path):

@@ -1,0 +1,1 @@
+"""statekeep beside its peers. Run with `nox -s benchmarks`."""

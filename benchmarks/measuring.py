@@ -1,0 +1,76 @@
+"""What every benchmark uses: the text, the stopwatch, the check and fresh processes."""
+
+import importlib
+import multiprocessing
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any, TypeVar
+
+import pytest
+
+T = TypeVar("T")
+Figures = dict[str, float]
+
+
+def texts(count: int, size: int, seed: int = 0) -> list[str]:
+    """English words at their frequencies in Python's manual, in an order that never repeats."""
+    words = re.findall(r"[A-Za-z]+[,.]?", " ".join(topics.values()))
+    choose = random.Random(seed).choices
+    return [" ".join(choose(words, k=size // 4 + 8))[:size] for _ in range(count)]
+
+
+def chat(count: int, size: int = 650) -> list[dict[str, Any]]:
+    roles = ("user", "assistant")
+    return [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts(count, size))]
+
+
+def expect(found: object, expected: object) -> None:
+    if found != expected:
+        raise AssertionError("A read gave the wrong answer.")
+
+
+def timed(call: Callable[[], T]) -> tuple[float, T]:
+    began = time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result
+
+
+def typical(call: Callable[[T], Any], items: Iterable[T]) -> tuple[float, list[Any]]:
+    """The mean seconds of a call, and all the results. A mean counts the rare slow call too."""
+    seconds, results = timed(lambda: list(map(call, items)))
+    return seconds / len(results), results
+
+
+async def atypical(
+    call: Callable[[T], Awaitable[Any]], items: Iterable[T]
+) -> tuple[float, list[Any]]:
+    began = time.perf_counter()
+    results = [await call(item) for item in items]
+    return (time.perf_counter() - began) / len(results), results
+
+
+def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure_case(module: str, folder: Path, *case: Any) -> Figures:
+    try:
+        figures: Figures = importlib.import_module(f"benchmarks.{module}").measure(folder, *case)
+    except pytest.skip.Exception as missing:
+        # The servers are the tests' own, and this is how they say that a program is missing.
+        raise SystemExit(str(missing)) from None
+    return figures
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def local_uri(backend: str, folder: Path) -> str:
+    return {"file": (folder / "store").as_uri(), "sqlite": f"sqlite:///{folder}/store.db"}[backend]

@@ -1,0 +1,79 @@
+"""What is run, and what is compared with what."""
+
+from typing import Any, NamedTuple
+
+LOCAL = ("file", "sqlite")
+SAVERS = ("SqliteSaver", "DeltaChannel", "postgresql", "PostgresSaver", "redis", "ValkeySaver")
+SCALES = {
+    "checkpoints": (500, 5000),
+    "messages": (10_000, 100_000),
+    "threads": (10_000, 100_000),
+    "MB of text": (10, 100),
+    "MB of noise": (10, 100),
+    "writers": (6, 64),
+}
+
+# For each module, the arguments of its `measure`.
+CASES: dict[str, list[tuple[Any, ...]]] = {
+    "graphs": [
+        *((saver, 500) for saver in (*LOCAL, *SAVERS, "floor")),
+        *((saver, 20) for saver in (*LOCAL, "SqliteSaver")),
+    ],
+    "sessions": [(store,) for store in (*LOCAL, "SQLiteSession")],
+    "restoring": [("s3",), ("S3SessionManager",), ("S3Storage",)],
+    "key_values": [
+        (store,)
+        for store in (
+            *(*LOCAL, "SqliteStore", "FileTreeStore", "floor"),
+            *("sqlite?sync=false", "diskcache", "memory", "MemoryStore"),
+        )
+    ],
+    "starting": [("memory",), ("dependencies",)],
+    "scaling": [(b, job, size) for job, sizes in SCALES.items() for b in LOCAL for size in sizes],
+}
+
+
+class Comparison(NamedTuple):
+    work: str
+    module: str
+    figure: str
+    ours: tuple[str, ...]
+    peer: str
+    # The peer's figure over ours should be at least this.
+    target: float | None = None
+    arguments: tuple[int, ...] = ()
+
+
+def _graph(
+    work: str, figure: str, ours: tuple[str, ...], peer: str, target: float | None
+) -> Comparison:
+    return Comparison(f"LangGraph, {work}", "graphs", figure, ours, peer, target, (500,))
+
+
+def _totals(ours: tuple[str, ...], peer: str, *targets: float | None) -> list[Comparison]:
+    works = {"total": "500 turns", "bytes": "stored", "first load": "first load"}
+    return [_graph(works[f], f, ours, peer, t) for f, t in zip(works, targets, strict=True)]
+
+
+COMPARISONS = [
+    *_totals(LOCAL, "SqliteSaver", 2.5, 200, 1 / 1.5),
+    _graph("each of the last 50 turns", "last turns", LOCAL, "SqliteSaver", 4),
+    Comparison("LangGraph, 20 turns", "graphs", "total", LOCAL, "SqliteSaver", 1, (20,)),
+    *_totals(LOCAL, "DeltaChannel", 1.5, 2.5, None),
+    *_totals(("postgresql",), "PostgresSaver", 2.5, 50, None),
+    *_totals(("redis",), "ValkeySaver", 2.5, 50, None),
+    _graph("500 turns", "total", ("file",), "floor", None),
+    Comparison("Session, append", "sessions", "append", LOCAL, "SQLiteSession", 1),
+    Comparison("Session, last 20", "sessions", "last 20", LOCAL, "SQLiteSession", 1),
+    Comparison("Session, all", "sessions", "all", LOCAL, "SQLiteSession"),
+    Comparison("Strands, restore", "restoring", "restore", ("s3",), "S3SessionManager", 50),
+    Comparison("Strands, restore", "restoring", "restore", ("s3",), "S3Storage"),
+    Comparison("Durable set", "key_values", "set", ("sqlite",), "SqliteStore", 3),
+    Comparison("Durable set", "key_values", "set", ("file",), "FileTreeStore", 2),
+    Comparison("Durable set", "key_values", "set", LOCAL, "floor"),
+    Comparison("Set", "key_values", "set", ("sqlite?sync=false",), "diskcache", 1),
+    Comparison("Get", "key_values", "get", ("sqlite?sync=false",), "diskcache", 1 / 1.5),
+    Comparison("Set", "key_values", "set", ("memory",), "MemoryStore", 3),
+    Comparison("Get", "key_values", "get", ("memory",), "MemoryStore", 3),
+    Comparison("Import and open", "starting", "start", ("memory",), "dependencies", 1 / 1.5),
+]

@@ -1,0 +1,100 @@
+"""Each job at its usual size and at ten times that: seconds, and the rise in peak memory."""
+
+import random
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import statekeep
+from benchmarks.measuring import Figures, chat, expect, in_new_process, local_uri, texts, timed
+
+Step = Callable[[statekeep.Keep], Any]
+# What to write, what to read in a new process, and what that read must give.
+Job = tuple[Step, Step, Any]
+
+
+def _checkpoints(count: int) -> Job:
+    said = chat(count)
+
+    def write(keep: statekeep.Keep) -> None:
+        for n in range(count):
+            keep.checkpointer.save_state("thread", {"messages": said[: n + 1]})
+
+    return write, lambda keep: keep.checkpointer.load_state("thread"), {"messages": said}
+
+
+def _messages(count: int) -> Job:
+    said = chat(count)
+
+    def write(keep: statekeep.Keep) -> None:
+        for start in range(0, count, 10):
+            keep.conversation("thread").add_messages(said[start : start + 10])
+
+    return write, lambda keep: keep.conversation("thread").list_messages(), said
+
+
+def _threads(count: int) -> Job:
+    names = [f"{n:06}" for n in range(count)]
+
+    def write(keep: statekeep.Keep) -> None:
+        for name in names:
+            keep.conversation(name).add_messages([name])
+
+    return write, lambda keep: keep.checkpointer.list_threads(), names
+
+
+def _large(state: list[Any]) -> Job:
+    def write(keep: statekeep.Keep) -> None:
+        for step in range(3):
+            keep.checkpointer.save_state("thread", [step, state])
+
+    return write, lambda keep: keep.checkpointer.load_state("thread"), [2, state]
+
+
+def _writers(count: int) -> Job:
+    said = chat(200)
+
+    def write(keep: statekeep.Keep) -> None:
+        def talk(writer: int) -> None:
+            for message in said:
+                keep.conversation(str(writer)).add_messages([message])
+
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(talk, range(count)))
+
+    def read(keep: statekeep.Keep) -> list[Any]:
+        return [keep.conversation(str(writer)).list_messages() for writer in range(count)]
+
+    return write, read, [said] * count
+
+
+_JOBS: dict[str, Callable[[int], Job]] = {
+    "checkpoints": _checkpoints,
+    "messages": _messages,
+    "threads": _threads,
+    "MB of text": lambda size: _large(texts(size * 100, 10_000)),
+    "MB of noise": lambda size: _large([random.Random(0).randbytes(size * 1_000_000)]),
+    "writers": _writers,
+}
+
+
+def _memory(field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def _step(uri: str, job: str, size: int, name: str) -> Figures:
+    write, read, expected = _JOBS[job](size)
+    with statekeep.open(uri) as keep:
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = _memory("VmRSS")
+        seconds, found = timed(lambda: (write if name == "write" else read)(keep))
+        peak = _memory("VmHWM") - before
+    expect(found, None if name == "write" else expected)
+    return {name: seconds, f"{name} memory": peak}
+
+
+def measure(folder: Path, backend: str, job: str, size: int) -> Figures:
+    uri = local_uri(backend, folder)
+    return _step(uri, job, size, "write") | in_new_process(_step, uri, job, size, "read")

@@ -1,0 +1,27 @@
+"""The manual's code runs, and its links lead somewhere. tests/adapters runs the frameworks'."""
+
+import re
+
+import pytest
+
+from support.docs import run_page
+from support.programs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_the_code_runs(tmp_path, page):
+    run_page(page, tmp_path)
+    assert (tmp_path / ".statekeep").is_dir()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"(?m)^python3 -m venv .*nox$", (ROOT / "README.md").read_text("utf-8"))
+    assert command in (ROOT / ".ci" / "run").read_text().splitlines()
