@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from statekeep import Keep
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._values import open_keep
 
@@ -43,6 +44,7 @@ def twin(
     async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         # By name, so that a subclass need override only the sync method.
         call: Callable[P, T] = getattr(self, method.__name__)
-        return await asyncio.to_thread(call, *args, **kwargs)
+        keep: Keep = self.keep
+        return await keep.arun(call, *args, **kwargs)
 
     return run

@@ -72,7 +72,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         listing = self.list(config, filter=filter, before=before, limit=limit)
-        while found := await asyncio.to_thread(next, listing, None):
+        while found := await self.keep.arun(next, listing, None):
             yield found
 
     def put(
@@ -171,6 +171,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
     ) -> builtins.list[str]:
         """As `copy_from`, through the source's async methods."""
+        # Not on the Keep's threads, which the source may need in order to answer.
         return await asyncio.to_thread(self.copy_from, Blocking(source), thread_ids)
 
     aget_tuple = twin(get_tuple)
