@@ -128,6 +128,7 @@ def test_the_store(keep):
     assert "Expires in 1 h" in run("get", "oslo").err
     assert run_json("get", "order") == {"number": 7, "total": "9.50"}
     assert "looks like JSON" in run("set", "k", "{'a': 1}", status=1).err
+    run("set", "k", "1", "--ttl", "0", status=2)
     run("delete", "oslo")
     for command in ("get", "delete"):
         assert "'oslo'" in run(command, "oslo", status=1).err
@@ -190,7 +191,13 @@ def test_stored_text_sends_no_control_codes(keep):
     keep.checkpointer.save_state(text, {text: text}, checkpoint_id=text, metadata={text: text})
     keep.checkpointer.put_thread(ThreadInfo(thread_id=text, name=text, metadata={text: text}))
     keep.namespace(text).store[text] = keep.store[text] = text
-    commands = [["threads"], ["keys"], ["du"], ["show", text, "--state"]]
+    commands = [
+        ["threads"],
+        ["keys"],
+        ["du"],
+        ["show", text, "--state"],
+        ["export", "-", "-f", "chat"],
+    ]
     commands += [[name, text] for name in ("show", "history", "diff", "get")]
     for command in commands:
         for form in ([], ["--json"]):

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import subprocess
 import tracemalloc
 from itertools import islice
@@ -11,7 +10,7 @@ import statekeep
 from statekeep_memory._backend import MemoryStore
 from support.command import PROGRAM, run, run_json
 from support.programs import running, wait_until
-from support.samples import airline_conversations, airline_file, texts
+from support.samples import airline_file, texts
 from support.stores import contents, damage, fill, fill_with_odd_names
 
 
@@ -160,6 +159,5 @@ def test_real_conversations_cross_four_backends(
         assert run_json("copy", source, target)["written"] == 50
     assert run("verify", "--uri", encrypted).out == "Nothing is damaged.\n"
     run("export", tmp_path / "out.jsonl", "--format", "chat", "--uri", encrypted)
-    lines = (tmp_path / "out.jsonl").read_text().splitlines()
-    assert list(map(json.loads, lines)) == airline_conversations()
+    assert (tmp_path / "out.jsonl").read_bytes() == airline_file().read_bytes()
     assert b"Airline Agent Policy" not in (tmp_path / "sealed.db").read_bytes()

@@ -150,3 +150,21 @@ def test_a_wrong_key_repairs_nothing(encrypted_uri, monkeypatch):
         monkeypatch.setenv("STATEKEEP_KEYS", "A" * 43 + "=")
         run("verify", "--repair", "--uri", encrypted_uri, status=1)
         assert contents(keep) == before
+
+
+def test_a_repair_never_gives_a_checkpoint_another_state(keep, folder):
+    saver, words, saved = keep.checkpointer, texts(3000), {}
+    for number in range(12):
+        state = [*saved.get(f"c{number - 1}", [])[-3:], next(words)] if number % 4 else [number]
+        saver.save_state("t", state, checkpoint_id=f"c{number}", attachments={"next": next(words)})
+        saved[f"c{number}"] = state
+    [path] = folder.rglob("*.log")
+    sound, counts = path.read_bytes(), set()
+    for at in range(0, len(sound), 997):
+        path.write_bytes(spoil(sound[: at + 1]) + sound[at + 1 :])
+        assert all(item.repaired for item in keep.verify(repair=True))
+        left = {c.id: saver.load_state("t", checkpoint_id=c.id) for c in saver.history("t")}
+        assert left == {name: saved[name] for name in left}
+        counts.add(len(left))
+        keep.namespace("lost+found").erase()
+    assert len(counts) > 3

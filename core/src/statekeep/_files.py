@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from statekeep import _backup_file, _chat_file, _transfer
 from statekeep._chat_file import Chat
 from statekeep._conversation import Conversation
 from statekeep._errors import ConfigError, ConflictError
-from statekeep._inventory import Meter, Part, Progress, in_parallel, tolerant
+from statekeep._inventory import LARGE_BYTES, Meter, Part, Progress, in_parallel, tolerant
 from statekeep._jsonable import jsonable
 from statekeep._records import Damage, DumpRecord, ThreadInfo, Transfer
 from statekeep._retry import attempts
@@ -22,7 +23,8 @@ from statekeep._tally import Outcome, Tally, attempt
 from statekeep._threads import Threads, thread_ids
 
 _Path = str | os.PathLike[str]
-_LARGE_BYTES = 4_000_000
+# JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def export(
@@ -56,7 +58,9 @@ def export(
         else:
             messages = Conversation(top, part.name, None, False).list_messages(raw=True)
         chat = {"thread_id": part.name, "messages": jsonable(messages)}
-        return json.dumps(chat).encode() + b"\n" if messages else b""
+        text = json.dumps(chat, ensure_ascii=False)
+        text = _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        return text.encode() + b"\n" if messages else b""
 
     def threads() -> Iterator[Part]:
         return (Part(top, (), MESSAGES, name) for name in thread_ids(top, "", None, 1000))
@@ -130,7 +134,7 @@ def load(
 
     def small_items() -> Iterator[Chat | DumpRecord]:
         for item in meter.count(_read(path, encoding)):
-            if isinstance(item, DumpRecord) and len(item.data) > _LARGE_BYTES:
+            if isinstance(item, DumpRecord) and len(item.data) > LARGE_BYTES:
                 tally.add(store(item))
             else:
                 yield item

@@ -17,7 +17,7 @@ Progress = Callable[[int, int], object]
 DATA: tuple[Kind, ...] = (KEYS, THREADS, *LOGS)
 KINDS: tuple[Kind, ...] = (NAMESPACES, *DATA)
 _WORKERS = 8
-_LARGE_BYTES = 4_000_000
+LARGE_BYTES = 4_000_000
 
 
 class _LargeError(Exception):
@@ -41,7 +41,7 @@ class Part(NamedTuple):
         """Run `operation` on this log, without pushing busy threads out of the cache."""
 
         def run(view: View) -> T:
-            if whole and self.in_pool and view.journal.size > _LARGE_BYTES:
+            if whole and self.in_pool and view.journal.size > LARGE_BYTES:
                 raise _LargeError
             return operation(view)
 

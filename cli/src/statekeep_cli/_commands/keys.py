@@ -62,6 +62,8 @@ def set_(
     given = sys.stdin.read() if value == "-" else value
     parsed = given if text else _parse(given)
     lifetime = None if ttl is None else duration(ttl, "--ttl")
+    if ttl is not None and not lifetime:
+        raise typer.BadParameter("leave it out for a key that never expires.", param_hint="--ttl")
     with opened(uri, namespace, create=True) as keep:
         keep.store.set(key, parsed, ttl=lifetime)
 
