@@ -40,3 +40,23 @@ def test_a_missing_class_names_the_thread(memory_uri, read):
     statekeep.open(memory_uri).conversation("chat").add_messages([Local()], ids=["id"])
     with pytest.raises(statekeep.EncodingError, match=r"thread 'chat'.*Local"):
         read(statekeep.open(memory_uri).conversation("chat"))
+
+
+def test_the_remembered_tail_follows_every_kind_of_change(memory_uri):
+    reader, writer = (statekeep.open(memory_uri).conversation("t") for _ in range(2))
+    rolling = statekeep.open(memory_uri).conversation(
+        "t", message_limit=3, override_old_messages=True
+    )
+    for change in (
+        lambda: writer.add_messages(range(6), ids=list("abcdef")),
+        lambda: writer.add_messages([6]),
+        lambda: writer.add_messages(["replaced", 7], ids=["f", None]),
+        lambda: writer.delete_message("e"),
+        writer.pop,
+        lambda: rolling.add_messages([8]),
+        writer.clear,
+        lambda: writer.add_messages([9]),
+    ):
+        change()
+        for last in (4, 0, 2, 4, 4):
+            assert reader.list_messages(last=last) == (list(writer)[-last:] if last else [])

@@ -1,6 +1,6 @@
 """The messages of one thread."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -80,10 +80,9 @@ class Conversation:
         raw: bool = False,
     ) -> list[Any]:
         """Messages, oldest first: those that match `search`, the `last` of them, then a page."""
-        decode = self._codec.decode
         lines = self._select(last, search, offset, limit)
         with self._naming():
-            return [decode(decompress(line.payload), as_type, raw) for line in lines]
+            return self._messages(lines, as_type, raw)
 
     def entries(
         self,
@@ -112,8 +111,8 @@ class Conversation:
         """At most the `last` messages, leaving out tool results whose calls were cut off."""
         lines = self._select(last, None, 0, None)
         with self._naming():
-            start = safe_start([self._message(line, None, True) for line in lines])
-            return [self._message(line, as_type, raw) for line in lines[start:]]
+            start = safe_start(self._messages(lines, None, True))
+            return self._messages(lines[start:], as_type, raw)
 
     def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any:
         """The message with this id, or None."""
@@ -233,9 +232,12 @@ class Conversation:
     def _message(self, line: Line, as_type: Any, raw: bool) -> Any:
         return self._codec.decode(decompress(line.payload), as_type, raw)
 
+    def _messages(self, lines: Sequence[Line], as_type: Any, raw: bool) -> list[Any]:
+        return self._codec.decode_each((decompress(line.payload) for line in lines), as_type, raw)
+
     def _select(
         self, last: int | None, search: str | None, offset: int, limit: int | None
-    ) -> list[Line]:
+    ) -> Sequence[Line]:
         check_counts(last=last, offset=offset, limit=limit)
 
         def start(count: int) -> int:
@@ -248,7 +250,9 @@ class Conversation:
                 found = [line for line in lines if matches(self._message(line, None, True))]
             return page(found, start(len(found)), limit)
 
-        def read(log: MessageLog) -> list[Line]:
+        def read(log: MessageLog) -> Sequence[Line]:
+            if last is not None and limit is None and not offset:
+                return log.newest(last)
             first = start(log.count())
             return log.lines(first, None if limit is None else first + limit)
 

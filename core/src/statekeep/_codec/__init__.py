@@ -1,11 +1,11 @@
 """Values to bytes and back, exactly: MessagePack, with an extension for each other type."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.coercion import decode_as
-from statekeep._codec.decoder import decode
+from statekeep._codec.decoder import decode, decode_each
 from statekeep._codec.encoder import Encoder
 from statekeep._codec.lenient import Lenient
 from statekeep._errors import ConfigError, CorruptDataError
@@ -25,6 +25,11 @@ class Codec:
         if raw:
             raise ConfigError("Give as_type or raw=True, not both.")
         return decode_as(data, as_type, self.classes)
+
+    def decode_each(self, items: Iterable[bytes], as_type: Any, raw: bool) -> list[Any]:
+        if as_type is not None:
+            return [self.decode(data, as_type, raw) for data in items]
+        return decode_each(items, None if raw else self.classes.find)
 
     def encode_metadata(self, metadata: Mapping[str, Any] | Lenient | None) -> bytes:
         if isinstance(metadata, Lenient):

@@ -1,6 +1,7 @@
 """Bytes to values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 from ormsgpack import unpackb
@@ -14,6 +15,8 @@ from statekeep._limits import MAX_DEPTH
 Finder = Callable[[int, str], Shape | None]
 
 _LARGE = 32_000
+_BATCH = 32
+_ARRAY_16 = b"\xdc"
 
 
 def decode(data: bytes, find: Finder | None) -> Any:
@@ -28,6 +31,14 @@ def decode(data: bytes, find: Finder | None) -> Any:
         if isinstance(reading.failure, EncodingError):
             raise reading.failure from reading.failure.__cause__
         raise CorruptDataError("a stored value is malformed") from reading.failure or error
+
+
+def decode_each(items: Iterable[bytes], find: Finder | None) -> list[Any]:
+    """`decode` for many values, a batch to each native call, as if they were one list."""
+    values, pending = [], iter(items)
+    while batch := list(islice(pending, _BATCH)):
+        values += decode(b"".join([_ARRAY_16, len(batch).to_bytes(2), *batch]), find)
+    return values
 
 
 class _Reading:

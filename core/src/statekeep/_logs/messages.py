@@ -23,6 +23,7 @@ _ADD, _REPLACE, _DELETE = range(3)
 # Kind, messages after this record, id, time, metadata.
 _HEADER = (int, int, (str, bytes), int, bytes)
 _DEAD_RECORDS_ALLOWED = 64
+_TAIL_BYTES = 1_000_000
 
 
 class Line(NamedTuple):
@@ -37,6 +38,9 @@ class Line(NamedTuple):
     def id(self) -> str:
         return expand_id(self.stored_id)
 
+    def unpacked(self) -> "Line":
+        return Line(self.stored_id, self.created, self.metadata, decompress(self.payload))
+
     def digest(self) -> int:
         return xxh3_128_intdigest(self.payload) ^ xxh3_128_intdigest(self.metadata, 1)
 
@@ -45,6 +49,14 @@ class _Known(NamedTuple):
     position: int
     created: int
     digest: int
+
+
+class _Tail(NamedTuple):
+    """The newest messages, unpacked, as they were when the log had `length` records."""
+
+    length: int = 0
+    lines: Sequence[Line] = ()
+    weight: int = 0
 
 
 def _record(kind: int, count: int, line: Line) -> Body:
@@ -79,9 +91,10 @@ class MessageLog(View):
         self._indexed = 0
         self._longest_id = 0
         self._count = 0, 0
+        self._tail = _Tail()
 
     def weight(self) -> int:
-        return self.journal.weight + (350 + self._longest_id) * len(self._index)
+        return self.journal.weight + self._tail.weight + (350 + self._longest_id) * len(self._index)
 
     def count(self) -> int:
         length = self.journal.length
@@ -100,6 +113,23 @@ class MessageLog(View):
             return [_parse(body)[2] for _, body in self.journal.forward(wanted.start, wanted.stop)]
         needed = count - wanted.start if wanted else 0
         return list(islice(self._newest_first(needed), needed))[::-1][: len(wanted)]
+
+    def newest(self, last: int) -> Sequence[Line]:
+        """The `last` messages, unpacked. Agents ask for these each turn, so they are kept."""
+        wanted, length = min(last, self.count()), self.journal.length
+        known, lines, _ = self._tail
+        if (known, len(lines)) == (length, wanted):
+            return lines
+        if len(lines) >= wanted - (length - known) > 0:
+            later = [_parse(body) for _, body in self.journal.forward(known, length)]
+            only_added = all(kind == _ADD for kind, _, _ in later)
+            lines = [*lines, *(line.unpacked() for _, _, line in later)] if only_added else ()
+        else:
+            lines = ()
+        lines = lines[-wanted:] or [line.unpacked() for line in self.lines(self.count() - wanted)]
+        weight = sum(400 + len(ln.stored_id) + len(ln.metadata) + len(ln.payload) for ln in lines)
+        self._tail = _Tail(length, lines, weight) if weight <= _TAIL_BYTES else _Tail()
+        return lines
 
     def find(self, message_id: str) -> Line | None:
         known = self._known().get(shrink_id(message_id))
