@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import statekeep
 from statekeep._codec import Codec
 from statekeep._compression import compress, decompress
-from statekeep._delta import apply, diff
+from statekeep._delta import _TAIL, apply, diff
 from statekeep.backend import connect, key_to_path, path_to_key
 from support.scale import scaled
 from support.values import exactly, names, values
@@ -89,7 +89,8 @@ def test_a_chain_with_thousands_of_pieces_gives_the_last_version():
 @given(noise, st.integers(0, 30_000), st.integers(0, 3000), st.binary(max_size=300))
 def test_a_delta_costs_about_what_changed(base, at, removed, inserted):
     target = base[:at] + inserted + base[at + removed :]
-    assert len(diff(base, target)) <= len(inserted) + 200
+    # The end is left to compression, on purpose.
+    assert len(diff(base, target)) <= len(inserted) + _TAIL + 200
 
 
 @examples
