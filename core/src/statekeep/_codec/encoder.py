@@ -14,7 +14,7 @@ from ormsgpack import Ext, Fragment, packb
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.lenient import Converter, Lenient
-from statekeep._codec.runs import with_runs
+from statekeep._codec.runs import pack_with_runs
 from statekeep._codec.shapes import ENUM
 from statekeep._codec.standard import PAIRS, Form, UnstorableError
 from statekeep._errors import EncodingError, LimitError
@@ -68,7 +68,7 @@ def _pack(hook: _Hook | None, value: Any) -> bytes:
 
 
 def _pack_runs(classes: Classes, hook: _Hook | None, value: Any) -> bytes:
-    return _pack(hook, with_runs(value, classes, partial(_pack, hook)))
+    return pack_with_runs(value, classes, partial(_pack, hook))
 
 
 def _nested_hooks(classes: Classes, convert: Converter | None) -> _Hook | None:
