@@ -96,5 +96,6 @@ def _step(uri: str, job: str, size: int, name: str) -> Figures:
 
 
 def measure(folder: Path, backend: str, job: str, size: int) -> Figures:
-    uri = local_uri(backend, folder)
+    # 100,000 syncs would only measure the disk.
+    uri = local_uri(backend, folder) + ("?sync=false" if job == "threads" else "")
     return _step(uri, job, size, "write") | in_new_process(_step, uri, job, size, "read")

@@ -13,7 +13,7 @@ from statekeep._logs import salvage
 from statekeep._logs.journal import Journal
 from statekeep._records import Damage
 from statekeep._retry import StaleError, attempts
-from statekeep._scope import _LISTED, KEYS, LOGS, MESSAGES, NAMESPACES, THREADS, Scope
+from statekeep._scope import KEYS, LISTED, LOGS, MESSAGES, NAMESPACES, THREADS, Scope
 from statekeep._store import Store
 from statekeep._table import Table
 from statekeep._threads import check_record
@@ -42,7 +42,7 @@ def _check(part: Part) -> None:
     elif part.kind == NAMESPACES:
         with suppress(CorruptDataError):
             item = part.scope.engine.store.get(part.key)
-            if item is None or item.data == _LISTED:
+            if item is None or item.data == LISTED:
                 return
         raise CorruptDataError(f"The listing of the namespace {part.name!r} is damaged.")
     elif row := (table := Table(part.scope, part.kind)).stored(part.name):
@@ -61,7 +61,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
         return key
 
     if part.kind == NAMESPACES:
-        part.scope.engine.store.put(part.key, _LISTED, ANY)
+        part.scope.engine.store.put(part.key, LISTED, ANY)
         return damage.model_copy(update={"repaired": True})
     mend = _mend_log if part.kind in LOGS else _mend_value
     for _ in attempts():

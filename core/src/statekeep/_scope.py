@@ -38,7 +38,7 @@ _SUBJECTS: dict[str, str] = {
     MESSAGES: "The conversation of thread",
 }
 # Any content would do, since the key is the fact. None at all would look like damage.
-_LISTED = b"1"
+LISTED = b"1"
 
 
 class Scope:
@@ -126,7 +126,7 @@ class Scope:
             store = self.engine.store
             with suppress(ConflictError, CorruptDataError):
                 if store.get(self._entry) is None:
-                    store.put(self._entry, _LISTED, None)
+                    store.put(self._entry, LISTED, None)
             self._parent.enlist()
             self._listed = True
 

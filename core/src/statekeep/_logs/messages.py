@@ -19,7 +19,7 @@ from statekeep._errors import CorruptDataError, LimitError
 from statekeep._logs.journal import Body
 from statekeep._logs.view import View, parse_header
 
-_ADD, _REPLACE, _DELETE = range(3)
+ADD, REPLACE, DELETE = range(3)
 # Kind, messages after this record, id, time, metadata.
 _HEADER = (int, int, (str, bytes), int, bytes)
 _DEAD_RECORDS_ALLOWED = 64
@@ -63,15 +63,15 @@ def _record(kind: int, count: int, line: Line) -> Body:
     return Body(PLAIN.encode([kind, count, *line[:3]]), line.payload)
 
 
-def _parse(body: Body) -> tuple[int, int, Line]:
+def parse_record(body: Body) -> tuple[int, int, Line]:
     kind, count, stored_id, created, metadata = parse_header(body.header, _HEADER)
-    if count < 0 or not _ADD <= kind <= _DELETE:
+    if count < 0 or not ADD <= kind <= DELETE:
         raise CorruptDataError("a record's header is malformed")
     return kind, count, Line(stored_id, created, metadata, body.payload)
 
 
-def _as_log(lines: Sequence[Line]) -> list[Body]:
-    return [_record(_ADD, count, line) for count, line in enumerate(lines, 1)]
+def as_log(lines: Sequence[Line]) -> list[Body]:
+    return [_record(ADD, count, line) for count, line in enumerate(lines, 1)]
 
 
 def _admit(new: Sequence[Line], count: int, limit: int | None, roll: bool) -> Sequence[Line]:
@@ -99,7 +99,7 @@ class MessageLog(View):
     def count(self) -> int:
         length = self.journal.length
         if self._count[0] != length:
-            count = _parse(self.journal.body(length - 1))[1]
+            count = parse_record(self.journal.body(length - 1))[1]
             if count > length:
                 raise CorruptDataError("it holds fewer messages than it says")
             self._count = length, count
@@ -110,7 +110,9 @@ class MessageLog(View):
         count = self.count()
         wanted = range(count)[start:stop]
         if count == self.journal.length:
-            return [_parse(body)[2] for _, body in self.journal.forward(wanted.start, wanted.stop)]
+            return [
+                parse_record(body)[2] for _, body in self.journal.forward(wanted.start, wanted.stop)
+            ]
         needed = count - wanted.start if wanted else 0
         return list(islice(self._newest_first(needed), needed))[::-1][: len(wanted)]
 
@@ -121,8 +123,8 @@ class MessageLog(View):
         if (known, len(lines)) == (length, wanted):
             return lines
         if len(lines) >= wanted - (length - known) > 0:
-            later = [_parse(body) for _, body in self.journal.forward(known, length)]
-            only_added = all(kind == _ADD for kind, _, _ in later)
+            later = [parse_record(body) for _, body in self.journal.forward(known, length)]
+            only_added = all(kind == ADD for kind, _, _ in later)
             lines = [*lines, *(line.unpacked() for _, _, line in later)] if only_added else ()
         else:
             lines = ()
@@ -133,7 +135,7 @@ class MessageLog(View):
 
     def find(self, message_id: str) -> Line | None:
         known = self._known().get(shrink_id(message_id))
-        return _parse(self.journal.body(known.position))[2] if known else None
+        return parse_record(self.journal.body(known.position))[2] if known else None
 
     def add(self, lines: Sequence[Line], *, all_new: bool, limit: int | None, roll: bool) -> None:
         index = {} if all_new else self._known()
@@ -143,20 +145,20 @@ class MessageLog(View):
             if (known := index.get(line.stored_id)) is None:
                 added.append(line)
             elif known.digest != line.digest():
-                changes.append(_record(_REPLACE, count, line._replace(created=known.created)))
+                changes.append(_record(REPLACE, count, line._replace(created=known.created)))
         for line in _admit(added, count, limit, roll):
             count = count + 1 if limit is None else min(count + 1, limit)
-            changes.append(_record(_ADD, count, line))
+            changes.append(_record(ADD, count, line))
         self._commit(changes, count)
 
     def delete(self, line: Line) -> None:
         count = self.count() - 1
-        self._commit([_record(_DELETE, count, Line(line.stored_id, 0, b"", b""))], count)
+        self._commit([_record(DELETE, count, Line(line.stored_id, 0, b"", b""))], count)
 
     def replace_all(
         self, lines: Sequence[Line], *, limit: int | None = None, roll: bool = False
     ) -> None:
-        self.journal.rewrite(_as_log(_admit(lines, 0, limit, roll)))
+        self.journal.rewrite(as_log(_admit(lines, 0, limit, roll)))
 
     def compact(self) -> None:
         """Remove the records of messages that were deleted, replaced or dropped."""
@@ -164,7 +166,7 @@ class MessageLog(View):
             self.replace_all(self.lines())
 
     def bodies(self) -> list[Body]:
-        return _as_log(self.lines())
+        return as_log(self.lines())
 
     def values(self) -> Iterator[bytes]:
         for line in self.lines():
@@ -184,17 +186,17 @@ class MessageLog(View):
 
     def _newest_first(self, expected: int, pending: Sequence[Body] = ()) -> Iterator[Line]:
         """The messages, as they would be with `pending` appended."""
-        left = _parse(pending[-1])[1] if pending else self.count()
+        left = parse_record(pending[-1])[1] if pending else self.count()
         stored = (body for _, body in self.journal.backward(self.journal.length, max(expected, 8)))
         later: dict[str | bytes, tuple[int, Line]] = {}
         for bodies in (reversed(pending), stored):
             while left and (body := next(bodies, None)):
-                kind, _, line = _parse(body)
-                if kind != _ADD:
+                kind, _, line = parse_record(body)
+                if kind != ADD:
                     later.setdefault(line.stored_id, (kind, line))
                     continue
                 kind, line = later.pop(line.stored_id, (kind, line))
-                if kind != _DELETE:
+                if kind != DELETE:
                     left -= 1
                     yield line
         if left:
@@ -203,8 +205,8 @@ class MessageLog(View):
     def _known(self) -> "OrderedDict[str | bytes, _Known]":
         index = self._index
         for position, body in self.journal.forward(self._indexed, self.journal.length):
-            kind, count, line = _parse(body)
-            if kind == _DELETE:
+            kind, count, line = parse_record(body)
+            if kind == DELETE:
                 index.pop(line.stored_id, None)
             else:
                 index[line.stored_id] = _Known(position, line.created, line.digest())

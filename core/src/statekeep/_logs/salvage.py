@@ -9,7 +9,7 @@ from statekeep._compression import decompress
 from statekeep._errors import CorruptDataError
 from statekeep._logs.images import Link
 from statekeep._logs.journal import Body, Journal
-from statekeep._logs.messages import _ADD, _DELETE, Line, _as_log, _parse
+from statekeep._logs.messages import ADD, DELETE, Line, as_log, parse_record
 from statekeep._logs.states import Name, StateLog
 from statekeep._logs.steps import ATTACH, REPEATED, Step
 
@@ -42,20 +42,20 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     before, expected = 0, 0
     for position, body in bodies.items():
         try:
-            kind, count, line = _parse(body)
+            kind, count, line = parse_record(body)
         except CorruptDataError:
             continue
-        growth = {_ADD: 1, _DELETE: -1}.get(kind, 0)
+        growth = {ADD: 1, DELETE: -1}.get(kind, 0)
         if position != expected:
             lost = range(expected, position)[: max(0, count - growth - before)]
             lines.update(dict.fromkeys(lost))
             # A lost record may have deleted any message, so none is dropped on its account.
             before = count - growth
-        if kind == _ADD:
+        if kind == ADD:
             places[line.stored_id] = position
         elif line.stored_id not in places:
             places[line.stored_id] = next((at for at in lines if lines[at] is None), position)
-        if kind == _DELETE:
+        if kind == DELETE:
             lines.pop(places[line.stored_id], None)
         else:
             lines[places[line.stored_id]] = line
@@ -65,7 +65,7 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     # An id comes twice if the record that deleted it in between is lost.
     latest = {at: line for at, line in lines.items() if line and places[line.stored_id] == at}
     kept = list(filter(_decodes, latest.values()))
-    return _as_log(kept), len(kept)
+    return as_log(kept), len(kept)
 
 
 def _decodes(line: Line) -> bool:

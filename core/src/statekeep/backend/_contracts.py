@@ -9,8 +9,9 @@ Rules for both:
 - A write is atomic, durable once it returns, and seen by every read that starts later.
 - Any thread may call at any time, also after a fork.
 - A failure is a `BackendError`. If a write may have landed, it has `outcome_unknown`.
-  The core settles such an `append` or `rewrite` by reading back. Any other write is the
-  backend's to settle, which `Resender` does for a server that can keep receipts.
+  If it is also `retryable`, the core settles an `append` or `rewrite` by reading back, though
+  it never resends the one that creates a log. Any other write is the backend's to settle,
+  which `Resender` does for a server that can keep receipts.
 - The core checksums what it stores. Damage that a backend notices is `CorruptDataError`,
   never "absent", and a write or delete with `ANY` still works on it.
 """
