@@ -1,5 +1,10 @@
 """The OpenAI Agents SDK's session: its items are the messages of a Conversation."""
 
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from statekeep import ConflictError, Lenient
@@ -52,14 +57,14 @@ class StatekeepSession(SessionABC):
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append all of `items` or none. If cancelled, it first waits for the outcome."""
-        await await_session_mutation(self._conversation.aadd_messages(_storable(items)))
+        await self._settled(partial(self._conversation.add_messages, _storable(items)))
 
     async def pop_item(self) -> TResponseInputItem | None:
-        item: TResponseInputItem | None = await await_session_mutation(self._conversation.apop())
+        item: TResponseInputItem | None = await self._settled(self._conversation.pop)
         return item
 
     async def clear_session(self) -> None:
-        await await_session_mutation(self._conversation.aclear())
+        await self._settled(self._conversation.clear)
 
     async def copy_from(self, source: Session) -> int:
         """Copy another session's whole history, and return how many items that added.
@@ -80,6 +85,22 @@ class StatekeepSession(SessionABC):
         """Close the Keep, if it was opened here from a URI."""
         if self._opened:
             self.keep.close()
+
+    async def _settled(self, write: Callable[[], Any]) -> Any:
+        """Finish `write` even if cancelled. The SDK's shield costs a task, so it waits till then."""
+        pending, running = [write], threading.Lock()
+
+        def once() -> Any:
+            with running:
+                return pending.pop()() if pending else None
+
+        try:
+            return await self.keep.arun(once)
+        except asyncio.CancelledError:
+            # As in the SDK's sessions, the cancellation is raised whatever the outcome.
+            with suppress(Exception):
+                await await_session_mutation(self.keep.arun(once))
+            raise
 
 
 def _storable(items: list[TResponseInputItem]) -> Any:
