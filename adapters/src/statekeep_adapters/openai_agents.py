@@ -87,7 +87,7 @@ class StatekeepSession(SessionABC):
             self.keep.close()
 
     async def _settled(self, write: Callable[[], Any]) -> Any:
-        """Finish `write` even if cancelled. The SDK's shield costs a task, so it waits till then."""
+        """Finish `write` even if cancelled. Only then is the SDK's shield worth its task."""
         pending, running = [write], threading.Lock()
 
         def once() -> Any:
