@@ -1,5 +1,6 @@
 """LangGraph: one thread of a `MessagesState` graph, on each saver."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -82,6 +83,7 @@ def _converse(opener: Opener, state: Any, turns: int) -> Figures:
     script = _script(turns)
     with opener() as saver:
         graph = _graph(saver, state, (reply for _, reply in script))
+        gc.collect()  # or the imports bring on a full collection in whoever is unlucky
         times = []
         for question, _ in script:
             seconds, final = timed(
