@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
 
@@ -85,6 +86,20 @@ def test_an_owner_also_has_the_cache_and_the_tool_results_to_themself(memory_uri
     assert checkpointer.get_tool_result(as_user("bob"), "1") is None
     with pytest.raises(StorageError, match="different user"):
         checkpointer.put_state_cache(as_user("bob"), Shop())
+
+
+def test_isolation_can_be_enforced_where_a_config_has_no_policy(memory_uri):
+    checkpointer = StatekeepCheckpointer(memory_uri, enforce_user_isolation=True)
+    checkpointer.put_state(CHAT | {"user_id": "ada"}, Shop(total=1))
+    bob = CHAT | {"user_id": "bob"}
+    assert checkpointer.get_state(bob) is None
+    assert checkpointer.get_state(bob | {"authz": {"scope": "none"}}).total == 1
+
+
+def test_a_cache_value_may_be_whatever_a_message_may_hold(memory_uri):
+    checkpointer = StatekeepCheckpointer(memory_uri)
+    checkpointer.put_cache_value("tools", "sky", TOOL_OUTPUT)
+    assert checkpointer.get_cache_value("tools", "sky") == TOOL_OUTPUT
 
 
 def test_tool_results_outlive_a_prune(memory_uri):

@@ -210,6 +210,22 @@ def test_racing_appends(file_uri):
     asyncio.run(main())
 
 
+def test_a_session_goes_on_after_some_of_its_events_are_removed(memory_uri):
+    async def main():
+        service = StatekeepSessionService(memory_uri)
+        session = await service.create_session(**CHAT)
+        await service.append_events(session, [event(1), event(2), event(3, own=1)])
+        conversation = service.keep.namespace("app").namespace("ada").conversation("chat")
+        for entry in conversation.entries(limit=2):
+            conversation.delete_message(entry.id)
+        session = await service.get_session(**CHAT)
+        for later in (event(4), event(5), event(6), event(7, more=2)):
+            await service.append_event(session, later)
+        return view(await service.get_session(**CHAT))[2:]
+
+    assert asyncio.run(main()) == ({"own": 1, "more": 2}, ["e3", "e4", "e5", "e6", "e7"])
+
+
 def test_a_crash_between_writes_loses_no_session_state_and_revives_no_events(memory_uri):
     async def main():
         service = StatekeepSessionService(memory_uri)

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import statekeep
+from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
 from support.turns import two_turns
@@ -102,6 +103,7 @@ def test_two_turns_in_two_processes_that_each_rebuild_the_store(file_uri, s3_uri
 
 def test_it_answers_as_local_store_does(memory_uri):
     values = {"none": None, "a/b": b"\xff", "model": City(key="x"), "day": (date(2026, 1, 2),)}
+    values["output"] = TOOL_OUTPUT
 
     async def script(store):
         yield len(store), store.items(), store.has("none")

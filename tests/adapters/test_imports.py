@@ -41,6 +41,11 @@ def test_the_error_names_an_extra_that_exists(adapter, monkeypatch):
     assert extra in project["optional-dependencies"]
 
 
+def test_the_error_says_when_the_framework_is_there_but_lacks_a_name():
+    with pytest.raises(ImportError, match=r"not fit the installed release.*gone"), needs_extra("x"):
+        from json import gone  # noqa: F401, PLC0415
+
+
 def test_the_error_says_when_python_is_too_old():
     with (
         pytest.raises(ImportError, match=r"Python 3\.99 or later"),

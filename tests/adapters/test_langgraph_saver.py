@@ -146,13 +146,10 @@ def test_bad_calls_are_refused_and_change_nothing(saver, call, problem):
     assert len(list(saver.list(thread()))) == 2
 
 
-def test_only_a_keep_opened_by_the_saver_is_closed_by_it(tmp_path, monkeypatch):
+def test_it_defaults_as_open_does_and_keeps_to_its_namespace(tmp_path, monkeypatch):
     monkeypatch.setenv("STATEKEEP_URI", str(tmp_path))
     with StatekeepSaver() as own:
         put(own, thread(), "1")
-    with pytest.raises(statekeep.BackendError, match="closed"):
-        own.get(thread())
     keep = statekeep.open(tmp_path)
-    StatekeepSaver(keep).close()
     assert keep.checkpointer.list_threads() == ["t"]
     assert StatekeepSaver(keep.namespace("tenant")).get(thread()) is None

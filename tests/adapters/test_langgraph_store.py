@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 import asyncio
+import ipaddress
 import sqlite3
 import time
 
@@ -17,6 +18,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
 import statekeep
+from statekeep_adapters import pydantic_ai
 from statekeep_adapters.langgraph import StatekeepStore
 
 LONG = "é" * 300
@@ -135,3 +137,10 @@ def test_a_bad_batch_writes_nothing():
     with pytest.raises(statekeep.ConfigError, match="at least 0"):
         store.search((), offset=-1)
     assert store.search(()) == []
+
+
+def test_what_was_stored_beside_another_adapter_loads_without_it(memory_uri):
+    value = {"host": ipaddress.ip_address("127.0.0.1")}
+    shared = pydantic_ai.StatekeepConversationStore(memory_uri).keep
+    StatekeepStore(shared).put(("hosts",), "local", value)
+    assert StatekeepStore(memory_uri).get(("hosts",), "local").value == value

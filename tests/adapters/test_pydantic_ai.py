@@ -190,10 +190,10 @@ def test_of_racing_saves_one_wins_and_the_others_leave_nothing(file_uri):
 @pytest.mark.parametrize("made_anew", [False, True])
 def test_delete_erases_only_the_conversation_that_it_read(memory_uri, made_anew):
     class Interleaved(StatekeepConversationStore):
-        async def _swap(self, name, state, latest):
-            saved = await super()._swap(name, state, latest)
+        def _swap(self, name, state, latest):
+            saved = super()._swap(name, state, latest)
             if made_anew:
-                await extend(other, "chat", "new")
+                asyncio.run(extend(other, "chat", "new"))
             return saved
 
     other = StatekeepConversationStore(memory_uri)

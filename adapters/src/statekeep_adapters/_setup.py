@@ -1,10 +1,11 @@
 """What every adapter does first: import its framework, and find its Keep."""
 
+import asyncio
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 import statekeep
 
@@ -15,14 +16,54 @@ def keep_at(where: Where) -> statekeep.Keep:
     return where if isinstance(where, statekeep.Keep) else statekeep.open(where)
 
 
+class KeepOwner:
+    """An adapter's Keep. It goes before the framework's class, which is given `options`."""
+
+    _open = staticmethod(keep_at)
+
+    def __init__(self, where: Where = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.keep = self._open(where)
+        self._opened = self.keep is not where
+
+    def close(self) -> None:
+        """Close the Keep, unless it is the caller's own."""
+        self._close()
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    # Apart from `close`, which some frameworks expect to be a coroutine.
+    def _close(self) -> None:
+        if self._opened:
+            self.keep.close()
+
+
 @contextmanager
 def needs_extra(extra: str, *, python: tuple[int, int] = (3, 11)) -> Iterator[None]:
     """`python` is the oldest that the framework runs on. Before it, the extra is empty."""
+    install = f'in statekeep\'s checkout, run pip install ".[{extra}]"'
     try:
         yield
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         newer = f"Python {python[0]}.{python[1]} or later and " if sys.version_info < python else ""
         raise ImportError(
-            f"This adapter needs {newer}statekeep[{extra}]: in statekeep's checkout, "
-            f'run pip install ".[{extra}]". ({error})'
+            f"This adapter needs {newer}statekeep[{extra}]: {install}. ({error})"
+        ) from error
+    except ImportError as error:
+        raise ImportError(
+            "This adapter does not fit the installed release of its framework. If that is old: "
+            f"{install}. If it is new, install the one in docs/frameworks.md. ({error})"
         ) from error

@@ -8,7 +8,7 @@ from pydantic import networks
 
 import statekeep
 from statekeep_adapters._builtins import as_builtin
-from statekeep_adapters._setup import Where, keep_at
+from statekeep_adapters._setup import KeepOwner, Where, keep_at
 
 # Each is rebuilt from its own text. The results of MCP tools hold URLs.
 _TEXTUAL: list[Any] = [
@@ -26,11 +26,15 @@ _TEXTUAL: list[Any] = [
 ]
 
 
-def keep_for_models(where: Where) -> statekeep.Keep:
+def _keep_for_models(where: Where) -> statekeep.Keep:
     keep = keep_at(where)
     for cls in _TEXTUAL:
         keep.register(cls, encode=str, decode=cls)
     return keep
+
+
+class ModelKeepOwner(KeepOwner):
+    _open = staticmethod(_keep_for_models)
 
 
 def lenient(value: Any) -> statekeep.Lenient:

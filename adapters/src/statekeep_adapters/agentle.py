@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import statekeep
 from statekeep_adapters._setup import Where, needs_extra
-from statekeep_adapters._values import keep_for_models, lenient
+from statekeep_adapters._values import ModelKeepOwner, lenient
 
 with needs_extra("agentle", python=(3, 13)):
     from agentle.agents.conversations.conversation_store import ConversationStore
@@ -20,7 +20,7 @@ __all__ = ["StatekeepConversationStore"]
 _Message: TypeAlias = DeveloperMessage | UserMessage | AssistantMessage
 
 
-class StatekeepConversationStore(ConversationStore):
+class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     """At `message_limit`, `override_old_messages` drops the oldest message, or else the new one."""
 
     def __init__(
@@ -29,8 +29,9 @@ class StatekeepConversationStore(ConversationStore):
         message_limit: int | None = None,
         override_old_messages: bool | None = None,
     ) -> None:
-        super().__init__(message_limit, override_old_messages)
-        self.keep = keep_for_models(where)
+        super().__init__(
+            where, message_limit=message_limit, override_old_messages=override_old_messages
+        )
 
     async def get_conversation_history_async(self, chat_id: str) -> list[_Message]:
         return await self._conversation(chat_id).alist_messages()
@@ -58,12 +59,17 @@ class StatekeepConversationStore(ConversationStore):
     async def clear_conversation_async(self, chat_id: str) -> None:
         await self._conversation(chat_id).aclear()
 
+    async def close(self) -> None:  # type: ignore[override]
+        """A coroutine, as on Agentle's database stores."""
+        await self.aclose()
+
     def __getstate__(self) -> dict[str, Any]:
         # Agent.serialize pickles its store. This is how to reconnect, without data or secrets.
         return vars(self) | {"keep": self.keep.to_dict()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, keep=keep_for_models(statekeep.Keep.recreate(state["keep"])))
+        keep = self._open(statekeep.Keep.recreate(state["keep"]))
+        vars(self).update(state, keep=keep, _opened=True)
 
     def _conversation(self, chat_id: str) -> statekeep.Conversation:
         return self.keep.conversation(

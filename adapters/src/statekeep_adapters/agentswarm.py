@@ -1,10 +1,12 @@
 """Agentswarm's store. Its keys are the Keep's keys."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import statekeep
-from statekeep_adapters._setup import Where, needs_extra
-from statekeep_adapters._values import keep_for_models
+from statekeep_adapters._setup import needs_extra
+from statekeep_adapters._values import ModelKeepOwner, lenient
 
 with needs_extra("agentswarm"):
     from agentswarm.datamodels import Store  # type: ignore[import-untyped]
@@ -15,17 +17,14 @@ with needs_extra("agentswarm"):
 __all__ = ["StatekeepStore"]
 
 
-class StatekeepStore(Store):  # type: ignore[misc]
+class StatekeepStore(ModelKeepOwner, Store):  # type: ignore[misc]
     """A store that `Context.from_dict` reconnects to in another process."""
-
-    def __init__(self, where: Where = None) -> None:
-        self.keep = keep_for_models(where)
 
     def get(self, key: str) -> Any:
         return self.keep.store[key]
 
     def set(self, key: str, value: Any) -> None:
-        self.keep.store.set(key, value)
+        self.keep.store.set(key, lenient(value))
 
     def has(self, key: str) -> bool:
         return self.keep.store.has(key)
@@ -34,17 +33,15 @@ class StatekeepStore(Store):  # type: ignore[misc]
         return dict(self.keep.store.items())
 
     def to_dict(self) -> dict[str, Any]:
-        try:
+        with _as_remote_error():
             return self.keep.to_dict()
-        except statekeep.ConfigError as error:
-            raise RemoteExecutionNotSupportedError(str(error)) from error
 
     @classmethod
     def recreate(cls, config: dict[str, Any]) -> Self:
-        try:
-            return cls(statekeep.Keep.recreate(config))
-        except statekeep.ConfigError as error:
-            raise RemoteExecutionNotSupportedError(str(error)) from error
+        with _as_remote_error():
+            store = cls(statekeep.Keep.recreate(config))
+        store._opened = True
+        return store
 
     def __len__(self) -> int:
         return len(self.keep.store)
@@ -52,3 +49,11 @@ class StatekeepStore(Store):  # type: ignore[misc]
     def __bool__(self) -> bool:
         # `store or LocalStore()` would otherwise swap an empty store for another.
         return True
+
+
+@contextmanager
+def _as_remote_error() -> Iterator[None]:
+    try:
+        yield
+    except statekeep.ConfigError as error:
+        raise RemoteExecutionNotSupportedError(str(error)) from error

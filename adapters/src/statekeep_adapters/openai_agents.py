@@ -9,7 +9,7 @@ from typing import Any
 
 from statekeep import ConflictError, Lenient
 from statekeep_adapters._builtins import as_builtin
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import KeepOwner, Where, needs_extra
 
 with needs_extra("openai-agents"):
     from agents import TResponseInputItem
@@ -28,7 +28,7 @@ __all__ = ["StatekeepSession"]
 _EVERYTHING = 2**31 - 1
 
 
-class StatekeepSession(SessionABC):
+class StatekeepSession(KeepOwner, SessionABC):
     """The history of one conversation. `where` is a `Keep` or a URI."""
 
     def __init__(
@@ -40,8 +40,7 @@ class StatekeepSession(SessionABC):
     ) -> None:
         self.session_id = session_id
         self.session_settings = coerce_session_settings(session_settings or SessionSettings())
-        self.keep = keep_at(where)
-        self._opened = self.keep is not where
+        super().__init__(where)
         self._conversation = self.keep.conversation(session_id)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -80,11 +79,6 @@ class StatekeepSession(SessionABC):
         if new:
             await self._conversation.aadd_messages(_storable(new), if_version=version)
         return len(new)
-
-    def close(self) -> None:
-        """Close the Keep, if it was opened here from a URI."""
-        if self._opened:
-            self.keep.close()
 
     async def _settled(self, write: Callable[[], Any]) -> Any:
         """Finish `write` even if cancelled. Only then is the SDK's shield worth its task."""

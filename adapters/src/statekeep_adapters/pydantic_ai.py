@@ -2,6 +2,8 @@
 
 A conversation's entries, of all its branches, are a thread's messages. Its record is the
 thread's state, and saving that is what commits a write.
+
+The work is sync, so that cancelling a task cannot stop it between two writes.
 """
 
 import asyncio
@@ -11,8 +13,9 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 import statekeep
-from statekeep_adapters._setup import Where, needs_extra
-from statekeep_adapters._values import keep_for_models, lenient
+from statekeep_adapters._setup import needs_extra
+from statekeep_adapters._twins import twin
+from statekeep_adapters._values import ModelKeepOwner, lenient
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.conversation_store import (
@@ -30,26 +33,25 @@ _last_read: ContextVar[str | None] = ContextVar("last_read", default=None)
 _DELETED = "deleted"
 
 
-class StatekeepConversationStore(ConversationStore):
+class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     """A fork copies the entries that it keeps, so `delete` erases a conversation's messages."""
-
-    def __init__(self, where: Where = None) -> None:
-        self.keep = keep_for_models(where)
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         _last_read.set(conversation_id)
-        return (await self._latest(conversation_id))[0]
+        return (await self.keep.arun(self._latest, conversation_id))[0]
 
     async def read_records(
         self, *, scope: str | None = None, limit: int | None = None
     ) -> list[ConversationRecord]:
-        found = await asyncio.gather(
-            *map(self._latest, await self.keep.checkpointer.alist_threads())
-        )
+        names = await self.keep.checkpointer.alist_threads()
+        found = await asyncio.gather(*(self.keep.arun(self._latest, name) for name in names))
         records = [record for record, _ in found if record and scope in (None, record.scope)]
         return sorted(records, key=lambda record: record.updated_at, reverse=True)[:limit]
 
-    async def write_record(
+    async def read_entry(self, entry_id: str) -> ConversationEntry:
+        return (await self.read_history(entry_id, limit=1))[0]
+
+    def _write_record(
         self,
         record: ConversationRecord,
         *,
@@ -57,12 +59,12 @@ class StatekeepConversationStore(ConversationStore):
         expected_revision: str | None,
     ) -> None:
         name = record.conversation_id
-        stored, latest = await self._expect(name, expected_revision)
+        stored, latest = self._expect(name, expected_revision)
         base = new_entries[0].parent_id if new_entries else record.head_id
-        inherited = [] if stored and stored.head_id == base else await self._inherited(name, base)
+        inherited = [] if stored and stored.head_id == base else self._inherited(name, base)
         conversation = self.keep.conversation(name)
         if entries := [*inherited, *new_entries]:
-            await conversation.aadd_messages(
+            conversation.add_messages(
                 [lenient(entry.message) for entry in entries],
                 ids=[entry.id for entry in entries],
                 metadata=[{"parent_id": entry.parent_id} for entry in entries],
@@ -71,15 +73,15 @@ class StatekeepConversationStore(ConversationStore):
             while True:
                 if stored:
                     record = replace(record, title=stored.title, metadata=stored.metadata)
-                if await self._swap(name, record, latest):
+                if self._swap(name, record, latest):
                     return
-                stored, latest = await self._expect(name, expected_revision)
+                stored, latest = self._expect(name, expected_revision)
         except (ConversationConflict, statekeep.EncodingError):
             for entry in new_entries:
-                await conversation.adelete_message(entry.id)
+                conversation.delete_message(entry.id)
             raise
 
-    async def write_details(
+    def _write_details(
         self,
         conversation_id: str,
         details: ConversationDetails,
@@ -88,51 +90,53 @@ class StatekeepConversationStore(ConversationStore):
         expected: ConversationDetails | None = None,
     ) -> ConversationRecord:
         while True:
-            stored, latest = await self._expect(conversation_id, expected_revision)
+            stored, latest = self._expect(conversation_id, expected_revision)
             if not stored or any(getattr(stored, k) != v for k, v in (expected or {}).items()):
                 raise ConversationConflict(conversation_id)
             record = replace(stored, **details)
-            if await self._swap(conversation_id, record, latest):
+            if self._swap(conversation_id, record, latest):
                 return record
 
-    async def delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
+    def _delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         # Not delete_thread, which would also remove a conversation made anew in the meantime.
         checkpointer, conversation = self.keep.checkpointer, self.keep.conversation(conversation_id)
         marker = None
         while not marker:
-            version = await conversation.aversion()
-            entries = await conversation.aentries(raw=True)
-            history = await checkpointer.ahistory(conversation_id)
-            _, latest = await self._expect(conversation_id, expected_revision)
+            version = conversation.version()
+            entries = conversation.entries(raw=True)
+            history = checkpointer.history(conversation_id)
+            _, latest = self._expect(conversation_id, expected_revision)
             if history and history[0].id == latest:
-                marker = await self._swap(conversation_id, _DELETED, latest)
+                marker = self._swap(conversation_id, _DELETED, latest)
         try:
-            await conversation.aclear(if_version=version)
+            conversation.clear(if_version=version)
         except statekeep.ConflictError:
             for entry in entries:
-                await conversation.adelete_message(entry.id)
-        await checkpointer.adelete_checkpoints(conversation_id, [c.id for c in [marker, *history]])
+                conversation.delete_message(entry.id)
+        checkpointer.delete_checkpoints(conversation_id, [c.id for c in [marker, *history]])
 
-    async def read_entry(self, entry_id: str) -> ConversationEntry:
-        return (await self.read_history(entry_id, limit=1))[0]
-
-    async def read_history(
+    def _read_history(
         self, head_id: str | None, *, limit: int | None = None
     ) -> list[ConversationEntry]:
         if head_id is None or limit == 0:
             return []
-        if (likely := _last_read.get()) and (line := await self._line(likely, head_id, limit)):
+        if (likely := _last_read.get()) and (line := self._line(likely, head_id, limit)):
             return line
-        for name in await self.keep.checkpointer.alist_threads():
-            if line := await self._line(name, head_id, limit):
+        for name in self.keep.checkpointer.list_threads():
+            if line := self._line(name, head_id, limit):
                 return line
         raise statekeep.NotFoundError(f"No conversation has the entry {head_id!r}.")
 
-    async def _line(self, name: str, head_id: str, limit: int | None) -> list[ConversationEntry]:
+    write_record = twin(_write_record)
+    write_details = twin(_write_details)
+    delete_record = twin(_delete_record)
+    read_history = twin(_read_history)
+
+    def _line(self, name: str, head_id: str, limit: int | None) -> list[ConversationEntry]:
         """The history up to an entry, or nothing if this thread does not hold it."""
         # Unless the conversation has branched, the newest messages are the ones wanted.
         for last in dict.fromkeys([limit, None]):
-            stored = await self.keep.conversation(name).aentries(last=last)
+            stored = self.keep.conversation(name).entries(last=last)
             entries = {entry.id: entry for entry in stored}
             line: list[ConversationEntry] = []
             wanted = head_id
@@ -143,35 +147,33 @@ class StatekeepConversationStore(ConversationStore):
                     return line[::-1]
         return []
 
-    async def _inherited(self, name: str, base: str | None) -> list[ConversationEntry]:
+    def _inherited(self, name: str, base: str | None) -> list[ConversationEntry]:
         """The history that a conversation builds on, if it is another's."""
-        if base is None or await self.keep.conversation(name).aget_message(base, raw=True):
+        if base is None or self.keep.conversation(name).get_message(base, raw=True):
             return []
         try:
-            return await self.read_history(base)
+            return self._read_history(base)
         except statekeep.NotFoundError:
             raise ConversationConflict(name) from None
 
-    async def _latest(self, name: str) -> tuple[ConversationRecord | None, str | None]:
+    def _latest(self, name: str) -> tuple[ConversationRecord | None, str | None]:
         """The record, and the id of the thread's latest checkpoint."""
-        if (saved := await self.keep.checkpointer.aload_checkpoint(name)) is None:
+        if (saved := self.keep.checkpointer.load_checkpoint(name)) is None:
             return None, None
         if not isinstance(saved.state, ConversationRecord):
             return None, saved.checkpoint.id
         # The thread may have been copied under another id.
         return replace(saved.state, conversation_id=name), saved.checkpoint.id
 
-    async def _expect(
+    def _expect(
         self, name: str, revision: str | None
     ) -> tuple[ConversationRecord | None, str | None]:
-        record, latest = await self._latest(name)
+        record, latest = self._latest(name)
         if (record.revision if record else None) != revision:
             raise ConversationConflict(name)
         return record, latest
 
-    async def _swap(
-        self, name: str, state: object, latest: str | None
-    ) -> statekeep.Checkpoint | None:
+    def _swap(self, name: str, state: object, latest: str | None) -> statekeep.Checkpoint | None:
         with suppress(statekeep.ConflictError):
-            return await self.keep.checkpointer.asave_state(name, lenient(state), if_latest=latest)
+            return self.keep.checkpointer.save_state(name, lenient(state), if_latest=latest)
         return None

@@ -1,6 +1,5 @@
 """Strands' storage. A session's snapshots are a thread's checkpoints, and so are deltas."""
 
-import asyncio
 import builtins
 import re
 import threading
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 import statekeep
-from statekeep_adapters._setup import Where, keep_at, needs_extra
+from statekeep_adapters._setup import KeepOwner, Where, needs_extra
 
 with needs_extra("strands"):
     from strands.storage import Storage
@@ -38,11 +37,11 @@ class _Place(NamedTuple):
     checkpoint_id: str | None
 
 
-class StatekeepStorage(Storage):
+class StatekeepStorage(KeepOwner, Storage):
     """For `SnapshotSessionManager(storage=...)` and `Agent(storage=...)`."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_at(where)
+        super().__init__(where)
         self._deleting = threading.Lock()
         self._doomed: dict[object, _Place] = {}
 
@@ -75,7 +74,7 @@ class StatekeepStorage(Storage):
             if place := _place(key):
                 self._doomed[ticket := object()] = place
                 try:
-                    await asyncio.to_thread(self._delete, ticket)
+                    await self.keep.arun(self._delete, ticket)
                 finally:
                     self._doomed.pop(ticket, None)
             else:
@@ -84,7 +83,7 @@ class StatekeepStorage(Storage):
     async def list(self, query: str = "") -> builtins.list[str]:
         prefix = _normalize_prefix(query)
         with _as_storage_error():
-            return await asyncio.to_thread(lambda: sorted(self._keys(prefix)))
+            return await self.keep.arun(lambda: sorted(self._keys(prefix)))
 
     def namespace(self, prefix: str) -> Storage:
         """A view that puts `prefix` before each key, and so before each session's thread id."""

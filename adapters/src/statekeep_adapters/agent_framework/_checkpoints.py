@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from agent_framework import WorkflowCheckpoint, WorkflowCheckpointException
 
 from statekeep_adapters._setup import Where
-from statekeep_adapters._values import keep_for_models, lenient
+from statekeep_adapters._values import ModelKeepOwner, lenient
 from statekeep_adapters.agent_framework._classes import register_classes
 
 
-class StatekeepCheckpointStorage:
+class StatekeepCheckpointStorage(ModelKeepOwner):
     """For `WorkflowBuilder(checkpoint_storage=...)`."""
 
     def __init__(self, where: Where = None) -> None:
-        self.keep = keep_for_models(where)
+        super().__init__(where)
         self._last_name: str | None = None
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent_framework import HistoryProvider, Message
+from agent_framework import HistoryProvider, Message, included_messages
 from agent_framework._sessions import filter_new_messages
 
 import statekeep
 from statekeep_adapters._setup import Where
-from statekeep_adapters._values import keep_for_models, lenient
+from statekeep_adapters._values import ModelKeepOwner, lenient
 from statekeep_adapters.agent_framework._classes import register_classes
 
 
-class StatekeepHistoryProvider(HistoryProvider):
+class StatekeepHistoryProvider(ModelKeepOwner, HistoryProvider):
     """For `Agent(context_providers=[...])`. `options` are those of `HistoryProvider`."""
 
     def __init__(
@@ -24,15 +24,12 @@ class StatekeepHistoryProvider(HistoryProvider):
         skip_excluded: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(source_id, **options)
-        self.keep = keep_for_models(where)
+        super().__init__(where, source_id=source_id, **options)
         self.skip_excluded = skip_excluded
 
     async def get_messages(self, session_id: str | None, **_: Any) -> list[Message]:
         messages = await self._conversation(session_id).alist_messages()
-        if self.skip_excluded:
-            return [m for m in messages if not m.additional_properties.get("_excluded")]
-        return messages
+        return included_messages(messages) if self.skip_excluded else messages
 
     async def save_messages(
         self, session_id: str | None, messages: Sequence[Message], **_: Any

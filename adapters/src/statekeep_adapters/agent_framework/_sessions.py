@@ -2,16 +2,12 @@
 
 from agent_framework import AgentSession, SessionStore
 
-from statekeep_adapters._setup import Where
-from statekeep_adapters._values import keep_for_models, lenient
+from statekeep_adapters._values import ModelKeepOwner, lenient
 from statekeep_adapters.agent_framework._classes import register_classes
 
 
-class StatekeepSessionStore(SessionStore):
+class StatekeepSessionStore(ModelKeepOwner, SessionStore):
     """Each `set` is a checkpoint. `delete` leaves the history that a provider keeps."""
-
-    def __init__(self, where: Where = None) -> None:
-        self.keep = keep_for_models(where)
 
     async def get(self, session_id: str) -> AgentSession | None:
         register_classes(self.keep)

@@ -24,8 +24,9 @@ from langgraph.store.base import (
 
 from statekeep import ConfigError, ConflictError, Entry
 from statekeep_adapters._setup import Where
+from statekeep_adapters._twins import twin
 from statekeep_adapters.langgraph._filters import compile_filter, meets
-from statekeep_adapters.langgraph._owner import KeepOwner, twin
+from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._values import storable
 
 # Keys longer than this end in a digest, to stay within statekeep's 400 bytes.

@@ -1,0 +1,117 @@
+"""A thread's state, its cached state and its tool results are three tracks of checkpoints.
+
+The framework's own sync methods wait on the event loop, which hangs when called from inside
+it. Here the sync methods do the work, and the async ones run them in a thread.
+"""
+
+import asyncio
+from functools import cached_property
+from typing import Any, TypeVar
+
+import statekeep
+from statekeep_adapters._setup import Where
+from statekeep_adapters._twins import twin
+from statekeep_adapters._values import lenient
+from statekeep_adapters.pyagenity._cache import CacheValues
+from statekeep_adapters.pyagenity._framework import AgentState, BaseCheckpointer, Config
+from statekeep_adapters.pyagenity._messages import Messages
+from statekeep_adapters.pyagenity._threads import thread_of
+
+_State = TypeVar("_State", bound=AgentState)
+
+_CACHE, _TOOL_RESULTS = "cache", "tool results"
+
+
+class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
+    """For `graph.compile(checkpointer=...)`.
+
+    `enforce_user_isolation` keeps a thread to its first user when a config has no policy.
+    """
+
+    def __init__(self, where: Where = None, *, enforce_user_isolation: bool = False) -> None:
+        super().__init__(where)
+        self._where = where
+        self.enforce_user_isolation = enforce_user_isolation
+
+    @cached_property
+    def keep(self) -> statekeep.Keep:  # type: ignore[override]
+        # Closing one graph releases a checkpointer that others may still use.
+        return self._open(self._where)
+
+    def setup(self) -> None:
+        """Connect, as the constructor does, and any call after `release`."""
+        _ = self.keep
+
+    async def asetup(self) -> None:
+        await asyncio.to_thread(self.setup)
+
+    def release(self) -> bool:
+        """The framework's name for `close`."""
+        self.close()
+        return True
+
+    async def arelease(self) -> bool:
+        return await asyncio.to_thread(self.release)
+
+    def put_state(self, config: Config, state: _State) -> _State:
+        name = self._claim(config)
+        # A graph reads the cache first, so that must never be the older of the two.
+        for track in (_CACHE, ""):
+            self.keep.checkpointer.save_state(name, lenient(state), track=track)
+        return state
+
+    def get_state(self, config: Config) -> _State | None:
+        return self._load(config, "")
+
+    def clear_state(self, config: Config) -> bool:
+        if self._allows(config):
+            self.keep.checkpointer.clear_state(thread_of(config))
+        return True
+
+    def put_state_cache(self, config: Config, state: _State) -> _State:
+        # A graph calls this many times a turn, so the owner is read only if it matters.
+        name = self._claim(config) if self._isolates(config) else thread_of(config)
+        self.keep.checkpointer.save_state(name, lenient(state), track=_CACHE)
+        return state
+
+    def get_state_cache(self, config: Config) -> _State | None:
+        return self._load(config, _CACHE)
+
+    def put_tool_result(self, config: Config, tool_call_id: str, result: dict[str, Any]) -> bool:
+        # Each needs the one before, or a prune could make a resumed graph run a tool again.
+        self.keep.checkpointer.save_state(
+            self._claim(config),
+            lenient(result),
+            track=_TOOL_RESULTS,
+            checkpoint_id=tool_call_id,
+            needs_parent=True,
+        )
+        return True
+
+    def get_tool_result(self, config: Config, tool_call_id: str) -> dict[str, Any] | None:
+        result: dict[str, Any] | None = self.keep.checkpointer.load_state(
+            thread_of(config), track=_TOOL_RESULTS, checkpoint_id=tool_call_id
+        )
+        return result if self._allows(config) else None
+
+    aput_state = twin(put_state)
+    aget_state = twin(get_state)
+    aclear_state = twin(clear_state)
+    aput_state_cache = twin(put_state_cache)
+    aget_state_cache = twin(get_state_cache)
+    aput_tool_result = twin(put_tool_result)
+    aget_tool_result = twin(get_tool_result)
+
+    def _close(self) -> None:
+        if self._opened and (keep := vars(self).pop("keep", None)):
+            keep.close()
+
+    def _load(self, config: Config, track: str) -> _State | None:
+        if not self._allows(config):
+            return None
+        # 10xgraph names its graph's class. Reading into the base class would drop fields.
+        bound = getattr(self, "state_type", AgentState)
+        state: _State | None = self.keep.checkpointer.load_state(
+            thread_of(config), track=track, as_type=None if bound is AgentState else bound
+        )
+        return state

@@ -1,0 +1,42 @@
+"""The same names from either framework."""
+
+import sys
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from statekeep_adapters._setup import needs_extra
+
+# With both installed, the one that the program has imported; with neither, the one to install.
+if not TYPE_CHECKING and (
+    "tenxgraph" not in sys.modules
+    and ("pyagenity" in sys.modules or (find_spec("pyagenity") and not find_spec("tenxgraph")))
+):
+    with needs_extra("pyagenity", python=(3, 12)):
+        from pyagenity.checkpointer import BaseCheckpointer
+        from pyagenity.exceptions.storage_exceptions import StorageError
+        from pyagenity.state import AgentState, Message
+        from pyagenity.utils.thread_info import ThreadInfo
+
+    def isolation_scope(config: Any) -> str | None:
+        """PyAgenity's configs carry no policy."""
+        return None
+
+else:
+    with needs_extra("10xgraph", python=(3, 12)):
+        from tenxgraph.core.authz import isolation_scope
+        from tenxgraph.core.exceptions import StorageError
+        from tenxgraph.core.state import AgentState, Message
+        from tenxgraph.storage.checkpointer import BaseCheckpointer
+        from tenxgraph.utils.thread_info import ThreadInfo
+
+__all__ = [
+    "AgentState",
+    "BaseCheckpointer",
+    "Config",
+    "Message",
+    "StorageError",
+    "ThreadInfo",
+    "isolation_scope",
+]
+
+Config: TypeAlias = dict[str, Any]

@@ -1,0 +1,105 @@
+"""A thread's `ThreadInfo` and its owner. Both are in the metadata of its record."""
+
+from contextlib import suppress
+
+import statekeep
+from statekeep_adapters._twins import twin
+from statekeep_adapters._values import ModelKeepOwner
+from statekeep_adapters.pyagenity._framework import (
+    Config,
+    StorageError,
+    ThreadInfo,
+    isolation_scope,
+)
+
+
+class Threads(ModelKeepOwner):
+    enforce_user_isolation: bool
+
+    def put_thread(self, config: Config, thread_info: ThreadInfo) -> bool:
+        name = thread_of({"thread_id": thread_info.thread_id} | config)
+        if name != str(thread_info.thread_id):
+            raise ValueError(f"The ThreadInfo is for {thread_info.thread_id!r}, not for {name!r}.")
+        self._claim(config | {"thread_id": name}, thread_info)
+        return True
+
+    def get_thread(self, config: Config) -> ThreadInfo | None:
+        record = self._record(thread_of(config))
+        return None if self._is_denied(config, record) else record.metadata.get("info")
+
+    def list_threads(
+        self,
+        config: Config,
+        search: str | None = None,
+        offset: int | None = None,
+        limit: int | None = None,
+    ) -> list[ThreadInfo]:
+        records = self.keep.checkpointer.find_threads()
+        records.sort(key=lambda record: record.updated_at or 0, reverse=True)
+        found = [info for r in records if isinstance(info := r.metadata.get("info"), ThreadInfo)]
+        if self._isolates(config):
+            found = [info for info in found if str(info.user_id) == str(config["user_id"])]
+        if search:
+            found = [info for info in found if mentions([*info.model_dump().values()], search)]
+        return found[offset:][: limit or None]
+
+    def clean_thread(self, config: Config) -> bool:
+        if allowed := self._allows(config):
+            self.keep.checkpointer.delete_thread(thread_of(config))
+        return allowed
+
+    def get_thread_owner(self, thread_id: str | int) -> str | int | None:
+        metadata = self._record(str(thread_id)).metadata
+        owner: str | int | None = getattr(metadata.get("info"), "user_id", None)
+        return metadata.get("owner") if owner is None else owner
+
+    aput_thread = twin(put_thread)
+    aget_thread = twin(get_thread)
+    alist_threads = twin(list_threads)
+    aclean_thread = twin(clean_thread)
+    aget_thread_owner = twin(get_thread_owner)
+
+    def _record(self, name: str) -> statekeep.ThreadInfo:
+        return self.keep.checkpointer.get_thread(name) or statekeep.ThreadInfo(thread_id=name)
+
+    def _isolates(self, config: Config) -> bool:
+        scope = isolation_scope(config)
+        enforced = self.enforce_user_isolation if scope is None else scope == "owner"
+        return enforced and bool(config.get("user_id"))
+
+    def _is_denied(self, config: Config, record: statekeep.ThreadInfo) -> bool:
+        owner = record.metadata.get("owner")
+        return self._isolates(config) and owner is not None and str(owner) != str(config["user_id"])
+
+    def _allows(self, config: Config) -> bool:
+        return not (
+            self._isolates(config) and self._is_denied(config, self._record(thread_of(config)))
+        )
+
+    def _claim(self, config: Config, info: ThreadInfo | None = None) -> str:
+        """The id of a thread that the caller may write to. Its first user becomes its owner."""
+        name, user = thread_of(config), config.get("user_id")
+        while user or info:
+            record = self._record(name)
+            if self._is_denied(config, record):
+                raise StorageError("Thread is owned by a different user")
+            if info:
+                record.name, record.metadata["info"] = info.thread_name, info
+            elif "owner" in record.metadata:
+                break
+            if user:
+                record.metadata.setdefault("owner", user)
+            with suppress(statekeep.ConflictError):
+                self.keep.checkpointer.put_thread(record, if_version=record.version)
+                break
+        return name
+
+
+def thread_of(config: Config) -> str:
+    if config.get("thread_id") is None:
+        raise statekeep.ConfigError("The config has no thread_id.")
+    return str(config["thread_id"])
+
+
+def mentions(values: list[object], search: str) -> bool:
+    return any(search.lower() in str(value).lower() for value in values)
