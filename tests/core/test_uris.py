@@ -51,6 +51,7 @@ def test_a_folder_as_people_type_it(tmp_path, uri, folder):
         ("s3:/bucket", "'://'"),
         ("s3//bucket", "'://'"),
         ("memory:", "'://'"),
+        (":memory:", "memory://"),
         ('"s3://bucket"', "quotes"),
         ("s3+encrypted://bucket", "layer goes first"),
         ("s3://127.0.0.1:9000/bucket", "endpoint_url"),

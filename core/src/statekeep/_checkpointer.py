@@ -8,6 +8,7 @@ from typing import Any
 
 from statekeep import _clock
 from statekeep._codec.lenient import Lenient
+from statekeep._codec.shapes import M, new_model
 from statekeep._errors import ConfigError, ConflictError, EncodingError, NotFoundError
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._logs import retention
@@ -16,11 +17,14 @@ from statekeep._logs.riders import Rider, Riders
 from statekeep._logs.states import Content, StateLog
 from statekeep._logs.steps import SAVE, Step
 from statekeep._records import Checkpoint, SavedState
-from statekeep._scope import STATES, Scope
+from statekeep._scope import Scope
 from statekeep._table import check_condition
+from statekeep._thread_log import ThreadLog
 from statekeep._threads import Threads
 from statekeep._twins import stream_twin, twin
 from statekeep.backend import ANY, Expected
+
+_Log = ThreadLog[StateLog]
 
 
 class Checkpointer(Threads):
@@ -56,12 +60,13 @@ class Checkpointer(Threads):
         """
         if (state.value if isinstance(state, Lenient) else state) is None:
             raise EncodingError("A state cannot be None, which load_state gives for no state.")
-        is_new = checkpoint_id is None
+        thread, is_new = self._log(thread_id), checkpoint_id is None
+        name = _clock.expand_id(_clock.new_id()) if checkpoint_id is None else checkpoint_id
         step = Step(
             SAVE,
             0,
             check_id(track, "track", empty=True),
-            _clock.new_id() if checkpoint_id is None else check_id(checkpoint_id, "checkpoint id"),
+            check_id(name, "checkpoint id"),
             None if parent_id is ANY or parent_id is None else check_id(parent_id, "parent id"),
             _clock.from_datetime(created_at, "created_at") if created_at else _clock.now(),
             self._codec.encode_metadata(metadata),
@@ -70,14 +75,14 @@ class Checkpointer(Threads):
         data = self._codec.encode(state, "state", runs=True)
         # Decoded now, so that nothing can fail once the write has landed.
         notes = self._codec.decode_metadata(step.metadata, False)
-        items = self._encode_items({} if attachments is None else attachments)
+        items = {} if attachments is None else self._encode_items(attachments)
 
         def save(riders: Sequence[Rider], log: StateLog) -> Step:
             if if_latest is ANY and parent_id is not ANY:
                 return log.save(step, data, items, is_new=is_new, riders=riders)
             latest = log.index.find(step.track, None)
             parent = latest.id if latest else None
-            check_condition(self._scope.subject(STATES, thread_id), parent, if_latest)
+            check_condition(thread.subject, parent, if_latest)
             if parent_id is not ANY:
                 parent = step.parent_id
             elif not is_new and (replaced := log.index.find(step.track, step.id)):
@@ -85,10 +90,8 @@ class Checkpointer(Threads):
             child = step._replace(parent_id=parent)
             return log.save(child, data, items, is_new=is_new, riders=riders)
 
-        def write(riders: Sequence[Rider]) -> Step:
-            return self._scope.write(StateLog, thread_id, partial(save, riders))
-
-        return _checkpoint(self._riders.carry(self._scope.key(STATES, thread_id), write), notes)
+        saved = self._riders.carry(thread.key, lambda riders: thread.write(partial(save, riders)))
+        return _checkpoint(saved, notes)
 
     def load_state(
         self,
@@ -105,8 +108,9 @@ class Checkpointer(Threads):
             step = _find(log, track, checkpoint_id)
             return log.state(step) if step else None
 
-        data = self._scope.read(StateLog, thread_id, load)
-        with self._scope.naming(STATES, thread_id):
+        thread = self._log(thread_id)
+        data = thread.read(load)
+        with thread:
             return None if data is None else self._codec.decode(data, as_type, raw)
 
     def load_checkpoint(
@@ -124,8 +128,9 @@ class Checkpointer(Threads):
             step = _find(log, track, checkpoint_id)
             return log.contents([step] if step else [])
 
-        found = self._scope.read(StateLog, thread_id, load)
-        return self._open(thread_id, found[0], as_type, raw) if found else None
+        thread = self._log(thread_id)
+        found = thread.read(load)
+        return self._open(thread, found[0], as_type, raw) if found else None
 
     def load_checkpoints(
         self,
@@ -142,10 +147,11 @@ class Checkpointer(Threads):
         def load(log: StateLog) -> list[Content]:
             return log.contents(filter(None, (_find(log, track, name) for name in wanted)))
 
-        while wanted and (found := self._scope.read(StateLog, thread_id, load)):
+        thread = self._log(thread_id)
+        while wanted and (found := thread.read(load)):
             del wanted[: wanted.index(found[-1].step.id) + 1]
             for content in found:
-                yield self._open(thread_id, content, as_type, raw)
+                yield self._open(thread, content, as_type, raw)
 
     def lineage(
         self,
@@ -165,12 +171,13 @@ class Checkpointer(Threads):
         def load(log: StateLog) -> list[Content]:
             return log.contents(log.ancestry(_find(log, track, checkpoint_id), only_needed=True))
 
-        while found := self._scope.read(StateLog, thread_id, load):
+        thread = self._log(thread_id)
+        while found := thread.read(load):
             for content in found:
                 if content.step.id in seen:
                     return
                 seen.add(content.step.id)
-                yield self._open(thread_id, content, as_type, raw)
+                yield self._open(thread, content, as_type, raw)
             if (checkpoint_id := found[-1].step.parent_id) is None:
                 return
 
@@ -189,13 +196,13 @@ class Checkpointer(Threads):
         """
         name = check_id(track, "track", empty=True), check_id(checkpoint_id, "checkpoint id")
         encoded, keep = self._encode_items(items), set(check_many(if_absent, "if_absent"))
+        thread = self._log(thread_id)
 
         def write(riders: Sequence[Rider]) -> None:
-            self._scope.write(StateLog, thread_id, lambda log: log.attach(riders))
+            thread.write(lambda log: log.attach(riders))
 
         if encoded:
-            rider = Rider(*name, encoded, keep)
-            self._riders.send(self._scope.key(STATES, thread_id), rider, write)
+            self._riders.send(thread.key, Rider(*name, encoded, keep), write)
 
     def history(
         self,
@@ -209,22 +216,23 @@ class Checkpointer(Threads):
         """A track's checkpoints, newest first, starting after the checkpoint `before`."""
         check_counts(limit=limit)
         check_id(track, "track", empty=True)
+        thread = self._log(thread_id)
         cursor = before.id if isinstance(before, Checkpoint) else before
 
         def read(log: StateLog) -> list[Step]:
             steps = log.index.newest_first(track, 2 * limit if limit else log.journal.length)
             if cursor is not None:
-                self._require(log, thread_id, track, cursor)
+                _require(log, thread, track, cursor)
                 steps = islice(dropwhile(lambda step: step.id != cursor, steps), 1, None)
             return list(islice(steps, limit))
 
-        steps = self._scope.read(StateLog, thread_id, read)
-        with self._scope.naming(STATES, thread_id):
+        steps = thread.read(read)
+        with thread:
             return [self._describe(step, raw) for step in steps]
 
     def tracks(self, thread_id: str) -> list[str]:
         """The names of the thread's tracks that have a checkpoint, sorted."""
-        return self._scope.read(StateLog, thread_id, lambda log: log.index.tracks())
+        return self._log(thread_id).read(lambda log: log.index.tracks())
 
     def fork(
         self,
@@ -235,21 +243,21 @@ class Checkpointer(Threads):
         track: str = "",
     ) -> Checkpoint:
         """Start a new thread from a checkpoint, copying it and its ancestors with their ids."""
-        self._scope.key(STATES, new_thread_id)
+        thread, target = self._log(thread_id), self._log(new_thread_id)
 
         def read(log: StateLog) -> tuple[Step, list[Body]]:
-            tip = self._require(log, thread_id, track, checkpoint_id)
+            tip = _require(log, thread, track, checkpoint_id)
             return tip, log.selection([(track, step.id) for step in log.ancestry(tip)][::-1])
 
-        tip, bodies = self._scope.read(StateLog, thread_id, read)
-        with self._scope.naming(STATES, thread_id):
+        tip, bodies = thread.read(read)
+        with thread:
             checkpoint = self._describe(tip)
-        self._create(new_thread_id, bodies)
+        _create(target, bodies)
         return checkpoint
 
     def copy_state(self, thread_id: str, new_thread_id: str) -> None:
         """Copy all of a thread's checkpoints, on every track, to a thread that has none."""
-        self._create(new_thread_id, self._scope.read(StateLog, thread_id, StateLog.bodies))
+        _create(self._log(new_thread_id), self._log(thread_id).read(StateLog.bodies))
 
     def prune(
         self,
@@ -272,10 +280,8 @@ class Checkpointer(Threads):
             cutoff = _clock.from_datetime(older_than, "older_than") - 1
         elif older_than is not None:
             cutoff = _clock.now() - _clock.duration(older_than, "older_than")
-        return self._scope.read(
-            StateLog,
-            thread_id,
-            lambda log: retention.prune(log, keep_last, cutoff, dry_run=dry_run),
+        return self._log(thread_id).read(
+            lambda log: retention.prune(log, keep_last, cutoff, dry_run=dry_run)
         )
 
     def delete_checkpoints(
@@ -286,11 +292,11 @@ class Checkpointer(Threads):
         It raises `ConflictError` if a checkpoint that would stay needs one of them.
         """
         ids = set(check_many(checkpoint_ids, "checkpoint_ids"))
-        return self._scope.read(StateLog, thread_id, lambda log: retention.delete(log, track, ids))
+        return self._log(thread_id).read(lambda log: retention.delete(log, track, ids))
 
     def clear_state(self, thread_id: str) -> None:
         """Remove all of a thread's checkpoints. Its messages and its record stay."""
-        self._engine.delete_log(self._scope.key(STATES, thread_id))
+        self._log(thread_id).delete()
 
     asave_state = twin(save_state)
     aload_state = twin(load_state)
@@ -309,14 +315,18 @@ class Checkpointer(Threads):
     def __repr__(self) -> str:
         return f"Checkpointer({self._scope})"
 
+    def _log(self, thread_id: str) -> _Log:
+        return ThreadLog(self._scope, StateLog, thread_id)
+
     def _describe(self, step: Step, raw: bool = False) -> Checkpoint:
         return _checkpoint(step, self._codec.decode_metadata(step.metadata, raw))
 
-    def _open(self, thread_id: str, content: Content, as_type: Any, raw: bool) -> SavedState:
+    def _open(self, thread: _Log, content: Content, as_type: Any, raw: bool) -> SavedState:
         decode = self._codec.decode
         step, state, items = content
-        with self._scope.naming(STATES, thread_id):
-            return SavedState.model_construct(
+        with thread:
+            return _record(
+                SavedState,
                 checkpoint=self._describe(step, raw),
                 state=decode(state, as_type, raw),
                 attachments={key: decode(item, None, raw) for key, item in items.items()},
@@ -328,24 +338,27 @@ class Checkpointer(Threads):
             for key, value in check_mapping(items, "attachments").items()
         }
 
-    def _require(self, log: StateLog, thread_id: str, track: str, wanted: str | None) -> Step:
-        if step := _find(log, track, wanted):
-            return step
-        problem = "is empty" if wanted is None else f"has no checkpoint {wanted!r}"
-        raise NotFoundError(f"{self._scope.subject(STATES, thread_id)} {problem}.")
 
-    def _create(self, thread_id: str, bodies: list[Body]) -> None:
-        def create(log: StateLog) -> None:
-            if log.journal.length:
-                raise ConflictError(f"{self._scope.subject(STATES, thread_id)} already exists.")
-            log.journal.rewrite(bodies)
+def _require(log: StateLog, thread: _Log, track: str, wanted: str | None) -> Step:
+    if step := _find(log, track, wanted):
+        return step
+    problem = "is empty" if wanted is None else f"has no checkpoint {wanted!r}"
+    raise NotFoundError(f"{thread.subject} {problem}.")
 
-        if bodies:
-            self._scope.write(StateLog, thread_id, create)
+
+def _create(thread: _Log, bodies: list[Body]) -> None:
+    def create(log: StateLog) -> None:
+        if log.journal.length:
+            raise ConflictError(f"{thread.subject} already exists.")
+        log.journal.rewrite(bodies)
+
+    if bodies:
+        thread.write(create)
 
 
 def _checkpoint(step: Step, metadata: dict[str, Any]) -> Checkpoint:
-    return Checkpoint.model_construct(
+    return _record(
+        Checkpoint,
         id=step.id,
         parent_id=step.parent_id,
         created_at=_clock.to_datetime(step.created),
@@ -354,6 +367,10 @@ def _checkpoint(step: Step, metadata: dict[str, Any]) -> Checkpoint:
         needs_parent=step.needs_parent,
         size=step.link.size,
     )
+
+
+def _record(cls: type[M], **fields: Any) -> M:
+    return new_model(cls, fields, set(fields))
 
 
 def _find(log: StateLog, track: str, checkpoint_id: str | None) -> Step | None:

@@ -1,7 +1,6 @@
 """The messages of one thread."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 from statekeep import _clock, _portable
@@ -10,9 +9,10 @@ from statekeep._errors import ConfigError
 from statekeep._limits import check_counts, check_id, check_many
 from statekeep._logs.messages import Line, MessageLog
 from statekeep._records import MessageEntry
-from statekeep._scope import MESSAGES, Scope
+from statekeep._scope import Scope
 from statekeep._search import matcher, page
 from statekeep._table import check_condition
+from statekeep._thread_log import ThreadLog
 from statekeep._twins import twin
 from statekeep._window import safe_start
 from statekeep.backend import ANY, Expected
@@ -27,7 +27,7 @@ class Conversation:
         self, scope: Scope, thread_id: str, message_limit: int | None, override_old_messages: bool
     ) -> None:
         check_counts(1, message_limit=message_limit)
-        self._key = scope.key(MESSAGES, thread_id)
+        self._log = ThreadLog(scope, MessageLog, thread_id)
         self._scope = scope
         self._engine = scope.engine
         self._codec = scope.engine.codec
@@ -49,23 +49,18 @@ class Conversation:
         `metadata` is one dict for all the messages, or a list with one for each.
         """
         values = check_many(messages, "messages")
-        given = _one_each(ids, len(values), "ids")
-        names = [_clock.new_id() if i is None else check_id(i, "message id") for i in given]
+        count = len(values)
+        given = [None] * count if ids is None else _one_each(ids, count, "ids")
         if metadata is None or isinstance(metadata, Mapping):
-            notes = [self._codec.encode_metadata(metadata)] * len(values)
+            notes = [self._codec.encode_metadata(metadata)] * count
         else:
-            each = _one_each(metadata, len(values), "metadata")
-            notes = list(map(self._codec.encode_metadata, each))
-        now = _clock.now()
-        lines = {
-            name: Line(
-                _clock.shrink_id(name),
-                now,
-                note,
-                compress(self._codec.encode(value, f"messages[{number}]")),
-            )
-            for number, (name, note, value) in enumerate(zip(names, notes, values, strict=True))
-        }
+            notes = list(map(self._codec.encode_metadata, _one_each(metadata, count, "metadata")))
+        now, names, lines = _clock.now(), [], {}
+        for number, (name, note, value) in enumerate(zip(given, notes, values, strict=True)):
+            key = _clock.stored_id(name)
+            payload = compress(self._codec.encode(value, f"messages[{number}]"))
+            lines[key] = Line(key, now, note, payload)
+            names.append(_clock.expand_id(key))
         self._add(list(lines.values()), if_version, all_new=not any(given))
         return names
 
@@ -81,7 +76,7 @@ class Conversation:
     ) -> list[Any]:
         """Messages, oldest first: those that match `search`, the `last` of them, then a page."""
         lines = self._select(last, search, offset, limit)
-        with self._naming():
+        with self._log:
             return self._messages(lines, as_type, raw)
 
     def entries(
@@ -96,7 +91,7 @@ class Conversation:
     ) -> list[MessageEntry]:
         """As `list_messages`, with each message's id, time and metadata."""
         lines = self._select(last, search, offset, limit)
-        with self._naming():
+        with self._log:
             return [
                 MessageEntry(
                     id=line.id,
@@ -110,15 +105,15 @@ class Conversation:
     def window(self, last: int, *, as_type: Any = None, raw: bool = False) -> list[Any]:
         """At most the `last` messages, leaving out tool results whose calls were cut off."""
         lines = self._select(last, None, 0, None)
-        with self._naming():
+        with self._log:
             start = safe_start(self._messages(lines, None, True))
             return self._messages(lines[start:], as_type, raw)
 
     def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any:
         """The message with this id, or None."""
         name = check_id(id, "message id")
-        line = self._scope.read(MessageLog, self.thread_id, lambda log: log.find(name))
-        with self._naming():
+        line = self._log.read(lambda log: log.find(name))
+        with self._log:
             return self._message(line, as_type, raw) if line else None
 
     def delete_message(self, id: str) -> bool:
@@ -130,7 +125,7 @@ class Conversation:
                 log.delete(line)
             return line is not None
 
-        return self._scope.write(MessageLog, self.thread_id, delete)
+        return self._log.write(delete)
 
     def pop(self, *, as_type: Any = None, raw: bool = False) -> Any:
         """Remove and return the newest message, or return None if there are none."""
@@ -143,8 +138,8 @@ class Conversation:
                 return message
             return None
 
-        with self._naming():
-            return self._scope.read(MessageLog, self.thread_id, pop)
+        with self._log:
+            return self._log.read(pop)
 
     def clear(self, *, if_version: Expected = ANY) -> None:
         """Remove every message."""
@@ -156,21 +151,21 @@ class Conversation:
 
         if if_version is ANY:
             # Without reading it, so that a damaged conversation can be cleared.
-            self._engine.delete_log(self._key)
+            self._log.delete()
         else:
-            self._scope.read(MessageLog, self.thread_id, clear, tail=1)
+            self._log.read(clear, tail=1)
 
     def version(self) -> str | None:
         """For `if_version`. It is None while there are no messages."""
-        return self._scope.read(MessageLog, self.thread_id, lambda log: log.journal.version, tail=1)
+        return self._log.read(lambda log: log.journal.version, tail=1)
 
     def count(self) -> int:
         """How many messages there are."""
-        return self._scope.read(MessageLog, self.thread_id, MessageLog.count, tail=1)
+        return self._log.read(MessageLog.count, tail=1)
 
     def serialize(self) -> dict[str, Any]:
         """The messages as JSON-safe data, from which `update_from_state` restores them exactly."""
-        with self._naming():
+        with self._log:
             return _portable.to_state(self._select(None, None, 0, None))
 
     def update_from_state(self, state: Mapping[str, Any], *, merge: bool = False) -> None:
@@ -183,9 +178,7 @@ class Conversation:
             self._add(lines, ANY, all_new=False)
             return
         limit, roll = self.message_limit, self.override_old_messages
-        self._scope.write(
-            MessageLog, self.thread_id, lambda log: log.replace_all(lines, limit=limit, roll=roll)
-        )
+        self._log.write(lambda log: log.replace_all(lines, limit=limit, roll=roll))
 
     aadd_messages = twin(add_messages)
     alist_messages = twin(list_messages)
@@ -219,15 +212,11 @@ class Conversation:
                 lines, all_new=all_new, limit=self.message_limit, roll=self.override_old_messages
             )
 
-        self._scope.write(MessageLog, self.thread_id, add, tail=1)
+        self._log.write(add, tail=1)
 
     def _check_version(self, log: MessageLog, if_version: Expected) -> None:
         if if_version is not ANY:
-            subject = self._scope.subject(MESSAGES, self.thread_id)
-            check_condition(subject, log.journal.version, if_version)
-
-    def _naming(self) -> AbstractContextManager[object]:
-        return self._scope.naming(MESSAGES, self.thread_id)
+            check_condition(self._log.subject, log.journal.version, if_version)
 
     def _message(self, line: Line, as_type: Any, raw: bool) -> Any:
         return self._codec.decode(decompress(line.payload), as_type, raw)
@@ -245,8 +234,8 @@ class Conversation:
 
         if search:
             matches = matcher(search)
-            lines = self._scope.read(MessageLog, self.thread_id, MessageLog.lines)
-            with self._naming():
+            lines = self._log.read(MessageLog.lines)
+            with self._log:
                 found = [line for line in lines if matches(self._message(line, None, True))]
             return page(found, start(len(found)), limit)
 
@@ -256,11 +245,11 @@ class Conversation:
             first = start(log.count())
             return log.lines(first, None if limit is None else first + limit)
 
-        return self._scope.read(MessageLog, self.thread_id, read, tail=min(last or 1, 1000))
+        return self._log.read(read, tail=min(last or 1, 1000))
 
 
-def _one_each(items: Iterable[Any] | None, count: int, what: str) -> list[Any]:
-    listed = [None] * count if items is None else check_many(items, what)
+def _one_each(items: Iterable[Any], count: int, what: str) -> list[Any]:
+    listed = check_many(items, what)
     if len(listed) != count:
         raise ConfigError(f"There are {count} messages but {len(listed)} {what}.")
     return listed

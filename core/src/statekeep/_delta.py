@@ -14,8 +14,9 @@ from statekeep._errors import CorruptDataError
 from statekeep._limits import MAX_VALUE_BYTES
 
 _NEEDLE = 20
-# No search starts this near the end: compressing against recent records is quicker there.
-_TAIL = 2048
+# No search starts this near either end, where counters and times tend to be: compressing
+# against recent records is quicker there.
+_HEAD, _TAIL = 128, 2048
 _AHEAD = 8192
 _BEHIND = 1024
 _MOST_PIECES = 2048
@@ -54,7 +55,7 @@ class _Matcher:
 
     def next_match(self, done: int) -> tuple[int, int, int] | None:
         """The next run at or after `done`: its start, its start in the base, its length."""
-        gap = 0
+        gap = 0 if done else _HEAD
         while done + gap + _TAIL <= len(self._target):
             at = done + gap
             source = self._locate(self._target[at : at + _NEEDLE], gap)

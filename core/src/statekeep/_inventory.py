@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from statekeep._errors import CorruptDataError
 from statekeep._logs.view import View
 from statekeep._records import Damage, Kind, Location
 from statekeep._scope import KEYS, LOGS, NAMESPACES, THREADS, Scope
+from statekeep._thread_log import ThreadLog
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,17 +38,18 @@ class Part(NamedTuple):
     def key(self) -> str:
         return self.scope.key(self.kind, self.name)
 
-    def read(self, operation: Callable[[View], T], *, whole: bool = True) -> T:
-        """Run `operation` on this log, without pushing busy threads out of the cache."""
+    def log(self) -> ThreadLog[Any]:
+        """Outside the cache, so that busy threads are not pushed out of it."""
+        assert self.kind != NAMESPACES
+        return ThreadLog(self.scope, LOGS[self.kind], self.name, cached=False)
 
+    def read(self, operation: Callable[[View], T], *, whole: bool = True) -> T:
         def run(view: View) -> T:
             if whole and self.in_pool and view.journal.size > LARGE_BYTES:
                 raise _LargeError
             return operation(view)
 
-        assert self.kind != NAMESPACES
-        tail = 64 if whole else 1
-        return self.scope.read(LOGS[self.kind], self.name, run, tail=tail, cached=False)
+        return self.log().read(run, tail=64 if whole else 1)
 
     def location(self) -> Location:
         return Location(kind=self.kind, namespace=self.path, name=self.name)

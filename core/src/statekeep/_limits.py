@@ -37,12 +37,13 @@ def check_name(name: str, what: str) -> bytes:
 
 def check_id(value: str, what: str, *, empty: bool = False) -> str:
     """Return `value` as a plain str, since a subclass would be stored with its class."""
-    data = utf8(value, what)
-    if not data and not empty:
+    if type(value) is not str:
+        value = utf8(value, what).decode("utf-8", "surrogatepass")
+    if not value and not empty:
         raise ConfigError(f"A {what} must not be empty.")
     if len(value) > MAX_ID_LENGTH:
         raise LimitError(f"A {what} may have at most {MAX_ID_LENGTH:,} characters.")
-    return data.decode("utf-8", "surrogatepass")
+    return value
 
 
 def check_counts(minimum: int = 0, /, **counts: int | None) -> None:
@@ -57,6 +58,8 @@ def check_counts(minimum: int = 0, /, **counts: int | None) -> None:
 
 def check_many(values: Iterable[T], what: str) -> list[T]:
     """List `values`, refusing the lone items that happen to be iterable."""
+    if type(values) is list:
+        return values.copy()
     lone = isinstance(values, str | bytes | bytearray | Mapping)
     if lone or hasattr(type(values), "model_fields") or not isinstance(values, Iterable):
         raise WrongTypeError(
@@ -66,6 +69,6 @@ def check_many(values: Iterable[T], what: str) -> list[T]:
 
 
 def check_mapping(value: Mapping[Any, T], what: str) -> Mapping[Any, T]:
-    if not isinstance(value, Mapping):
+    if type(value) is not dict and not isinstance(value, Mapping):
         raise WrongTypeError(f"{what} must be a dict, not {type(value).__name__}.")
     return value

@@ -6,17 +6,15 @@ from statekeep._errors import CorruptDataError, EncodingError
 class Naming:
     """A context in which an error from reading stored data comes to name its `subject`."""
 
-    __slots__ = ("_subject",)
-
     def __init__(self, subject: str) -> None:
-        self._subject = subject
+        self.subject = subject
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
-            name_subject(self._subject, error)
+            name_subject(self.subject, error)
 
 
 def name_subject(subject: str, error: BaseException) -> None:

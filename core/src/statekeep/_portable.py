@@ -10,7 +10,7 @@ from statekeep import _clock
 from statekeep._codec import PLAIN, Codec
 from statekeep._compression import compress, decompress
 from statekeep._errors import ConfigError, CorruptDataError
-from statekeep._limits import check_id, check_many
+from statekeep._limits import check_many
 from statekeep._logs.messages import Line
 
 _TAG = "$statekeep"
@@ -47,7 +47,7 @@ def from_state(state: Mapping[str, Any], codec: Codec) -> list[Line]:
 def _line(message: Any, entry: Mapping[str, Any], codec: Codec) -> Line:
     time, metadata = entry.get("created_at"), entry.get("metadata")
     return Line(
-        _clock.shrink_id(check_id(entry.get("id") or _clock.new_id(), "message id")),
+        _clock.stored_id(entry.get("id") or None),
         _clock.from_datetime(datetime.fromisoformat(time), "created_at") if time else _clock.now(),
         _from_json(dict(metadata), codec) if metadata else b"",
         compress(_from_json(message, codec)),

@@ -20,7 +20,6 @@ from statekeep._naming import Naming
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
 T = TypeVar("T")
-V = TypeVar("V", bound=View)
 
 Space = Literal["keys", "threads", "states", "messages"]
 KEYS: Space = "keys"
@@ -29,7 +28,6 @@ STATES: Space = "states"
 MESSAGES: Space = "messages"
 NAMESPACES: Final = "namespaces"
 LOGS: dict[Space, type[View]] = {STATES: StateLog, MESSAGES: MessageLog}
-_SPACE_OF = {kind: space for space, kind in LOGS.items()}
 _NOUNS = {KEYS: "key", NAMESPACES: "namespace"}
 _SUBJECTS: dict[str, str] = {
     KEYS: "The key",
@@ -91,17 +89,6 @@ class Scope:
             except ValueError:
                 continue
             yield name
-
-    def read(self, kind: type[V], thread_id: str, operation: Callable[[V], T], **how: Any) -> T:
-        space = _SPACE_OF[kind]
-        key, subject = self.key(space, thread_id), self.subject(space, thread_id)
-        return self.engine.on_log(kind, key, subject, operation, **how)
-
-    def write(self, kind: type[V], thread_id: str, operation: Callable[[V], T], **how: Any) -> T:
-        def listed(view: V) -> T:
-            return operation(view) if view.journal.length else self.creating(operation, view)
-
-        return self.read(kind, thread_id, listed if self._parent else operation, writes=True, **how)
 
     def creating(self, write: Callable[..., T], *arguments: Any) -> T:
         """Run a write that may make a new key, and see that this namespace is listed.

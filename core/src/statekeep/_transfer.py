@@ -169,7 +169,7 @@ def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
         return True
 
     assert part.kind != NAMESPACES
-    return part.scope.write(LOGS[part.kind], part.name, write, cached=False)
+    return part.log().write(write)
 
 
 def _differs(part: Part) -> ConflictError:

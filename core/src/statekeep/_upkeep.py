@@ -34,7 +34,7 @@ def prune(
         part.read(lambda view: None)  # sends a large log out of the pool
         if part.kind == STATES:
             return prune_thread(part.scope, part.name, dry_run)
-        part.scope.read(MessageLog, part.name, MessageLog.compact, tail=1, cached=False)
+        part.log().read(MessageLog.compact, tail=1)
         return 0
 
     kinds: list[Kind] = [KEYS if dry_run else MESSAGES]

@@ -5,7 +5,6 @@ each pending write is an attachment.
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -83,10 +82,11 @@ class Draft(NamedTuple):
         )
 
     def _time(self) -> datetime | None:
-        with suppress(KeyError, TypeError, ValueError):
+        try:
             moment = datetime.fromisoformat(self.checkpoint["ts"])
-            return moment if moment.tzinfo else None
-        return None
+        except (KeyError, TypeError, ValueError):
+            return None
+        return moment if moment.tzinfo else None
 
 
 def is_checkpoint(state: object) -> bool:

@@ -1,11 +1,8 @@
 """What the saver and the store share: a Keep that knows LangGraph's values."""
 
 from statekeep_adapters._setup import Where
-from statekeep_adapters._twins import twin
 from statekeep_adapters._values import ModelKeepOwner
-from statekeep_adapters.langgraph._values import open_keep
-
-__all__ = ["KeepOwner", "twin"]
+from statekeep_adapters.langgraph._values import register_stand_in
 
 
 # Another adapter on the same Keep would register the models' values, and so change how they
@@ -13,4 +10,4 @@ __all__ = ["KeepOwner", "twin"]
 class KeepOwner(ModelKeepOwner):
     def __init__(self, where: Where) -> None:
         super().__init__(where)
-        open_keep(self.keep)
+        register_stand_in(self.keep)

@@ -20,6 +20,7 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from statekeep import ConfigError, NotFoundError, SavedState
 from statekeep_adapters._setup import Where
+from statekeep_adapters._twins import twin
 from statekeep_adapters.langgraph import _transcripts
 from statekeep_adapters.langgraph._copying import Blocking, copy_threads
 from statekeep_adapters.langgraph._layout import (
@@ -31,7 +32,7 @@ from statekeep_adapters.langgraph._layout import (
     pending_writes,
 )
 from statekeep_adapters.langgraph._listing import search
-from statekeep_adapters.langgraph._owner import KeepOwner, twin
+from statekeep_adapters.langgraph._owner import KeepOwner
 
 _VERSION_DIGITS = 10
 

@@ -4,7 +4,6 @@ That serializer imports and calls whatever the stored bytes name, so it is not u
 value is stored as plain data, or as a `StandIn` that one of a fixed set of functions rebuilds.
 """
 
-import ipaddress
 import re
 import sys
 from collections.abc import Callable
@@ -19,7 +18,6 @@ from pydantic_core import PydanticUndefined
 
 from statekeep import Keep, Lenient
 from statekeep_adapters._builtins import as_builtin
-from statekeep_adapters._setup import Where, keep_at
 
 
 class StandIn(NamedTuple):
@@ -39,15 +37,6 @@ def _item_fields(item: Item) -> list[Any]:
     return [{name: getattr(item, name) for name in {*Item.__slots__, *item.__slots__}}]
 
 
-_ADDRESSES = (
-    # An interface is a kind of address, so it is tried first.
-    ipaddress.IPv4Interface,
-    ipaddress.IPv6Interface,
-    ipaddress.IPv4Address,
-    ipaddress.IPv6Address,
-    ipaddress.IPv4Network,
-    ipaddress.IPv6Network,
-)
 _KINDS = {
     kind.cls.__name__: kind
     for kind in (
@@ -60,16 +49,13 @@ _KINDS = {
         _Kind(Item, _item_fields, lambda fields: Item(**fields)),
         _Kind(re.Pattern, lambda pattern: [pattern.pattern, pattern.flags], re.compile),
         *(_Kind(cls, lambda v: [v.get_secret_value()], cls) for cls in (SecretStr, SecretBytes)),
-        *(_Kind(cls, lambda v: [str(v)], cls) for cls in _ADDRESSES),
     )
 }
 _ARRAY = "ndarray"
 
 
-def open_keep(where: Where) -> Keep:
-    keep = keep_at(where)
+def register_stand_in(keep: Keep) -> None:
     keep.register(StandIn, decode=_rebuild)
-    return keep
 
 
 def storable(value: Any) -> Lenient:

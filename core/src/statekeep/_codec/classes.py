@@ -6,7 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from statekeep._codec.shapes import (
+    MODEL,
     CustomShape,
+    ModelShape,
     ObjectShape,
     Shape,
     class_name,
@@ -65,6 +67,11 @@ class Classes:
                 self._unlisted[shape.name] = shape
             self.forms[cls] = Form(shape.code, shape.flatten, parts=True)
         return self.forms[cls]
+
+    def model_shape(self, cls: type) -> ModelShape:
+        if self.form(cls).code == MODEL and isinstance(shape := self._shape(cls), ModelShape):
+            return shape
+        raise UnstorableError("it is not a pydantic model that is stored by its fields")
 
     def find(self, code: int, name: str) -> Shape:
         """How to rebuild what was stored under a class's name."""

@@ -1,13 +1,15 @@
 """Bytes to values."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from ormsgpack import unpackb
 
 from statekeep._codec.collector import paused
-from statekeep._codec.shapes import CUSTOM, ENUM, Shape, plain
+from statekeep._codec.runs import unpack_run
+from statekeep._codec.shapes import CUSTOM, ENUM, MODEL, PlainShape, Shape
 from statekeep._codec.standard import BUILDERS, FROZENSET, PAIRS, RUN, SET
 from statekeep._errors import CorruptDataError, EncodingError
 from statekeep._limits import MAX_DEPTH
@@ -60,20 +62,16 @@ class _Reading:
             flat = unpackb(data, ext_hook=self.extension)
             self._depth -= 1
             if code == RUN:
-                return self._run(flat.pop(0), flat)
+                return unpack_run(flat, partial(self._shape, MODEL))
             if code < ENUM:
                 return self._standard(code, flat)
             known = self._builders.get(flat[0])
             if known is None or known[0] != code:
-                known = self._builders[flat[0]] = code, self._builder(code, flat[0])
+                known = self._builders[flat[0]] = code, self._shape(code, flat[0]).build
             return known[1](flat)
         except Exception as error:
             self.failure = self.failure or error
             raise
-
-    def _run(self, code: int, flats: list[Any]) -> list[Any]:
-        builders = {name: self._builder(code, name) for name in {flat[0] for flat in flats}}
-        return [builders[flat[0]](flat) for flat in flats]
 
     def _standard(self, code: int, flat: Any) -> Any:
         try:
@@ -84,11 +82,10 @@ class _Reading:
                 return flat
             raise
 
-    def _builder(self, code: int, name: str) -> Callable[[list[Any]], Any]:
+    def _shape(self, code: int, name: str) -> Shape:
         if not ENUM <= code <= CUSTOM:
             raise LookupError(code)
-        shape = self._find and self._find(code, name)
-        if shape:
-            return shape.build
+        if shape := self._find and self._find(code, name):
+            return shape
         self._plain = True
-        return lambda parts: plain(code, parts)
+        return PlainShape(code)

@@ -1,69 +1,151 @@
-"""A state's long lists of instances, such as its messages, packed a batch at a time.
+"""A state's long lists of models, such as its messages, handled a column at a time.
 
-A native call for each instance costs more than packing it does. A run is one extension that
-holds the instances' code and then their flat forms, which are the same bytes as each has alone.
+A Python call for each model costs more than packing it does. A run is one extension that holds
+a table of the kinds of model in it, then four cells for each model: its kind's tag, its fields,
+its extra fields and its private attributes. A tag is a hash, so it stays as the list changes.
 """
 
 import os
-from collections.abc import Callable
+import struct
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from functools import lru_cache
+from io import BytesIO
+from typing import Any, NamedTuple
 
 from ormsgpack import Ext, packb
+from pydantic import BaseModel
 
-from statekeep._codec.classes import NATIVE, Classes
-from statekeep._codec.shapes import ENUM
+from statekeep._codec import shapes
+from statekeep._codec.classes import Classes
+from statekeep._codec.shapes import ModelShape, Shape
 from statekeep._codec.standard import RUN
 
 _SHORTEST = 8
 # Runs are looked for only in the small dicts near the top, so that looking costs nothing.
 _LEVELS = 3
 _WIDEST = 64
-# The most items that a MessagePack array with a one-byte header has.
-_BATCH = 15
-_ARRAY_32, _EXT_32 = b"\xdd", b"\xc9"
+_CELLS = 4
+# A batch that may hold binary data is looked through in Python, so batches are short.
+_BATCH = 16 * _CELLS
+# An extension's marker, length and code, then an array's marker and length.
+_HEAD = struct.Struct(">BIBBI")
+_EXT_32, _ARRAY_32 = 0xC9, 0xDD
+
+_Pack = Callable[[Any], bytes]
 
 
-_Parts = list[bytes | memoryview]
+class _Kind(NamedTuple):
+    """A class as it was when its instances were stored, and which fields they were given."""
+
+    name: str
+    fields: list[str]
+    takes_extra: bool
+    given: list[str]
 
 
-def pack_with_runs(value: Any, classes: Classes, pack: Callable[[Any], bytes]) -> bytes:
+def pack_with_runs(value: Any, classes: Classes, pack: _Pack) -> bytes:
     # Each run is packed as a random mark and put in afterwards, so it is copied only once.
-    runs: dict[bytes, _Parts] = {}
-    rest = pack(_marked(value, partial(_run, classes, pack), runs, 0))
-    parts: _Parts = []
-    for mark, run in runs.items():
+    runs: dict[bytes, list[Any]] = {}
+    rest = pack(_marked({0: value}, classes, runs, 0)[0])
+    if not runs:
+        return rest
+    output = BytesIO()
+    for mark, cells in runs.items():
         before, _, rest = rest.partition(mark)
-        parts += (before, _EXT_32, sum(map(len, run)).to_bytes(4), bytes([RUN]), *run)
-    return b"".join([*parts, rest])
+        output.write(before)
+        _write_run(output, cells, pack)
+    output.write(rest)
+    return output.getvalue()
 
 
 def _marked(
-    value: Any, as_run: Callable[[list[Any]], _Parts | None], runs: dict[bytes, _Parts], level: int
-) -> Any:
-    kind = type(value)
-    if kind is dict and level < _LEVELS and len(value) <= _WIDEST:
-        return {key: _marked(item, as_run, runs, level + 1) for key, item in value.items()}
-    if kind is list and len(value) >= _SHORTEST and type(value[0]) not in NATIVE:
-        # Whatever goes wrong, the ordinary route handles it or says where it is.
-        with suppress(Exception):
-            # A copy, since the count must hold even if another thread appends.
-            if run := as_run(value.copy()):
-                mark = Ext(RUN, os.urandom(16))
-                runs[packb(mark)] = run
-                return mark
-    return value
+    fields: dict[Any, Any], classes: Classes, runs: dict[bytes, list[Any]], level: int
+) -> dict[Any, Any]:
+    fields = fields.copy()
+    for key, item in fields.items():
+        if type(item) is dict:
+            if level < _LEVELS and len(item) <= _WIDEST:
+                fields[key] = _marked(item, classes, runs, level + 1)
+        elif type(item) is list and len(item) >= _SHORTEST and isinstance(item[0], BaseModel):
+            # Whatever goes wrong, the ordinary route handles it or says where it is.
+            with suppress(Exception):
+                cells, mark = _cells(item, classes), Ext(RUN, os.urandom(16))
+                fields[key], runs[packb(mark)] = mark, cells
+    return fields
 
 
-def _run(classes: Classes, pack: Callable[[Any], bytes], items: list[Any]) -> _Parts | None:
-    forms = {kind: classes.form(kind) for kind in set(map(type, items))}
-    code, *others = {form.code for form in forms.values()}
-    if others or code < ENUM:
-        return None
-    flatten = {kind: form.flatten for kind, form in forms.items()}
-    parts: _Parts = [_ARRAY_32, (1 + len(items)).to_bytes(4), pack(code)]
-    for start in range(0, len(items), _BATCH):
-        batch = pack([flatten[type(item)](item) for item in items[start : start + _BATCH]])
-        parts.append(memoryview(batch)[1:])
-    return parts
+def _cells(models: list[Any], classes: Classes) -> list[Any]:
+    kinds: dict[int, _Kind] = {}
+    # What the last of each class was given, with its tag and its count of fields.
+    latest: defaultdict[type, tuple[object, int, int]] = defaultdict(lambda: (None, 0, 0))
+    cells: list[Any] = [None]
+    for model in models:
+        given, tag, width = latest[type(model)]
+        if model.__pydantic_fields_set__ != given:
+            given = frozenset(model.__pydantic_fields_set__)
+            tag, kind = _tagged(classes.model_shape(type(model)), given)
+            if kinds.setdefault(tag, kind) != kind:
+                raise LookupError("two kinds have one tag")
+            latest[type(model)] = given, tag, (width := len(kind.fields))
+        if len(fields := model.__dict__) != width:
+            fields = classes.model_shape(type(model)).fields(model)
+        cells += tag, fields, model.__pydantic_extra__, model.__pydantic_private__
+    cells[0] = [[tag, *kind] for tag, kind in sorted(kinds.items())]
+    return cells
+
+
+def _write_run(output: BytesIO, cells: list[Any], pack: _Pack) -> None:
+    start = output.tell()
+    output.write(bytes(_HEAD.size))
+    for first in range(0, len(cells), _BATCH):
+        batch = cells[first : first + _BATCH]
+        # Without the header of the batch's own array.
+        output.write(memoryview(pack(batch))[1 if len(batch) < 16 else 3 :])
+    stop = output.tell()
+    output.seek(start)
+    output.write(_HEAD.pack(_EXT_32, stop - start - 6, RUN, _ARRAY_32, len(cells)))
+    output.seek(stop)
+
+
+@lru_cache(maxsize=256)
+def _tagged(shape: ModelShape, given: frozenset[str]) -> tuple[int, _Kind]:
+    kind = _Kind(shape.name, list(shape.names), shape.takes_extra, sorted(given))
+    # With no high byte, which could pass for the start of binary data.
+    return zlib.crc32(packb(list(kind))) & 0x7F7F7F7F, kind
+
+
+def unpack_run(cells: list[Any], find: Callable[[str], Shape]) -> list[Any]:
+    kinds = {tag: _Kind(*kind) for tag, *kind in cells[0]}
+    found = {tag: find(kind.name) for tag, kind in kinds.items()}
+    tags, fields, extras, privates = (cells[at::_CELLS] for at in range(1, 1 + _CELLS))
+    if not all(_fits(found[tag], kind) for tag, kind in kinds.items()):
+        return [
+            found[tag].build([kinds[tag].name, own, kinds[tag].given, extra, private])
+            for tag, own, extra, private in zip(tags, fields, extras, privates, strict=True)
+        ]
+    if len(tags) != len(privates):
+        raise ValueError
+    classes = {tag: shape.cls for tag, shape in found.items()}
+    givens = {tag: set(kind.given) for tag, kind in kinds.items()}
+    models: list[Any] = list(map(object.__new__, map(classes.__getitem__, tags)))
+    _fill(shapes.FIELDS, models, fields)
+    _fill(shapes.GIVEN, models, map(set.copy, map(givens.__getitem__, tags)))
+    _fill(shapes.EXTRA, models, extras)
+    _fill(shapes.PRIVATE, models, privates)
+    return models
+
+
+def _fits(shape: Shape, kind: _Kind) -> bool:
+    """Whether today's class takes what was stored just as it is."""
+    return (
+        isinstance(shape, ModelShape)
+        and not shape.private
+        and (list(shape.names), shape.takes_extra) == (kind.fields, kind.takes_extra)
+    )
+
+
+def _fill(slot: Any, models: list[Any], values: Iterable[Any]) -> None:
+    deque(map(slot.__set__, models, values), maxlen=0)

@@ -8,13 +8,15 @@ import enum
 import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 from statekeep._codec.standard import UnstorableError
 from statekeep._errors import EncodingError
+
+M = TypeVar("M", bound=BaseModel)
 
 ENUM, NAMED_TUPLE, DATACLASS, MODEL, OBJECT, CUSTOM = range(32, 38)
 _HEAP_TYPE = 1 << 9
@@ -165,10 +167,26 @@ class DataclassShape(ObjectShape):
         return self.assemble(fields | others)
 
 
-_set_fields = vars(BaseModel)["__dict__"].__set__
-_set_given = vars(BaseModel)["__pydantic_fields_set__"].__set__
-_set_extra = vars(BaseModel)["__pydantic_extra__"].__set__
-_set_private = vars(BaseModel)["__pydantic_private__"].__set__
+# Where a model keeps its state.
+FIELDS = vars(BaseModel)["__dict__"]
+GIVEN = vars(BaseModel)["__pydantic_fields_set__"]
+EXTRA = vars(BaseModel)["__pydantic_extra__"]
+PRIVATE = vars(BaseModel)["__pydantic_private__"]
+_set_fields, _set_given, _set_extra, _set_private = (
+    slot.__set__ for slot in (FIELDS, GIVEN, EXTRA, PRIVATE)
+)
+
+
+def new_model(
+    cls: type[M], fields: dict[str, Any], given: set[str], extra: Any = None, private: Any = None
+) -> M:
+    """As `model_construct` with every field, in a fifth of the time."""
+    model = object.__new__(cls)
+    _set_fields(model, fields)
+    _set_given(model, given)
+    _set_extra(model, extra)
+    _set_private(model, private)
+    return model
 
 
 class ModelShape(Shape):
@@ -177,32 +195,31 @@ class ModelShape(Shape):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self._fields = cls.model_fields
-        self._names = self._fields.keys()
-        self._private = cls.__private_attributes__
-        self._takes_extra = cls.model_config.get("extra") == "allow"
+        self.names = self._fields.keys()
+        self.private = cls.__private_attributes__
+        self.takes_extra = cls.model_config.get("extra") == "allow"
+
+    def fields(self, value: Any) -> dict[str, Any]:
+        fields: dict[str, Any] = value.__dict__
+        if len(fields) == len(self._fields):
+            return fields
+        # cached_property keeps its results among the fields.
+        if unset := self.names - fields.keys():
+            raise UnstorableError(f"the model has no value for {', '.join(sorted(unset))}")
+        return {name: fields[name] for name in self.names}
 
     def flatten(self, value: Any) -> list[Any]:
-        fields = value.__dict__
-        if len(fields) != len(self._fields):
-            # cached_property keeps its results among the fields.
-            if unset := self._names - fields.keys():
-                raise UnstorableError(f"the model has no value for {', '.join(sorted(unset))}")
-            fields = {name: fields[name] for name in self._names}
         given = sorted(value.__pydantic_fields_set__)
-        return [self.name, fields, given, value.__pydantic_extra__, value.__pydantic_private__]
+        extra, private = value.__pydantic_extra__, value.__pydantic_private__
+        return [self.name, self.fields(value), given, extra, private]
 
     def build(self, parts: list[Any]) -> Any:
         _, fields, given, extra, private = parts
-        if fields.keys() != self._names or (extra is None and self._takes_extra):
+        if fields.keys() != self.names or (extra is None and self.takes_extra):
             fields, extra = self._adapt(fields | (extra or {}))
-        if self._private:
+        if self.private:
             private = self._private_defaults(private or {})
-        value = object.__new__(self.cls)
-        _set_fields(value, fields)
-        _set_given(value, set(given))
-        _set_extra(value, extra)
-        _set_private(value, private)
-        return value
+        return new_model(self.cls, fields, set(given), extra, private)
 
     def _adapt(self, stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
         fields: dict[str, Any] = {}
@@ -213,14 +230,14 @@ class ModelShape(Shape):
                 raise self.missing(name)
             else:
                 fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
-        if self._takes_extra:
+        if self.takes_extra:
             return fields, stored
         self.refuse_unknown(stored, ())
         return fields, None
 
     def _private_defaults(self, stored: dict[str, Any]) -> dict[str, Any]:
-        for name in self._private.keys() - stored.keys():
-            attribute = self._private[name]
+        for name in self.private.keys() - stored.keys():
+            attribute = self.private[name]
             factory = attribute.default_factory
             default = factory() if factory else attribute.get_default()
             if default is not PydanticUndefined:
@@ -271,9 +288,14 @@ def natural_shape(cls: type) -> Shape | None:
     return None
 
 
-def plain(code: int, parts: list[Any]) -> Any:
-    """What `raw=True` gives in place of an instance."""
-    if code != MODEL:
-        return parts[1]
-    fields = parts[1] | (parts[3] or {})
-    return fields["root"] if fields.keys() == {"root"} else fields
+class PlainShape(Shape):
+    """What `raw=True` gives in place of an instance that was stored under `code`."""
+
+    def __init__(self, code: int) -> None:
+        self._is_model = code == MODEL
+
+    def build(self, parts: list[Any]) -> Any:
+        if not self._is_model:
+            return parts[1]
+        fields = parts[1] | (parts[3] or {})
+        return fields["root"] if fields.keys() == {"root"} else fields

@@ -69,7 +69,7 @@ class Images:
         self._held: dict[int, _Image] = {}
 
     def weight(self) -> int:
-        return sum(len(image.data) + 400 for image in self._held.values())
+        return sum([len(image.data) + 400 for image in self._held.values()])
 
     def shed(self, limit: int) -> None:
         self._trim(1)
@@ -103,9 +103,9 @@ class Images:
         return Plan(Link(size), data, _Image(data, chain))
 
     def hold(self, position: int, image: _Image) -> None:
-        self._held.pop(position, None)
+        is_new = self._held.pop(position, None) is None
         self._held[position] = image
-        if len(self._held) > _RECENT:
+        if is_new and len(self._held) > _RECENT:
             self._trim(_RECENT)
 
     def _trim(self, count: int) -> None:

@@ -115,19 +115,20 @@ class Journal:
             raise StaleError
         if len(found.records) != stop - start:
             raise CorruptDataError("some of its records are missing")
+        self._check_chain(start, found.records)
         self._keep(start, found.records)
 
     def append(self, bodies: Iterable[Body]) -> None:
         records = self._frame(bodies, self.length, self.size, self._stamp)
         version = self._send(self.backend.append, records, self.length) if self._backend else ""
-        self._reach_end(LogSlice(records, self.length + len(records), version), checked=True)
+        self._advance(records, self.length + len(records), version)
 
     def rewrite(self, bodies: Iterable[Body]) -> None:
         """Replace the log, or remove it if there are no `bodies`."""
         if records := self._frame(bodies, 0, 0, _NO_STAMP):
             version = self._send(self.backend.rewrite, records, 0)
             self.forget()
-            self._reach_end(LogSlice(records, len(records), version), checked=True)
+            self._advance(records, len(records), version)
             return
         try:
             self.backend.delete(self.key, self.version)
@@ -190,22 +191,27 @@ class Journal:
         _, previous, offset, _ = _FRAME.unpack_from(self._check(found.records[0], self.length))
         return bool(previous == self._stamp and offset == self.size)
 
-    def _reach_end(self, found: LogSlice, *, checked: bool = False) -> None:
+    def _reach_end(self, found: LogSlice) -> None:
         if not found.records:
             raise CorruptDataError("its last records are missing")
-        last = found.records[-1]
-        if not checked:
-            self._check(last, found.length - 1)
-        self._keep(found.length - len(found.records), found.records)
-        self._stamp, _, offset, _ = _FRAME.unpack_from(last, 8)
-        self.version, self.length, self.size = found.version, found.length, offset + len(last)
+        self._check(found.records[-1], found.length - 1)
+        self._check_chain(found.length - len(found.records), found.records)
+        self._advance(*found)
 
-    def _keep(self, start: int, records: Sequence[bytes]) -> None:
+    def _advance(self, records: Sequence[bytes], length: int, version: str) -> None:
+        """Take `records` as the log's last."""
+        self._keep(length - len(records), records)
+        self._stamp, _, offset, _ = _FRAME.unpack_from(records[-1], 8)
+        self.version, self.length, self.size = version, length, offset + len(records[-1])
+
+    def _check_chain(self, start: int, records: Sequence[bytes]) -> None:
         known = self._buffer.get
         chain = [known(start - 1), *records, known(start + len(records))]
         for before, after in pairwise(chain):
             if before and after and before[_STAMP] != after[_PREVIOUS]:
                 raise CorruptDataError("its records do not follow one another")
+
+    def _keep(self, start: int, records: Sequence[bytes]) -> None:
         self._buffer.update(enumerate(records, start))
         self.weight += sum(map(len, records)) + 120 * len(records)
 

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from xxhash import xxh3_128_intdigest
 
 from statekeep._clock import expand_id, shrink_id
-from statekeep._codec import PLAIN
 from statekeep._compression import decompress
 from statekeep._errors import CorruptDataError, LimitError
 from statekeep._logs.journal import Body
-from statekeep._logs.view import View, parse_header
+from statekeep._logs.view import View, pack_header, parse_header
 
 ADD, REPLACE, DELETE = range(3)
 # Kind, messages after this record, id, time, metadata.
@@ -60,7 +59,7 @@ class _Tail(NamedTuple):
 
 
 def _record(kind: int, count: int, line: Line) -> Body:
-    return Body(PLAIN.encode([kind, count, *line[:3]]), line.payload)
+    return Body(pack_header([kind, count, *line[:3]]), line.payload)
 
 
 def parse_record(body: Body) -> tuple[int, int, Line]:

@@ -5,6 +5,7 @@ an append spares each of them a sync or a round trip. Nobody returns before thei
 """
 
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,6 +16,7 @@ from statekeep.backend import PerProcess
 T = TypeVar("T")
 
 _MOST = 64
+_LINGER_SECONDS = 0.0005
 # A large one might be refused, and must not take another's write down with it.
 _LARGEST = 64_000
 
@@ -33,6 +35,7 @@ class Rider:
 class _Line:
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.is_saving = False
         self.waiting: list[Rider] = []
 
     def carry(self, write: Callable[[Sequence[Rider]], T], own: Sequence[Rider] = ()) -> T:
@@ -53,7 +56,11 @@ class Riders:
     def carry(self, key: str, write: Callable[[Sequence[Rider]], T]) -> T:
         line = self._line(key)
         with line.lock:
-            return line.carry(write)
+            line.is_saving = True
+            try:
+                return line.carry(write)
+            finally:
+                line.is_saving = False
 
     def send(self, key: str, rider: Rider, write: Callable[[Sequence[Rider]], None]) -> None:
         line = self._line(key)
@@ -61,6 +68,11 @@ class Riders:
         if can_ride:
             line.waiting.append(rider)
         try:
+            if can_ride and line.is_saving:
+                with line.lock:
+                    pass
+                if not rider.is_settled:
+                    time.sleep(_LINGER_SECONDS)
             with line.lock:
                 try:
                     if not rider.is_settled:

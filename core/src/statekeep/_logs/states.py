@@ -12,7 +12,7 @@ from statekeep._logs.images import Images
 from statekeep._logs.journal import Body, Journal
 from statekeep._logs.payloads import Payloads
 from statekeep._logs.riders import Rider
-from statekeep._logs.steps import ATTACH, FIRST, REPEATED, REPLACE, SAVE, Step, StepIndex
+from statekeep._logs.steps import ATTACH, FIRST, REPEATED, REPLACE, SAVE, Step, StepIndex, current
 from statekeep._logs.view import View
 
 # A subgraph's result repeats the whole state, so large attachments are deltas too.
@@ -84,7 +84,7 @@ class StateLog(View):
         index = self.index
         records = self._attach_to([], riders)
         earlier = [] if is_new else index.mentions(step.track, step.id)
-        replaced = next((old for old in reversed(earlier) if old.kind != ATTACH), None)
+        replaced = current(earlier)
         parent = index.find(step.track, step.parent_id) if step.parent_id else None
         # A new track often starts as a copy of the one that called it.
         base = replaced or parent or index.newest()

@@ -6,11 +6,10 @@ from sys import getsizeof
 from typing import NamedTuple
 
 from statekeep._clock import expand_id, shrink_id
-from statekeep._codec import PLAIN
 from statekeep._errors import CorruptDataError
 from statekeep._logs.images import Link
 from statekeep._logs.journal import Journal
-from statekeep._logs.view import parse_header
+from statekeep._logs.view import pack_header, parse_header
 
 SAVE, REPLACE, ATTACH = range(3)
 # What a record says about earlier ones, so that a search for an id can stop at it:
@@ -38,7 +37,7 @@ class Step(NamedTuple):
 
     def header(self) -> bytes:
         ids = shrink_id(self.id), self.parent_id and shrink_id(self.parent_id)
-        return PLAIN.encode([*self[:3], *ids, *self[5:8], list(self.keys), *self.link])
+        return pack_header([*self[:3], *ids, *self[5:8], list(self.keys), *self.link])
 
     @staticmethod
     def parse(position: int, header: bytes) -> "Step":
@@ -79,7 +78,7 @@ class StepIndex:
         """A checkpoint by id, or the latest."""
         if checkpoint_id is None:
             return next(self.newest_first(track), None)
-        return _current(self.mentions(track, checkpoint_id))
+        return current(self.mentions(track, checkpoint_id))
 
     def newest_first(self, track: str, expected: int = 16) -> Iterator[Step]:
         taken = 0
@@ -90,7 +89,7 @@ class StepIndex:
                 return
             taken += 1
             expected = max(expected, 2 * taken)
-            if step := _current(self._mentions[track, order[-taken]]):
+            if step := current(self._mentions[track, order[-taken]]):
                 yield step
 
     def newest(self) -> Step | None:
@@ -145,5 +144,9 @@ class StepIndex:
         self.weight += 800 + len(step.metadata) + sum(map(getsizeof, names)) + 50 * len(step.keys)
 
 
-def _current(mentions: list[Step]) -> Step | None:
-    return next((step for step in reversed(mentions) if step.kind != ATTACH), None)
+def current(mentions: list[Step]) -> Step | None:
+    """The record that holds a checkpoint's state, among those that mention it."""
+    for step in reversed(mentions):
+        if step.kind != ATTACH:
+            return step
+    return None

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
+from ormsgpack import packb
+
 from statekeep._codec import PLAIN
 from statekeep._errors import (
     ConflictError,
@@ -86,6 +88,13 @@ class View:
     def values(self) -> Iterator[bytes]:
         """Every encoded value in the log, for checking."""
         raise NotImplementedError
+
+
+def pack_header(fields: list[Any]) -> bytes:
+    try:
+        return packb(fields)
+    except TypeError:  # an id with a lone surrogate
+        return PLAIN.encode(fields)
 
 
 def parse_header(header: bytes, types: Sequence[Any]) -> list[Any]:

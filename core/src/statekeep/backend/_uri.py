@@ -39,6 +39,8 @@ class Uri:
             return cls._from_parts(*match.groups(""))
         if not text:
             raise ConfigError("The URI is empty. Leave it out to use the default folder.")
+        if text == ":memory:":
+            raise ConfigError("For a store in memory, write 'memory://'.")
         if _MEANT_AS_URI.match(text):
             raise ConfigError(
                 "This is neither a URI nor plainly a path. A URI starts with a scheme and '://', "

@@ -1,13 +1,12 @@
-"""The folder itself: locks, atomic replacement, syncing and listing."""
+"""The folder itself: lock files, atomic replacement, syncing and listing."""
 
 import errno
 import os
 import re
 import sys
-import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import wraps
 from io import FileIO
 from itertools import islice
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from statekeep.backend import BackendError, ConfigError, NotFoundError, key_to_path, path_to_key
+from statekeep_filesystem._locks import Lock
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,41 +65,6 @@ def _write(file: FileIO, data: bytes | bytearray) -> None:
         view = view[file.write(view) :]
 
 
-class _LockFiles:
-    """The open lock files, which a forked child closes.
-
-    It would otherwise keep a lock alive after the parent that took it was killed.
-    """
-
-    def __init__(self) -> None:
-        self._open: set[int] = set()
-        self._guard = threading.RLock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(
-                before=lambda: self._guard.acquire(),
-                after_in_parent=lambda: self._guard.release(),
-                after_in_child=self._disown,
-            )
-
-    def open(self, path: str) -> int:
-        with self._guard:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            self._open.add(descriptor)
-        return descriptor
-
-    def close(self, descriptor: int) -> None:
-        self._open.discard(descriptor)
-        os.close(descriptor)
-
-    def _disown(self) -> None:
-        self._guard = threading.RLock()
-        while self._open:
-            os.close(self._open.pop())
-
-
-_lock_files = _LockFiles()
-
-
 class Folder:
     @translated
     def __init__(self, root: Path, *, sync: bool, create: bool) -> None:
@@ -127,11 +92,8 @@ class Folder:
         except FileNotFoundError:
             return None
 
-    @contextmanager
-    def locked(self, key: str) -> Iterator[str]:
-        """Hold the key's lock. Gives the path of a scratch file that is the holder's alone."""
-        with self._stripe(zlib.crc32(key.encode()) % _STRIPES) as scratch:
-            yield scratch
+    def locked(self, key: str) -> Lock:
+        return self._stripe(zlib.crc32(key.encode()) % _STRIPES)
 
     def replace(self, path: str, parts: Iterable[bytes], scratch: str) -> None:
         try:
@@ -202,29 +164,14 @@ class Folder:
                 # Others' folders, such as lost+found, may not even be readable.
                 yield from self._walk(path, prefix, after) if _OURS.fullmatch(path) else ()
 
-    @contextmanager
-    def _stripe(self, number: int) -> Iterator[str]:
-        import portalocker  # noqa: PLC0415 (it is slow to import, and readers need no lock)
-
+    def _stripe(self, number: int) -> Lock:
         path = f"{self._locks}/{number:02x}"
-        # A descriptor for each holder, so that the lock also keeps threads apart.
         try:
-            descriptor = _lock_files.open(path)
+            return Lock(path)
         except FileNotFoundError:
             self.check_present()
             self._make(self._locks)
-            descriptor = _lock_files.open(path)
-        try:
-            portalocker.lock(descriptor, portalocker.LOCK_EX)
-            try:
-                yield f"{path}.tmp"
-            finally:
-                # Closing would not release it while a forked child has the descriptor.
-                portalocker.unlock(descriptor)
-        except portalocker.LockException as error:
-            raise BackendError(f"The store's folder does not support locks: {error}") from error
-        finally:
-            _lock_files.close(descriptor)
+            return Lock(path)
 
     def _make(self, folder: str) -> None:
         parent = os.path.dirname(folder)
