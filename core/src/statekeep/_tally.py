@@ -5,6 +5,7 @@ from collections.abc import Callable
 from statekeep._errors import ConflictError, CorruptDataError
 from statekeep._inventory import Part
 from statekeep._records import Damage, Location, Transfer
+from statekeep._scope import NAMESPACES
 
 #: Written or already there, a conflict, damage, or nothing to count.
 Outcome = bool | Location | None
@@ -17,7 +18,7 @@ def attempt(target: Part, write: Callable[[], bool]) -> Outcome:
         return target.location()
     except CorruptDataError as error:
         return target.damage(f"In the destination: {error}")
-    return None if target.kind == "namespaces" else written
+    return None if target.kind == NAMESPACES else written
 
 
 class Tally:

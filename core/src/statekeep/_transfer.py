@@ -84,6 +84,7 @@ def records(top: Scope, progress: Progress | None) -> Iterator[DumpRecord | Dama
         elif found is not None:
             value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
             yield DumpRecord(
+                format=FORMAT,
                 kind=part.kind,
                 namespace=part.path,
                 name=part.name,

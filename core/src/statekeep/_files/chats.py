@@ -11,11 +11,14 @@ from xxhash import xxh3_128_hexdigest
 
 from statekeep._codec import PLAIN
 from statekeep._errors import ConfigError, StatekeepError
+from statekeep._jsonable import jsonable
 from statekeep._limits import check_name
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation")
 _THREAD_KEYS = ("thread_id", "threadId", "conversation_id", "session_id", "chat_id")
 _SPACE = re.compile(r"[ \t\r\n]*")
+# JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Chat(NamedTuple):
@@ -23,6 +26,11 @@ class Chat(NamedTuple):
     messages: list[Any]
     #: The other fields beside the messages.
     metadata: dict[str, Any]
+
+
+def as_line(thread_id: str, messages: list[Any]) -> bytes:
+    text = json.dumps({"thread_id": thread_id, "messages": jsonable(messages)}, ensure_ascii=False)
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
 
 
 def read(lines: Iterable[str]) -> Iterator[Chat]:
