@@ -1,13 +1,17 @@
+import gc
+import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
 
 import statekeep
-from statekeep import BackendError, ConfigError, CorruptDataError
+from statekeep import BackendError, ConfigError
 from support.postgres import PASSWORD, USER
+from support.rows import check_damage_is_reported
 
 
 def unique(stem):
@@ -238,11 +242,24 @@ def test_pruning_deletes_the_rows(postgres, postgres_uri):
     ],
 )
 def test_damage_is_reported(postgres, postgres_uri, damage):
-    with statekeep.open(postgres_uri, cache_bytes=0) as keep:
-        for step in range(3):
-            keep.conversation("chat").add_messages([step])
-        postgres.sql(damage, uri=postgres_uri)
-        with pytest.raises(CorruptDataError, match="'chat'"):
-            keep.conversation("chat").list_messages()
-        keep.checkpointer.delete_thread("chat")
-        assert keep.verify() == []
+    check_damage_is_reported(postgres_uri, lambda: postgres.sql(damage, uri=postgres_uri))
+
+
+def test_an_unclosed_keep_can_be_collected_on_the_pools_own_thread(postgres_uri, monkeypatch):
+    complaints, before = [], set(threading.enumerate())
+    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
+    keeps = [statekeep.open(postgres_uri)]
+    keeps[0].store["k"] = 1
+    threads, let_go = set(threading.enumerate()) - before, threading.Event()
+
+    def collect():
+        let_go.wait()
+        keeps.clear()
+        gc.collect()
+
+    keeps[0]._engine.store.server._pool.made.run_task(SimpleNamespace(run=collect))
+    let_go.set()
+    for thread in threads:
+        thread.join()
+    assert threads
+    assert complaints == []

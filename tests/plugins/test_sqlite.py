@@ -13,6 +13,7 @@ import pytest
 
 import statekeep
 from statekeep import BackendError, ConfigError, CorruptDataError, NotFoundError
+from support.rows import check_damage_is_reported
 
 fork = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -306,14 +307,7 @@ def test_an_erase_that_a_reader_holds_up_says_so(sqlite_uri, outsider):
     ],
 )
 def test_damage_is_reported(sqlite_uri, outsider, damage):
-    with statekeep.open(sqlite_uri, cache_bytes=0) as keep:
-        for step in range(3):
-            keep.conversation("chat").add_messages([step])
-        outsider.execute(damage)
-        with pytest.raises(CorruptDataError, match="'chat'"):
-            keep.conversation("chat").list_messages()
-        keep.checkpointer.delete_thread("chat")
-        assert keep.verify() == []
+    check_damage_is_reported(sqlite_uri, lambda: outsider.execute(damage))
 
 
 def test_a_new_log_inherits_nothing_from_a_lost_one(sqlite_uri, outsider):

@@ -2,6 +2,7 @@
 
 import atexit
 import re
+import threading
 import time
 import weakref
 from collections.abc import Callable, Generator, Sequence
@@ -114,6 +115,7 @@ class Server:
             )
         )
         _servers.add(self)
+        weakref.finalize(self, _close_abandoned, self._pool).atexit = False
 
     def send(self, statement: str, parameters: Sequence[object], size: int = 0) -> list[Any]:
         """Run one statement, once. `size` is how many bytes it has the server store."""
@@ -178,6 +180,12 @@ def _failed(error: psycopg.Error) -> BackendError:
         return BackendError(message, retryable=True, outcome_unknown=True)
     message = f"PostgreSQL refused: {_words(error)}.{_HINTS.get(state, '')}"
     return BackendError(message, retryable=state.startswith(_PASSING))
+
+
+def _close_abandoned(pool: PerProcess[ConnectionPool[_Link]]) -> None:
+    # The collector may be running on one of the pool's threads, which a close would wait for.
+    if pool.made and not pool.made.closed:
+        threading.Thread(target=pool.made.close, daemon=True).start()
 
 
 _servers: "weakref.WeakSet[Server]" = weakref.WeakSet()
