@@ -56,20 +56,21 @@ class Rules:
         with statekeep.open(uri) as keep:
             yield keep
 
+    # Not `connection`, which would hide an author's own fixture of that name from their `uri`.
     @pytest.fixture
-    def connection(self, uri: str) -> Iterator[Connection]:
+    def opened_backends(self, uri: str) -> Iterator[Connection]:
         with closing(connect(uri)) as connection:
             yield connection
 
     @pytest.fixture
-    def store(self, connection: Connection) -> StoreBackend:
-        return connection.store
+    def store(self, opened_backends: Connection) -> StoreBackend:
+        return opened_backends.store
 
     @pytest.fixture
-    def logs(self, connection: Connection) -> CheckpointerBackend:
+    def logs(self, opened_backends: Connection) -> CheckpointerBackend:
         """The backend's own log, or else the one that the core builds on its store."""
         cache = Cache(10_000_000)
-        return connection.checkpointer or LogOverStore(connection.store, lambda: cache)
+        return opened_backends.checkpointer or LogOverStore(opened_backends.store, lambda: cache)
 
     @pytest.fixture
     def clock(self, monkeypatch: pytest.MonkeyPatch) -> Clock:
