@@ -1,15 +1,19 @@
+import itertools
 import os
 import re
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
+import typer
 
 from statekeep import ThreadInfo
+from statekeep_cli import _catalog
 from statekeep_cli._app import app
 from support.command import PROGRAM, run, run_json
-from support.docs import run_page
 from support.packages import install_fake
 from support.programs import ROOT
 from support.stores import ODD_NAMES, fill, fill_with_odd_names
@@ -112,6 +116,8 @@ def test_diff_gives_paths_and_tells_types_apart(keep):
         (["12", "--text"], "12"),
         (["007"], "007"),
         (["NaN"], "NaN"),
+        (["1e999"], "1e999"),
+        (["--", "-5"], -5),
         (["null"], None),
     ],
 )
@@ -134,6 +140,51 @@ def test_the_store(keep):
         assert "'oslo'" in run(command, "oslo", status=1).err
 
 
+def test_json_from_a_windows_pipe_is_still_json(keep):
+    run("set", "k", "-", stdin='\ufeff{"a": 1}\r\n'.encode())
+    assert keep.store["k"] == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "advice"),
+    [
+        ("show -h", 0, "--checkpoint"),
+        ("--uri elsewhere threads", 2, "Options go after the command"),
+        ("set k -5", 2, "Put -- before"),
+        ("set k [NaN]", 1, "NaN is not a finite number"),
+        ("show trip -n acne", 1, "no namespace 'acne'"),
+        ("get deep -n acme/eu", 1, "repeat the option"),
+        ("threads -n acne", 0, "no threads in 'acne'"),
+        ("show trip --state --last 1", 2, "not from a state"),
+        ("prune --older-than 31/01/2026", 2, "not a date, such as 2026-01-31"),
+        ("export chats.jsonl", 0, "--format chat"),
+        ("copy kept agents.db", 1, "write sqlite:///agents.db"),
+    ],
+)
+def test_an_ordinary_mistake_is_told_its_remedy(keep, folder, monkeypatch, command, status, advice):
+    fill(keep)
+    monkeypatch.chdir(folder.parent)
+    result = run(*command.split(), status=status)
+    assert advice in result.out + result.err
+    assert not os.path.exists("agents.db")
+
+
+def test_a_limit_of_nothing_does_not_say_that_there_is_nothing(keep):
+    fill(keep)
+    for command in ("threads --limit 0", "history trip --limit 0", "show trip --last 0"):
+        assert "There are no" not in run(*command.split()).err
+
+
+@pytest.mark.parametrize(("is_remote", "on_this_thread"), [(False, 100), (True, 1)])
+def test_a_listing_uses_threads_only_if_it_waits(monkeypatch, is_remote, on_this_thread):
+    wall = itertools.count().__next__
+    cpu = (lambda: 0) if is_remote else itertools.count().__next__
+    monkeypatch.setattr(_catalog, "time", SimpleNamespace(perf_counter=wall, thread_time=cpu))
+    monkeypatch.setattr(_catalog, "summary", lambda _, name: (name, threading.get_ident()))
+    names, threads = zip(*_catalog.summaries(None, range(100)), strict=True)
+    assert (names, threads.count(threading.get_ident())) == (tuple(range(100)), on_this_thread)
+
+
 def test_any_name_can_be_listed_and_read(keep):
     fill_with_odd_names(keep)
     assert len(run("keys").out.splitlines()) == len(ODD_NAMES)
@@ -151,6 +202,7 @@ def test_backends_lists_options_and_says_why_one_is_broken(tmp_path, monkeypatch
     assert "no_such_module" in found["cracked"]["problem"]
     assert (found["file"]["package"], found["file"]["problem"]) == ("statekeep-filesystem", None)
     assert {"sync", "workers"} <= found["file"]["options"].keys()
+    assert "schema" in found["postgresql"]["options"]
     assert "no_such_module" in run("backends").out
     assert len(run_json("backends", "--uri", "encrypted+sqlite:///x")) == 2
 
@@ -227,7 +279,9 @@ def test_a_closed_pipe_and_a_narrow_encoding_are_no_crash(keep):
         assert process.stderr.read() == b""
 
 
-def test_the_manual_runs_and_names_every_command(tmp_path):
-    run_page("docs/cli.md", tmp_path)
+def test_the_manual_names_every_command_and_flag():
     manual = (ROOT / "docs/cli.md").read_text("utf-8")
     assert [c.name for c in app.registered_commands if f"`{c.name}" not in manual] == []
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for c in commands for p in c.params for flag in p.opts if flag[0] == "-"}
+    assert {flag for flag in flags if not re.search(f"`[^`]*(?<![\\w-]){flag}\\b", manual)} == set()

@@ -13,7 +13,12 @@ from statekeep import CorruptDataError, StatekeepError
 from statekeep_cli._commands import keys, setup, threads, transfer, upkeep
 from statekeep_cli._terminal import note, safe, say
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
 
 _PANELS: dict[str, list[Any]] = {
     "Threads": [threads.threads, threads.show, threads.history, threads.diff],
@@ -65,8 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
         status = _fail("Nothing was done.")
     except typer.TyperException as error:
         message = error.format_message()
-        message += "." if message[-1:].isalnum() else ""
-        status = _fail(f"{message} See --help.", error.exit_code) if message else error.exit_code
+        status = _fail(_with_advice(message), error.exit_code) if message else error.exit_code
     except CorruptDataError as error:
         advice = "" if "backup" in str(error) else " `statekeep verify` finds all damage."
         status = _fail(f"{error}{advice}")
@@ -81,6 +85,15 @@ def main(arguments: list[str] | None = None) -> None:
             f"Unexpected {type(error).__name__}: {error}. STATEKEEP_TRACEBACK=1 shows where."
         )
     sys.exit(status or 0)
+
+
+def _with_advice(misuse: str) -> str:
+    advice = "See --help."
+    if re.match(r"No such option: -\d", misuse):
+        advice = "Put -- before an argument that starts with a dash."
+    elif re.match(r"No such option: (--uri|-u|--namespace|-n)\b", misuse):
+        advice = "Options go after the command."
+    return f"{misuse}{'' if misuse.endswith(('.', '?')) else '.'} {advice}"
 
 
 def _fail(message: str, status: int = 1) -> int:

@@ -1,5 +1,6 @@
 """The options that commands share, and opening the store that they name."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +11,9 @@ from typing import Annotated
 import typer
 
 import statekeep
-from statekeep import Keep, NotFoundError
+from statekeep import ConfigError, Keep, NotFoundError
 from statekeep_cli._terminal import note
+from statekeep_cli._wording import a_few
 
 Uri = Annotated[
     str | None,
@@ -28,17 +30,35 @@ TrackName = Annotated[
     str | None, typer.Option(help="A track other than the main one, such as a subgraph's.")
 ]
 
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 @contextmanager
 def opened(uri: str | None, namespace: list[str] | None, *, create: bool = False) -> Iterator[Keep]:
+    """The namespace, which may be empty. If it is, that is why something is not found in it."""
+    if uri and "://" not in uri and uri.endswith(_SQLITE_SUFFIXES) and not os.path.isdir(uri):
+        raise ConfigError(
+            f"A bare path is a folder. For SQLite, write sqlite:///{uri}. "
+            "If a folder is meant, end the path with a slash."
+        )
     with statekeep.open(uri, create=create) as root:
-        yield reduce(Keep.namespace, namespace or (), root)
+        try:
+            yield reduce(Keep.namespace, namespace or (), root)
+        except NotFoundError:
+            if not create:
+                _require_namespace(root, namespace)
+            raise
 
 
-def require_namespace(root: Keep, path: list[str] | None) -> Keep:
+@contextmanager
+def existing(uri: str | None, namespace: list[str] | None) -> Iterator[Keep]:
     """For commands that would otherwise take a misspelt namespace for an empty one."""
+    with opened(uri, None) as root:
+        yield _require_namespace(root, namespace)
+
+
+def _require_namespace(root: Keep, path: list[str] | None) -> Keep:
     keep = root
     for name in path or ():
         child = keep.namespace(name)
@@ -52,8 +72,7 @@ def require_namespace(root: Keep, path: list[str] | None) -> Keep:
 def point_below(keep: Keep, what: str) -> None:
     """Say that there are namespaces, since their data is in no listing of this one."""
     if names := keep.namespaces():
-        shown = ", ".join(map(repr, names[:8])) + (", …" if names[8:] else "")
-        note((f"Namespaces have {what} of their own. Choose one with -n: {shown}", "dim"))
+        note((f"Namespaces have {what} of their own. Choose one with -n: {a_few(names)}", "dim"))
 
 
 def duration(text: str, option: str) -> timedelta:
@@ -76,4 +95,7 @@ def age(text: str, option: str) -> timedelta | datetime:
     try:
         return datetime.fromisoformat(text).astimezone()
     except ValueError:
+        if re.search(r"\d[-/]\d", text):
+            message = f"{text!r} is not a date, such as 2026-01-31."
+            raise typer.BadParameter(message, param_hint=option) from None
         return duration(text, option)

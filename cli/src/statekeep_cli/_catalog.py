@@ -1,5 +1,6 @@
-"""Finding threads, and summing each up in a line."""
+"""Finding threads and keys, and summing a thread up in a line."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -8,12 +9,14 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from statekeep import CorruptDataError, Keep, NotFoundError
+from statekeep import CorruptDataError, Entry, Keep, NotFoundError
 from statekeep_cli import _langgraph
 from statekeep_cli._states import Track
 from statekeep_cli._transcript import Transcript, mentions
 
 T = TypeVar("T")
+
+_NOTICEABLE_SECONDS = 0.1
 
 
 @dataclass
@@ -100,6 +103,12 @@ def require(keep: Keep, thread_id: str) -> None:
         raise NotFoundError(f"There is no thread {thread_id!r}.")
 
 
+def entry(keep: Keep, key: str) -> Entry:
+    if found := keep.store.entry(key, raw=True):
+        return found
+    raise NotFoundError(f"There is no key {key!r}.")
+
+
 def _holds(keep: Keep, thread_id: str, search: str) -> bool:
     if keep.conversation(thread_id).list_messages(search=search, limit=1, raw=True):
         return True
@@ -118,8 +127,18 @@ def _all_ids(keep: Keep, prefix: str, after: str | None) -> Iterator[str]:
 
 
 def _side_by_side(work: Callable[[str], T], ids: Iterable[str]) -> Iterator[T]:
-    """A lazy `map` that overlaps the round trips."""
+    """A lazy `map` that overlaps the round trips, once they prove to be most of the time."""
     pending = iter(ids)
+    # On a local store, threads would only add the cost of handing the GIL around.
+    working = waiting = 0.0
+    for name in pending:
+        wall, cpu = time.perf_counter(), time.thread_time()
+        result = work(name)
+        busy = time.thread_time() - cpu
+        working, waiting = working + busy, waiting + time.perf_counter() - wall - busy
+        yield result
+        if waiting > working + _NOTICEABLE_SECONDS:
+            break
     with ThreadPoolExecutor(8) as pool:
         while batch := list(islice(pending, 64)):
             yield from pool.map(work, batch)

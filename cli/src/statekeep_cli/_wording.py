@@ -1,6 +1,7 @@
 """Sizes, times, counts and values, as people read them."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,6 +25,14 @@ def size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def a_few(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + (", …" if names[8:] else "")
+
+
+def within(namespace: Sequence[str] | None) -> str:
+    return f" in {'/'.join(namespace)!r}" if namespace else ""
 
 
 def moment(time: datetime | None) -> str:
@@ -57,5 +66,4 @@ def pretty(value: Any) -> str:
 
 
 def place(location: Location) -> str:
-    where = f" in {'/'.join(location.namespace)!r}" if location.namespace else ""
-    return f"the {_PARTS[location.kind]} {location.name!r}{where}"
+    return f"the {_PARTS[location.kind]} {location.name!r}{within(location.namespace)}"

@@ -25,7 +25,7 @@ def installed_backends() -> list[BackendInfo]:
         if not plugin.is_layer:
             models.append(CoreOptions)
         options = {
-            name: field.description or ""
+            field.alias or name: field.description or ""
             for model in models
             for name, field in model.model_fields.items()
             if name not in model.address_fields

@@ -1,13 +1,15 @@
 """keys, get, set and delete."""
 
 import json
+import math
 import sys
 from itertools import islice
 from typing import Annotated, Any
 
 import typer
 
-from statekeep import ConfigError, NotFoundError
+from statekeep import ConfigError
+from statekeep_cli import _catalog
 from statekeep_cli._arguments import Json, Limit, Namespace, Uri, duration, opened, point_below
 from statekeep_cli._terminal import note, safe, say, say_json
 from statekeep_cli._wording import moment, pretty, relative
@@ -37,9 +39,7 @@ def keys(
 def get(key: Key, uri: Uri = None, namespace: Namespace = None, as_json: Json = False) -> None:
     """Print a key's value."""
     with opened(uri, namespace) as keep:
-        entry = keep.store.entry(key, raw=True)
-    if entry is None:
-        raise NotFoundError(f"There is no key {key!r}.")
+        entry = _catalog.entry(keep, key)
     if as_json:
         say_json(entry.value)
         return
@@ -59,7 +59,7 @@ def set_(
     namespace: Namespace = None,
 ) -> None:
     """Store a value."""
-    given = sys.stdin.read() if value == "-" else value
+    given = sys.stdin.read().removeprefix("\ufeff") if value == "-" else value
     parsed = given if text else _parse(given)
     lifetime = None if ttl is None else duration(ttl, "--ttl")
     if ttl is not None and not lifetime:
@@ -70,13 +70,19 @@ def set_(
 
 def _parse(text: str) -> Any:
     try:
-        return json.loads(text, parse_constant=str)
+        return json.loads(text, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[")):
             raise ConfigError(
                 f"The value looks like JSON but is not: {error}. --text stores it as it is."
             ) from None
         return text
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
 
 
 def delete(key: Key, uri: Uri = None, namespace: Namespace = None) -> None:

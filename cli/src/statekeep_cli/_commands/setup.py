@@ -6,7 +6,7 @@ import typer
 
 import statekeep
 from statekeep import ConfigError
-from statekeep_cli._arguments import Json, Namespace, Uri, opened, require_namespace
+from statekeep_cli._arguments import Json, Namespace, Uri, existing
 from statekeep_cli._terminal import safe, say, say_json
 
 
@@ -59,5 +59,5 @@ def ui(
         if browser:
             typer.launch(address)
 
-    with opened(uri, None) as root:
-        _inspector.serve(require_namespace(root, namespace), port, ready)
+    with existing(uri, namespace) as keep:
+        _inspector.serve(keep, port, ready)

@@ -23,7 +23,17 @@ from statekeep_cli._chat import Piece, Turn, as_turn, is_message, paired
 from statekeep_cli._states import Track, compare
 from statekeep_cli._terminal import Span, note, progress_bar, safe, say, say_json, say_table
 from statekeep_cli._transcript import Transcript
-from statekeep_cli._wording import clipped, counted, moment, one_line, pretty, relative, size
+from statekeep_cli._wording import (
+    a_few,
+    clipped,
+    counted,
+    moment,
+    one_line,
+    pretty,
+    relative,
+    size,
+    within,
+)
 
 Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
 
@@ -59,8 +69,9 @@ def threads(
             return say_json([vars(row) for row in rows[:limit]])
         headings = "THREAD", "NAME", "MESSAGES", "STATE", "UPDATED", "STATUS", "LAST MESSAGE"
         say_table(headings, map(_thread_row, rows[:limit]), right="234")
-        if not rows:
-            note("No threads match." if search or prefix or after else "There are no threads.")
+        if not rows and limit != 0:
+            nothing = "No threads match" if search or prefix or after else "There are no threads"
+            note(f"{nothing}{within(namespace)}.")
         point_below(keep, "threads")
     return None
 
@@ -93,11 +104,14 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Read a thread's conversation, or its state."""
+    wants_state = state or checkpoint is not None or track is not None
+    if wants_state and (search or last is not None):
+        raise typer.BadParameter("--last and --search choose from the chat, and not from a state.")
     with opened(uri, namespace) as keep:
         _catalog.require(keep, thread_id)
         result: dict[str, Any] = {"thread_id": thread_id}
         lines, saved = [], None
-        if state or checkpoint is not None or track is not None:
+        if wants_state:
             saved = Track(keep, thread_id, track).find(checkpoint)
         else:
             transcript = Transcript(keep, thread_id)
@@ -121,7 +135,7 @@ def show(
         _say_state(saved)
     elif transcript.saved and (status := _langgraph.status(transcript.saved)):
         say((f"\nStatus: {status}. --state shows why.", "bold yellow"))
-    elif not lines:
+    elif not lines and last != 0:
         note("No messages match." if search else "There are no messages.")
     return None
 
@@ -194,11 +208,10 @@ def history(
         for step, previous in zip(steps, older, strict=False)
     )
     say_table(("CHECKPOINT", "SAVED", "SIZE", "BRANCHED FROM", "METADATA"), rows, right="2")
-    if not steps:
+    if not chosen.latest:
         note("There are no checkpoints.")
     if others:
-        shown = ", ".join(map(repr, others[:5])) + (", …" if others[5:] else "")
-        note((f"{counted(len(others), 'other track')}, for --track: {shown}", "dim"))
+        note((f"{counted(len(others), 'other track')}, for --track: {a_few(others)}", "dim"))
     return None
 
 

@@ -14,7 +14,7 @@ import typer
 
 import statekeep
 from statekeep import ConfigError, NotFoundError, Transfer
-from statekeep_cli._arguments import Json, Namespace, Uri, opened, point_below, require_namespace
+from statekeep_cli._arguments import Json, Namespace, Uri, existing, opened, point_below
 from statekeep_cli._terminal import note, progress_bar, safe, say, say_json
 from statekeep_cli._transcript import Transcript
 from statekeep_cli._wording import counted, place
@@ -43,13 +43,12 @@ def copy(
         raise typer.BadParameter("give SRC and DST, or --uri and DST.")
     if destination is None:
         source, destination = uri or "", source
-    with opened(source, None) as root:
-        origin = require_namespace(root, namespace)
-        with (
-            opened(destination, to_namespace or namespace, create=True) as target,
-            progress_bar("Copying") as progress,
-        ):
-            report = origin.copy_to(target, overwrite=overwrite, progress=progress)
+    with (
+        existing(source, namespace) as origin,
+        opened(destination, to_namespace or namespace, create=True) as target,
+        progress_bar("Copying") as progress,
+    ):
+        report = origin.copy_to(target, overwrite=overwrite, progress=progress)
     _tell(report, "Copied and verified", as_json)
 
 
@@ -69,8 +68,7 @@ def export(
     is_piped = file == "-"
     if is_piped and format is Format.backup and sys.stdout.isatty():
         raise ConfigError("A backup is binary, so it is not written to a terminal. Name a file.")
-    with opened(uri, None) as root:
-        keep = require_namespace(root, namespace)
+    with existing(uri, namespace) as keep:
         with (
             nullcontext() if is_piped and sys.stdout.isatty() else progress_bar("Exporting") as bar
         ):
@@ -83,6 +81,8 @@ def export(
             )
         if format is Format.chat:
             point_below(keep, "chats")
+        elif file.lower().endswith((".json", ".jsonl")):
+            note("This is a binary backup, and not JSON. --format chat writes JSON Lines.")
     noun = "conversation" if format is Format.chat else "item"
     _tell(report, "Exported", as_json, noun, is_quiet=is_piped)
 
@@ -108,7 +108,8 @@ def import_(
                 say(f"The file is sound, and holds {counted(count, 'record')}.")
             return
         try:
-            statekeep.open(uri, create=False).close()
+            with opened(uri, None):
+                pass
         except NotFoundError:
             # A bad file should not even leave an empty store behind.
             statekeep.check_file(path, encoding=encoding)

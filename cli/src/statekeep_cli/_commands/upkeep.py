@@ -7,7 +7,7 @@ import typer
 
 from statekeep import Damage, NotFoundError, Pruning, Usage
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import Json, Limit, Namespace, Uri, age, opened, require_namespace
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri, age, existing
 from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, say_table
 from statekeep_cli._wording import counted, size
 
@@ -16,8 +16,8 @@ def du(
     limit: Limit = None, uri: Uri = None, namespace: Namespace = None, as_json: Json = False
 ) -> None:
     """Stored size by thread, largest first."""
-    with opened(uri, None) as root, progress_bar("Measuring") as progress:
-        usage = require_namespace(root, namespace).usage(progress=progress)
+    with existing(uri, namespace) as keep, progress_bar("Measuring") as progress:
+        usage = keep.usage(progress=progress)
     levels = list(_levels(usage, ()))
     rows: list[dict[str, Any]] = [
         {"thread_id": thread_id, "namespace": path, "bytes": count}
@@ -72,8 +72,7 @@ def prune(
     if thread_id is not None and keep_last is None and cutoff is None:
         raise typer.BadParameter("give --keep-last or --older-than.", param_hint="THREAD")
     rules: dict[str, Any] = {"keep_last": keep_last, "older_than": cutoff, "dry_run": dry_run}
-    with opened(uri, None) as root, progress_bar("Pruning") as progress:
-        keep = require_namespace(root, namespace)
+    with existing(uri, namespace) as keep, progress_bar("Pruning") as progress:
         if thread_id is None:
             report = keep.prune(**rules, progress=progress)
         else:
@@ -102,8 +101,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Read everything, and name what is damaged."""
-    with opened(uri, None) as root, progress_bar("Verifying") as progress:
-        found = require_namespace(root, namespace).verify(repair=repair, progress=progress)
+    with existing(uri, namespace) as keep, progress_bar("Verifying") as progress:
+        found = keep.verify(repair=repair, progress=progress)
     if as_json:
         say_json(found)
     else:
@@ -140,8 +139,7 @@ def erase(
     """Remove a thread or a whole namespace for good."""
     if everything == (thread_id is not None or bool(namespace)):
         raise typer.BadParameter("name a thread or a --namespace, or else give --everything.")
-    with opened(uri, None) as root:
-        keep = require_namespace(root, namespace)
+    with existing(uri, namespace) as keep:
         where = f"the namespace {'/'.join(namespace)!r}" if namespace else "the whole store"
         if thread_id is None:
             what = f"{where} and everything in it"

@@ -154,7 +154,7 @@ def keys() -> str:
 @pages.get("/key")
 def key() -> str:
     name = given("key")
-    entry = _entry(name)
+    entry = _catalog.entry(g.keep, name)
     nodes = tree.branch(entry.value, _addresser({"key": name}))
     return _render("key.html", key=name, entry=entry, nodes=nodes)
 
@@ -164,7 +164,7 @@ def branch() -> str:
     """A part of a tree, for the script to put in place."""
     where = {name: given(name) for name in ("key", "thread", "track", "at", "part")}
     if where["key"]:
-        value = _entry(where["key"]).value
+        value = _catalog.entry(g.keep, where["key"]).value
     else:
         saved = Track(g.keep, where["thread"], where["track"]).find(where["at"])
         parts = {"metadata": saved.checkpoint.metadata, "attachments": saved.attachments}
@@ -172,12 +172,6 @@ def branch() -> str:
     path = given("path")
     nodes = tree.branch(tree.descend(value, path), _addresser(where), path, number("start"), 2)
     return render_template("branch.html", nodes=nodes)
-
-
-def _entry(name: str) -> Any:
-    if entry := g.keep.store.entry(name, raw=True):
-        return entry
-    raise NotFoundError(f"There is no key {name!r}.")
 
 
 def _addresser(where: dict[str, str]) -> tree.Addresser:

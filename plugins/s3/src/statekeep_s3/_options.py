@@ -16,11 +16,11 @@ class S3Options(Options):
 
     bucket: str
     prefix: str
-    endpoint_url: str | None = None
-    region: str | None = None
-    profile: str | None = None
-    timeout: float = Field(8, gt=0, le=3600)
-    single_writer: bool = False
+    endpoint_url: str | None = Field(None, description="A server other than AWS's")
+    region: str | None = Field(None, description="In place of the region in AWS's settings")
+    profile: str | None = Field(None, description="A profile in AWS's settings")
+    timeout: float = Field(8, gt=0, le=3600, description="Seconds to wait for a reply, and retry")
+    single_writer: bool = Field(False, description="For a server without conditional writes")
 
     @classmethod
     def from_uri(cls, uri: Uri) -> dict[str, Any]:
