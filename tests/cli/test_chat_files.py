@@ -1,3 +1,4 @@
+import gzip
 import json
 from datetime import date
 
@@ -152,3 +153,7 @@ def test_export_gives_plain_json_whatever_was_stored(keep):
     ]
     assert "'acme'" in result.err
     assert run_json("import", "-", "-n", "again", stdin=result.data)["written"] == 2
+
+
+def test_a_compressed_file_is_not_only_blamed_on_its_encoding(keep):
+    assert "unpack it" in load(gzip.compress(run("export", "-").data), status=1).err

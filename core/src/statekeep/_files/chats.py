@@ -137,7 +137,7 @@ def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         if not is_text:
             raise ConfigError(
                 f"Line {number} is not text in the expected encoding. Save the file as UTF-8, "
-                "or name its encoding, such as utf-16 or cp1252."
+                "or name its encoding, such as utf-16 or cp1252. If it is compressed, unpack it."
             )
         # Files that were joined have a byte order mark at the start of each.
         yield number, line.removeprefix("\ufeff")
