@@ -1,6 +1,8 @@
 """What all the namespaces of one opened URI share: backends, codec, cache and threads."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from statekeep._cache import Cache
 from statekeep._codec import Codec
@@ -8,6 +10,8 @@ from statekeep._logs.over_store import LogOverStore
 from statekeep._turns import Turns
 from statekeep._workers import Workers, closed
 from statekeep.backend import ANY, CheckpointerBackend, Connection, PerProcess, StoreBackend
+
+T = TypeVar("T")
 
 
 class Engine:
@@ -17,9 +21,9 @@ class Engine:
         self.codec = codec
         self.turns = Turns(connection.store)
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
-        self._workers = Workers(settings.workers)
-        self.in_thread = self._workers.run
+        self._workers = PerProcess(partial(Workers, settings.workers))
         self._logs = connection.checkpointer or LogOverStore(connection.store, self.cache.get)
+        self._closing = False
         self._closed = False
 
     @property
@@ -44,9 +48,16 @@ class Engine:
         self.turns.sweep()
         self.store.sweep()
 
+    async def in_thread(self, call: Callable[[], T]) -> T:
+        if self._closing:
+            raise closed()
+        return await self._workers.get().submit(call)
+
     def close(self) -> None:
         """Let the async calls that have started finish, then close the backends."""
-        self._workers.close()
+        self._closing = True
+        if self._workers.made:
+            self._workers.made.close()
         if not self._closed:
             self._closed = True
             self.cache.made = None

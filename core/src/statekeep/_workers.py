@@ -1,69 +1,115 @@
-"""The threads on which a Keep runs sync calls for async callers."""
+"""The threads on which a Keep runs sync calls for async callers.
 
+`run_in_executor` chains two futures, and its thread answers before it counts itself idle, so
+one caller comes to rotate among several cold threads. That adds a fifth to a durable append.
+"""
+
+import atexit
 import contextvars
+import threading
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from statekeep._errors import BackendError
-from statekeep.backend import PerProcess
 
 if TYPE_CHECKING:
     from asyncio import Future
 
 T = TypeVar("T")
 
+_all: "weakref.WeakSet[Workers]" = weakref.WeakSet()
+
+
+class _Job(NamedTuple):
+    call: Callable[[], Any]
+    context: contextvars.Context
+    future: "Future[Any]"
+
 
 class Workers:
-    def __init__(self, count: int) -> None:
-        self._pool = PerProcess(partial(ThreadPoolExecutor, count, "statekeep"))
-        self._closed = False
+    """At most `limit` threads, started as they are needed."""
 
-    async def run(self, call: Callable[[], T]) -> T:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._threads: list[threading.Thread] = []
+        # None tells the threads to end.
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        # An item for each thread that has finished a job and has not been counted on for another.
+        self._idle: list[None] = []
+        self._closed = False
+        _all.add(self)
+        weakref.finalize(self, self._jobs.put, None).atexit = False
+
+    def submit(self, call: Callable[[], T]) -> "Future[T]":
         import asyncio  # noqa: PLC0415 (a program that never awaits need not import it)
 
-        if self._closed:
-            raise closed()
-        # Not run_in_executor, whose chain of two futures adds a tenth to a durable write.
         future: Future[T] = asyncio.get_running_loop().create_future()
-        try:
-            self._pool.get().submit(contextvars.copy_context().run, _work, call, future)
-        except RuntimeError as error:
-            raise closed() from error
-        return await future
+        with self._lock:
+            if self._closed:
+                raise closed()
+            if self._idle:
+                self._idle.pop()
+            elif len(self._threads) < self._limit:
+                thread = threading.Thread(
+                    target=_serve, name="statekeep", args=(self._jobs, self._idle), daemon=True
+                )
+                thread.start()
+                self._threads.append(thread)
+            self._jobs.put(_Job(call, contextvars.copy_context(), future))
+        return future
 
     def close(self) -> None:
         """Refuse new calls, and wait for those that were made."""
-        self._closed = True
-        if self._pool.made:
-            self._pool.made.shutdown()
+        with self._lock:
+            self._closed = True
+            self._jobs.put(None)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join()
 
 
 def closed() -> BackendError:
     return BackendError("This Keep is closed. Open a new one.")
 
 
-def _work(call: Callable[[], T], future: "Future[T]") -> None:
-    if future.cancelled():
-        return
-    post = future.get_loop().call_soon_threadsafe
+def _serve(jobs: "SimpleQueue[_Job | None]", idle: list[None]) -> None:
+    while job := jobs.get():
+        outcome = None if job.future.cancelled() else _outcome(job)
+        idle.append(None)
+        if outcome:
+            with suppress(RuntimeError):  # the loop is closed
+                job.future.get_loop().call_soon_threadsafe(_settle, job.future, *outcome)
+        # Or a thread that waits would keep its last Keep from being collected.
+        del job, outcome
+    jobs.put(None)
+
+
+def _outcome(job: _Job) -> tuple[Any, BaseException | None]:
     try:
-        result = _awaitable(call)
-    except BaseException as error:
-        post(_settle, future, future.set_exception, error)
-    else:
-        post(_settle, future, future.set_result, result)
-
-
-def _settle(future: "Future[Any]", settle: Callable[[T], None], outcome: T) -> None:
-    if not future.cancelled():
-        settle(outcome)
-
-
-def _awaitable(call: Callable[[], T]) -> T:
-    try:
-        return call()
+        return job.context.run(job.call), None
     except StopIteration as error:
         # A future cannot hold this error, and whoever awaits it would wait for ever.
-        raise RuntimeError("A function given to statekeep raised StopIteration.") from error
+        failure = RuntimeError("A function given to statekeep raised StopIteration.")
+        failure.__cause__ = error
+        return None, failure
+    except BaseException as error:
+        return None, error
+
+
+def _settle(future: "Future[T]", result: T, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)
+
+
+@atexit.register
+def _finish() -> None:
+    for workers in list(_all):
+        workers.close()
