@@ -2,9 +2,10 @@
 
 import gc
 from dataclasses import dataclass
+from functools import cached_property
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, RootModel, create_model
 
 import statekeep
 from support.samples import texts
@@ -18,12 +19,26 @@ class Memo(Note):
     urgent: bool = False
 
 
+class Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    body: object = None
+
+    @cached_property
+    def derived(self):
+        return object()
+
+
+class Secretive(BaseModel):
+    _hidden: int = 0
+
+
 @dataclass
 class Row:
     body: object
 
 
-@pytest.mark.parametrize("count", [8, 15, 16, 31])
+@pytest.mark.parametrize("count", [8, 15, 16, 19, 20, 33])
 @pytest.mark.parametrize(
     "last",
     [Memo(body=(1,)), Row(1), "plain", Note(body=bytearray(b"x")), Note(body={1: 2**70})],
@@ -35,6 +50,67 @@ def test_a_list_of_instances_comes_back_exactly(count, last):
     checkpointer.save_state("t", state)
     assert repr(checkpointer.load_state("t")) == repr(state)
     assert checkpointer.load_state("t", raw=True)["notes"][0] == {"body": 0}
+
+
+def reloaded(models, *, register=(), **how):
+    checkpointer = (keep := statekeep.open("memory://")).checkpointer
+    checkpointer.save_state("t", {"models": models})
+    for cls, options in register:
+        keep.register(cls, **options)
+    return checkpointer.load_state("t", **how)["models"]
+
+
+@pytest.mark.parametrize("with_private", [False, True])
+def test_each_model_in_a_list_keeps_what_it_was_given(with_private):
+    secretive, used = Secretive(), Open(body=1)
+    secretive._hidden = 7
+    assert used.derived
+    kinds = [Open(), Open(body=None), Open(more=1), Memo(body=1), Memo(body=1, urgent=False)]
+    models = [*kinds, used, RootModel[int](3), *[secretive][:with_private]] * 3
+
+    def parts(model):
+        stored = {name: item for name, item in vars(model).items() if name != "derived"}
+        return type(model), stored, model.model_fields_set, model.model_extra
+
+    loaded = reloaded(models)
+    assert list(map(parts, loaded)) == list(map(parts, models))
+    assert [m.__pydantic_private__ for m in loaded] == [m.__pydantic_private__ for m in models]
+    assert len({id(model.model_fields_set) for model in loaded}) == len(models)
+
+
+def test_a_list_of_models_follows_a_class_that_has_changed():
+    notes, alias = [Note(body=n) for n in range(9)], {"aliases": ["Note"]}
+    assert reloaded(notes, register=[(Memo, alias)]) == [Memo(body=n) for n in range(9)]
+    opened = reloaded(notes, register=[(Open, alias)])
+    assert [(type(model), model.model_extra) for model in opened] == [(Open, {})] * 9
+    converted = reloaded(notes, register=[(Note, {"decode": lambda fields: fields["body"]})])
+    assert converted == list(range(9))
+    with pytest.raises(statekeep.EncodingError, match="no field body"):
+        reloaded(notes, register=[(create_model("Emptied"), alias)])
+
+
+def test_a_list_of_models_with_an_encoder_of_their_own_uses_it():
+    keep = statekeep.open("memory://")
+    keep.register(Note, encode=lambda note: note.body, decode=lambda body: Note(body=body + 1))
+    keep.checkpointer.save_state("t", [Memo(body=0), *[Note(body=0)] * 9])
+    assert keep.checkpointer.load_state("t") == [Memo(body=0), *[Note(body=1)] * 9]
+
+
+def test_kinds_of_model_with_one_tag_are_kept_apart(monkeypatch):
+    monkeypatch.setattr("statekeep._codec.runs.crc32", lambda _: 0)
+    models = [Note(body=1), Memo(body=2)] * 5
+    assert reloaded(models) == models
+
+
+def test_a_window_of_models_that_slides_costs_only_the_new_one():
+    keep, words = statekeep.open("memory://"), texts(500)
+    models = [(Note, Memo)[n % 2](body=next(words)) for n in range(220)]
+    keep.checkpointer.save_state("t", models[:200])
+    before = keep.usage().total_bytes
+    for start in range(1, 21):
+        keep.checkpointer.save_state("t", models[start : start + 200])
+    assert keep.usage().total_bytes - before < 20 * 800
+    assert keep.checkpointer.load_state("t") == models[20:]
 
 
 def test_a_refusal_within_such_a_list_has_its_path():

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,6 +27,9 @@ class Gate:
 
         monkeypatch.setattr(logs, "append", gated)
 
+    def started(self):
+        assert self.sizes
+
 
 @pytest.mark.parametrize("fail_second", [False, True])
 def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypatch, fail_second):
@@ -40,12 +44,9 @@ def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypa
         [line] = checkpointer._riders._lines.get().values()
         assert len(line.waiting) == count
 
-    def started():
-        assert gate.sizes
-
     with ThreadPoolExecutor(10) as pool:
         pool.submit(checkpointer.save_state, "t", "first", checkpoint_id="a")
-        wait_until(started, "the first append")
+        wait_until(gate.started, "the first append")
         calls = []
         for number in range(9):
             calls.append(pool.submit(attach, number))
@@ -60,3 +61,24 @@ def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypa
         mine = [number for number in stored if number % 3 == place]
         saved = statekeep.open(file_uri).checkpointer.load_checkpoint("t", checkpoint_id=name)
         assert saved.attachments == {f"own {n}": n for n in mine} | {"contested": mine[0]}
+
+
+def test_an_attachment_that_waited_for_a_save_goes_with_the_next(file_uri, monkeypatch):
+    keep = statekeep.open(file_uri)
+    checkpointer, gate = keep.checkpointer, Gate(keep, monkeypatch, fail_second=False)
+    later = SimpleNamespace(sleep=lambda _: checkpointer.save_state("t", 2, checkpoint_id="b"))
+    monkeypatch.setattr("statekeep._logs.riders.time", later)
+
+    def in_line():
+        [line] = checkpointer._riders._lines.get().values()
+        assert line.waiting
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(checkpointer.save_state, "t", 1, checkpoint_id="a")
+        wait_until(gate.started, "the first append")
+        attached = pool.submit(checkpointer.attach, "t", "a", {"item": 1})
+        wait_until(in_line, "the line")
+        gate.opened.set()
+    attached.result()
+    assert gate.sizes == [1, 2]
+    assert checkpointer.load_checkpoint("t", checkpoint_id="a").attachments == {"item": 1}

@@ -48,6 +48,7 @@ def every_type():
         Registered("a"),
         Converted("b"),
         [Point(n, 0.5) for n in range(9)],
+        [*(Todo(content=str(n)) for n in range(20)), snapshot],
         "compress me " * 100,
     ]
 

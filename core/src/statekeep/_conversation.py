@@ -31,9 +31,13 @@ class Conversation:
         self._scope = scope
         self._engine = scope.engine
         self._codec = scope.engine.codec
-        self.thread_id = thread_id
+        self._thread_id = thread_id
         self.message_limit = message_limit
         self.override_old_messages = override_old_messages
+
+    @property
+    def thread_id(self) -> str:
+        return self._thread_id
 
     def add_messages(
         self,

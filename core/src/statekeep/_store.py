@@ -118,7 +118,10 @@ class Store:
     def recreate(
         cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
     ) -> "Store":
-        """Reconnect from `to_dict`. Secrets come from the environment or from `options`."""
+        """Reconnect from `to_dict`. Secrets come from the environment or from `options`.
+
+        It stays connected until it is collected. To choose when, use `Keep.recreate(config).store`.
+        """
         return cls(reopen(config, types, options))
 
     @classmethod

@@ -6,6 +6,7 @@ one caller comes to rotate among several cold threads. That adds a fifth to a du
 
 import atexit
 import contextvars
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -113,3 +114,7 @@ def _settle(future: "Future[T]", result: T, error: BaseException | None) -> None
 def _finish() -> None:
     for workers in list(_all):
         workers.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_all.clear)

@@ -1,19 +1,19 @@
-"""A state's long lists of models, such as its messages, handled a column at a time.
+"""A state's long lists of models, such as its messages.
 
-A Python call for each model costs more than packing it does. A run is one extension that holds
+A call for each model costs more than packing it does. A run is one extension that holds
 a table of the kinds of model in it, then four cells for each model: its kind's tag, its fields,
 its extra fields and its private attributes. A tag is a hash, so it stays as the list changes.
 """
 
 import os
 import struct
-import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from ormsgpack import Ext, packb
 from pydantic import BaseModel
@@ -35,6 +35,8 @@ _HEAD = struct.Struct(">BIBBI")
 _EXT_32, _ARRAY_32 = 0xC9, 0xDD
 
 _Pack = Callable[[Any], bytes]
+# The fields that a model was given, its tag, and how many fields its class has.
+_Seen = tuple[object, int, int]
 
 
 class _Kind(NamedTuple):
@@ -78,23 +80,44 @@ def _marked(
 
 
 def _cells(models: list[Any], classes: Classes) -> list[Any]:
-    kinds: dict[int, _Kind] = {}
-    # What the last of each class was given, with its tag and its count of fields.
-    latest: defaultdict[type, tuple[object, int, int]] = defaultdict(lambda: (None, 0, 0))
+    table = _Table(classes)
+    # Comparing with the last model of the same class is quicker than a lookup.
+    latest: defaultdict[type, _Seen] = defaultdict(lambda: ((), 0, 0))
     cells: list[Any] = [None]
     for model in models:
         given, tag, width = latest[type(model)]
         if model.__pydantic_fields_set__ != given:
-            given = frozenset(model.__pydantic_fields_set__)
-            tag, kind = _tagged(classes.model_shape(type(model)), given)
-            if kinds.setdefault(tag, kind) != kind:
-                raise LookupError("two kinds have one tag")
-            latest[type(model)] = given, tag, (width := len(kind.fields))
+            given, tag, width = latest[type(model)] = table.look_up(model)
         if len(fields := model.__dict__) != width:
             fields = classes.model_shape(type(model)).fields(model)
         cells += tag, fields, model.__pydantic_extra__, model.__pydantic_private__
-    cells[0] = [[tag, *kind] for tag, kind in sorted(kinds.items())]
+    cells[0] = [[tag, *kind] for tag, kind in sorted(table.kinds.items())]
     return cells
+
+
+class _Table:
+    """The kinds of model in one run, by their tags."""
+
+    def __init__(self, classes: Classes) -> None:
+        self.kinds: dict[int, _Kind] = {}
+        self._classes = classes
+        self._seen: dict[tuple[type, frozenset[str]], _Seen] = {}
+
+    def look_up(self, model: Any) -> _Seen:
+        key = cls, given = type(model), frozenset(model.__pydantic_fields_set__)
+        if key not in self._seen:
+            tag, kind = _tagged(self._classes.model_shape(cls), given)
+            if self.kinds.setdefault(tag, kind) != kind:
+                raise LookupError("two kinds have one tag")
+            self._seen[key] = given, tag, len(kind.fields)
+        return self._seen[key]
+
+
+@lru_cache(maxsize=256)
+def _tagged(shape: ModelShape, given: frozenset[str]) -> tuple[int, _Kind]:
+    kind = _Kind(shape.name, list(shape.names), shape.takes_extra, sorted(given))
+    # With no high byte, which could pass for the start of binary data.
+    return crc32(packb(list(kind))) & 0x7F7F7F7F, kind
 
 
 def _write_run(output: BytesIO, cells: list[Any], pack: _Pack) -> None:
@@ -108,13 +131,6 @@ def _write_run(output: BytesIO, cells: list[Any], pack: _Pack) -> None:
     output.seek(start)
     output.write(_HEAD.pack(_EXT_32, stop - start - 6, RUN, _ARRAY_32, len(cells)))
     output.seek(stop)
-
-
-@lru_cache(maxsize=256)
-def _tagged(shape: ModelShape, given: frozenset[str]) -> tuple[int, _Kind]:
-    kind = _Kind(shape.name, list(shape.names), shape.takes_extra, sorted(given))
-    # With no high byte, which could pass for the start of binary data.
-    return zlib.crc32(packb(list(kind))) & 0x7F7F7F7F, kind
 
 
 def unpack_run(cells: list[Any], find: Callable[[str], Shape]) -> list[Any]:

@@ -16,6 +16,7 @@ from statekeep.backend import PerProcess
 T = TypeVar("T")
 
 _MOST = 64
+# Saves come in quick succession, so one that waited for a save gives the next time to take it.
 _LINGER_SECONDS = 0.0005
 # A large one might be refused, and must not take another's write down with it.
 _LARGEST = 64_000
@@ -65,10 +66,11 @@ class Riders:
     def send(self, key: str, rider: Rider, write: Callable[[Sequence[Rider]], None]) -> None:
         line = self._line(key)
         can_ride = sum(map(len, rider.items.values())) <= _LARGEST
+        lingers = can_ride and line.is_saving
         if can_ride:
             line.waiting.append(rider)
         try:
-            if can_ride and line.is_saving:
+            if lingers:
                 with line.lock:
                     pass
                 if not rider.is_settled:

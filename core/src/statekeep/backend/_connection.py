@@ -113,9 +113,10 @@ def _configure(plugins: list[Plugin], uri: Uri, given: Mapping[str, Any]) -> lis
                 f"Unknown option {name!r} for {uri.scheme}.{hint} "
                 f"The valid ones are: {', '.join(valid)}."
             )
+    schemes = [uri.scheme, *(plugin.scheme for plugin in plugins)]
     return [
-        validate(model, model.from_uri(uri) | {n: given[n] for n in names & set(given)}, uri.scheme)
-        for model, names in zip(models, takes, strict=True)
+        validate(model, model.from_uri(uri) | {n: given[n] for n in names & set(given)}, scheme)
+        for model, names, scheme in zip(models, takes, schemes, strict=True)
     ]
 
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from statekeep.backend import Options, Uri, hookimpl
 from statekeep_filesystem._folder import Folder
 from statekeep_filesystem._logs import FileLogs
@@ -15,7 +17,7 @@ class _Options(Options):
     address_fields = frozenset({"path"})
 
     path: Path
-    sync: bool = True
+    sync: bool = Field(True, description="Whether a write survives a power cut")
 
     @classmethod
     def from_uri(cls, uri: Uri) -> dict[str, Any]:
