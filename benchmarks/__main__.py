@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks import report
 from benchmarks.measuring import Figures, in_new_process, measure_case
-from benchmarks.plan import CASES
+from benchmarks.plan import GROUPS
 from support.offline import stay_offline
 
 _RESULTS = Path("build/benchmarks.json")
@@ -20,14 +20,14 @@ _RESULTS = Path("build/benchmarks.json")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a pattern, such as 'graphs|sessions'")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, help="of each case, in place of the plan's number")
     parser.add_argument("--docs", action="store_true", help="rewrite docs/performance.md")
     options = parser.parse_args()
     stay_offline()
     _RESULTS.parent.mkdir(exist_ok=True)
     results: report.Results = {}
-    for module, cases in CASES.items():
-        for case in cases * options.runs:
+    for module, runs, cases in GROUPS:
+        for case in cases * (options.runs or runs):
             if re.search(options.only, name := report.case_name(module, *case)):
                 results.setdefault(name, []).append(figures := _run(module, case))
                 print(name, {key: float(f"{n:.3g}") for key, n in figures.items()}, file=sys.stderr)

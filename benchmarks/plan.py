@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 LOCAL = ("file", "sqlite")
-SAVERS = ("SqliteSaver", "DeltaChannel", "postgresql", "PostgresSaver", "redis", "ValkeySaver")
 SCALES = {
     "checkpoints": (500, 5000),
     "messages": (10_000, 100_000),
@@ -13,24 +12,31 @@ SCALES = {
     "writers": (6, 64),
 }
 
-# For each module, the arguments of its `measure`.
-CASES: dict[str, list[tuple[Any, ...]]] = {
-    "graphs": [
-        *((saver, 500) for saver in (*LOCAL, *SAVERS, "floor")),
-        *((saver, 20) for saver in (*LOCAL, "SqliteSaver")),
-    ],
-    "sessions": [(store,) for store in (*LOCAL, "SQLiteSession")],
-    "restoring": [("s3",), ("S3SessionManager",), ("S3Storage",)],
-    "key_values": [
-        (store,)
-        for store in (
-            *(*LOCAL, "SqliteStore", "FileTreeStore", "floor"),
-            *("sqlite?sync=false", "diskcache", "memory", "MemoryStore"),
-        )
-    ],
-    "starting": [("memory",), ("dependencies",)],
-    "scaling": [(b, job, size) for job, sizes in SCALES.items() for b in LOCAL for size in sizes],
-}
+
+class Group(NamedTuple):
+    """Cases that take turns, each the arguments of the module's `measure`."""
+
+    module: str
+    # The shorter the time that is measured, the more a busy moment moves it.
+    runs: int
+    cases: list[tuple[Any, ...]]
+
+
+def _each(*contenders: str, then: tuple[int, ...] = ()) -> list[tuple[Any, ...]]:
+    return [(contender, *then) for contender in contenders]
+
+
+GROUPS = [
+    Group("graphs", 9, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
+    Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
+    Group("graphs", 5, _each("postgresql", "PostgresSaver", "redis", "ValkeySaver", then=(500,))),
+    Group("sessions", 15, _each(*LOCAL, "SQLiteSession")),
+    Group("restoring", 3, _each("s3", "S3SessionManager", "S3Storage")),
+    Group("key_values", 7, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor")),
+    Group("key_values", 7, _each("sqlite?sync=false", "diskcache", "memory", "MemoryStore")),
+    Group("starting", 15, _each("memory", "dependencies")),
+    Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
+]
 
 
 class Comparison(NamedTuple):

@@ -39,7 +39,8 @@ def _cell(figure: str, samples: list[float]) -> str:
     if figure == "bytes" or figure.endswith("memory"):
         return f"{median / 1e6:.3g} MB"
     scale, unit = (1, "s") if median >= 1 else (1e3, "ms") if median >= 1e-3 else (1e6, "µs")
-    return f"{median * scale:.3g} {unit} ±{(max(samples) - min(samples)) / 2 / median:.0%}"
+    low, _, high = statistics.quantiles(samples) if len(samples) > 1 else samples * 3
+    return f"{median * scale:.3g} {unit} ±{(high - low) / 2 / median:.0%}"
 
 
 def _table(header: str, rows: list[list[str]]) -> str:

@@ -60,3 +60,10 @@ def test_the_remembered_tail_follows_every_kind_of_change(memory_uri):
         change()
         for last in (4, 0, 2, 4, 4):
             assert reader.list_messages(last=last) == (list(writer)[-last:] if last else [])
+
+
+def test_a_conversation_cannot_be_pointed_at_another_thread():
+    chat = statekeep.open("memory://").conversation("a")
+    with pytest.raises(AttributeError):
+        chat.thread_id = "b"
+    assert chat.thread_id == "a"

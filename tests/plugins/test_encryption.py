@@ -113,7 +113,7 @@ def test_the_ways_to_give_keys(uri, monkeypatch, keys):
 @pytest.mark.parametrize(
     ("query", "keys", "words"),
     [
-        ("", None, "needs a key"),
+        ("", None, "for encrypted: .*needs a key"),
         ("", [], "needs a key"),
         ("", "", "needs a key"),
         ("", OLD[:30], "key 1 of keys= is not 32 bytes"),

@@ -88,4 +88,5 @@ class Riders:
 
     def _line(self, key: str) -> _Line:
         # In a race two may be made, which only means that they share less.
-        return self._lines.get().setdefault(key, _Line())
+        lines = self._lines.get()
+        return lines.get(key) or lines.setdefault(key, _Line())

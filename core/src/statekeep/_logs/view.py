@@ -4,13 +4,12 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
-from ormsgpack import packb
+from ormsgpack import Ext, packb, unpackb
 
 from statekeep._codec import PLAIN
 from statekeep._errors import (
     ConflictError,
     CorruptDataError,
-    EncodingError,
     LimitError,
     NotFoundError,
 )
@@ -99,9 +98,13 @@ def pack_header(fields: list[Any]) -> bytes:
 
 def parse_header(header: bytes, types: Sequence[Any]) -> list[Any]:
     try:
-        fields = PLAIN.decode(header, None, True)
-    except EncodingError as error:
+        fields = unpackb(header, ext_hook=_extension)
+    except ValueError as error:
         raise CorruptDataError("a record's header is malformed") from error
     if type(fields) is list and len(fields) == len(types) and all(map(isinstance, fields, types)):
         return fields
     raise CorruptDataError("a record's header is malformed")
+
+
+def _extension(code: int, data: bytes) -> Any:
+    return PLAIN.decode(packb(Ext(code, data)), None, True)

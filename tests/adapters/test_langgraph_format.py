@@ -1,0 +1,76 @@
+"""Threads that the first release saved for LangGraph load, and go on.
+
+To write a new release's archive, run this file with its path, and with `PYTHONPATH=tests`.
+"""
+
+# ruff: noqa: E402
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.packages import require
+
+require("langgraph.checkpoint.sqlite")
+
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, Send, interrupt
+
+from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
+from support.graphs import STATES, Log, chat, say, thread
+
+QUESTIONS = [f"question {number}" for number in range(7)]
+
+
+def fan_out(saver):
+    graph = StateGraph(Log)
+    graph.add_node("quick", lambda pattern: {"log": [pattern]})
+    graph.add_node("ask", lambda question: {"log": [interrupt(question)]})
+    sends = [Send("quick", re.compile("a+")), Send("ask", "go on?")]
+    return graph.add_conditional_edges(START, lambda _: sends).compile(checkpointer=saver)
+
+
+def write(folder):
+    with StatekeepSaver(folder) as saver:
+        for name, schema in STATES.items():
+            for question in QUESTIONS:
+                say(chat(saver, schema), question, thread(name))
+        fan_out(saver).invoke({"log": []}, thread("interrupted"))
+        StatekeepStore(saver.keep).put(("users", "ada"), "likes", {"tea": True})
+
+
+@pytest.fixture
+def saver(tmp_path):
+    archive = Path(__file__).parents[1] / "format" / "format-1-langgraph.tar.xz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    with StatekeepSaver(tmp_path) as saver:
+        yield saver
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_a_chat_goes_on(saver, name):
+    graph = chat(saver, STATES[name])
+    say(graph, "later", thread(name))
+    texts = [message.content for message in graph.get_state(thread(name)).values["messages"]]
+    assert texts[::2] == [*QUESTIONS, "later"]
+    assert texts[1::2] == [f"seen {count}" for count in range(1, 16, 2)]
+
+
+def test_an_interrupted_run_resumes(saver):
+    final = fan_out(saver).invoke(Command(resume="yes"), thread("interrupted"))
+    assert final == {"log": [re.compile("a+"), "yes"]}
+
+
+def test_the_store_has_its_item(saver):
+    [item] = StatekeepStore(saver.keep).search(("users",))
+    assert (item.namespace, item.key, item.value) == (("users", "ada"), "likes", {"tea": True})
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        write(folder)
+        shutil.rmtree(f"{folder}/.locks")
+        shutil.make_archive(sys.argv[1].removesuffix(".tar.xz"), "xztar", folder)
