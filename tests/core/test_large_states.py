@@ -113,6 +113,21 @@ def test_a_window_of_models_that_slides_costs_only_the_new_one():
     assert keep.checkpointer.load_state("t") == models[20:]
 
 
+@pytest.mark.parametrize("count", [1, 9])
+def test_deep_nesting_within_a_model_is_stored_exactly_or_refused(count):
+    body, outcomes = [], set()
+    for depth in range(270):
+        body = [body]
+        if depth < 180:
+            continue
+        try:
+            assert reloaded([Note(body=body)] * count) == [Note(body=body)] * count
+            outcomes.add("stored")
+        except statekeep.LimitError:
+            outcomes.add("refused")
+    assert outcomes == {"stored", "refused"}
+
+
 def test_a_refusal_within_such_a_list_has_its_path():
     notes = [Note(body=n) for n in range(20)] + [Note(body=object())]
     with pytest.raises(statekeep.EncodingError, match=r"state\['notes'\]\[20\]\.body"):

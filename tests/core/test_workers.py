@@ -42,6 +42,11 @@ def test_calls_at_once_get_threads_up_to_the_limit():
         assert len(set(asyncio.run(main(keep)))) == 3
 
 
+def test_a_thread_that_a_call_starts_is_no_daemon():
+    with statekeep.open("memory://") as keep:
+        assert not asyncio.run(keep.arun(threading.Thread)).daemon
+
+
 def test_the_threads_of_an_abandoned_keep_end():
     keep = statekeep.open("memory://")
     asyncio.run(keep.store.aset("k", 1))
@@ -65,28 +70,51 @@ def test_a_call_sees_its_callers_context_and_raises_its_own_error():
         assert asyncio.run(main(keep)) == "the caller's"
 
 
+def test_two_calls_can_both_close_their_keep():
+    keep, together = statekeep.open("memory://"), threading.Barrier(2)
+
+    def close():
+        together.wait(60)
+        keep.close()
+        return "closed"
+
+    async def main():
+        return await asyncio.wait_for(asyncio.gather(keep.arun(close), keep.arun(close)), 60)
+
+    assert asyncio.run(main()) == ["closed"] * 2
+
+
 ABANDON = """
-import asyncio, sys, threading, time, statekeep
+import asyncio, atexit, multiprocessing, sys, threading, time, statekeep
 
-keep, started = statekeep.open(sys.argv[1]), threading.Event()
+def abandon():
+    global keep
+    keep, started = statekeep.open(sys.argv[1]), threading.Event()
+    atexit.register(lambda: print(keep.store.get("k")))
 
-def slow(_):
-    started.set()
-    time.sleep(0.3)
-    return "landed"
+    def slow(_):
+        started.set()
+        time.sleep(0.2)
+        return "landed"
 
-async def main():
-    task = asyncio.create_task(keep.store.amodify("k", slow))
-    await asyncio.to_thread(started.wait)
+    async def main():
+        task = asyncio.create_task(keep.store.amodify("k", slow))
+        await asyncio.to_thread(started.wait)
 
-asyncio.run(main())
+    asyncio.run(main())
+
+if sys.argv[2] == "main":
+    abandon()
+else:
+    multiprocessing.get_context("fork").Process(target=abandon).start()
 """
 
 
-def test_a_write_that_has_started_finishes_before_the_program_ends(tmp_path):
-    ended = subprocess.run(
-        [sys.executable, "-c", ABANDON, tmp_path], capture_output=True, check=True
-    )
-    assert ended.stderr == b""
+@pytest.mark.parametrize("process", ["main", "child"])
+def test_a_write_that_has_started_finishes_before_its_process_ends(tmp_path, process):
+    command = [sys.executable, "-c", ABANDON, tmp_path, process]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "None" not in ended.stdout
+    assert ended.stderr == ""
     with statekeep.open(tmp_path) as keep:
-        assert keep.store["k"] == "landed"
+        assert dict(keep.store.items()) == {"k": "landed"}

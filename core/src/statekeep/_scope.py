@@ -16,7 +16,6 @@ from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
 from statekeep._logs.messages import MessageLog
 from statekeep._logs.states import StateLog
 from statekeep._logs.view import View
-from statekeep._naming import Naming
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
 T = TypeVar("T")
@@ -64,10 +63,6 @@ class Scope:
     def subject(self, space: str, name: str) -> str:
         where = f" in the namespace {'/'.join(self.path)!r}" if self.path else ""
         return f"{_SUBJECTS[space]} {name!r}{where}"
-
-    def naming(self, space: str, name: str) -> Naming:
-        """Decode within this, so that an error says which key or thread it is about."""
-        return Naming(self.subject(space, name))
 
     def backend(self, space: str) -> StoreBackend | CheckpointerBackend:
         return self.engine.logs if space in LOGS else self.engine.store

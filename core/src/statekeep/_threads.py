@@ -7,6 +7,7 @@ from itertools import groupby
 from statekeep import _clock
 from statekeep._errors import CorruptDataError, WrongTypeError
 from statekeep._limits import check_counts
+from statekeep._naming import Naming
 from statekeep._records import ThreadInfo
 from statekeep._scope import LOGS, THREADS, Scope
 from statekeep._search import matcher, page
@@ -94,7 +95,7 @@ class Threads:
 
 def check_record(scope: Scope, thread_id: str, record: object) -> None:
     if type(record) is not dict or record.keys() != {"name", "metadata", "updated_at"}:
-        with scope.naming(THREADS, thread_id):
+        with Naming(scope.subject(THREADS, thread_id)):
             raise CorruptDataError("it has the wrong fields")
 
 

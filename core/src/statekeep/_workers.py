@@ -4,7 +4,6 @@
 one caller comes to rotate among several cold threads. That adds a fifth to a durable append.
 """
 
-import atexit
 import contextvars
 import os
 import threading
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _all: "weakref.WeakSet[Workers]" = weakref.WeakSet()
+_exiting = False
 
 
 class _Job(NamedTuple):
@@ -50,13 +50,13 @@ class Workers:
 
         future: Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
-            if self._closed:
+            if self._closed or _exiting:
                 raise closed()
             if self._idle:
                 self._idle.pop()
             elif len(self._threads) < self._limit:
                 thread = threading.Thread(
-                    target=_serve, name="statekeep", args=(self._jobs, self._idle), daemon=True
+                    target=_serve, name="statekeep", args=(self._jobs, self._idle), daemon=False
                 )
                 thread.start()
                 self._threads.append(thread)
@@ -68,8 +68,9 @@ class Workers:
         with self._lock:
             self._closed = True
             self._jobs.put(None)
-        for thread in self._threads:
-            if thread is not threading.current_thread():
+        # Two of the calls might otherwise wait for each other.
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
                 thread.join()
 
 
@@ -110,11 +111,17 @@ def _settle(future: "Future[T]", result: T, error: BaseException | None) -> None
         future.set_exception(error)
 
 
-@atexit.register
 def _finish() -> None:
+    global _exiting
+    _exiting = True
     for workers in list(_all):
         workers.close()
 
 
+try:
+    # As concurrent.futures does. atexit comes too late, and not at all in a multiprocessing child.
+    threading._register_atexit(_finish)  # type: ignore[attr-defined]
+except RuntimeError:  # the program is ending already
+    _finish()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_all.clear)

@@ -151,7 +151,7 @@ class _Walk:
         if kind is int and -(2**63) <= value < 2**64:
             return value
         if 0 < depth <= _RETRY_DEPTH and kind is list:
-            with suppress(TypeError):
+            with suppress(TypeError, ValueError):
                 return Fragment(self._native(value))
         if id(value) in self._open:
             raise UnstorableError("it contains itself")

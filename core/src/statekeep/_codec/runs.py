@@ -30,9 +30,9 @@ _WIDEST = 64
 _CELLS = 4
 # A batch that may hold binary data is looked through in Python, so batches are short.
 _BATCH = 16 * _CELLS
-# An extension's marker, length and code, then an array's marker and length.
-_HEAD = struct.Struct(">BIBBI")
-_EXT_32, _ARRAY_32 = 0xC9, 0xDD
+# MessagePack's headers: an extension's marker, length and code; an array's marker and length.
+_EXTENSION, _ARRAY = struct.Struct(">BIB"), struct.Struct(">BI")
+_EXT_32, _ARRAY_16, _ARRAY_32 = 0xC9, 0xDC, 0xDD
 
 _Pack = Callable[[Any], bytes]
 # The fields that a model was given, its tag, and how many fields its class has.
@@ -121,16 +121,17 @@ def _tagged(shape: ModelShape, given: frozenset[str]) -> tuple[int, _Kind]:
 
 
 def _write_run(output: BytesIO, cells: list[Any], pack: _Pack) -> None:
+    output.write(bytes(_EXTENSION.size))
     start = output.tell()
-    output.write(bytes(_HEAD.size))
+    output.write(_ARRAY.pack(_ARRAY_32, len(cells)))
     for first in range(0, len(cells), _BATCH):
-        batch = cells[first : first + _BATCH]
-        # Without the header of the batch's own array.
-        output.write(memoryview(pack(batch))[1 if len(batch) < 16 else 3 :])
-    stop = output.tell()
-    output.seek(start)
-    output.write(_HEAD.pack(_EXT_32, stop - start - 6, RUN, _ARRAY_32, len(cells)))
-    output.seek(stop)
+        batch = pack(cells[first : first + _BATCH])
+        own_header = 3 if batch[0] == _ARRAY_16 else 1
+        output.write(memoryview(batch)[own_header:])
+    size = output.tell() - start
+    output.seek(start - _EXTENSION.size)
+    output.write(_EXTENSION.pack(_EXT_32, size, RUN))
+    output.seek(0, os.SEEK_END)
 
 
 def unpack_run(cells: list[Any], find: Callable[[str], Shape]) -> list[Any]:

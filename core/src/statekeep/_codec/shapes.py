@@ -292,6 +292,7 @@ class PlainShape(Shape):
     """What `raw=True` gives in place of an instance that was stored under `code`."""
 
     def __init__(self, code: int) -> None:
+        super().__init__(dict)
         self._is_model = code == MODEL
 
     def build(self, parts: list[Any]) -> Any:

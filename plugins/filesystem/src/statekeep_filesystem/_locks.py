@@ -5,13 +5,23 @@ import sys
 import threading
 
 if sys.platform == "win32":
-    from portalocker import LOCK_EX, unlock
-    from portalocker import lock as flock
-else:
-    from fcntl import LOCK_EX, LOCK_UN, flock
+    import portalocker
 
-    def unlock(descriptor: int) -> None:
-        flock(descriptor, LOCK_UN)
+    def _lock(descriptor: int) -> None:
+        try:
+            portalocker.lock(descriptor, portalocker.LOCK_EX)
+        except portalocker.LockException as error:
+            raise OSError(f"it does not support locks: {error}") from error
+
+    _unlock = portalocker.unlock
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 # A forked child closes these. It would otherwise keep a lock alive after its parent was killed.
@@ -20,7 +30,7 @@ _opening = threading.RLock()
 
 
 class Lock:
-    """Waits for the lock on `path`, and holds it until the end of a `with` block.
+    """Opens `path` for one `with` block, which waits for the lock, holds it, and closes the file.
 
     The block is given the path of a scratch file that is the holder's alone.
     """
@@ -36,7 +46,7 @@ class Lock:
 
     def __enter__(self) -> str:
         try:
-            flock(self._descriptor, LOCK_EX)
+            _lock(self._descriptor)
         except BaseException:
             self._close()
             raise
@@ -45,7 +55,7 @@ class Lock:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         try:
             # Closing would not release it while a forked child has the descriptor.
-            unlock(self._descriptor)
+            _unlock(self._descriptor)
         finally:
             self._close()
 
