@@ -55,8 +55,9 @@ class _Matcher:
 
     def next_match(self, done: int) -> tuple[int, int, int] | None:
         """The next run at or after `done`: its start, its start in the base, its length."""
-        gap = 0 if done else _HEAD
-        while done + gap + _TAIL <= len(self._target):
+        last = len(self._target) - _TAIL
+        gap = _HEAD if done == 0 and last >= _HEAD else 0
+        while done + gap <= last:
             at = done + gap
             source = self._locate(self._target[at : at + _NEEDLE], gap)
             if source >= 0:
