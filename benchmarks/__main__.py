@@ -26,11 +26,13 @@ def main() -> None:
     stay_offline()
     _RESULTS.parent.mkdir(exist_ok=True)
     results: report.Results = {}
-    for module, runs, cases in GROUPS:
-        for case in cases * (options.runs or runs):
-            if re.search(options.only, name := report.case_name(module, *case)):
-                results.setdefault(name, []).append(figures := _run(module, case))
-                print(name, {key: float(f"{n:.3g}") for key, n in figures.items()}, file=sys.stderr)
+    # Beside the checkout, since the system's temporary folder may be in memory.
+    with tempfile.TemporaryDirectory(dir=_RESULTS.parent) as root:
+        for module, runs, cases in GROUPS:
+            for case in cases * (options.runs or runs):
+                if re.search(options.only, name := report.case_name(module, *case)):
+                    results.setdefault(name, []).append(figures := _run(root, module, case))
+                    print(name, {k: float(f"{n:.3g}") for k, n in figures.items()}, file=sys.stderr)
     print(*report.tables(results).values(), sep="\n\n")
     # Kept, so that one module can be run again without losing the others' figures.
     results = (json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}) | results
@@ -39,11 +41,14 @@ def main() -> None:
         report.write_docs(results, Path("docs/performance.md"))
 
 
-def _run(module: str, case: tuple[Any, ...]) -> Figures:
-    # Beside the checkout, since the system's temporary folder may be in memory.
-    with tempfile.TemporaryDirectory(dir=_RESULTS.parent) as folder:
-        os.sync()
-        return in_new_process(measure_case, module, Path(folder).absolute(), *case)
+def _run(root: str, module: str, case: tuple[Any, ...]) -> Figures:
+    folder = Path(tempfile.mkdtemp(dir=root)).absolute()
+    os.sync()
+    figures = in_new_process(measure_case, module, folder, *case)
+    # Emptied, not removed: on ext4, files that were just deleted can slow the making of new ones.
+    for path in filter(Path.is_file, folder.rglob("*")):
+        os.truncate(path, 0)
+    return figures
 
 
 if __name__ == "__main__":

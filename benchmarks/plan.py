@@ -29,7 +29,8 @@ def _each(*contenders: str, then: tuple[int, ...] = ()) -> list[tuple[Any, ...]]
 GROUPS = [
     Group("graphs", 9, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
     Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
-    Group("graphs", 5, _each("postgresql", "PostgresSaver", "redis", "ValkeySaver", then=(500,))),
+    Group("graphs", 5, _each("postgresql", "PostgresSaver", then=(500,))),
+    Group("graphs", 9, _each("redis", "ValkeySaver", then=(500,))),
     Group("sessions", 15, _each(*LOCAL, "SQLiteSession")),
     Group("restoring", 3, _each("s3", "S3SessionManager", "S3Storage")),
     Group("key_values", 7, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor")),

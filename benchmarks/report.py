@@ -54,7 +54,7 @@ def tables(results: Results) -> dict[str, str]:
         target = (
             f"{row.target:.3g}{'' if ratio >= row.target else ', missed'}" if row.target else ""
         )
-        verdict = f"{ratio:.3g}" if ratio >= 1 else f"**{ratio:.2f}**"
+        verdict = f"{ratio:.3g}" if round(ratio, 2) >= 1 else f"**{ratio:.2f}**"
         cells = _cell(row.figure, ours), row.peer, _cell(row.figure, peer)
         compared.append([row.work, backend, *cells, verdict, target])
     scaled = []
