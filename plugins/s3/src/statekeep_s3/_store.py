@@ -38,6 +38,9 @@ _LINEAGE = 12 * _NONCE
 # break before and after its data, and is thereby longer than a tombstone.
 _TOMBSTONE_SIZE = _NONCE + 1
 _VERSION = re.compile(r"([0-9a-f]{8})\.([0-9a-f]*)\.([!-~]+)")
+# A tombstone refuses a create, and a server may hang up on a large upload that it refuses,
+# which would leave the outcome unknown.
+_WORTH_A_LOOK = 200_000
 _PATIENCE_SECONDS = 120
 
 
@@ -221,7 +224,7 @@ class S3Store(StoreBackend):
 
 
 def _assumed(key: str, data: bytes | None, if_version: Expected) -> _State | None:
-    if if_version is None and data is not None:
+    if if_version is None and data is not None and len(data) < _WORTH_A_LOOK:
         return _State()
     if if_version is ANY or if_version is None:
         return None
