@@ -67,7 +67,7 @@ def test_an_attachment_that_waited_for_a_save_goes_with_the_next(file_uri, monke
     keep = statekeep.open(file_uri)
     checkpointer, gate = keep.checkpointer, Gate(keep, monkeypatch, fail_second=False)
     later = SimpleNamespace(sleep=lambda _: checkpointer.save_state("t", 2, checkpoint_id="b"))
-    monkeypatch.setattr("statekeep._logs.riders.time", later)
+    monkeypatch.setattr("statekeep._states.batching.time", later)
 
     def in_line():
         [line] = checkpointer._riders._lines.get().values()

@@ -15,12 +15,12 @@ from ormsgpack import packb, unpackb
 
 import statekeep
 from statekeep import ANY, CorruptDataError, EncodingError, StatekeepError, ThreadInfo
-from statekeep._cache import Cache
-from statekeep._checksum import seal, seed_of
 from statekeep._codec import Codec
-from statekeep._compression import compress, decompress
-from statekeep._delta import apply, diff
-from statekeep._logs.over_store import LogOverStore
+from statekeep._runtime.cache import Cache
+from statekeep._states.delta import apply, diff
+from statekeep._storage.checksum import seal, seed_of
+from statekeep._storage.compression import compress, decompress
+from statekeep._storage.log_on_store import LogOverStore
 from statekeep.backend import connect
 from support.children import in_child
 from support.scale import scaled

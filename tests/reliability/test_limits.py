@@ -11,8 +11,8 @@ import pytest
 
 import statekeep
 from statekeep import EncodingError, LimitError
-from statekeep._cache import Cache
-from statekeep._logs.over_store import LogOverStore
+from statekeep._runtime.cache import Cache
+from statekeep._storage.log_on_store import LogOverStore
 from statekeep.backend import connect
 from support.scale import LONG, scaled
 from support.values import Note

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import statekeep
 from statekeep._codec import Codec
-from statekeep._compression import compress, decompress
-from statekeep._delta import _TAIL, apply, diff
+from statekeep._states.delta import _TAIL, apply, diff
+from statekeep._storage.compression import compress, decompress
 from statekeep.backend import connect, key_to_path, path_to_key
 from support.scale import scaled
 from support.values import exactly, names, values

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 import statekeep
+from statekeep.adapter import twin
 from statekeep_adapters._setup import needs_extra
-from statekeep_adapters._twins import twin
 from statekeep_adapters._values import ModelKeepOwner, lenient
 
 with needs_extra("pydantic-ai"):

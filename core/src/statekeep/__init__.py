@@ -1,8 +1,12 @@
 """statekeep keeps what AI agents must remember: data, checkpoints and conversations."""
 
-from statekeep._checkpointer import Checkpointer
+from statekeep._admin.files import check_file
+from statekeep._admin.jsonable import jsonable
+from statekeep._api.checkpointer import Checkpointer
+from statekeep._api.conversation import Conversation
+from statekeep._api.installed import installed_backends
+from statekeep._api.store import Store
 from statekeep._codec.lenient import Lenient
-from statekeep._conversation import Conversation
 from statekeep._errors import (
     BackendError,
     ConfigError,
@@ -10,13 +14,11 @@ from statekeep._errors import (
     CorruptDataError,
     EncodingError,
     LimitError,
+    NewerDataError,
     NotFoundError,
     PluginError,
     StatekeepError,
 )
-from statekeep._files import check_file
-from statekeep._installed import installed_backends
-from statekeep._jsonable import jsonable
 from statekeep._keep import Keep, aopen, open
 from statekeep._message import FilePart, Message, TextPart, ToolCallPart, ToolResultPart
 from statekeep._records import (
@@ -33,7 +35,6 @@ from statekeep._records import (
     Transfer,
     Usage,
 )
-from statekeep._store import Store
 from statekeep.backend import ANY
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "Location",
     "Message",
     "MessageEntry",
+    "NewerDataError",
     "NotFoundError",
     "PluginError",
     "Pruning",

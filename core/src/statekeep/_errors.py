@@ -9,6 +9,10 @@ class ConfigError(StatekeepError, ValueError):
     """A URI, an option or an argument is wrong."""
 
 
+class NewerDataError(ConfigError):
+    """A newer release of statekeep wrote this data. It is not damaged: upgrade to read it."""
+
+
 class PluginError(StatekeepError):
     """A backend is not installed, is broken, or is claimed by two packages."""
 
@@ -53,6 +57,10 @@ class BackendError(StatekeepError):
     def __str__(self) -> str:
         note = " The outcome of the write is unknown." if self.outcome_unknown else ""
         return super().__str__() + note
+
+
+class StaleError(Exception):
+    """Within the core: another writer changed the data, so catch up and start again."""
 
 
 class WrongTypeError(ConfigError, TypeError):

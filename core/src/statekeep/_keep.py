@@ -6,16 +6,17 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
-from statekeep import _copying, _files, _repair, _transfer, _upkeep
-from statekeep._checkpointer import Checkpointer
-from statekeep._conversation import Conversation
+from statekeep._admin import copy, dump, files, upkeep
+from statekeep._admin.inventory import Progress
+from statekeep._admin.repair import forget_thread, verify
+from statekeep._api.checkpointer import Checkpointer
+from statekeep._api.conversation import Conversation
+from statekeep._api.opening import open_root, reopen
+from statekeep._api.store import Store
 from statekeep._errors import ConfigError, WrongTypeError
-from statekeep._inventory import Progress
-from statekeep._opening import open_root, reopen
 from statekeep._records import Damage, DumpRecord, Pruning, Transfer, Usage
-from statekeep._scope import NAMESPACES, Scope
-from statekeep._store import Store
-from statekeep._twins import off_loop, stream_twin, twin
+from statekeep._runtime.twins import off_loop, stream_twin, twin
+from statekeep._storage.namespace import NAMESPACES, Namespace
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,12 +25,12 @@ T = TypeVar("T")
 class Keep:
     """One namespace of one storage location. Threads, tasks and forks may share it."""
 
-    def __init__(self, scope: Scope, *, is_owner: bool = True) -> None:
-        self._scope = scope
-        self._engine = scope.engine
+    def __init__(self, namespace: Namespace, *, is_owner: bool = True) -> None:
+        self._namespace = namespace
+        self._engine = namespace.engine
         self._is_owner = is_owner
-        self.store = Store(scope)
-        self.checkpointer = Checkpointer(scope)
+        self.store = Store(namespace)
+        self.checkpointer = Checkpointer(namespace)
 
     def conversation(
         self,
@@ -39,26 +40,26 @@ class Keep:
         override_old_messages: bool = False,
     ) -> Conversation:
         """A thread's messages. At `message_limit`, an add drops the oldest or raises."""
-        return Conversation(self._scope, thread_id, message_limit, override_old_messages)
+        return Conversation(self._namespace, thread_id, message_limit, override_old_messages)
 
     def namespace(self, name: str) -> "Keep":
         """A Keep that sees only one tenant's data. It closes when this one does."""
-        return Keep(self._scope.child(name), is_owner=False)
+        return Keep(self._namespace.child(name), is_owner=False)
 
     def namespaces(self) -> list[str]:
         """The namespaces directly below, each from its first write until it is erased."""
-        return list(self._scope.names(NAMESPACES))
+        return list(self._namespace.names(NAMESPACES))
 
     def erase(self, *, everything: bool = False) -> None:
         """Remove this namespace and all below it. At the root that needs `everything=True`."""
-        if not self._scope.path and not everything:
+        if not self._namespace.path and not everything:
             raise ConfigError("This would erase the whole store. If so, pass everything=True.")
-        _upkeep.erase(self._scope)
+        upkeep.erase(self._namespace)
 
     def erase_thread(self, thread_id: str) -> None:
         """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
         self.checkpointer.delete_thread(thread_id)
-        _repair.forget_thread(self._scope, thread_id)
+        forget_thread(self._namespace, thread_id)
         self._engine.sweep()
 
     def register(
@@ -82,7 +83,7 @@ class Keep:
 
         Damage raises `CorruptDataError`, but only after all that can be read has been given.
         """
-        return _transfer.dump(self._scope)
+        return dump.dump(self._namespace)
 
     def restore(self, records: Iterable[DumpRecord], *, overwrite: bool = False) -> int:
         """Store what `dump` gave, and return how many keys and parts of threads it wrote.
@@ -90,7 +91,7 @@ class Keep:
         What is already there is skipped. Different data raises `ConflictError`, unless
         `overwrite` is set.
         """
-        return _transfer.restore(self._scope, records, overwrite=overwrite)
+        return dump.restore(self._namespace, records, overwrite=overwrite)
 
     def copy_to(
         self, destination: "Keep", *, overwrite: bool = False, progress: Progress | None = None
@@ -102,7 +103,7 @@ class Keep:
         """
         if not isinstance(destination, Keep):
             raise WrongTypeError("copy_to takes a Keep. Open the destination first.")
-        return _copying.copy(self._scope, destination._scope, overwrite, progress)
+        return copy.copy(self._namespace, destination._namespace, overwrite, progress)
 
     def export_file(
         self,
@@ -118,7 +119,7 @@ class Keep:
         A path is replaced only once the new file is whole. For "chat", `messages_of` gives
         a thread's messages as plain data, if they are not those of its conversation.
         """
-        return _files.export(self._scope, file, format, skip_damaged, messages_of, progress)
+        return files.export(self._namespace, file, format, skip_damaged, messages_of, progress)
 
     def import_file(
         self,
@@ -133,7 +134,7 @@ class Keep:
         What is already there is skipped. Different data is reported and left alone, unless
         `overwrite` is set.
         """
-        return _files.load(self._scope, path, overwrite, encoding, progress)
+        return files.load(self._namespace, path, overwrite, encoding, progress)
 
     def prune(
         self,
@@ -144,15 +145,15 @@ class Keep:
         progress: Progress | None = None,
     ) -> Pruning:
         """`Checkpointer.prune` for every thread here and below, if given a rule, then `sweep`."""
-        return _upkeep.prune(self._scope, keep_last, older_than, dry_run, progress)
+        return upkeep.prune(self._namespace, keep_last, older_than, dry_run, progress)
 
     def sweep(self) -> int:
         """Free expired keys, removed messages and leftovers of crashes. Return the keys freed."""
-        return _upkeep.sweep(self._scope)
+        return upkeep.sweep(self._namespace)
 
     def usage(self, *, progress: Progress | None = None) -> Usage:
         """The bytes stored here and below."""
-        return _upkeep.usage(self._scope, progress)
+        return upkeep.usage(self._namespace, progress)
 
     def verify(self, *, repair: bool = False, progress: Progress | None = None) -> list[Damage]:
         """Read everything here and below, and list what is damaged.
@@ -160,11 +161,11 @@ class Keep:
         `repair` moves the damaged bytes to the namespace "lost+found" below their own, and
         keeps every message and checkpoint that can still be read.
         """
-        return _repair.verify(self._scope, repair, progress)
+        return verify(self._namespace, repair, progress)
 
     def to_dict(self) -> dict[str, Any]:
         """How another process reconnects to this Keep. It holds no data and no secrets."""
-        return self._scope.to_dict()
+        return self._namespace.to_dict()
 
     @classmethod
     def recreate(
@@ -189,7 +190,7 @@ class Keep:
 
     async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `fn`, which may make many sync calls, on the threads that the async twins use."""
-        return await self._engine.in_thread(partial(fn, *args, **kwargs))
+        return await self._engine.workers.submit(partial(fn, *args, **kwargs))
 
     anamespaces = twin(namespaces)
     aerase = twin(erase)
@@ -217,7 +218,7 @@ class Keep:
         await self.aclose()
 
     def __repr__(self) -> str:
-        return f"Keep({self._scope})"
+        return f"Keep({self._namespace})"
 
 
 def open(

@@ -19,8 +19,8 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from statekeep import ConfigError, NotFoundError, SavedState
+from statekeep.adapter import twin
 from statekeep_adapters._setup import Where
-from statekeep_adapters._twins import twin
 from statekeep_adapters.langgraph import _transcripts
 from statekeep_adapters.langgraph._copying import Blocking, copy_threads
 from statekeep_adapters.langgraph._layout import (

@@ -23,8 +23,8 @@ from langgraph.store.base import (
 )
 
 from statekeep import ConfigError, ConflictError, Entry
+from statekeep.adapter import twin
 from statekeep_adapters._setup import Where
-from statekeep_adapters._twins import twin
 from statekeep_adapters.langgraph._filters import compile_filter, meets
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._values import storable

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import quote
 
-from statekeep_adapters._twins import twin
+from statekeep.adapter import twin
 from statekeep_adapters._values import ModelKeepOwner, lenient
 from statekeep_adapters.pyagenity._framework import Config
 

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import statekeep
+from statekeep.adapter import twin
 from statekeep_adapters._setup import Where
-from statekeep_adapters._twins import twin
 from statekeep_adapters._values import lenient
 from statekeep_adapters.pyagenity._cache import CacheValues
 from statekeep_adapters.pyagenity._framework import AgentState, BaseCheckpointer, Config

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from statekeep_adapters._twins import twin
+from statekeep.adapter import twin
 from statekeep_adapters._values import lenient
 from statekeep_adapters.pyagenity._framework import Config, Message
 from statekeep_adapters.pyagenity._threads import Threads, mentions, thread_of

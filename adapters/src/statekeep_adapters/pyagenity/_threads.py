@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import statekeep
-from statekeep_adapters._twins import twin
+from statekeep.adapter import twin
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.pyagenity._framework import (
     Config,

@@ -1,6 +1,6 @@
 """Values to bytes and back, exactly: MessagePack, with an extension for each other type."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from statekeep._codec.classes import Classes
@@ -13,9 +13,14 @@ from statekeep._limits import check_mapping
 
 
 class Codec:
-    """An encoder and a decoder that share one set of known classes."""
+    """An encoder and a decoder that share one set of known classes.
 
-    def __init__(self) -> None:
+    `is_format_2` says whether the store may hold what format 1 lacks. It may ask the backend, so
+    it is called only for a value that needs such bytes.
+    """
+
+    def __init__(self, is_format_2: Callable[[], bool] = lambda: False) -> None:
+        self.is_format_2 = is_format_2
         self.classes = Classes()
         self.encode = Encoder(self.classes).encode
 

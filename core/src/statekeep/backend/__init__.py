@@ -6,9 +6,11 @@ from statekeep._errors import (
     ConflictError,
     CorruptDataError,
     LimitError,
+    NewerDataError,
     NotFoundError,
     StatekeepError,
 )
+from statekeep._runtime.retry import Retry
 from statekeep.backend._connection import Connection, connect
 from statekeep.backend._contracts import (
     ANY,
@@ -45,11 +47,13 @@ __all__ = [
     "Item",
     "LimitError",
     "LogSlice",
+    "NewerDataError",
     "NotFoundError",
     "Options",
     "PerProcess",
     "Remains",
     "Resender",
+    "Retry",
     "StatekeepError",
     "StoreBackend",
     "Uri",

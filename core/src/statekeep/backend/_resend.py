@@ -7,6 +7,7 @@ from functools import partial
 from typing import Final, TypeVar
 
 from statekeep._errors import BackendError
+from statekeep._runtime.retry import Retry
 from statekeep.backend._process import PerProcess
 
 T = TypeVar("T")
@@ -47,17 +48,12 @@ class Resender:
     def _repeat(self, send: Callable[[], T], *, writes: bool) -> T:
         # The wall clock, as it keeps running while the machine sleeps and receipts expire.
         began = time.time()
-        deadline, pause, unclear = None, 0.0, False
+        retry, unclear = Retry(self._patience), False
         while True:
             try:
                 return send()
             except BackendError as error:
                 unclear = error.outcome_unknown = writes and (unclear or error.outcome_unknown)
-                # From the first failure, which may itself have been a long silence.
-                deadline = deadline or time.monotonic() + self._patience
-                if not error.retryable or time.monotonic() > deadline:
-                    raise
                 if unclear and time.time() - began > self.RECEIPT_SECONDS / 2:
                     raise
-            time.sleep(pause * os.urandom(1)[0] / 255)
-            pause = min(2 * pause + 0.005, 0.5)
+                retry.after_failure(error)

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import pytest
 
 import statekeep
-from statekeep._cache import Cache
-from statekeep._logs.over_store import LogOverStore
+from statekeep._runtime.cache import Cache
+from statekeep._storage.log_on_store import LogOverStore
 from statekeep.backend import CheckpointerBackend, Connection, StoreBackend, connect
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Rules:
     @pytest.fixture
     def clock(self, monkeypatch: pytest.MonkeyPatch) -> Clock:
         clock = Clock()
-        monkeypatch.setattr("statekeep._clock.now", lambda: int(clock.now * 1_000_000))
+        monkeypatch.setattr("statekeep._runtime.clock.now", lambda: int(clock.now * 1_000_000))
         return clock
 
 

@@ -1,0 +1,185 @@
+"""`dump` and `restore`: everything in a namespace, as records that any backend can take.
+
+A log travels whole, so that a thread is never seen half restored.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import reduce
+from typing import NamedTuple
+
+from ormsgpack import packb
+
+from statekeep._admin.inventory import Inventory, Part, Progress, survey
+from statekeep._codec import PLAIN
+from statekeep._errors import (
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    WrongTypeError,
+)
+from statekeep._records import Damage, DumpRecord
+from statekeep._runtime import clock
+from statekeep._runtime.retry import Retry
+from statekeep._storage.cached_log import View
+from statekeep._storage.journal import Body, Journal
+from statekeep._storage.namespace import LOGS, NAMESPACES, Namespace
+from statekeep._storage.rows import NEVER, Table
+from statekeep.backend import ANY
+from statekeep.backend._format import FORMAT
+
+
+class Value(NamedTuple):
+    data: bytes
+    expires: int = NEVER
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires != NEVER and self.expires <= clock.now()
+
+
+Content = Value | list[Body]
+
+
+def fetch(part: Part) -> tuple[Content | None, str | None]:
+    """A part's content, or None if it has gone or expired, and its version."""
+    if part.kind == NAMESPACES:
+        return Value(b""), ""
+    if part.kind in LOGS:
+        return part.read(lambda view: (view.bodies() or None, view.journal.version))
+    row = Table(part.namespace, part.kind).stored(part.name)
+    if row is None:
+        return None, None
+    return Value(row.data, row.expires) if row.is_live else None, row.version
+
+
+def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
+    """The same place as `part`, below `top`."""
+    path = part.path if isinstance(part, Part) else part.namespace
+    return Part(reduce(Namespace.child, path, top), path, part.kind, part.name)
+
+
+def put(part: Part, content: Content, overwrite: bool) -> bool:
+    """Store `content`, and say whether that took a write. Other data is a `ConflictError`."""
+    if part.kind == NAMESPACES:
+        part.namespace.child(part.name).enlist()
+        return False
+    write = _put_value if isinstance(content, Value) else _put_log
+    try:
+        return write(part, content, overwrite)  # type: ignore[arg-type]
+    except CorruptDataError:
+        if not overwrite:
+            raise
+    # Restoring over damage is what a backup is for.
+    remove(part)
+    return write(part, content, overwrite)  # type: ignore[arg-type]
+
+
+def remove(part: Part) -> None:
+    if part.kind in LOGS:
+        part.namespace.engine.delete_log(part.key)
+    else:
+        part.namespace.engine.store.delete(part.key, ANY)
+
+
+def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
+    for part, found in survey(lambda part: fetch(part)[0], Inventory(top), progress):
+        if isinstance(found, Damage):
+            yield found
+        elif found is not None:
+            value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
+            yield DumpRecord(
+                format=FORMAT,
+                kind=part.kind,
+                namespace=part.path,
+                name=part.name,
+                data=value.data,
+                expires_at=clock.to_datetime(value.expires) if value.expires else None,
+            )
+
+
+def dump(top: Namespace) -> Iterator[DumpRecord]:
+    damaged = []
+    for record in records(top, None):
+        if isinstance(record, Damage):
+            damaged.append(record)
+        else:
+            yield record
+    refuse_damage(damaged)
+
+
+def refuse_damage(damaged: list[Damage], advice: str = "") -> None:
+    if damaged:
+        more = f" So are {len(damaged) - 1:,} more: verify lists them." if damaged[1:] else ""
+        raise CorruptDataError(damaged[0].problem + more + advice)
+
+
+def restore(top: Namespace, records: Iterable[DumpRecord], *, overwrite: bool) -> int:
+    written = 0
+    for record in records:
+        content = content_of(record)
+        written += put(counterpart(top, record), content, overwrite)
+    return written
+
+
+def content_of(record: DumpRecord) -> Content:
+    """What comes from outside is read through once, before any of it is stored."""
+    if not isinstance(record, DumpRecord):
+        raise WrongTypeError(f"restore takes what dump gives, not a {type(record).__name__}.")
+    if record.format != FORMAT:
+        raise ConfigError(f"The dump has format {record.format}; this release reads {FORMAT}.")
+    if record.kind == NAMESPACES:
+        return Value(b"")
+    decoded = PLAIN.decode(record.data, None, True)
+    if record.kind not in LOGS:
+        expiry = record.expires_at
+        expires = max(1, clock.from_datetime(expiry, "expires_at")) if expiry else NEVER
+        return Value(record.data, expires)
+    pairs = decoded if type(decoded) is list else []
+    if not pairs or any(type(p) is not list or list(map(type, p)) != [bytes] * 2 for p in pairs):
+        raise CorruptDataError(f"The dumped thread {record.name!r} is malformed.")
+    bodies = [Body(*pair) for pair in pairs]
+    draft = LOGS[record.kind](Journal(record.kind))
+    draft.journal.append(bodies)
+    draft.reset()
+    draft.check(decode=False)
+    return bodies
+
+
+def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
+    if value.has_expired:
+        return False
+    table = Table(part.namespace, part.kind)
+    for _ in Retry():
+        row = table.stored(part.name)
+        if row and row.is_live:
+            if (row.data, row.expires) == value:
+                return False
+            if not overwrite:
+                raise _differs(part)
+        with suppress(ConflictError):
+            table.swap(part.name, *value, row.version if row else None)
+            break
+    return True
+
+
+def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
+    def write(view: View) -> bool:
+        present = view.bodies()
+        if present == bodies:
+            return False
+        # A log that has only grown since an earlier copy loses nothing by being replaced.
+        if present != bodies[: len(present)] and not overwrite:
+            raise _differs(part)
+        view.journal.rewrite(bodies)
+        return True
+
+    assert part.kind != NAMESPACES
+    return part.log().write(write)
+
+
+def _differs(part: Part) -> ConflictError:
+    return ConflictError(
+        f"{part.namespace.subject(part.kind, part.name)} already exists with other content. "
+        "overwrite=True replaces it."
+    )

@@ -1,0 +1,233 @@
+"""Chat files as people have them: JSON Lines or JSON, of conversations or of bare messages."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from statekeep._admin.jsonable import jsonable
+from statekeep._codec import PLAIN
+from statekeep._errors import ConfigError, StatekeepError
+from statekeep._limits import check_name
+
+_MESSAGE_KEYS = ("messages", "conversations", "conversation")
+_THREAD_KEYS = ("thread_id", "threadId", "conversation_id", "session_id", "chat_id")
+_SPACE = re.compile(r"[ \t\r\n]*")
+# JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Chat(NamedTuple):
+    thread_id: str
+    messages: list[Any]
+    #: The other fields beside the messages.
+    metadata: dict[str, Any]
+
+
+def as_line(thread_id: str, messages: list[Any]) -> bytes:
+    text = json.dumps({"thread_id": thread_id, "messages": jsonable(messages)}, ensure_ascii=False)
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
+
+
+def read(lines: Iterable[str]) -> Iterator[Chat]:
+    """Each conversation once. A fault is a `ConfigError` that gives its line."""
+    seen: dict[str, tuple[str, str]] = {}
+    unnamed: Counter[str] = Counter()
+    for where, given, messages, metadata in _conversations(_values(_numbered(lines))):
+        try:
+            PLAIN.encode([messages, metadata], "conversation")
+            digest = xxh3_128_hexdigest(json.dumps(messages, sort_keys=True).encode())
+            if (thread_id := given) is None:
+                # From the content, so that a second import finds the same thread.
+                unnamed[digest] += 1
+                repeat = f"-{unnamed[digest]}" if unnamed[digest] > 1 else ""
+                thread_id = f"chat-{digest[:16]}{repeat}"
+            check_name(thread_id, "thread id")
+        except StatekeepError as error:
+            raise ConfigError(f"{where}: {error}") from None
+        if thread_id not in seen:
+            seen[thread_id] = where, digest
+            yield Chat(thread_id, messages, metadata)
+        elif seen[thread_id][1] != digest:
+            raise ConfigError(
+                f"{where} has the thread id {thread_id!r} of {seen[thread_id][0].lower()}, "
+                "with other messages."
+            )
+
+
+def _conversations(
+    values: Iterable[tuple[str, Any]],
+) -> Iterator[tuple[str, str | None, list[Any], dict[str, Any]]]:
+    loose: dict[str | None, tuple[str, list[Any]]] = {}
+    whole = ""
+    for where, value in values:
+        if _is_message(value):
+            thread_id = _take_id(where, value, _THREAD_KEYS)
+            loose.setdefault(thread_id, (where, []))[1].append(value)
+        elif _is_message_list(value):
+            whole = where
+            yield where, None, value, {}
+        elif isinstance(value, dict) and (
+            key := next(filter(value.__contains__, _MESSAGE_KEYS), "")
+        ):
+            whole = where
+            if not isinstance(messages := value.pop(key), list):
+                raise ConfigError(f"{where}: {key!r} must be a list of messages.")
+            if messages and all(map(_is_conversation, messages)):
+                yield from _conversations(_items(where, messages))
+            else:
+                yield where, _take_id(where, value, (*_THREAD_KEYS, "id")), messages, value
+        else:
+            raise ConfigError(
+                f'{where} is neither a conversation, as in {{"messages": [...]}}, '
+                'nor a message, as in {"role": ..., "content": ...}.'
+            )
+        if whole and loose:
+            first = next(iter(loose.values()))[0]
+            raise ConfigError(f"{first} is a lone message, but {whole.lower()} is a conversation.")
+    for thread_id, (where, messages) in loose.items():
+        yield where, thread_id, messages, {}
+
+
+def _is_conversation(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and "role" not in value
+        and any(isinstance(value.get(key), list) for key in _MESSAGE_KEYS)
+    )
+
+
+def _is_message(value: Any) -> bool:
+    if not isinstance(value, dict) or any(key in value for key in _MESSAGE_KEYS):
+        return False
+    # A tool item of OpenAI's Responses API has no role, nor has a message of ShareGPT or LangChain.
+    marks = ({"role"}, {"from", "value"}, {"type", "content"}, {"type", "call_id"})
+    return any(mark <= value.keys() for mark in marks)
+
+
+def _is_message_list(value: Any) -> bool:
+    return isinstance(value, list) and any(map(_is_message, value))
+
+
+def _take_id(where: str, value: dict[str, Any], keys: Iterable[str]) -> str | None:
+    for key in keys:
+        if (found := value.pop(key, None)) is None:
+            continue
+        if type(found) not in (str, int):
+            raise ConfigError(f"{where}: {key!r} must be a string or a whole number.")
+        return str(found)
+    return None
+
+
+def _items(where: str, values: list[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"{where}, item {number}", value) for number, value in enumerate(values, 1))
+
+
+def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            line.encode()
+            is_text = "\0" not in line
+        except UnicodeEncodeError:
+            is_text = False
+        if not is_text:
+            raise ConfigError(
+                f"Line {number} is not text in the expected encoding. Save the file as UTF-8, "
+                "or name its encoding, such as utf-16 or cp1252. If it is compressed, unpack it."
+            )
+        # Files that were joined have a byte order mark at the start of each.
+        yield number, line.removeprefix("\ufeff")
+
+
+def _values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[str, Any]]:
+    """JSON Lines are read a line at a time. JSON that spans lines is read whole."""
+    filled = ((number, line) for number, line in lines if line.strip())
+    start = list(islice(filled, 2))
+    texts = [line for _, line in start]
+    if len(start) == 2 and (_is_whole(texts[0]) or _follows_a_bad_line(*texts)):
+        for number, line in chain(start, filled):
+            for where, value in _document(line.rstrip(), number, unwrap=False):
+                is_batch = isinstance(value, list) and any(map(_is_conversation, value))
+                yield from _items(where, value) if is_batch else [(where, value)]
+    elif start:
+        gap = "\n" * (start[-1][0] - start[0][0] - 1)
+        text = gap.join(texts) + "".join(line for _, line in lines)
+        yield from _document(text.rstrip(), start[0][0], unwrap=True)
+
+
+def _is_whole(line: str) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _follows_a_bad_line(first: str, second: str) -> bool:
+    return second[0] in "{[" and first.rstrip()[-1] not in "[,:" and _is_whole(second)
+
+
+def _document(text: str, first_line: int, *, unwrap: bool) -> Iterator[tuple[str, Any]]:
+    """The values in `text` with their lines. `unwrap` opens an array that is all of it."""
+    line, counted = first_line, 0
+
+    def skip(position: int) -> int:
+        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
+
+    def take(position: int) -> tuple[str, Any, int]:
+        nonlocal line, counted
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            value, end = _DECODER.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise _not_json(error, first_line, line) from None
+        except RecursionError:
+            raise ConfigError(f"Line {line} is nested too deeply.") from None
+        except ValueError as error:
+            raise ConfigError(f"Line {line}: {error}") from None
+        return f"Line {line}", value, skip(end)
+
+    position = start = skip(0)
+    while position < len(text):
+        alone = unwrap and position == start
+        where, value, position = take(position)
+        if not (alone and position == len(text) and isinstance(value, list)):
+            yield where, value
+        elif _is_message_list(value) and not any(map(_is_conversation, value)):
+            has_ids = any(
+                key in item for item in filter(_is_message, value) for key in _THREAD_KEYS
+            )
+            yield from _items(where, value) if has_ids else [(where, value)]
+        else:
+            # Read again item by item, to learn their lines.
+            end, length, value = start, len(value), None
+            for number in range(1, length + 1):
+                where, item, end = take(skip(end + 1))
+                yield f"{where}, item {number}", item
+
+
+def _not_json(error: json.JSONDecodeError, first_line: int, value_line: int) -> ConfigError:
+    line, rest = first_line + error.lineno - 1, error.doc[error.pos : error.pos + 3]
+    cause = f"{error.msg.removesuffix(' at')} at column {error.colno}."
+    if rest[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
+        cause = f"remove the comma before the {rest[0]} at column {error.colno}."
+    elif rest.startswith(("//", "/*", "#", "```")):
+        cause = f"remove the comment or Markdown fence at column {error.colno}."
+    elif line > value_line:
+        cause += f" The value that it is part of begins on line {value_line}."
+    return ConfigError(f"Line {line} is not valid JSON: {cause}")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice.")
+    return value
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)

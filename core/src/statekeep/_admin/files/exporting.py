@@ -1,0 +1,97 @@
+"""Exporting to a file, which replaces the old one only once it is whole."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from statekeep._admin import dump
+from statekeep._admin.files import backups, chats
+from statekeep._admin.inventory import Meter, Part, Progress, in_parallel, tolerant
+from statekeep._admin.report import Tally
+from statekeep._api.conversation import Conversation
+from statekeep._api.threads import thread_ids
+from statekeep._errors import ConfigError
+from statekeep._records import Damage, DumpRecord, Transfer
+from statekeep._storage.namespace import MESSAGES, NAMESPACES, Namespace
+
+T = TypeVar("T")
+_Target = str | os.PathLike[str] | IO[bytes]
+_MessagesOf = Callable[[str], list[Any]]
+
+
+def export(
+    top: Namespace,
+    target: _Target,
+    format: str,
+    skip_damaged: bool,
+    messages_of: _MessagesOf | None,
+    progress: Progress | None,
+) -> Transfer:
+    if format not in ("backup", "chat"):
+        raise ConfigError(f"The format is 'backup' or 'chat', not {format!r}.")
+    tally = Tally()
+
+    def sound(items: Iterable[T | Damage]) -> Iterator[T]:
+        for item in items:
+            if isinstance(item, Damage):
+                tally.add(item)
+            else:
+                if not (isinstance(item, DumpRecord) and item.kind == NAMESPACES):
+                    tally.add(True)
+                yield item
+        # Raised in here, before a backup gets the end mark that says that it is whole.
+        if not skip_damaged:
+            dump.refuse_damage(tally.damaged, " Repair it, or choose to skip what is damaged.")
+
+    with _writing(target) as file:
+        if format == "backup":
+            backups.write(file, sound(dump.records(top, progress)))
+        else:
+            for line in sound(_chat_lines(top, messages_of, progress)):
+                file.write(line)
+    return tally.report()
+
+
+def _chat_lines(
+    top: Namespace, messages_of: _MessagesOf | None, progress: Progress | None
+) -> Iterator[bytes | Damage]:
+    def line(part: Part) -> bytes | None:
+        if messages_of:
+            messages = messages_of(part.name)
+        else:
+            messages = Conversation(top, part.name, None, False).list_messages(raw=True)
+        return chats.as_line(part.name, messages) if messages else None
+
+    def threads() -> Iterator[Part]:
+        return (Part(top, (), MESSAGES, name) for name in thread_ids(top, "", None, 1000))
+
+    results = Meter(progress, threads()).count(in_parallel(tolerant(line), threads()))
+    return (result for _, result in results if result is not None)
+
+
+@contextmanager
+def _writing(target: _Target) -> Iterator[IO[bytes]]:
+    if not isinstance(target, str | os.PathLike):
+        yield target
+        return
+    if os.path.exists(target) and not os.path.isfile(target):
+        with open(target, "wb") as device:
+            yield device
+        return
+    path = Path(target).resolve()
+    try:
+        descriptor, draft = tempfile.mkstemp(".partial", ".statekeep-", path.parent)
+    except OSError as error:
+        error.filename = os.fspath(target)
+        raise
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,139 @@
+"""Finding damage, and setting it aside. A repair never destroys a byte that it could not save."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from xxhash import xxh3_64_hexdigest
+
+from statekeep._admin import salvage
+from statekeep._admin.dump import remove
+from statekeep._admin.inventory import Inventory, Part, Progress, survey, tolerant
+from statekeep._api.store import Store
+from statekeep._api.threads import check_record
+from statekeep._errors import ConflictError, CorruptDataError, LimitError, StaleError
+from statekeep._limits import utf8
+from statekeep._records import Damage
+from statekeep._runtime import clock
+from statekeep._runtime.retry import Retry
+from statekeep._storage.journal import Journal
+from statekeep._storage.namespace import (
+    KEYS,
+    LISTED,
+    LOGS,
+    MESSAGES,
+    NAMESPACES,
+    THREADS,
+    Namespace,
+)
+from statekeep._storage.rows import Table
+from statekeep.backend import ANY, Expected
+
+LOST_AND_FOUND = "lost+found"
+
+
+def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Damage]:
+    results = survey(_check, Inventory(top), progress)
+    found = [(part, damage) for part, damage in results if damage]
+    return [_repair(part, damage) if repair else damage for part, damage in found]
+
+
+def forget_thread(namespace: Namespace, thread_id: str) -> None:
+    """Remove what repairs have set aside from a thread."""
+    aside = namespace.child(LOST_AND_FOUND)
+    for name in aside.names(KEYS, _prefix("thread", thread_id)):
+        remove(Part(aside, (), KEYS, name))
+
+
+def _check(part: Part) -> None:
+    if part.kind in LOGS:
+        part.read(lambda view: view.check())
+    elif part.kind == NAMESPACES:
+        with suppress(CorruptDataError):
+            item = part.namespace.engine.store.get(part.key)
+            if item is None or item.data == LISTED:
+                return
+        raise CorruptDataError(f"The listing of the namespace {part.name!r} is damaged.")
+    elif row := (table := Table(part.namespace, part.kind)).stored(part.name):
+        value = table.decode(part.name, row, raw=True)
+        if part.kind == THREADS:
+            check_record(part.namespace, part.name, value)
+
+
+def _repair(part: Part, damage: Damage) -> Damage:
+    def set_aside(data: bytes) -> str:
+        owner = _prefix("key" if part.kind == KEYS else "thread", part.name)
+        key = f"{owner}{part.kind}/{xxh3_64_hexdigest(data)}"
+        note = {"kind": part.kind, "name": part.name, "problem": damage.problem}
+        found_at = clock.to_datetime(clock.now())
+        Store(part.namespace.child(LOST_AND_FOUND))[key] = {
+            **note,
+            "found_at": found_at,
+            "data": data,
+        }
+        return key
+
+    if part.kind == NAMESPACES:
+        part.namespace.engine.store.put(part.key, LISTED, ANY)
+        return damage.model_copy(update={"repaired": True})
+    mend = _mend_log if part.kind in LOGS else _mend_value
+    for _ in Retry():
+        try:
+            key, kept = mend(part, set_aside)
+        except (ConflictError, StaleError):
+            continue
+        except (CorruptDataError, LimitError):
+            problem = f"{damage.problem} Its bytes could not be set aside, so it was left alone."
+            return damage.model_copy(update={"problem": problem})
+        return damage.model_copy(update={"repaired": True, "kept": kept, "set_aside": key})
+    raise AssertionError
+
+
+def _mend_value(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | None, int]:
+    store = part.namespace.engine.store
+    version: Expected = ANY
+    try:
+        if (item := store.get(part.key)) is None:
+            return None, 0
+        data, version = item
+    except CorruptDataError:
+        if (remains := store.remains(part.key)) is None:
+            raise
+        data = remains.data
+    # It may have been set again since it was found.
+    if tolerant(_check)(part) is None:
+        return None, 0
+    key = set_aside(data)
+    store.delete(part.key, version)
+    return key, 0
+
+
+def _mend_log(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | None, int]:
+    logs = part.namespace.engine.logs
+    journal = Journal(part.key, logs)
+    try:
+        if (found := logs.read(part.key, 0, None)) is None:
+            return None, 0
+        data, records = b"".join(found.records), list(enumerate(found.records))
+        journal.version = found.version
+    except CorruptDataError:
+        # If its end can be read, others may be appending to it.
+        with suppress(CorruptDataError):
+            end = logs.read(part.key, 0, 0)
+            journal.version = end.version if end else None
+        if (remains := logs.remains(part.key)) is None:
+            raise
+        data, records = remains.data, list(remains.records)
+    if tolerant(_check)(part) is None:
+        return None, 0
+    rebuild = salvage.messages if part.kind == MESSAGES else salvage.states
+    bodies, kept = rebuild(salvage.sound_bodies(part.key, records))
+    key = set_aside(data)
+    if journal.version is None:
+        remove(part)
+    journal.rewrite(bodies)
+    return key, kept
+
+
+def _prefix(noun: str, name: str) -> str:
+    """A digest, since a name may take all the room that a key has."""
+    return f"{noun}/{xxh3_64_hexdigest(utf8(name, 'name'))}/"

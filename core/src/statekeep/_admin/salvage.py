@@ -1,0 +1,104 @@
+"""A sound log from the records of a damaged one that still pass their checksums."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from statekeep._codec import PLAIN
+from statekeep._errors import CorruptDataError
+from statekeep._messages.log import ADD, DELETE, Line, as_log, parse_record
+from statekeep._states.delta_chains import Link
+from statekeep._states.index import ATTACH, REPEATED, Step
+from statekeep._states.log import Name, StateLog
+from statekeep._storage.compression import decompress
+from statekeep._storage.journal import Body, Journal
+
+# Holds a lost record's position. It has no content, so a delta on it fails too.
+_GAP = Body(Step(ATTACH, REPEATED, "", "", link=Link(-1)).header(), b"")
+
+
+class _Loose(Journal):
+    """Checks records one by one, without asking that they follow one another."""
+
+    def open(self, position: int, record: bytes) -> Body:
+        self._buffer = {position: record}
+        return self.body(position)
+
+
+def sound_bodies(key: str, records: Iterable[tuple[int, bytes]]) -> dict[int, Body]:
+    journal, bodies = _Loose(key), {}
+    for position, record in records:
+        with suppress(CorruptDataError):
+            if position >= 0:
+                bodies[position] = journal.open(position, record)
+    return dict(sorted(bodies.items()))
+
+
+def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
+    """The log, and how many messages it has."""
+    # By the position of the record that added each. A lost message holds its place as None.
+    lines: OrderedDict[int, Line | None] = OrderedDict()
+    places: dict[str | bytes, int] = {}
+    before, expected = 0, 0
+    for position, body in bodies.items():
+        try:
+            kind, count, line = parse_record(body)
+        except CorruptDataError:
+            continue
+        growth = {ADD: 1, DELETE: -1}.get(kind, 0)
+        if position != expected:
+            lost = range(expected, position)[: max(0, count - growth - before)]
+            lines.update(dict.fromkeys(lost))
+            # A lost record may have deleted any message, so none is dropped on its account.
+            before = count - growth
+        if kind == ADD:
+            places[line.stored_id] = position
+        elif line.stored_id not in places:
+            places[line.stored_id] = next((at for at in lines if lines[at] is None), position)
+        if kind == DELETE:
+            lines.pop(places[line.stored_id], None)
+        else:
+            lines[places[line.stored_id]] = line
+        for _ in range(min(before + growth - count, len(lines) - 1)):
+            lines.popitem(last=False)
+        before, expected = count, position + 1
+    # An id comes twice if the record that deleted it in between is lost.
+    latest = {at: line for at, line in lines.items() if line and places[line.stored_id] == at}
+    kept = list(filter(_decodes, latest.values()))
+    return as_log(kept), len(kept)
+
+
+def _decodes(line: Line) -> bool:
+    with suppress(CorruptDataError):
+        PLAIN.decode(decompress(line.payload), None, True)
+        PLAIN.decode_metadata(line.metadata, True)
+        return True
+    return False
+
+
+def states(bodies: dict[int, Body]) -> tuple[list[Body], int]:
+    """The log, and how many checkpoints it has."""
+    if not bodies:
+        return [], 0
+    log = StateLog(Journal("draft"))
+    log.journal.append(_or_gap(at, bodies.get(at)) for at in range(max(bodies) + 1))
+    log.reset()
+    kept: dict[Name, Step] = {}
+    for track, name in dict.fromkeys((step.track, step.id) for step in log.index.everything()):
+        with suppress(CorruptDataError):
+            if step := log.index.find(track, name):
+                for data in (log.state(step), *log.attachments(track, name).values()):
+                    PLAIN.decode(data, None, True)
+                PLAIN.decode_metadata(step.metadata, True)
+                # Without the parent that it needs, a checkpoint would resume with a wrong state.
+                if not (step.needs_parent and step.parent_id) or (track, step.parent_id) in kept:
+                    kept[track, name] = step
+    return log.selection(kept), len(kept)
+
+
+def _or_gap(position: int, body: Body | None) -> Body:
+    with suppress(CorruptDataError):
+        if body:
+            Step.parse(position, body.header)
+            return body
+    return _GAP

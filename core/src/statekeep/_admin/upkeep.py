@@ -1,0 +1,115 @@
+"""Work on a whole namespace and all below it: prune, sweep, usage and erase."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+
+from statekeep._admin.dump import remove
+from statekeep._admin.inventory import DATA, KINDS, Inventory, Part, Progress, in_parallel, survey
+from statekeep._api.checkpointer import Checkpointer
+from statekeep._messages.log import MessageLog
+from statekeep._records import Damage, Kind, Pruning, Usage
+from statekeep._runtime.retry import Retry
+from statekeep._storage.namespace import KEYS, LOGS, MESSAGES, NAMESPACES, STATES, Namespace
+from statekeep._storage.rows import Table
+
+_Path = tuple[str, ...]
+
+
+def prune(
+    top: Namespace,
+    keep_last: int | None,
+    older_than: float | timedelta | datetime | None,
+    dry_run: bool,
+    progress: Progress | None,
+) -> Pruning:
+    def prune_thread(namespace: Namespace, thread_id: str, dry_run: bool) -> int:
+        return Checkpointer(namespace).prune(
+            thread_id, keep_last=keep_last, older_than=older_than, dry_run=dry_run
+        )
+
+    def tidy(part: Part) -> int:
+        if part.kind == KEYS:
+            row = Table(part.namespace, KEYS).stored(part.name)
+            return row is not None and not row.is_live
+        part.read(lambda view: None)  # sends a large log out of the pool
+        if part.kind == STATES:
+            return prune_thread(part.namespace, part.name, dry_run)
+        part.log().read(MessageLog.compact, tail=1)
+        return 0
+
+    kinds: list[Kind] = [KEYS if dry_run else MESSAGES]
+    if keep_last is not None or older_than is not None:
+        # A wrong rule is refused before anything is removed, and also in an empty store.
+        prune_thread(top, " ", dry_run=True)
+        kinds.append(STATES)
+    removed: Counter[str] = Counter()
+    threads, damaged = 0, []
+    for part, result in survey(tidy, Inventory(top, kinds), progress):
+        if isinstance(result, Damage):
+            damaged.append(result)
+        elif result:
+            removed[part.kind] += result
+            threads += part.kind == STATES
+    if not dry_run:
+        removed[KEYS] = sum(Table(namespace, KEYS).sweep() for namespace in top.walk())
+        top.engine.sweep()
+    return Pruning(
+        checkpoints=removed[STATES], threads=threads, expired_keys=removed[KEYS], damaged=damaged
+    )
+
+
+def sweep(top: Namespace) -> int:
+    return prune(top, None, None, False, None).expired_keys
+
+
+def usage(top: Namespace, progress: Progress | None) -> Usage:
+    keys: defaultdict[_Path, Counter[str]] = defaultdict(Counter)
+    threads: defaultdict[_Path, Counter[str]] = defaultdict(Counter)
+    below: defaultdict[_Path, list[str]] = defaultdict(list)
+    damaged: defaultdict[_Path, list[Damage]] = defaultdict(list)
+    for part, size in survey(_size, Inventory(top), progress):
+        if isinstance(size, Damage):
+            damaged[part.path].append(size)
+        elif part.kind == NAMESPACES:
+            below[part.path].append(part.name)
+        elif size and part.kind == KEYS:
+            keys[part.path].update(count=1, bytes=size)
+        elif size:
+            threads[part.path][part.name] += size
+
+    def of(path: _Path) -> Usage:
+        return Usage(
+            keys=keys[path]["count"],
+            key_bytes=keys[path]["bytes"],
+            threads=dict(sorted(threads[path].items())),
+            namespaces={name: of((*path, name)) for name in below[path]},
+            damaged=damaged[path],
+        )
+
+    return of(())
+
+
+def _size(part: Part) -> int:
+    if part.kind in LOGS:
+        return part.read(lambda view: view.journal.size, whole=False)
+    row = None if part.kind == NAMESPACES else Table(part.namespace, part.kind).get(part.name)
+    return len(row.payload) if row else 0
+
+
+def erase(namespace: Namespace) -> None:
+    _erase(namespace)
+    namespace.engine.sweep()
+
+
+def _erase(namespace: Namespace) -> None:
+    for _ in Retry():
+        for name in namespace.names(NAMESPACES):
+            _erase(namespace.child(name))
+        parts = (Part(namespace, (), kind, name) for kind in DATA for name in namespace.names(kind))
+        for _part in in_parallel(remove, parts):
+            pass
+        namespace.unlist()
+        # A writer that saw the namespace still listed has left its data by now.
+        if not any(next(namespace.names(kind, page=1), None) for kind in KINDS):
+            return
+        namespace.enlist()

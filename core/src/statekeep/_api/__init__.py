@@ -1,0 +1,1 @@
+"""The classes that a Keep hands out: Store, Checkpointer and Conversation."""

@@ -1,0 +1,35 @@
+"""Opening a namespace, from a URI or from what `to_dict` gave."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+from statekeep._codec import Codec
+from statekeep._errors import ConfigError
+from statekeep._limits import check_many
+from statekeep._storage.engine import Engine
+from statekeep._storage.namespace import Namespace, not_portable
+from statekeep.backend import connect
+
+
+def open_root(
+    uri: str | os.PathLike[str] | None, types: Iterable[type], options: Mapping[str, Any]
+) -> Namespace:
+    codec = Codec()
+    for cls in check_many([types] if isinstance(types, type) else types, "types"):
+        codec.classes.register(cls)
+    return Namespace(Engine(connect(uri, **options), codec))
+
+
+def reopen(
+    config: Mapping[str, Any], types: Iterable[type], options: Mapping[str, Any]
+) -> Namespace:
+    if not isinstance(config, Mapping) or not isinstance(config.get("uri"), str):
+        raise ConfigError("This is not what to_dict() returns: it has no 'uri'.")
+    path = check_many(config.get("namespace", ()), "namespace")
+    root = open_root(config["uri"], types, {**config.get("options", {}), **options})
+    if root.engine.connection._shareable is None:
+        root.engine.close()
+        raise not_portable(root.engine.connection.uri)
+    return reduce(Namespace.child, path, root)

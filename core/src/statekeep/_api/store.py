@@ -1,0 +1,183 @@
+"""Key-value data."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from statekeep._api.opening import reopen
+from statekeep._errors import ConfigError, NotFoundError
+from statekeep._limits import check_many, check_mapping
+from statekeep._records import Entry
+from statekeep._runtime import clock
+from statekeep._runtime.twins import off_loop, stream_twin, twin
+from statekeep._storage.namespace import KEYS, Namespace
+from statekeep._storage.rows import NEVER, Table
+from statekeep.backend import ANY, Expected
+
+_MISSING = object()
+
+
+class Store:
+    """Values by key. It reads like a dict, but is never falsy. Get one from `Keep.store`."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._engine = namespace.engine
+        self._codec = namespace.engine.codec
+        self._table = Table(namespace, KEYS)
+
+    def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:
+        """The value of `key`, or `default` if it is missing or has expired."""
+        row = self._table.get(key)
+        return self._table.decode(key, row, as_type, raw) if row else default
+
+    def entry(self, key: str, *, as_type: Any = None, raw: bool = False) -> Entry | None:
+        """The value of `key` with its version and expiry."""
+        row = self._table.get(key)
+        if row is None:
+            return None
+        return Entry(
+            value=self._table.decode(key, row, as_type, raw),
+            version=row.version,
+            expires_at=clock.to_datetime(row.expires) if row.expires else None,
+        )
+
+    def has(self, key: str) -> bool:
+        """Whether `key` exists and has not expired."""
+        return self._table.get(key) is not None
+
+    def set(
+        self,
+        key: str,
+        value: Any,
+        *,
+        ttl: float | timedelta | None = None,
+        if_version: Expected = ANY,
+    ) -> str:
+        """Store `value` and return its version. `if_version=None` means that it must be new."""
+        return self._table.put(key, self._codec.encode(value), _expiry(ttl), if_version)
+
+    def delete(self, key: str, *, if_version: Expected = ANY) -> bool:
+        """Remove `key`, and say whether it was there."""
+        return self._table.delete(key, if_version)
+
+    def modify(self, key: str, fn: Callable[[Any], Any], default: Any = None) -> Any:
+        """Replace the value by `fn(value)` atomically, keeping its expiry, and return it.
+
+        `fn` runs again if another writer gets in between. A missing key gives it a copy
+        of `default`.
+        """
+        codec, table = self._codec, self._table
+
+        def attempt() -> Any:
+            row = table.stored(key)
+            if row and row.is_live:
+                old, expires = table.decode(key, row), row.expires
+            else:
+                old, expires = codec.decode(codec.encode(default, "default")), NEVER
+            value = fn(old)
+            table.replace(key, row, codec.encode(value), expires)
+            return value
+
+        return table.contend(key, attempt)
+
+    def keys(self, prefix: str = "") -> Iterator[str]:
+        """The keys that start with `prefix`, lazily, in code point order."""
+        for key, _ in self._table.rows(self._namespace.names(KEYS, prefix)):
+            yield key
+
+    def items(
+        self, prefix: str = "", *, as_type: Any = None, raw: bool = False
+    ) -> Iterator[tuple[str, Any]]:
+        """The keys that start with `prefix` and their values, lazily, in key order."""
+        for key, row in self._table.rows(self._namespace.names(KEYS, prefix)):
+            yield key, self._table.decode(key, row, as_type, raw)
+
+    def count(self, prefix: str = "") -> int:
+        """How many keys start with `prefix`."""
+        return sum(1 for _ in self.keys(prefix))
+
+    def get_many(
+        self, keys: Iterable[str], *, as_type: Any = None, raw: bool = False
+    ) -> dict[str, Any]:
+        """The values of those `keys` that exist."""
+        rows = self._table.rows(check_many(keys, "keys"))
+        return {key: self._table.decode(key, row, as_type, raw) for key, row in rows}
+
+    def set_many(self, mapping: Mapping[str, Any], *, ttl: float | timedelta | None = None) -> None:
+        """Store many values in few round trips. It is not a transaction."""
+        values = check_mapping(mapping, "mapping").items()
+        encoded = {key: self._codec.encode(value, f"mapping[{key!r}]") for key, value in values}
+        self._table.put_many(encoded, _expiry(ttl))
+
+    def to_dict(self) -> dict[str, Any]:
+        """How another process reconnects to this Store. It holds no data and no secrets."""
+        return self._namespace.to_dict()
+
+    @classmethod
+    def recreate(
+        cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
+    ) -> "Store":
+        """Reconnect from `to_dict`. Secrets come from the environment or from `options`.
+
+        It stays connected until it is collected. To choose when, use `Keep.recreate(config).store`.
+        """
+        return cls(reopen(config, types, options))
+
+    @classmethod
+    async def arecreate(
+        cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
+    ) -> "Store":
+        return await off_loop(lambda: cls.recreate(config, types=types, **options))
+
+    aget = twin(get)
+    aentry = twin(entry)
+    ahas = twin(has)
+    aset = twin(set)
+    adelete = twin(delete)
+    amodify = twin(modify)
+    akeys = stream_twin(keys)
+    aitems = stream_twin(items)
+    acount = twin(count)
+    aget_many = twin(get_many)
+    aset_many = twin(set_many)
+
+    def __getitem__(self, key: str) -> Any:
+        value = self.get(key, _MISSING)
+        if value is _MISSING:
+            raise self._not_found(key)
+        return value
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.set(key, value)
+
+    def __delitem__(self, key: str) -> None:
+        if not self.delete(key):
+            raise self._not_found(key)
+
+    def __contains__(self, key: str) -> bool:
+        return self.has(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return self.keys()
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def __bool__(self) -> bool:
+        # `store or default` would otherwise swap an empty store for another.
+        return True
+
+    def __repr__(self) -> str:
+        return f"Store({self._namespace})"
+
+    def _not_found(self, key: str) -> NotFoundError:
+        return NotFoundError(f"{self._namespace.subject(KEYS, key)} does not exist.")
+
+
+def _expiry(ttl: float | timedelta | None) -> int:
+    if ttl is None:
+        return NEVER
+    if not (microseconds := clock.duration(ttl, "ttl")):
+        raise ConfigError("ttl must be more than 0. Use None for a key that never expires.")
+    return clock.now() + microseconds

@@ -1,0 +1,1 @@
+"""A thread's messages, as a log."""

@@ -1,0 +1,216 @@
+"""A conversation as a log: a message is added, replaced or deleted by one more record.
+
+Each record says how many messages there are after it, and they are always the newest
+ones. So dropping the oldest takes no record at all, and reading stops as soon as it can.
+"""
+
+import sys
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from xxhash import xxh3_128_intdigest
+
+from statekeep._errors import CorruptDataError, LimitError
+from statekeep._runtime.clock import expand_id, shrink_id
+from statekeep._storage.cached_log import View, pack_header, parse_header
+from statekeep._storage.compression import decompress
+from statekeep._storage.journal import Body
+
+ADD, REPLACE, DELETE = range(3)
+# Kind, messages after this record, id, time, metadata.
+_HEADER = (int, int, (str, bytes), int, bytes)
+_DEAD_RECORDS_ALLOWED = 64
+_TAIL_BYTES = 1_000_000
+
+
+class Line(NamedTuple):
+    """One message, still encoded."""
+
+    stored_id: str | bytes
+    created: int
+    metadata: bytes
+    payload: bytes | memoryview
+
+    @property
+    def id(self) -> str:
+        return expand_id(self.stored_id)
+
+    def unpacked(self) -> "Line":
+        return Line(self.stored_id, self.created, self.metadata, decompress(self.payload))
+
+    def digest(self) -> int:
+        return xxh3_128_intdigest(self.payload) ^ xxh3_128_intdigest(self.metadata, 1)
+
+
+class _Known(NamedTuple):
+    position: int
+    created: int
+    digest: int
+
+
+class _Tail(NamedTuple):
+    """The newest messages, unpacked, as they were when the log had `length` records."""
+
+    length: int = 0
+    lines: Sequence[Line] = ()
+    weight: int = 0
+
+
+def _record(kind: int, count: int, line: Line) -> Body:
+    return Body(pack_header([kind, count, *line[:3]]), line.payload)
+
+
+def parse_record(body: Body) -> tuple[int, int, Line]:
+    kind, count, stored_id, created, metadata = parse_header(body.header, _HEADER)
+    if count < 0 or not ADD <= kind <= DELETE:
+        raise CorruptDataError("a record's header is malformed")
+    return kind, count, Line(stored_id, created, metadata, body.payload)
+
+
+def as_log(lines: Sequence[Line]) -> list[Body]:
+    return [_record(ADD, count, line) for count, line in enumerate(lines, 1)]
+
+
+def _admit(new: Sequence[Line], count: int, limit: int | None, roll: bool) -> Sequence[Line]:
+    if limit is None or not new or count + len(new) <= limit:
+        return new
+    if roll:
+        return new[-limit:]
+    raise LimitError(
+        f"{len(new)} new messages after {count} would pass the conversation's limit of {limit}. "
+        "override_old_messages=True drops the oldest instead."
+    )
+
+
+class MessageLog(View):
+    def reset(self) -> None:
+        self._index: OrderedDict[str | bytes, _Known] = OrderedDict()
+        self._indexed = 0
+        self._longest_id = 0
+        self._count = 0, 0
+        self._tail = _Tail()
+
+    def weight(self) -> int:
+        return self.journal.weight + self._tail.weight + (350 + self._longest_id) * len(self._index)
+
+    def count(self) -> int:
+        length = self.journal.length
+        if self._count[0] != length:
+            count = parse_record(self.journal.body(length - 1))[1]
+            if count > length:
+                raise CorruptDataError("it holds fewer messages than it says")
+            self._count = length, count
+        return self._count[1]
+
+    def lines(self, start: int = 0, stop: int | None = None) -> list[Line]:
+        """`messages[start:stop]`."""
+        count = self.count()
+        wanted = range(count)[start:stop]
+        if count == self.journal.length:
+            return [
+                parse_record(body)[2] for _, body in self.journal.forward(wanted.start, wanted.stop)
+            ]
+        needed = count - wanted.start if wanted else 0
+        return list(islice(self._newest_first(needed), needed))[::-1][: len(wanted)]
+
+    def newest(self, last: int) -> Sequence[Line]:
+        """The `last` messages, unpacked. Agents ask for these each turn, so they are kept."""
+        wanted, length = min(last, self.count()), self.journal.length
+        known, lines, _ = self._tail
+        if (known, len(lines)) == (length, wanted):
+            return lines
+        if len(lines) >= wanted - (length - known) > 0:
+            later = [parse_record(body) for _, body in self.journal.forward(known, length)]
+            only_added = all(kind == ADD for kind, _, _ in later)
+            lines = [*lines, *(line.unpacked() for _, _, line in later)] if only_added else ()
+        else:
+            lines = ()
+        lines = lines[-wanted:] or [line.unpacked() for line in self.lines(self.count() - wanted)]
+        weight = sum(400 + len(ln.stored_id) + len(ln.metadata) + len(ln.payload) for ln in lines)
+        self._tail = _Tail(length, lines, weight) if weight <= _TAIL_BYTES else _Tail()
+        return lines
+
+    def find(self, message_id: str) -> Line | None:
+        known = self._known().get(shrink_id(message_id))
+        return parse_record(self.journal.body(known.position))[2] if known else None
+
+    def add(self, lines: Sequence[Line], *, all_new: bool, limit: int | None, roll: bool) -> None:
+        index = {} if all_new else self._known()
+        count = self.count()
+        changes, added = [], []
+        for line in lines:
+            if (known := index.get(line.stored_id)) is None:
+                added.append(line)
+            elif known.digest != line.digest():
+                changes.append(_record(REPLACE, count, line._replace(created=known.created)))
+        for line in _admit(added, count, limit, roll):
+            count = count + 1 if limit is None else min(count + 1, limit)
+            changes.append(_record(ADD, count, line))
+        self._commit(changes, count)
+
+    def delete(self, line: Line) -> None:
+        count = self.count() - 1
+        self._commit([_record(DELETE, count, Line(line.stored_id, 0, b"", b""))], count)
+
+    def replace_all(
+        self, lines: Sequence[Line], *, limit: int | None = None, roll: bool = False
+    ) -> None:
+        self.journal.rewrite(as_log(_admit(lines, 0, limit, roll)))
+
+    def compact(self) -> None:
+        """Remove the records of messages that were deleted, replaced or dropped."""
+        if self.count() != self.journal.length:
+            self.replace_all(self.lines())
+
+    def bodies(self) -> list[Body]:
+        return as_log(self.lines())
+
+    def values(self) -> Iterator[bytes]:
+        for line in self.lines():
+            yield decompress(line.payload)
+            if line.metadata:
+                yield line.metadata
+
+    def _commit(self, changes: list[Body], count: int) -> None:
+        if not changes:
+            return
+        length = self.journal.length + len(changes)
+        if count and length <= 2 * count + _DEAD_RECORDS_ALLOWED:
+            self.journal.append(changes)
+            self._count = length, count
+        else:
+            self.replace_all(list(self._newest_first(count, changes))[::-1])
+
+    def _newest_first(self, expected: int, pending: Sequence[Body] = ()) -> Iterator[Line]:
+        """The messages, as they would be with `pending` appended."""
+        left = parse_record(pending[-1])[1] if pending else self.count()
+        stored = (body for _, body in self.journal.backward(self.journal.length, max(expected, 8)))
+        later: dict[str | bytes, tuple[int, Line]] = {}
+        for bodies in (reversed(pending), stored):
+            while left and (body := next(bodies, None)):
+                kind, _, line = parse_record(body)
+                if kind != ADD:
+                    later.setdefault(line.stored_id, (kind, line))
+                    continue
+                kind, line = later.pop(line.stored_id, (kind, line))
+                if kind != DELETE:
+                    left -= 1
+                    yield line
+        if left:
+            raise CorruptDataError("it holds fewer messages than it says")
+
+    def _known(self) -> "OrderedDict[str | bytes, _Known]":
+        index = self._index
+        for position, body in self.journal.forward(self._indexed, self.journal.length):
+            kind, count, line = parse_record(body)
+            if kind == DELETE:
+                index.pop(line.stored_id, None)
+            else:
+                index[line.stored_id] = _Known(position, line.created, line.digest())
+                self._longest_id = max(self._longest_id, sys.getsizeof(line.stored_id))
+            while len(index) > count:
+                index.popitem(last=False)
+            self._indexed = position + 1
+        return index

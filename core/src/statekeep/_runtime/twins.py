@@ -1,0 +1,101 @@
+"""Async twins. All logic is synchronous, and a twin runs it on the Keep's workers."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Hashable, Iterator
+from functools import partial, wraps
+from itertools import islice
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from statekeep._runtime.workers import Workers
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def twin(
+    method: Callable[Concatenate[Any, P], T],
+    *,
+    queue: Callable[[Any, Any], Hashable] | None = None,
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """The async form of a sync method, for a class that has its Keep in the attribute `keep`.
+
+    It calls the method by name, so a subclass need override only the sync one. Closing the Keep
+    waits for the calls under way.
+
+    If the method works on one thread or key, give `queue`: a function of `self` and the method's
+    first argument that names that thread or key. Calls with one name then wait for each other
+    before they take a worker, so that one busy thread cannot hold up the rest.
+    """
+    name = method.__name__
+    first = next(islice(inspect.signature(method).parameters, 1, None), "") if queue else ""
+
+    @wraps(method)
+    async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call: Callable[[], T] = partial(getattr(self, name), *args, **kwargs)
+        namespace = _namespace_of(self)
+        place = None
+        if queue:
+            try:
+                place = namespace.path, queue(self, args[0] if args else kwargs.get(first))
+                hash(place)
+            except (TypeError, LookupError):
+                place = None  # the method itself says what is wrong with its argument
+        workers: Workers = namespace.engine.workers
+        return await workers.submit(call, place)
+
+    return run
+
+
+class Stream(Generic[T]):
+    """A lazy listing for async code: use `async for`, or await it for a list."""
+
+    def __init__(self, run: Callable[[Callable[[], Any]], Any], items: Iterator[T], batch: int):
+        self._run = run
+        self._items = items
+        self._batch = batch
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        while batch := await self._run(lambda: list(islice(self._items, self._batch))):
+            for item in batch:
+                yield item
+
+    def __await__(self) -> Generator[Any, None, list[T]]:
+        items: list[T] = yield from self._run(lambda: list(self._items)).__await__()
+        return items
+
+    def __iter__(self) -> Iterator[T]:
+        return self._items
+
+
+def stream_twin(
+    method: Callable[Concatenate[Any, P], Iterator[T]],
+    batch: int = 64,
+    *,
+    queue: Callable[[Any, Any], Hashable] | None = None,
+) -> Callable[Concatenate[Any, P], Stream[T]]:
+    """The twin of a generator, which touches no storage until it is iterated."""
+
+    @wraps(method)
+    def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
+        namespace = _namespace_of(self)
+        named = queue and args and isinstance(args[0], str)
+        place = (namespace.path, queue(self, args[0])) if queue and named else None
+
+        def submit(call: Callable[[], Any]) -> Any:
+            return namespace.engine.workers.submit(call, place)
+
+        return Stream(submit, method(self, *args, **kwargs), batch)
+
+    return run
+
+
+async def off_loop(call: Callable[[], T]) -> T:
+    """For opening and closing, when the Keep's own workers are not there."""
+    workers = Workers(1)
+    result = workers.submit(call)
+    workers.stop()
+    return await result
+
+
+def _namespace_of(owner: Any) -> Any:
+    return getattr(owner, "keep", owner)._namespace

@@ -1,0 +1,199 @@
+"""The threads on which a Keep runs sync calls for async callers.
+
+They are not daemons, so a write that has started finishes before its process ends. An idle one
+ends by itself, so they need no exit hook. docs/architecture.md says why this is not a
+`ThreadPoolExecutor`.
+"""
+
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from statekeep._errors import BackendError
+
+if TYPE_CHECKING:
+    from asyncio import Future
+
+T = TypeVar("T")
+
+# Also the longest that an idle worker delays the end of a program that did not close its Keep.
+_IDLE_SECONDS = 0.2
+
+
+class _Job(NamedTuple):
+    call: Callable[[], Any]
+    context: contextvars.Context
+    future: "Future[Any]"
+    queue: Hashable
+
+
+class _Queues:
+    """Decides which job is next, so that the jobs of one log or key cannot take every worker.
+
+    The first job of a queue may always start. Those behind it wait without a worker, except that
+    `spare` of them in all may start early, which lets concurrent attachments share one write.
+    """
+
+    def __init__(self, spare: int) -> None:
+        self.ready: deque[_Job] = deque()
+        self._spare = spare
+        self._running: dict[Hashable, int] = {}
+        self._waiting: dict[Hashable, deque[_Job]] = {}
+
+    def take(self) -> _Job | None:
+        while self.ready:
+            job = self.ready.popleft()
+            if job.queue is None:
+                return job
+            if job.queue not in self._waiting and self._may_start(job.queue):
+                return self._start(job)
+            self._waiting.setdefault(job.queue, deque()).append(job)
+        return None
+
+    def finish(self, job: _Job) -> _Job | None:
+        """Count `job` as done, and give the one that takes its place, if any was waiting."""
+        if job.queue is None:
+            return None
+        if others := self._running.pop(job.queue) - 1:
+            self._running[job.queue] = others
+            self._spare += 1
+        if not (waiting := self._waiting.get(job.queue)):
+            return None
+        if len(waiting) == 1:
+            del self._waiting[job.queue]
+        return self._start(waiting.popleft())
+
+    def _may_start(self, queue: Hashable) -> bool:
+        return queue not in self._running or self._spare > 0
+
+    def _start(self, job: _Job) -> _Job:
+        others = self._running.get(job.queue, 0)
+        self._running[job.queue] = others + 1
+        self._spare -= others > 0
+        return job
+
+
+class Workers:
+    """At most `limit` threads, started as they are needed.
+
+    The workers do all the counting themselves. The caller's thread only adds a job in one step,
+    so an interrupt, which only the main thread gets, cannot leave a count wrong.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._news = threading.Condition(self._lock)
+        self._queues = _Queues(spare=(limit - 1) // 2)
+        self._threads: set[threading.Thread] = set()
+        self._busy = 0
+        self._closed = False
+
+    def submit(self, call: Callable[[], T], queue: Hashable = None) -> "Future[T]":
+        import asyncio  # noqa: PLC0415 (a program that never awaits need not import it)
+
+        future: Future[T] = asyncio.get_running_loop().create_future()
+        job = _Job(call, contextvars.copy_context(), future, queue)
+        with self._lock:
+            if self._closed:
+                raise closed()
+            self._queues.ready.append(job)
+            has_worker = self._wake_one()
+        if not has_worker:
+            self._serve(idle_seconds=0)
+        return future
+
+    def stop(self) -> None:
+        """Refuse new calls. The workers end once they have run those that were made."""
+        with self._lock:
+            self._closed = True
+            self._news.notify_all()
+
+    def close(self) -> None:
+        """`stop`, and wait for the workers."""
+        threads = list(self._threads)
+        self.stop()
+        # Two of the calls might otherwise wait for each other.
+        while threads and threading.current_thread() not in threads:
+            for thread in threads:
+                thread.join()
+            threads = list(self._threads)
+
+    def _wake_one(self) -> bool:
+        """See that a worker will look at the ready jobs. False if there is none and can be none."""
+        if len(self._threads) > self._busy:
+            self._news.notify()
+        elif len(self._threads) < self._limit:
+            thread = threading.Thread(target=self._work, name="statekeep", daemon=False)
+            try:
+                thread.start()
+            except RuntimeError:
+                # From 3.12 on, Python starts no thread in a program that is ending.
+                return bool(self._threads)
+            self._threads.add(thread)
+        return True
+
+    def _work(self) -> None:
+        with self._lock:
+            # If whoever started this thread was interrupted, it has not been counted yet.
+            if threading.current_thread() not in self._threads:
+                if len(self._threads) >= self._limit:
+                    return
+                self._threads.add(threading.current_thread())
+        self._serve(_IDLE_SECONDS)
+
+    def _serve(self, idle_seconds: float) -> None:
+        job = None
+        while job := job or self._next(idle_seconds):
+            future, outcome = job.future, None if job.future.cancelled() else _outcome(job)
+            # Idle before it answers, so that a caller's next call comes to the same warm thread.
+            with self._lock:
+                job = self._queues.finish(job)
+                self._busy -= job is None
+            if outcome:
+                with suppress(RuntimeError):  # the loop is closed
+                    future.get_loop().call_soon_threadsafe(_settle, future, *outcome)
+            # Or a worker that waits would keep its last result alive.
+            del future, outcome
+
+    def _next(self, idle_seconds: float) -> _Job | None:
+        with self._lock:
+            job, is_wanted = self._queues.take(), True
+            while job is None and is_wanted and not self._closed:
+                is_wanted = self._news.wait(idle_seconds)
+                job = self._queues.take()
+            if job is None:
+                self._threads.discard(threading.current_thread())
+                return None
+            self._busy += 1
+            if self._queues.ready:
+                self._wake_one()
+            return job
+
+
+def closed() -> BackendError:
+    return BackendError("This Keep is closed. Open a new one.")
+
+
+def _outcome(job: _Job) -> tuple[Any, BaseException | None]:
+    try:
+        return job.context.run(job.call), None
+    except StopIteration as error:
+        # A future cannot hold this error, and whoever awaits it would wait for ever.
+        failure = RuntimeError("A function given to statekeep raised StopIteration.")
+        failure.__cause__ = error
+        return None, failure
+    except BaseException as error:
+        return None, error
+
+
+def _settle(future: "Future[T]", result: T, error: BaseException | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)

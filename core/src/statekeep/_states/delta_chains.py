@@ -1,0 +1,140 @@
+"""Encoded states as chains of deltas: what to store for one, and how to get it back.
+
+Most states are a delta on their parent. Every 64th is an anchor: a delta on the anchor
+before it, which keeps chains short without storing the whole again. A whole snapshot is
+written once a chain outweighs its state, which a state that only grows never comes to.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from statekeep._errors import CorruptDataError
+from statekeep._states.delta import apply, diff
+from statekeep._states.series import Payloads
+from statekeep._storage.journal import Journal
+
+_STRIDE = 64
+_RECORD_COST = 128
+# A delta may spell out this much of the state's end, which compression then finds again.
+_MOSTLY_REPEATED = 2048
+_CHAIN_FACTOR = 3
+# A load reads the log from the snapshot on, other tracks and attachments included.
+_SPAN_FACTOR = 4
+_SPAN_SLACK = 256_000
+_RECENT = 3
+
+
+class Link(NamedTuple):
+    """How a record's payload becomes its content. Distances count back from the record."""
+
+    size: int
+    # 0 if the payload is the whole content.
+    base: int = 0
+    root: int = 0
+    is_anchor: bool = True
+
+
+class _Chain(NamedTuple):
+    root: int
+    root_offset: int
+    weight: int
+    anchor: int
+    depth: int = 0
+
+    def then(self, position: int, link: Link, delta: bytes) -> "_Chain":
+        anchor, depth = (position, 0) if link.is_anchor else (self.anchor, self.depth + 1)
+        weight = self.weight + _RECORD_COST + max(0, len(delta) - _MOSTLY_REPEATED)
+        return _Chain(self.root, self.root_offset, weight, anchor, depth)
+
+
+class _Image(NamedTuple):
+    data: bytes
+    chain: _Chain
+
+
+class Plan(NamedTuple):
+    link: Link
+    content: bytes
+    image: _Image
+
+
+class Images:
+    def __init__(
+        self, journal: Journal, payloads: Payloads, link_at: Callable[[int], Link]
+    ) -> None:
+        self._payloads = payloads
+        self._journal = journal
+        self._link_at = link_at
+        # By position, the most recently used last.
+        self._held: dict[int, _Image] = {}
+
+    def weight(self) -> int:
+        return sum([len(image.data) + 400 for image in self._held.values()])
+
+    def shed(self, limit: int) -> None:
+        self._trim(1)
+        if self.weight() > limit:
+            self._held = dict(list(self._held.items())[-1:])
+
+    def load(self, position: int, *, hold: bool = True) -> bytes:
+        image = self._image(position)
+        if hold:
+            self.hold(position, image)
+        return image.data
+
+    def plan(self, data: bytes, position: int, base: int | None, *, is_leaf: bool = False) -> Plan:
+        """What to store at `position`. Nothing will be based on a leaf, so it may be deep."""
+        size = len(data)
+        if base is not None:
+            image = self._image(base)
+            self.hold(base, image)
+            is_anchor = image.chain.depth >= _STRIDE and not is_leaf
+            if is_anchor:
+                base = image.chain.anchor
+                image = self._image(base)
+            span = self._journal.size - image.chain.root_offset
+            if is_leaf or span <= _SPAN_FACTOR * size + _SPAN_SLACK:
+                delta = diff(image.data, data)
+                link = Link(size, position - base, position - image.chain.root, is_anchor)
+                chain = image.chain.then(position, link, delta)
+                if len(delta) < 0.9 * size and (is_leaf or chain.weight <= _CHAIN_FACTOR * size):
+                    return Plan(link, delta, _Image(data, chain))
+        chain = _Chain(position, self._journal.size, size, position)
+        return Plan(Link(size), data, _Image(data, chain))
+
+    def hold(self, position: int, image: _Image) -> None:
+        is_new = self._held.pop(position, None) is None
+        self._held[position] = image
+        if is_new and len(self._held) > _RECENT:
+            self._trim(_RECENT)
+
+    def _trim(self, count: int) -> None:
+        recent = dict(list(self._held.items())[-count:])
+        anchors = {image.chain.anchor for image in recent.values()} - recent.keys()
+        self._held = {at: self._held[at] for at in anchors if at in self._held} | recent
+
+    def _image(self, position: int) -> _Image:
+        if image := self._held.get(position):
+            return image
+        journal = self._journal
+        wanted = link = self._link_at(position)
+        if link.base and position - link.base not in self._held:
+            journal.fetch(max(0, position - link.root), position)
+        links = []
+        while link.base > 0 and position not in self._held:
+            links.append((position, link))
+            position -= link.base
+            if position not in self._held:
+                link = self._link_at(position)
+        if position in self._held:
+            data, chain = self._held[position]
+        else:
+            data = self._payloads.unpack(position)
+            chain = _Chain(position, journal.offset(position), len(data), position)
+        if steps := [(at, link, self._payloads.unpack(at)) for at, link in reversed(links)]:
+            data = apply(data, [delta for _, _, delta in steps])
+            for step in steps:
+                chain = chain.then(*step)
+        if len(data) != wanted.size:
+            raise CorruptDataError("a checkpoint does not have its stated size")
+        return _Image(data, chain)

@@ -1,0 +1,152 @@
+"""The records of a thread's state, and an index of them that is built from the end."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from sys import getsizeof
+from typing import NamedTuple
+
+from statekeep._errors import CorruptDataError
+from statekeep._runtime.clock import expand_id, shrink_id
+from statekeep._states.delta_chains import Link
+from statekeep._storage.cached_log import pack_header, parse_header
+from statekeep._storage.journal import Journal
+
+SAVE, REPLACE, ATTACH = range(3)
+# What a record says about earlier ones, so that a search for an id can stop at it:
+# nothing; that none has its id; that all their ids sort before its id.
+REPEATED, FIRST, HIGHEST = range(3)
+
+_ID = (str, bytes)
+_HEADER = (int, int, str, _ID, (*_ID, type(None)), int, bytes, bool, list, int, int, int, bool)
+
+
+class Step(NamedTuple):
+    """A record's header: a checkpoint, or some items attached to one."""
+
+    kind: int
+    novelty: int
+    track: str
+    id: str
+    parent_id: str | None = None
+    created: int = 0
+    metadata: bytes = b""
+    needs_parent: bool = False
+    keys: tuple[str, ...] = ()
+    link: Link = Link(0)
+    position: int = -1
+
+    def header(self) -> bytes:
+        ids = shrink_id(self.id), self.parent_id and shrink_id(self.parent_id)
+        return pack_header([*self[:3], *ids, *self[5:8], list(self.keys), *self.link])
+
+    @staticmethod
+    def parse(position: int, header: bytes) -> "Step":
+        fields = parse_header(header, _HEADER)
+        if not all(type(key) is str for key in fields[8]):
+            raise CorruptDataError("a record's header is malformed")
+        fields[3:5] = expand_id(fields[3]), fields[4] and expand_id(fields[4])
+        return Step._make((*fields[:8], tuple(fields[8]), Link._make(fields[9:]), position))
+
+
+class StepIndex:
+    """Covers the newest records, and reaches further back only when a question needs it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._low = self._high = journal.length
+        self._mentions: dict[tuple[str, str], list[Step]] = {}
+        self._order: defaultdict[str, deque[str]] = defaultdict(deque)
+        self._newest: Step | None = None
+        self._highest = ""
+        # No record before those in the index has an id above this.
+        self._ceiling: str | None = None
+        self.weight = 0
+
+    def mentions(self, track: str, checkpoint_id: str) -> list[Step]:
+        """Every record of one checkpoint, oldest first."""
+        key = track, checkpoint_id
+
+        def complete() -> bool:
+            if (found := self._mentions.get(key)) and found[0].novelty:
+                return True
+            return self._ceiling is not None and self._ceiling < checkpoint_id
+
+        self._reach(complete)
+        return self._mentions.get(key, [])
+
+    def find(self, track: str, checkpoint_id: str | None) -> Step | None:
+        """A checkpoint by id, or the latest."""
+        if checkpoint_id is None:
+            return next(self.newest_first(track), None)
+        return current(self.mentions(track, checkpoint_id))
+
+    def newest_first(self, track: str, expected: int = 16) -> Iterator[Step]:
+        taken = 0
+        while True:
+            self._reach(lambda: len(self._order.get(track, ())) > taken, expected)  # noqa: B023
+            order = self._order.get(track, ())
+            if len(order) == taken:
+                return
+            taken += 1
+            expected = max(expected, 2 * taken)
+            if step := current(self._mentions[track, order[-taken]]):
+                yield step
+
+    def newest(self) -> Step | None:
+        """The checkpoint saved last, on any track."""
+        self._reach(lambda: self._newest is not None)
+        return self._newest
+
+    def everything(self) -> list[Step]:
+        self._reach(lambda: False, self._low)
+        steps = (step for found in self._mentions.values() for step in found)
+        return sorted(steps, key=lambda step: step.position)
+
+    def tracks(self) -> list[str]:
+        self._reach(lambda: False, self._low)
+        return sorted(self._order)
+
+    def novelty(self, checkpoint_id: str) -> int:
+        """What can be said of an id that no record has, without reading further."""
+        self._reach(lambda: self._low < self._high)
+        known = self._ceiling is not None or self._low == 0
+        return HIGHEST if known and checkpoint_id > self._highest else FIRST
+
+    def appended(self, step: Step) -> None:
+        if step.position == self._high:
+            self._note(step, is_newest=True)
+            self._high += 1
+
+    def _reach(self, enough: Callable[[], bool], expected: int = 64) -> None:
+        journal = self._journal
+        if self._high < journal.length:
+            for position, body in journal.forward(self._high, journal.length):
+                self.appended(Step.parse(position, body.header))
+        if self._low and not enough():
+            for position, body in journal.backward(self._low, expected):
+                self._note(Step.parse(position, body.header), is_newest=False)
+                self._low = position
+                if enough():
+                    return
+
+    def _note(self, step: Step, *, is_newest: bool) -> None:
+        found = self._mentions.setdefault((step.track, step.id), [])
+        found.insert(len(found) if is_newest else 0, step)
+        if step.kind == SAVE:
+            order = self._order[step.track]
+            (order.append if is_newest else order.appendleft)(step.id)
+        if step.kind != ATTACH and (is_newest or self._newest is None):
+            self._newest = step
+        self._highest = max(self._highest, step.id)
+        if step.novelty == HIGHEST and (self._ceiling is None or not is_newest):
+            self._ceiling = step.id
+        names = step.track, step.id, step.parent_id, *step.keys
+        self.weight += 800 + len(step.metadata) + sum(map(getsizeof, names)) + 50 * len(step.keys)
+
+
+def current(mentions: list[Step]) -> Step | None:
+    """The record that holds a checkpoint's state, among those that mention it."""
+    for step in reversed(mentions):
+        if step.kind != ATTACH:
+            return step
+    return None

@@ -1,0 +1,61 @@
+"""What all the namespaces of one opened URI share: backends, codec, cache and threads."""
+
+from functools import partial
+
+from statekeep._codec import Codec
+from statekeep._runtime.cache import Cache
+from statekeep._runtime.workers import Workers, closed
+from statekeep._storage.fairness import Turns
+from statekeep._storage.log_on_store import LogOverStore
+from statekeep.backend import ANY, CheckpointerBackend, Connection, PerProcess, StoreBackend
+
+
+class Engine:
+    def __init__(self, connection: Connection, codec: Codec) -> None:
+        settings = connection._settings
+        self.connection = connection
+        self.codec = codec
+        self.turns = Turns(connection.store)
+        self.cache = PerProcess(partial(Cache, settings.cache_bytes))
+        self._workers = PerProcess(partial(Workers, settings.workers))
+        self._logs = connection.checkpointer or LogOverStore(connection.store, self.cache.get)
+        self._closing = False
+        self._closed = False
+
+    @property
+    def store(self) -> StoreBackend:
+        if self._closed:
+            raise closed()
+        return self.connection.store
+
+    @property
+    def logs(self) -> CheckpointerBackend:
+        if self._closed:
+            raise closed()
+        return self._logs
+
+    @property
+    def workers(self) -> Workers:
+        if self._closing:
+            raise closed()
+        return self._workers.get()
+
+    def delete_log(self, key: str) -> bool:
+        self.cache.get().drop(key)
+        return self.logs.delete(key, ANY)
+
+    def sweep(self) -> None:
+        """Free what crashed writers left, in every namespace."""
+        self.logs.sweep()
+        self.turns.sweep()
+        self.store.sweep()
+
+    def close(self) -> None:
+        """Let the async calls that have started finish, then close the backends."""
+        self._closing = True
+        if self._workers.made:
+            self._workers.made.close()
+        if not self._closed:
+            self._closed = True
+            self.cache.made = None
+            self.connection.close()

@@ -1,0 +1,296 @@
+"""A log built on any `StoreBackend`.
+
+Each log is one head, replaced by compare-and-set, which holds the newest records and names
+the immutable segments that hold the older ones.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from ormsgpack import packb, unpackb
+from xxhash import xxh3_128_hexdigest
+
+from statekeep._errors import BackendError, ConflictError, CorruptDataError
+from statekeep._runtime.cache import Cache
+from statekeep._runtime.retry import Retry
+from statekeep._storage.checksum import seal, seed_of, unseal
+from statekeep.backend import (
+    ANY,
+    CheckpointerBackend,
+    Expected,
+    Item,
+    LogSlice,
+    Remains,
+    StoreBackend,
+    check_version,
+    new_version,
+    scan_all,
+    span,
+)
+
+_SEGMENTS = "segments/"
+# The spaces whose keys are heads.
+LOG_SPACES = ("messages", "states")
+_SEAL_AT_BYTES = 96_000
+_SEGMENT_BYTES = 512_000
+_TAIL_RECORDS = 24
+_TAIL_BYTES = 128_000
+
+
+class _Head(NamedTuple):
+    # The log's version. The store's own also changes when the same records are rearranged.
+    version: str
+    # Each is a random name and a count of records.
+    segments: list[Any]
+    tail: list[bytes]
+
+
+class _Stored(NamedTuple):
+    head: _Head
+    version: str
+
+
+class LogOverStore(CheckpointerBackend):
+    def __init__(self, store: StoreBackend, cache: Callable[[], Cache]) -> None:
+        self._store = store
+        self._cache = cache
+
+    def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
+        stored = self._load(key)
+        while stored:
+            if (found := self._slice(key, stored.head, start, stop)) is not None:
+                return found
+            # A rewrite may have removed the segment since the head was read.
+            before, stored = stored.head, self._load(key)
+            if stored and stored.head.segments[: len(before.segments)] == before.segments:
+                raise CorruptDataError("one of its segments is missing")
+        return None
+
+    def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        return self._write(key, records, if_version, replace=False)
+
+    def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
+        return self._write(key, records, if_version, replace=True)
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        self._cache().drop(("head", key))
+        existed = self._store.delete(key, ANY) if if_version is ANY else self._drop(key, if_version)
+        try:
+            self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
+        except BackendError as error:
+            # The log is gone. Whoever erases it wants to hear that its bytes are not,
+            # whereas a pop must go on to return its message.
+            if if_version is ANY:
+                error.outcome_unknown = True
+                raise
+        return existed
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        return self._store.scan(prefix, after, limit)
+
+    def sweep(self) -> None:
+        # Segments are listed before heads: one whose head is gone by then has no future.
+        segments = list(scan_all(self._store, _SEGMENTS))
+        heads = (key for space in LOG_SPACES for key in scan_all(self._store, space))
+        owners = {_segment_prefix(key): key for key in heads} if segments else {}
+        for prefix, group in groupby(segments, lambda name: name[: len(_SEGMENTS) + 32]):
+            if prefix not in owners:
+                self._store.discard(list(group))
+                continue
+            # Under a damaged head there is no telling which segments are in use.
+            with suppress(CorruptDataError):
+                self._collect(owners[prefix], list(group))
+
+    def remains(self, key: str) -> Remains | None:
+        found = {}
+        for name in (key, *scan_all(self._store, _segment_prefix(key))):
+            try:
+                item: Item | Remains | None = self._store.get(name)
+            except CorruptDataError:
+                if (item := self._store.remains(name)) is None:
+                    return None
+            found[name] = item.data if item else b""
+        records: list[tuple[int, bytes]] = []
+        # Checksums are passed over here, since each record has its own.
+        with suppress(ValueError, TypeError, AttributeError):
+            head, position = _Head(*unpackb(found[key][8:])), 0
+            for name, count in head.segments:
+                with suppress(ValueError, TypeError, KeyError):
+                    records += enumerate(unpackb(found[_segment_key(key, name)][8:]), position)
+                position += count
+            records += enumerate(head.tail, position)
+        return Remains(packb(found), [pair for pair in records if type(pair[1]) is bytes])
+
+    def _write(
+        self, key: str, records: Sequence[bytes], if_version: str | None, *, replace: bool
+    ) -> str:
+        version = new_version()
+        if if_version is None:
+            # Segments are only uploaded under a head that exists, so that `_collect` can fence
+            # their writer out. A large first write is therefore split up afterwards.
+            created = self._swap(key, _Head(version, [], list(records)), None)
+            if _overflow(created.head.tail):
+                with suppress(ConflictError, BackendError):
+                    self._advance(key, created.head, created)
+            return version
+        stored: _Stored | None = self._cache().get(("head", key))
+        for _ in Retry():
+            if stored is None or stored.head.version != if_version:
+                stored = self._load(key)
+            check_version(stored.head.version if stored else None, if_version)
+            assert stored is not None
+            old = stored.head
+            kept = _Head(version, [], []) if replace else old
+            try:
+                self._advance(key, _Head(version, kept.segments, [*kept.tail, *records]), stored)
+            except ConflictError:
+                stored = None
+                continue
+            if replace:
+                self._discard(key, old.segments)
+            break
+        return version
+
+    def _advance(self, key: str, head: _Head, current: _Stored) -> None:
+        """Make `head` current, first moving its older records out if it has grown large."""
+        cut = _overflow(head.tail)
+        groups = {os.urandom(8): group for group in _pack(head.tail[:cut])}
+        added = [[name, len(group)] for name, group in groups.items()]
+        if groups:
+            files = {_segment_key(key, name): group for name, group in groups.items()}
+            try:
+                self._store.put_many({name: _dump(name, v) for name, v in files.items()}, None)
+            except BackendError as error:
+                error.outcome_unknown = False  # no head names these segments yet
+                raise
+        try:
+            new = _Head(head.version, head.segments + added, head.tail[cut:])
+            self._swap(key, new, current.version)
+        except ConflictError:
+            self._discard(key, added)
+            raise
+
+    def _swap(self, key: str, head: _Head, if_version: str | None) -> _Stored:
+        data = _dump(key, list(head))
+        return self._remember(key, _Stored(head, self._store.put(key, data, if_version)), len(data))
+
+    def _load(self, key: str) -> _Stored | None:
+        item = self._store.get(key)
+        if item is None:
+            return None
+        head = _head(_parse(key, item.data))
+        return self._remember(key, _Stored(head, item.version), len(item.data))
+
+    def _remember(self, key: str, stored: _Stored, size: int) -> _Stored:
+        parts = len(stored.head.segments) + len(stored.head.tail)
+        self._cache().put(("head", key), stored, size + 150 * parts + 2 * len(key) + 1000)
+        return stored
+
+    def _slice(self, key: str, head: _Head, start: int, stop: int | None) -> LogSlice | None:
+        sealed = sum(count for _, count in head.segments)
+        length = sealed + len(head.tail)
+        wanted = span(start, stop, length)
+        names, first, position = [], sealed, 0
+        for name, count in head.segments if wanted else ():
+            if position < wanted.stop and position + count > wanted.start:
+                names.append(_segment_key(key, name))
+                first = min(first, position)
+            position += count
+        records: list[bytes] = []
+        for name, item in zip(names, self._store.get_many(names) if names else (), strict=True):
+            if item is None:
+                return None
+            records += _records(_parse(name, item.data))
+        skip = wanted.start - first
+        return LogSlice((records + head.tail)[skip : skip + len(wanted)], length, head.version)
+
+    def _drop(self, key: str, if_version: str | None) -> bool:
+        for _ in Retry():
+            stored = self._load(key)
+            check_version(stored.head.version if stored else None, if_version)
+            with suppress(ConflictError):
+                return stored is not None and self._store.delete(key, stored.version)
+        raise AssertionError
+
+    def _collect(self, key: str, listed: list[str]) -> None:
+        """Remove those of the `listed` segments that the log does not and never will use."""
+        for _ in Retry() if listed else ():
+            stored = self._load(key)
+            used = stored.head.segments if stored else []
+            garbage = sorted(set(listed) - {_segment_key(key, name) for name, _ in used})
+            if not garbage:
+                return
+            try:
+                if stored:
+                    # Whoever uploaded these may be about to name them. Make that swap fail.
+                    self._swap(key, stored.head, stored.version)
+            except ConflictError:
+                continue
+            self._store.discard(garbage)
+            return
+
+    def _discard(self, key: str, segments: list[Any]) -> None:
+        # What this leaves behind, a sweep collects.
+        with suppress(BackendError):
+            if segments:
+                self._store.discard([_segment_key(key, name) for name, _ in segments])
+
+
+def _overflow(tail: list[bytes]) -> int:
+    """How many of the oldest records to move out of a head."""
+    cut, kept = len(tail), 0
+    while cut and len(tail) - cut < _TAIL_RECORDS and kept + len(tail[cut - 1]) <= _TAIL_BYTES:
+        cut -= 1
+        kept += len(tail[cut])
+    return cut if sum(map(len, tail[:cut])) >= _SEAL_AT_BYTES else 0
+
+
+def _pack(records: Iterable[bytes]) -> list[list[bytes]]:
+    groups: list[list[bytes]] = []
+    size = 0
+    for record in records:
+        if not groups or size + len(record) > _SEGMENT_BYTES:
+            groups.append([])
+            size = 0
+        groups[-1].append(record)
+        size += len(record)
+    return groups
+
+
+def _segment_prefix(key: str) -> str:
+    return _SEGMENTS + xxh3_128_hexdigest(key.encode())
+
+
+def _segment_key(key: str, name: bytes) -> str:
+    return _segment_prefix(key) + name.hex()
+
+
+def _dump(key: str, content: list[Any]) -> bytes:
+    return seal(seed_of(key), packb(content))
+
+
+def _parse(key: str, data: bytes) -> Any:
+    try:
+        return unpackb(unseal(seed_of(key), data))
+    except ValueError as error:
+        raise CorruptDataError("its index is malformed") from error
+
+
+def _head(content: Any) -> _Head:
+    match content:
+        case [str(version), list(segments), tail] if all(map(_is_segment, segments)):
+            return _Head(version, segments, _records(tail))
+    raise CorruptDataError("its index is malformed")
+
+
+def _is_segment(entry: Any) -> bool:
+    return type(entry) is list and list(map(type, entry)) == [bytes, int] and 0 < entry[1] < 2**32
+
+
+def _records(content: Any) -> list[bytes]:
+    if type(content) is list and set(map(type, content)) <= {bytes}:
+        return content
+    raise CorruptDataError("its index is malformed")
