@@ -75,7 +75,7 @@ class Keep:
         `aliases` are its earlier names, as "module.Class" or "Class". `encode` gives a storable
         value and `decode` takes it back. `decode` alone is given the stored fields.
         """
-        self._engine.codec.classes.register(cls, aliases, encode, decode)
+        self._namespace.codec.classes.register(cls, aliases, encode, decode)
         return cls
 
     def dump(self) -> Iterator[DumpRecord]:

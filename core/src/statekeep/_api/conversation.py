@@ -35,7 +35,7 @@ class Conversation:
         self._log = ThreadLog(namespace, MessageLog, thread_id)
         self._namespace = namespace
         self._engine = namespace.engine
-        self._codec = namespace.engine.codec
+        self._codec = namespace.codec
         self._thread_id = thread_id
         self.message_limit = message_limit
         self.override_old_messages = override_old_messages

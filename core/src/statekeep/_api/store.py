@@ -23,7 +23,7 @@ class Store:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self._engine = namespace.engine
-        self._codec = namespace.engine.codec
+        self._codec = namespace.codec
         self._table = Table(namespace, KEYS)
 
     def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:

@@ -22,7 +22,7 @@ class Threads:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self._engine = namespace.engine
-        self._codec = namespace.engine.codec
+        self._codec = namespace.codec
         self._records = Table(namespace, THREADS)
 
     def list_threads(

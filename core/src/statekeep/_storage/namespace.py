@@ -1,10 +1,12 @@
 """One namespace: how its names become backend keys, and how it comes to be listed."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Final, Literal, TypeVar
 
+from statekeep._codec import Codec
 from statekeep._errors import (
     BackendError,
     ConfigError,
@@ -41,6 +43,7 @@ LISTED = b"1"
 class Namespace:
     def __init__(self, engine: Engine, parent: "Namespace | None" = None, name: str = "") -> None:
         self.engine = engine
+        self.codec: Codec = parent.codec if parent else engine.codec
         self.path: tuple[str, ...] = (*parent.path, name) if parent else ()
         self._parent = parent
         self._entry = parent.key(NAMESPACES, name) if parent else ""
@@ -50,6 +53,12 @@ class Namespace:
 
     def child(self, name: str) -> "Namespace":
         return Namespace(self.engine, self, name)
+
+    def with_codec(self, codec: Codec) -> "Namespace":
+        """The same namespace, whose values and those below it go through another codec."""
+        twin = copy.copy(self)
+        twin.codec = codec
+        return twin
 
     def walk(self) -> Iterator["Namespace"]:
         """This namespace and all below it, parents first."""

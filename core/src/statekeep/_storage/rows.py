@@ -57,7 +57,7 @@ class Table:
 
     def decode(self, name: str, row: Row, as_type: Any = None, raw: bool = False) -> Any:
         try:
-            return self._engine.codec.decode(row.data, as_type, raw)
+            return self._namespace.codec.decode(row.data, as_type, raw)
         except (CorruptDataError, EncodingError) as error:
             name_subject(self._namespace.subject(self._space, name), error)
             raise

@@ -10,6 +10,7 @@ from statekeep._errors import (
     NotFoundError,
     StatekeepError,
 )
+from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
 from statekeep.backend._connection import Connection, connect
 from statekeep.backend._contracts import (
@@ -61,6 +62,7 @@ __all__ = [
     "check_version",
     "connect",
     "hookimpl",
+    "in_parallel",
     "key_to_path",
     "new_version",
     "path_to_key",
