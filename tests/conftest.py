@@ -12,4 +12,4 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["support.backends"]
+pytest_plugins = ["support.backends", "support.released"]
