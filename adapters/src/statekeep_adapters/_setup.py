@@ -1,6 +1,5 @@
 """What every adapter does first: import its framework, and find its Keep."""
 
-import asyncio
 import os
 import sys
 from collections.abc import Iterator
@@ -31,7 +30,8 @@ class KeepOwner:
         self._close()
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self._close)
+        if keep := self._release():
+            await keep.aclose()
 
     def __enter__(self) -> Self:
         return self
@@ -45,10 +45,20 @@ class KeepOwner:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Frameworks copy their contexts. A copy shares the Keep, and does not close it."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _opened=False)
+        return copy
+
     # Apart from `close`, which some frameworks expect to be a coroutine.
     def _close(self) -> None:
-        if self._opened:
-            self.keep.close()
+        if keep := self._release():
+            keep.close()
+
+    def _release(self) -> statekeep.Keep | None:
+        """The Keep to close, if there is one."""
+        return self.keep if self._opened else None
 
 
 @contextmanager

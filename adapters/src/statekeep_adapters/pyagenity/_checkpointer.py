@@ -4,9 +4,8 @@ The framework's own sync methods wait on the event loop, which hangs when called
 it. Here the sync methods do the work, and the async ones run them in a thread.
 """
 
-import asyncio
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import statekeep
 from statekeep.adapter import twin
@@ -43,7 +42,10 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         _ = self.keep
 
     async def asetup(self) -> None:
-        await asyncio.to_thread(self.setup)
+        if "keep" not in vars(self) and not isinstance(self._where, statekeep.Keep):
+            opened = await statekeep.aopen(self._where)
+            if vars(self).setdefault("keep", self._open(opened)) is not opened:
+                await opened.aclose()
 
     def release(self) -> bool:
         """The framework's name for `close`."""
@@ -51,7 +53,8 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         return True
 
     async def arelease(self) -> bool:
-        return await asyncio.to_thread(self.release)
+        await self.aclose()
+        return True
 
     def put_state(self, config: Config, state: _State) -> _State:
         name = self._claim(config)
@@ -102,9 +105,12 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
     aput_tool_result = twin(put_tool_result)
     aget_tool_result = twin(get_tool_result)
 
-    def _close(self) -> None:
-        if self._opened and (keep := vars(self).pop("keep", None)):
-            keep.close()
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # A second object would be left with a closed Keep when this one is released.
+        return self
+
+    def _release(self) -> statekeep.Keep | None:
+        return vars(self).pop("keep", None) if self._opened else None
 
     def _load(self, config: Config, track: str) -> _State | None:
         if not self._allows(config):
