@@ -169,15 +169,29 @@ class Keep:
 
     @classmethod
     def recreate(
-        cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
+        cls,
+        config: Mapping[str, Any],
+        *,
+        types: Iterable[type] = (),
+        imports: Iterable[str] = (),
+        store_excluded: bool = True,
+        **options: Any,
     ) -> Self:
         """Reconnect from `to_dict`. Secrets come from the environment or from `options`."""
+        options |= {"imports": imports, "store_excluded": store_excluded}
         return cls(reopen(config, types, options))
 
     @classmethod
     async def arecreate(
-        cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
+        cls,
+        config: Mapping[str, Any],
+        *,
+        types: Iterable[type] = (),
+        imports: Iterable[str] = (),
+        store_excluded: bool = True,
+        **options: Any,
     ) -> Self:
+        options |= {"imports": imports, "store_excluded": store_excluded}
         return await off_loop(lambda: cls.recreate(config, types=types, **options))
 
     def close(self) -> None:
@@ -225,14 +239,19 @@ def open(
     uri: str | os.PathLike[str] | None = None,
     *,
     types: Iterable[type] = (),
+    imports: Iterable[str] = (),
+    store_excluded: bool = True,
     create: bool = True,
     **options: Any,
 ) -> Keep:
     """Open the storage at `uri`, or else at `STATEKEEP_URI`, or else in `./.statekeep`.
 
     `types` are classes to register, and `options` override the URI's query.
+    `imports` names the packages whose modules may be imported to find a stored class.
+    With `store_excluded=False`, fields with `exclude=True` and private attributes are not stored.
     With `create=False`, a store that does not exist raises `NotFoundError`.
     """
+    options |= {"imports": imports, "store_excluded": store_excluded}
     return Keep(open_root(uri, types, {**options, "create": create}))
 
 
@@ -240,8 +259,11 @@ async def aopen(
     uri: str | os.PathLike[str] | None = None,
     *,
     types: Iterable[type] = (),
+    imports: Iterable[str] = (),
+    store_excluded: bool = True,
     create: bool = True,
     **options: Any,
 ) -> Keep:
     """`open`, without blocking the event loop."""
+    options |= {"imports": imports, "store_excluded": store_excluded}
     return await off_loop(lambda: open(uri, types=types, create=create, **options))

@@ -1,6 +1,25 @@
 """What an adapter for a framework needs beside `statekeep` itself."""
 
+from statekeep._codec.rules import Rules
+from statekeep._keep import Keep
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
 
-__all__ = ["Retry", "twin"]
+__all__ = ["Retry", "adapt", "twin"]
+
+
+def adapt(keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool = True) -> Keep:
+    """A view of `keep` that treats classes as a framework's own store does.
+
+    It shares the storage, the cache and the registered classes, and closing it closes nothing.
+    With `drop_unknown_fields`, a stored field that today's class lacks is dropped, with a warning
+    on the logger "statekeep". With `store_excluded=False`, fields with `exclude=True` and private
+    attributes are not stored. What `keep` already drops or leaves out, the view does too.
+    """
+    namespace = keep._namespace
+    inherited = namespace.codec.classes.rules
+    rules = Rules(
+        drop_unknown_fields or inherited.drop_unknown_fields,
+        store_excluded and inherited.store_excluded,
+    )
+    return Keep(namespace.with_codec(namespace.codec.following(rules)), is_owner=False)

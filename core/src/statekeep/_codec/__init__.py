@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from statekeep._codec.classes import Classes
+from statekeep._codec.classes import Classes, Registry
 from statekeep._codec.coercion import decode_as
 from statekeep._codec.decoder import decode, decode_each
 from statekeep._codec.encoder import Encoder
 from statekeep._codec.lenient import Lenient
+from statekeep._codec.rules import Rules
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_mapping
 
@@ -19,10 +20,22 @@ class Codec:
     it is called only for a value that needs such bytes.
     """
 
-    def __init__(self, is_format_2: Callable[[], bool] = lambda: False) -> None:
+    def __init__(
+        self, is_format_2: Callable[[], bool] = lambda: False, classes: Classes | None = None
+    ) -> None:
         self.is_format_2 = is_format_2
-        self.classes = Classes()
+        self.classes = classes or Registry().classes(Rules())
         self.encode = Encoder(self.classes).encode
+        self._variants: dict[Rules, Codec] = {}
+
+    def following(self, rules: Rules) -> "Codec":
+        """A codec for the same store and the same registered classes, with other rules."""
+        if rules == self.classes.rules:
+            return self
+        if rules not in self._variants:
+            classes = self.classes.registry.classes(rules)
+            self._variants[rules] = Codec(lambda: self.is_format_2(), classes)
+        return self._variants[rules]
 
     def decode(self, data: bytes, as_type: Any = None, raw: bool = False) -> Any:
         if as_type is None:
@@ -39,7 +52,10 @@ class Codec:
     def encode_metadata(self, metadata: Mapping[str, Any] | Lenient | None) -> bytes:
         if isinstance(metadata, Lenient):
             fields = dict(check_mapping(metadata.value, "metadata"))
-            return self.encode(Lenient(fields, metadata.convert), "metadata")
+            return self.encode(
+                Lenient(fields, metadata.convert, name=metadata.name, within=metadata.within),
+                "metadata",
+            )
         if metadata is None or not check_mapping(metadata, "metadata"):
             return b""
         return self.encode(dict(metadata), "metadata")

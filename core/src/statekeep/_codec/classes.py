@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from statekeep._codec.rules import Rules
 from statekeep._codec.shapes import (
     MODEL,
     CustomShape,
@@ -22,15 +23,19 @@ from statekeep._limits import check_many
 NATIVE = frozenset({type(None), bool, int, float, str, bytes, list, dict})
 
 
-class Classes:
-    """The classes that one Keep can store and load."""
+class Registry:
+    """What the program has said about its classes. Every view of a Keep shares it."""
 
-    def __init__(self) -> None:
-        self.forms: dict[type, Form] = dict(FORMS)
-        self._shapes: dict[type, Shape | None] = {}
-        self._registered: dict[str, Shape] = {}
+    def __init__(self, imports: Iterable[str] = ()) -> None:
+        self.imports = tuple(imports)
+        self.named: dict[str, type] = {}
+        self.functions: dict[type, tuple[Any, Any]] = {}
         # Local classes, which only this process can name, as they were last saved.
-        self._unlisted: dict[str, Shape] = {}
+        self.unlisted: dict[str, type] = {}
+        self._tables: dict[Rules, Classes] = {}
+
+    def classes(self, rules: Rules) -> "Classes":
+        return self._tables.setdefault(rules, Classes(self, rules))
 
     def register(
         self,
@@ -46,13 +51,27 @@ class Classes:
         if encode is not None and decode is None:
             raise ConfigError(f"{cls.__name__} is registered with encode= but no decode=.")
         names = [class_name(cls), *check_many(aliases, "aliases")]
-        custom = CustomShape(cls, encode, decode) if decode else None
         try:
-            writer = custom if custom and encode else natural_shape(cls) or ObjectShape(cls)
+            if encode is None and natural_shape(cls, Rules()) is None:
+                ObjectShape(cls, Rules())
         except UnstorableError as error:
             raise ConfigError(f"Cannot register the class: {error}.") from None
-        self.forms[cls] = Form(writer.code, writer.flatten, parts=True)
-        self._registered.update({readable(name): custom or writer for name in names})
+        self.functions[cls] = encode, decode
+        self.named.update({readable(name): cls for name in names})
+        for table in list(self._tables.values()):
+            table.forms.pop(cls, None)
+            table._shapes.pop(cls, None)
+
+
+class Classes:
+    """The classes that one Keep can store and load, under one set of rules."""
+
+    def __init__(self, registry: Registry, rules: Rules) -> None:
+        self.registry = registry
+        self.rules = rules
+        self.register = registry.register
+        self.forms: dict[type, Form] = dict(FORMS)
+        self._shapes: dict[type, Shape | None] = {}
 
     def form(self, cls: type) -> Form:
         """How to store an instance of `cls`."""
@@ -64,7 +83,7 @@ class Classes:
                     "give its class to register() with encode= and decode="
                 )
             if _imported(shape.name) is not cls:
-                self._unlisted[shape.name] = shape
+                self.registry.unlisted[shape.name] = cls
             self.forms[cls] = Form(shape.code, shape.flatten, parts=True)
         return self.forms[cls]
 
@@ -75,10 +94,11 @@ class Classes:
 
     def find(self, code: int, name: str) -> Shape:
         """How to rebuild what was stored under a class's name."""
-        shape = self._listed(name) or self._unlisted.get(name)
-        if shape is None and (cls := _imported(name)):
+        shape: Shape | None = None
+        if cls := self._listed(name) or self.registry.unlisted.get(name) or _imported(name):
+            encode, decode = self.registry.functions.get(cls, (None, None))
             with suppress(UnstorableError):
-                shape = self._shape(cls)
+                shape = CustomShape(cls, encode, decode) if decode else self._shape(cls)
         if shape is None:
             raise EncodingError(
                 f"The stored value holds a {readable(name)}, and this program has no such class. "
@@ -89,14 +109,18 @@ class Classes:
             raise shape.mismatch("it was stored as another kind of class")
         return shape
 
-    def _listed(self, name: str) -> Shape | None:
-        known = self._registered
+    def _listed(self, name: str) -> type | None:
+        known = self.registry.named
         full = readable(name)
         return known.get(full) or known.get(name.partition(":")[2]) or known.get(_last(full))
 
     def _shape(self, cls: type) -> Shape | None:
         if cls not in self._shapes:
-            self._shapes[cls] = natural_shape(cls)
+            encode, decode = self.registry.functions.get(cls, (None, None))
+            shape = CustomShape(cls, encode, decode) if encode else natural_shape(cls, self.rules)
+            if shape is None and cls in self.registry.functions:
+                shape = ObjectShape(cls, self.rules)
+            self._shapes[cls] = shape
         return self._shapes[cls]
 
 

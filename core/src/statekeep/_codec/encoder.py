@@ -34,6 +34,8 @@ _NATIVE_LEVELS = 12
 # How far down a walk tries the native route again, so that one odd value does not slow the rest.
 _RETRY_DEPTH = 3
 
+_STRICT = Lenient(None)
+
 _Hook = Callable[[Any], Ext | Fragment]
 
 
@@ -44,15 +46,16 @@ class Encoder:
 
     def encode(self, value: Any, what: str = "value", *, runs: bool = False) -> bytes:
         """`runs` is quicker for a large value, and slower for a small one."""
-        convert = None
+        lenient = _STRICT
         if type(value) is Lenient:
-            value, convert = value.value, value.convert
+            lenient, value = value, value.value
+        convert = lenient.convert
         hook = self._hook(convert)
         try:
             data = _pack_runs(self._classes, hook, value) if runs else _pack(hook, value)
         except TypeError:
             native = partial(_pack_runs, self._classes, hook) if runs else partial(_pack, hook)
-            data = _Walk(self._classes, what, convert, native).encode(value)
+            data = _Walk(self._classes, what, lenient, native).encode(value)
         if len(data) > MAX_VALUE_BYTES:
             raise LimitError(
                 f"The {what} takes {len(data):,} bytes; the limit is {MAX_VALUE_BYTES:,}."
@@ -124,11 +127,12 @@ class _Walk:
     """One careful encoding of one value."""
 
     def __init__(
-        self, classes: Classes, what: str, convert: Converter | None, native: Callable[[Any], bytes]
+        self, classes: Classes, what: str, lenient: Lenient, native: Callable[[Any], bytes]
     ) -> None:
         self._classes = classes
         self._what = what
-        self._convert = convert
+        self._lenient = lenient
+        self._convert = lenient.convert
         self._native = native
         self._open: set[int] = set()
         # A refusal leaves these as they were, and so they say where it happened.
@@ -187,18 +191,22 @@ class _Walk:
             self._open.remove(id(value))
 
     def _path(self) -> str:
-        path = self._what
-        steps = iter(self._trail)
+        path, trail, within = self._what, self._trail, list(self._lenient.within)
+        if self._lenient.name is not None and trail[: len(within)] == within:
+            path, trail = self._lenient.name, trail[len(within) :]
+        steps = iter(trail)
         attribute = False
         for step in steps:
             if isinstance(step, _Inside):
                 attribute = step.form.code >= ENUM
                 if step.form.parts:
                     next(steps, None)
+            elif not path and isinstance(step, str):
+                path, attribute = step, False
             else:
                 path += f".{step}" if attribute and isinstance(step, str) else f"[{step!r:.80}]"
                 attribute = False
-        return path
+        return path or self._what
 
 
 class _Inside:

@@ -49,6 +49,8 @@ class _Kind(NamedTuple):
 
 
 def pack_with_runs(value: Any, classes: Classes, pack: _Pack) -> bytes:
+    if not classes.rules.store_excluded:
+        return pack(value)
     # Each run is packed as a random mark and put in afterwards, so it is copied only once.
     runs: dict[bytes, list[Any]] = {}
     rest = pack(_marked({0: value}, classes, runs, 0)[0])

@@ -5,6 +5,7 @@ Each is stored as `[class name, content, ...]`. None is rebuilt through its cons
 
 import dataclasses
 import enum
+import logging
 import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
+from statekeep._codec.rules import Rules
 from statekeep._codec.standard import UnstorableError
 from statekeep._errors import EncodingError
 
@@ -35,8 +37,9 @@ class Shape:
 
     code: ClassVar[int]
 
-    def __init__(self, cls: Any) -> None:
+    def __init__(self, cls: Any, rules: Rules) -> None:
         self.cls = cls
+        self.rules = rules
         self.name = class_name(cls)
 
     def flatten(self, value: Any) -> list[Any]:
@@ -57,7 +60,12 @@ class Shape:
 
     def refuse_unknown(self, stored: Iterable[str], fields: Iterable[str]) -> None:
         if gone := set(stored).difference(fields):
-            raise self.mismatch(f"the class has no field {', '.join(sorted(gone))}")
+            problem = f"the class has no field {', '.join(sorted(gone))}"
+            if not self.rules.drop_unknown_fields:
+                raise self.mismatch(problem)
+            logging.getLogger("statekeep").warning(
+                "Dropped part of a stored %s: %s.", readable(self.name), problem
+            )
 
     def missing(self, field: str) -> EncodingError:
         return self.mismatch(f"the field {field} is new and has no default")
@@ -103,8 +111,8 @@ class ObjectShape(Shape):
 
     code = OBJECT
 
-    def __init__(self, cls: Any) -> None:
-        super().__init__(cls)
+    def __init__(self, cls: Any, rules: Rules) -> None:
+        super().__init__(cls, rules)
         if not all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1]) or (
             object.__reduce_ex__ is not cls.__reduce_ex__ or object.__reduce__ is not cls.__reduce__
         ):
@@ -142,8 +150,8 @@ class ObjectShape(Shape):
 class DataclassShape(ObjectShape):
     code = DATACLASS
 
-    def __init__(self, cls: Any) -> None:
-        super().__init__(cls)
+    def __init__(self, cls: Any, rules: Rules) -> None:
+        super().__init__(cls, rules)
         self._fields = {field.name: field for field in dataclasses.fields(cls)}
 
     def flatten(self, value: Any) -> list[Any]:
@@ -156,6 +164,7 @@ class DataclassShape(ObjectShape):
         _, fields, others = parts
         if fields.keys() != self._fields.keys():
             self.refuse_unknown(fields, self._fields)
+            fields = {name: item for name, item in fields.items() if name in self._fields}
             for name in self._fields.keys() - fields.keys():
                 field = self._fields[name]
                 if field.default_factory is not dataclasses.MISSING:
@@ -192,8 +201,8 @@ def new_model(
 class ModelShape(Shape):
     code = MODEL
 
-    def __init__(self, cls: Any) -> None:
-        super().__init__(cls)
+    def __init__(self, cls: Any, rules: Rules) -> None:
+        super().__init__(cls, rules)
         self._fields = cls.model_fields
         self.names = self._fields.keys()
         self.private = cls.__private_attributes__
@@ -211,7 +220,16 @@ class ModelShape(Shape):
     def flatten(self, value: Any) -> list[Any]:
         given = sorted(value.__pydantic_fields_set__)
         extra, private = value.__pydantic_extra__, value.__pydantic_private__
-        return [self.name, self.fields(value), given, extra, private]
+        fields = self.fields(value)
+        if not self.rules.store_excluded:
+            hidden = {name for name, field in self._fields.items() if field.exclude}
+            fields = {
+                name: None if name in hidden else item
+                for name, item in fields.items()
+                if name not in hidden or self._fields[name].is_required()
+            }
+            given, private = [name for name in given if name not in hidden], None
+        return [self.name, fields, given, extra, private]
 
     def build(self, parts: list[Any]) -> Any:
         _, fields, given, extra, private = parts
@@ -253,7 +271,7 @@ class CustomShape(Shape):
     def __init__(
         self, cls: Any, encode: Callable[[Any], Any] | None, decode: Callable[[Any], Any]
     ) -> None:
-        super().__init__(cls)
+        super().__init__(cls, Rules())
         self._encode = encode
         self._decode = decode
 
@@ -273,18 +291,18 @@ class CustomShape(Shape):
             ) from error
 
 
-def natural_shape(cls: type) -> Shape | None:
+def natural_shape(cls: type, rules: Rules) -> Shape | None:
     """The shape of a class that needs no registration."""
     if issubclass(cls, enum.Enum):
-        return EnumShape(cls)
+        return EnumShape(cls, rules)
     if issubclass(cls, BaseModel):
-        return ModelShape(cls)
+        return ModelShape(cls, rules)
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
-        return NamedTupleShape(cls)
+        return NamedTupleShape(cls, rules)
     if dataclasses.is_dataclass(cls):
-        return DataclassShape(cls)
+        return DataclassShape(cls, rules)
     if (legacy := sys.modules.get("pydantic.v1.main")) and issubclass(cls, legacy.BaseModel):
-        return ObjectShape(cls)
+        return ObjectShape(cls, rules)
     return None
 
 
@@ -292,7 +310,7 @@ class PlainShape(Shape):
     """What `raw=True` gives in place of an instance that was stored under `code`."""
 
     def __init__(self, code: int) -> None:
-        super().__init__(dict)
+        super().__init__(dict, Rules())
         self._is_model = code == MODEL
 
     def build(self, parts: list[Any]) -> Any:
