@@ -13,6 +13,9 @@ PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pypr
 PACKAGES = ["core", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy"]
+OLDEST_TESTS = [
+    "imports",
+]
 
 
 def install(session: nox.Session, *groups: str, requirements: str | None = None) -> None:
@@ -66,6 +69,18 @@ def frameworks(session: nox.Session) -> None:
     install(session, "test", "types", requirements="tests/adapters")
     session.run("mypy", "--package=statekeep_adapters")
     pytest(session, "--numprocesses=2", "--dist=worksteal", "tests/adapters")
+
+
+@nox.session(python="3.13")
+def oldest_frameworks(session: nox.Session) -> None:
+    """Each adapter's own tests, without the servers, against the oldest release it supports."""
+    install(session, "test")
+    session.install("-r", "tests/adapters/requirements-oldest.txt")
+    # The old openai-agents brings griffe, which overwrites the files of its successor.
+    session.install("--force-reinstall", "--no-deps", "griffelib==2.5.0")
+    files = [f"tests/adapters/test_{name}.py" for name in OLDEST_TESTS]
+    quick = "not (s3 or minio or postgres or redis or valkey or encrypted)"
+    pytest(session, "--numprocesses=2", "--dist=loadfile", "-m", "not newest", "-k", quick, *files)
 
 
 @nox.session(python="3.13")
