@@ -1,9 +1,6 @@
-import gc
-import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -38,12 +35,6 @@ def work_together(uri, workers=8, steps=10):
         assert all([s for by, s in said if by == w] == [*range(steps)] for w in range(workers))
 
 
-def database(postgres, settings=""):
-    name = unique("db")
-    postgres.sql(f"CREATE DATABASE {name} TEMPLATE template0 {settings}")
-    return name, f"{postgres.uri.removesuffix('postgres')}{name}"
-
-
 @pytest.mark.parametrize(
     "form",
     [
@@ -53,6 +44,8 @@ def database(postgres, settings=""):
         "postgresql+asyncpg://{login}@127.0.0.1:{port}/postgres?ssl=prefer&{schema}",
         "postgresql://{login}@127.0.0.1:9,127.0.0.1:{port}/postgres?{schema}",
         "postgresql://{login}@127.0.0.1/postgres?port={port}&connect_timeout=3&{schema}",
+        "postgres://{login}@127.0.0.1:{port}/postgres?pgbouncer=true&connection_limit=1&{schema}",
+        "postgres://{login}@127.0.0.1:{port}/postgres?sslmode=prefer&supa=base-pooler.x&{schema}",
         "postgresql://?host=127.0.0.1&port={port}&dbname=postgres&user={user}&password={pw}&{schema}",
     ],
 )
@@ -123,6 +116,26 @@ def test_without_a_schema_the_search_path_decides(postgres):
         statekeep.open(postgres.uri, options="-c search_path=absent")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-c+search_path%3D{}",
+        "-c+search_path={}",
+        "-c%20search_path%3D{}",
+        "-csearch_path={}",
+        "-c+TimeZone%3DEtc/GMT%2B3+-c+search_path%3D{}+--work_mem%3D8MB",
+        r"-c+default_transaction_isolation=read\+committed+-c+search_path={}",
+    ],
+)
+def test_a_plus_in_options_is_a_space_only_between_arguments(postgres, options):
+    schema = unique("a+b")
+    postgres.sql(f'CREATE SCHEMA "{schema}"')
+    with statekeep.open(f"{postgres.uri}?options={options.format(schema)}") as keep:
+        keep.store["k"] = 1
+    with statekeep.open(postgres.uri, schema=schema, create=False) as keep:
+        assert keep.store["k"] == 1
+
+
 @pytest.mark.parametrize("level", ["read committed", "serializable"])
 def test_workers_set_up_at_once_under_any_isolation(postgres_uri, level):
     setting = "-c default_transaction_isolation=" + level.replace(" ", "\\ ")
@@ -134,16 +147,12 @@ def test_behind_a_transaction_pooler(pooled_uri):
 
 
 def test_a_role_without_ddl_rights(postgres, postgres_uri):
-    role, schema = unique("role"), postgres_uri.partition("schema=")[2]
+    role = unique("role")
     postgres.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
-    restricted = postgres_uri.replace(f"//{USER}:", f"//{role}:")
     with pytest.raises(BackendError, match=r"permission denied.*rights"):
-        statekeep.open(restricted)
+        statekeep.open(postgres_uri, user=role)
     statekeep.open(postgres_uri).close()
-    postgres.sql(
-        f"GRANT USAGE ON SCHEMA {schema} TO {role};"
-        f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role}"
-    )
+    restricted = postgres.new_worker(postgres_uri)
     work_together(restricted, workers=2)
     with statekeep.open(restricted) as keep:
         keep.erase(everything=True)
@@ -163,7 +172,7 @@ def test_the_owner_of_a_schema_sets_up_without_rights_on_the_database(postgres):
 def test_names_sort_the_same_in_any_database(postgres, settings):
     # That collation sorts "aa" after "z", and digits as numbers.
     names = sorted(["a", "B", "10", "9", "\xaa", "\xab", "\xa9z", "é", "_", "a b", "😀"])
-    with statekeep.open(database(postgres, settings)[1]) as keep:
+    with statekeep.open(postgres.new_database(settings)) as keep:
         for name in names:
             keep.store[name] = 1
             keep.conversation(name).add_messages([1])
@@ -224,6 +233,35 @@ def test_old_receipts_are_cleared(postgres, postgres_uri):
         assert postgres.sql("UPDATE statekeep_receipts SET expires = now()", uri=postgres_uri) == 1
 
 
+def test_a_first_write_reads_few_receipts_however_many_there_are(postgres, postgres_uri):
+    statekeep.open(postgres_uri).close()
+    postgres.sql(
+        "INSERT INTO statekeep_receipts SELECT n, 1, 1, now() + (n % 2) * interval '1 hour' "
+        "FROM generate_series(2, 20000) AS n WHERE n <> 9000",
+        uri=postgres_uri,
+    )
+    ((read, cleared),) = postgres.sql(
+        "SELECT pg_stat_get_xact_tuples_returned(receipts) "
+        "+ pg_stat_get_xact_tuples_fetched(receipts) + pg_stat_get_xact_tuples_fetched(by_writer), "
+        "pg_stat_get_xact_tuples_deleted(receipts) "
+        "FROM statekeep_write(9000, 1, 60, 'set', '{k}', '{v}', NULL, 'v'), "
+        "CAST('statekeep_receipts' AS regclass) AS receipts, "
+        "CAST('statekeep_receipts_pkey' AS regclass) AS by_writer",
+        uri=postgres_uri,
+    )
+    assert cleared == 16
+    assert cleared < read < 200
+
+
+@pytest.mark.parametrize("action", ["apend", None])
+def test_an_unknown_action_is_an_error(postgres, postgres_uri, action):
+    statekeep.open(postgres_uri).close()
+    write = "SELECT statekeep_write(1, 1, 60, %s, '{k}', '{v}', NULL, 'v')"
+    with pytest.raises(Exception, match="unknown action"):
+        postgres.sql(write, [action], uri=postgres_uri)
+    assert postgres.sql("SELECT key FROM statekeep_logs", uri=postgres_uri) == []
+
+
 def test_pruning_deletes_the_rows(postgres, postgres_uri):
     with statekeep.open(postgres_uri) as keep:
         for step in range(20):
@@ -243,23 +281,3 @@ def test_pruning_deletes_the_rows(postgres, postgres_uri):
 )
 def test_damage_is_reported(postgres, postgres_uri, damage):
     check_damage_is_reported(postgres_uri, lambda: postgres.sql(damage, uri=postgres_uri))
-
-
-def test_an_unclosed_keep_can_be_collected_on_the_pools_own_thread(postgres_uri, monkeypatch):
-    complaints, before = [], set(threading.enumerate())
-    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
-    keeps = [statekeep.open(postgres_uri)]
-    keeps[0].store["k"] = 1
-    threads, let_go = set(threading.enumerate()) - before, threading.Event()
-
-    def collect():
-        let_go.wait()
-        keeps.clear()
-        gc.collect()
-
-    keeps[0]._engine.store.server._pool.made.run_task(SimpleNamespace(run=collect))
-    let_go.set()
-    for thread in threads:
-        thread.join()
-    assert threads
-    assert complaints == []

@@ -19,21 +19,33 @@ _AS_USER = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
 
 
 class Postgres:
-    def __init__(self, folder):
+    """A new server, or a standby of `primary`."""
+
+    def __init__(self, folder, primary=None):
         self.port = free_port()
         self.uri = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         self._programs = _programs()
         self._data = folder / "data"
         self._running = ExitStack()
+        if primary:
+            copy = ["-d", primary.uri, "-D", self._data, "-R", "-N", "-c", "fast"]
+            self.run("pg_basebackup", *copy)
+            return
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         settings = ["-U", USER, "-A", "scram-sha-256", f"--pwfile={folder / 'password'}"]
-        command = [self._programs / "initdb", "-N", "-E", "UTF8", "--no-locale", *settings]
-        subprocess.run([*command, self._data], check=True, stdout=subprocess.DEVNULL, **_AS_USER)
+        self.run("initdb", "-N", "-E", "UTF8", "--no-locale", *settings, self._data)
+
+    def run(self, program, *arguments):
+        """Run one of PostgreSQL's programs, and return its output."""
+        return subprocess.check_output(
+            [self._programs / program, *arguments], text=True, **_AS_USER
+        )
 
     def start(self):
         # fsync guards against a power cut, which no test can make. A killed server loses nothing.
         settings = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F", "-N", "200"]
+        settings += ["-c", "wal_level=logical"]
         command = [self._programs / "postgres", "-D", self._data, *settings]
         self._process = self._running.enter_context(running(command, **_AS_USER))
         wait_until(lambda: self.sql("SELECT 1"), "PostgreSQL")
@@ -47,12 +59,43 @@ class Postgres:
     def new_uri(self):
         return f"{self.uri}?schema=test_{uuid.uuid4().hex}"
 
+    def new_database(self, settings=""):
+        """The URI of a new database."""
+        name = f"db_{uuid.uuid4().hex}"
+        self.sql(f"CREATE DATABASE {name} TEMPLATE template0 {settings}")
+        return self.uri.removesuffix("postgres") + name
+
+    def new_worker(self, uri):
+        """`uri`, for a new role with only the rights that the manual lists."""
+        role, schema = f"role_{uuid.uuid4().hex}", uri.partition("schema=")[2]
+        self.sql(
+            f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}';"
+            f"GRANT USAGE ON SCHEMA {schema} TO {role};"
+            f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {role}",
+            uri=uri,
+        )
+        return uri.replace(f"//{USER}:", f"//{role}:")
+
+    def configure(self, name, value):
+        """Change a setting for every session, and wait until it has effect."""
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        self.wait_for("SELECT current_setting(%s) = %s", [name, value])
+
+    def wait_for(self, condition, parameters=None, *, uri=None):
+        def check():
+            assert self.sql(condition, parameters, uri=uri) == [(True,)]
+
+        wait_until(check, condition)
+
     def sql(self, statement, parameters=None, *, uri=None):
-        """Run a statement as the superuser, in the schema of `uri` if that is given."""
+        """Run a statement as the superuser, in the database and schema of `uri` if given."""
         import psycopg  # noqa: PLC0415 (not every environment has it)
 
         path = f"-c search_path={uri.partition('schema=')[2].partition('&')[0]}" if uri else ""
-        with psycopg.connect(self.uri, autocommit=True, options=path) as connection:
+        database = (uri or self.uri).partition("?")[0].rpartition("/")[2]
+        settings = {"autocommit": True, "options": path, "dbname": database}
+        with psycopg.connect(self.uri, **settings) as connection:
             cursor = connection.execute(statement, parameters)
             return cursor.fetchall() if cursor.description else cursor.rowcount
 
@@ -72,9 +115,9 @@ def _server_folder():
 
 
 @contextmanager
-def postgres_server():
+def postgres_server(primary=None):
     with _server_folder() as folder:
-        server = Postgres(folder)
+        server = Postgres(folder, primary)
         server.start()
         try:
             yield server

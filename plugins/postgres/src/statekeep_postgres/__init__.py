@@ -1,9 +1,11 @@
 """`postgresql://` and `postgres://`: durable, and safe for many machines."""
 
+from contextlib import ExitStack
+
 from statekeep.backend import Options, hookimpl
 from statekeep_postgres._options import PostgresOptions
 from statekeep_postgres._schema import set_up
-from statekeep_postgres._server import Server, connect_once
+from statekeep_postgres._server import Server
 from statekeep_postgres._tables import PostgresLogs, PostgresStore
 
 __all__: list[str] = []
@@ -16,8 +18,12 @@ def statekeep_options() -> type[Options]:
 
 @hookimpl
 def statekeep_open_store(options: PostgresOptions, create: bool) -> PostgresStore:
-    schema = connect_once(options, lambda link: set_up(link, options.schema_name, create=create))
-    return PostgresStore(Server(options), schema)
+    server = Server(options)
+    with ExitStack() as undo:
+        undo.callback(server.close)
+        schema = set_up(server, options.schema_name, create=create)
+        undo.pop_all()
+    return PostgresStore(server, schema)
 
 
 @hookimpl

@@ -1,6 +1,7 @@
 """The options of `postgresql://`: a few of our own, and all that the installed libpq has."""
 
 import os
+import re
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,8 @@ _DEFAULTS = {
     "fallback_application_name": "statekeep",
     "keepalives_idle": "60",
 }
+# The plus signs that stand for spaces in `options=-c+a=1+-c+b=GMT+3`, as forms encode it.
+_PLUS_FOR_SPACE = re.compile(r"(?:(?<=^-c)|(?<=\+-c)|(?<=\\))\+|\+(?=-[c-])")
 
 if TYPE_CHECKING:
     _LibpqOptions = Options
@@ -42,6 +45,9 @@ class PostgresOptions(_LibpqOptions):
     pool_size: int = Field(10, ge=1, description="The most connections of one Keep")
     timeout: float = Field(8, gt=0, le=600, description="Seconds to wait for a reply, and to retry")
     ssl: _Text = Field(None, description="What asyncpg and JDBC call sslmode")
+    connection_limit: int | None = Field(None, ge=1, description="What Prisma calls pool_size")
+    pgbouncer: bool = Field(False, description="Ignored: a pooler needs no setting")
+    supa: _Text = Field(None, description="Ignored: a label that Supabase adds")
 
     @classmethod
     def from_uri(cls, uri: Uri) -> dict[str, Any]:
@@ -64,7 +70,13 @@ class PostgresOptions(_LibpqOptions):
             raise ValueError("it must have 1 to 63 bytes")
         return name
 
-    def libpq(self) -> dict[str, str]:
+    @property
+    def most_connections(self) -> int:
+        if self.connection_limit is None or "pool_size" in self.model_fields_set:
+            return self.pool_size
+        return self.connection_limit
+
+    def libpq(self) -> dict[str, Any]:
         """The connection parameters. libpq fills in the rest from PG* variables and ~/.pgpass."""
         chosen = dict(_DEFAULTS)
         if "PGCONNECT_TIMEOUT" not in os.environ:
@@ -74,6 +86,8 @@ class PostgresOptions(_LibpqOptions):
                 self.ssl.lower(), self.ssl
             )
         given = {name: value for name in _LIBPQ if (value := getattr(self, name)) is not None}
+        if "options" in given and " " not in given["options"]:
+            given["options"] = _PLUS_FOR_SPACE.sub(" ", given["options"])
         return chosen | given | {"client_encoding": "UTF8"}
 
 

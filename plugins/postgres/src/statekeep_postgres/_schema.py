@@ -1,52 +1,109 @@
-"""Finding the store's schema, and setting it up while other workers do the same."""
+"""Finding the store's schema, and setting it up or updating it while other workers do the same.
 
+A schema is only ever added to. Its version is stated in the text of `statekeep_write`.
+"""
+
+import logging
+import re
+from functools import partial
 from importlib.resources import files
-from typing import Any
+from typing import NamedTuple
 
-from psycopg import Connection, sql
+from psycopg import sql
 
-from statekeep.backend import ConfigError, NotFoundError
+from statekeep.backend import BackendError, ConfigError, NewerDataError, NotFoundError
+from statekeep_postgres._link import Link
+from statekeep_postgres._server import Server
 
+VERSION = 2
+
+_VERSIONS = re.compile(r"Schema version (\d+), usable by releases that know version (\d+)")
 _SET_UP_LOCK = int.from_bytes(b"statekee")
 _FIND = """
-    SELECT name FROM unnest(coalesce(%s::name[], current_schemas(false)))
-        WITH ORDINALITY AS path (name, place)
+    SELECT name, prosrc,
+        pg_has_role(coalesce(proowner, relowner), 'USAGE')
+            AND has_schema_privilege(schema.oid, 'CREATE')
+            AND NOT current_setting('transaction_read_only')::boolean
+    FROM unnest(coalesce(%s::name[], current_schemas(false))) WITH ORDINALITY AS path (name, place)
     JOIN pg_catalog.pg_namespace AS schema ON nspname = name
     JOIN pg_catalog.pg_class ON relnamespace = schema.oid AND relname = 'statekeep_items'
+    LEFT JOIN pg_catalog.pg_proc ON pronamespace = schema.oid AND proname = 'statekeep_write'
+        AND pronargs = 8
     ORDER BY place
 """
 
 
-def set_up(link: Connection[Any], wanted: str | None, *, create: bool) -> str:
-    """The quoted name of the schema that holds the store. One that is set up needs no DDL."""
-    name = _find(link, wanted)
-    if name is None and not create:
-        where = f"the schema {wanted!r}" if wanted else "the search path"
-        raise NotFoundError(
-            f"There is no statekeep store in {where} of the database {link.info.dbname!r}."
+class Schema(NamedTuple):
+    quoted_name: str
+    version: int
+    #: Whether this role, on this server, has what it takes to update the schema.
+    may_update: bool
+
+
+def set_up(server: Server, wanted: str | None, *, create: bool) -> Schema:
+    """The schema that holds the store. One that is up to date costs one statement."""
+    found = server.run(partial(_find, wanted, must_exist=not create))
+    if found is None:
+        return server.run(partial(_create_or_update, wanted))
+    if create and found.version < VERSION and found.may_update:
+        try:
+            return server.run(partial(_create_or_update, wanted))
+        except BackendError as error:
+            logging.getLogger("statekeep").warning(
+                "The schema %s works, but stays at version %d until an open can update it. %s",
+                found.quoted_name,
+                found.version,
+                str(error),
+            )
+    return found
+
+
+def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema | None:
+    row = link.execute(_FIND, [wanted and [wanted]]).fetchone()
+    if row is None:
+        if must_exist:
+            where = f"the schema {wanted!r}" if wanted else "the search path"
+            raise NotFoundError(
+                f"There is no statekeep store in {where} of the database {link.info.dbname!r}."
+            )
+        return None
+    name, source, may_update = row
+    stated = _VERSIONS.search(source or "")
+    version, oldest = map(int, stated.groups()) if stated else (1, 1)
+    if oldest > VERSION:
+        raise NewerDataError(
+            f"A newer release has updated the schema {name!r} to version {version}, and this "
+            f"release knows version {VERSION}. Upgrade statekeep."
         )
-    if name is None:
-        # Under a stricter default, the second look would not see what the lock waited for.
-        link.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-        link.execute("SELECT pg_advisory_xact_lock(%s)", [_SET_UP_LOCK])
-        name = _find(link, wanted) or _create(link, wanted)
-        link.execute("COMMIT")
-    return sql.Identifier(name).as_string(link)
+    return Schema(sql.Identifier(name).as_string(link), version, may_update)
 
 
-def _find(link: Connection[Any], wanted: str | None) -> str | None:
-    found = link.execute(_FIND, [wanted and [wanted]]).fetchone()
-    return found[0] if found else None
+def _create_or_update(wanted: str | None, link: Link) -> Schema:
+    # Under a stricter default, the second look would not see what the lock waited for.
+    link.execute(
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_SET_UP_LOCK})"
+    )
+    found = _find(wanted, link)
+    if found is None:
+        found = _install(link, _make_schema(link, wanted), "tables.sql", "write.sql")
+    elif found.version < VERSION and found.may_update:
+        found = _install(link, found.quoted_name, "separate_logs.sql", "write.sql")
+    link.execute("COMMIT")
+    return found
 
 
-def _create(link: Connection[Any], wanted: str | None) -> str:
+def _make_schema(link: Link, wanted: str | None) -> str:
     name = wanted or link.execute("SELECT current_schema()").fetchall()[0][0]
     if name is None:
         raise ConfigError("No schema of the search path exists. Name one with ?schema=.")
-    schema = sql.Identifier(name)
+    quoted = sql.Identifier(name).as_string(link)
     # IF NOT EXISTS would need the right to create schemas even for one that is there.
     if not link.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = %s", [name]).rowcount:
-        link.execute(sql.SQL("CREATE SCHEMA {}").format(schema))
-    link.execute(sql.SQL("SET LOCAL search_path = {}, pg_temp").format(schema))
-    link.execute(files(__package__).joinpath("schema.sql").read_bytes())
-    return str(name)
+        link.execute(f"CREATE SCHEMA {quoted}")
+    return quoted
+
+
+def _install(link: Link, quoted_name: str, *scripts: str) -> Schema:
+    texts = [files(__package__).joinpath(script).read_text("utf-8") for script in scripts]
+    link.execute("\n".join([f"SET LOCAL search_path = {quoted_name}, pg_temp;", *texts]))
+    return Schema(quoted_name, VERSION, may_update=True)

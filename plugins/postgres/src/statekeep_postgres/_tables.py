@@ -19,6 +19,7 @@ from statekeep.backend import (
     new_version,
     span,
 )
+from statekeep_postgres._schema import Schema
 from statekeep_postgres._server import Server
 
 # The server takes no message of 1 GiB or more.
@@ -37,15 +38,36 @@ _READ = """
     WHERE key = %s
 """
 _WRITE = "SELECT {}.statekeep_write(%s, %s, %s, %s, %b, %b, %s, %s)"
+# The function of schema version 1 would take a new log's id from the sequence, which a move can
+# leave behind. So this adds an empty log with a random id, and has the function append to it.
+# `unsent` keeps a resent write from adding the log again: ON CONFLICT sees the latest receipt.
+_CREATE_LOG_IN_VERSION_1 = """
+    WITH given (writer, serial, seconds, action, keys, data, expected, version) AS (
+        VALUES (%s::bigint, %s::bigint, %s::integer, %s::text, %b::text[], %b::bytea[],
+            %s::text, %s::text)
+    ), unsent AS (
+        INSERT INTO {0}.statekeep_receipts AS receipt
+        SELECT writer, serial - 1, 0, now() FROM given, pg_advisory_xact_lock(writer)
+        ON CONFLICT (writer) DO UPDATE SET serial = receipt.serial
+            WHERE receipt.serial <= excluded.serial
+        RETURNING true
+    ), empty AS (
+        INSERT INTO {0}.statekeep_logs (key, id, version, length)
+        SELECT keys[1], hashtextextended(keys[1] || version, writer) | (1::bigint << 63), version, 0
+        FROM given, unsent ON CONFLICT (key) DO NOTHING RETURNING true
+    )
+    SELECT {0}.statekeep_write(writer, serial, seconds, action, keys, data, version, version)
+    FROM given, (SELECT count(*) FROM empty) AS added_first
+"""
 
 
 class _Table:
     _name: ClassVar[str]
 
-    def __init__(self, server: Server, schema: str) -> None:
+    def __init__(self, server: Server, schema: Schema) -> None:
         self.server = server
         self.schema = schema
-        self._schema = schema.replace("%", "%%")
+        self._schema = schema.quoted_name.replace("%", "%%")
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         # "~" follows every character of a key.
@@ -85,7 +107,10 @@ class _Table:
         size = sum(map(len, data)) + 8 * len(data)
         if size > _MAX_WRITE_BYTES:
             raise LimitError("PostgreSQL takes at most 1 GB in one write.")
-        statement = _WRITE.format(self._schema)
+        template = _WRITE
+        if self.schema.version < 2 and action == "append" and expected is None:
+            template = _CREATE_LOG_IN_VERSION_1
+        statement = template.format(self._schema)
         # A caller's version may be any string, and not every string is text to the server.
         expected = expected and expected.encode("unicode_escape").decode()
         rest = Resender.RECEIPT_SECONDS, action, keys, data or None, expected, version
@@ -150,7 +175,9 @@ class PostgresLogs(_Table, CheckpointerBackend):
         return self._store("append", [key], records, if_version)
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self._store("rewrite", [key], records, if_version)
+        # An append deletes nothing, even if the server is swapped for one with schema version 1.
+        action = "append" if if_version is None else "rewrite"
+        return self._store(action, [key], records, if_version)
 
 
 def _from_either_end(position: int) -> tuple[int, int]:

@@ -1,0 +1,206 @@
+"""Stores that the first release made, and what a move by logical replication does to them."""
+
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import statekeep
+from statekeep.backend import NewerDataError
+from support.proxy import proxy_to
+from support.released import run_script
+
+THREADS = ["a", "b", "c"]
+FILL = """
+import statekeep, sys
+with statekeep.open(sys.argv[1]) as keep:
+    for name in "abc":
+        keep.conversation(name).add_messages([name])
+        keep.checkpointer.save_state(name, {"of": name})
+"""
+ADD_THREADS = """
+import statekeep, sys
+with statekeep.open(sys.argv[1]) as keep:
+    keep.checkpointer.fork("a", "fork")
+    keep.checkpointer.copy_state("b", "copy")
+    keep.conversation("new").add_messages(["new"])
+"""
+
+
+@pytest.fixture(scope="module")
+def released_dump(postgres, released_python):
+    uri = postgres.new_uri()
+    run_script(released_python, FILL, uri)
+    return dump(postgres, uri, "--inserts").replace(schema_of(uri), "SCHEMA_NAME")
+
+
+@pytest.fixture
+def old_uri(postgres, released_dump):
+    """A store of the first release, whose sequence is back at 1."""
+    uri = postgres.new_uri()
+    postgres.sql(released_dump.replace("SCHEMA_NAME", schema_of(uri)))
+    postgres.sql("ALTER TABLE statekeep_logs ALTER id RESTART", uri=uri)
+    return uri
+
+
+def schema_of(uri):
+    return uri.partition("schema=")[2]
+
+
+def dump(postgres, uri, *options):
+    text = postgres.run("pg_dump", f"--schema={schema_of(uri)}", *options, postgres.uri)
+    # Lines that start with a backslash are for psql.
+    return re.sub(r"(?m)^\\.*", "", text)
+
+
+def function_of(postgres, uri):
+    """The text of `statekeep_write`, and the transaction that last changed it."""
+    return postgres.sql(
+        "SELECT pg_get_functiondef(oid), xmin FROM pg_proc WHERE oid = 'statekeep_write'::regproc",
+        uri=uri,
+    )[0]
+
+
+def add_threads(uri, **options):
+    with statekeep.open(uri, **options) as keep:
+        keep.checkpointer.fork("a", "fork")
+        keep.checkpointer.copy_state("b", "copy")
+        keep.conversation("new").add_messages(["new"])
+
+
+def check_all_threads(uri):
+    with statekeep.open(uri, create=False) as keep:
+        assert keep.verify() == []
+        for name in [*THREADS, "new"]:
+            assert keep.conversation(name).list_messages() == [name]
+        for name, of in zip([*THREADS, "fork", "copy"], "abcab", strict=True):
+            assert keep.checkpointer.load_state(name) == {"of": of}
+
+
+def test_a_move_by_logical_replication(postgres, old_uri):
+    name = schema_of(old_uri)
+    target = f"{postgres.new_database()}?schema={name}"
+    postgres.sql(dump(postgres, old_uri, "--schema-only"), uri=target)
+    tables = ", ".join(f"statekeep_{table}" for table in ("items", "logs", "records", "receipts"))
+    postgres.sql(f"CREATE PUBLICATION {name} FOR TABLE {tables}", uri=old_uri)
+    # Within one server, a subscription cannot make its own slot.
+    postgres.sql("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [name])
+    postgres.sql(
+        f"CREATE SUBSCRIPTION {name} CONNECTION '{postgres.uri}' PUBLICATION {name} "
+        "WITH (create_slot = false)",
+        uri=target,
+    )
+    try:
+        # This updates the source's schema while it is being replicated.
+        with statekeep.open(old_uri) as keep:
+            keep.conversation("during").add_messages(["during"])
+            keep.store["last"] = 1
+        ((items,),) = postgres.sql("SELECT count(*) FROM statekeep_items", uri=old_uri)
+        postgres.wait_for("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel", uri=target)
+        postgres.wait_for("SELECT count(*) = %s FROM statekeep_items", [items], uri=target)
+    finally:
+        postgres.sql(f"DROP SUBSCRIPTION {name}", uri=target)
+    assert postgres.sql("SELECT is_called FROM statekeep_logs_id_seq", uri=target) == [(False,)]
+    add_threads(target)
+    check_all_threads(target)
+    with statekeep.open(target) as keep:
+        assert keep.conversation("during").list_messages() == ["during"]
+
+
+def test_the_first_release_gets_the_fix_from_one_open(old_uri, released_python):
+    statekeep.open(old_uri).close()
+    run_script(released_python, ADD_THREADS, old_uri)
+    check_all_threads(old_uri)
+
+
+@pytest.mark.parametrize("how", ["no rights", "create=False"])
+def test_writes_are_safe_where_the_schema_is_not_updated(postgres, old_uri, how, caplog):
+    before = function_of(postgres, old_uri)
+    if how == "no rights":
+        add_threads(postgres.new_worker(old_uri))
+    else:
+        add_threads(old_uri, create=False)
+    check_all_threads(old_uri)
+    assert function_of(postgres, old_uri) == before
+    assert caplog.text == ""
+
+
+def test_a_new_log_in_the_old_schema_counts_once(postgres, old_uri):
+    with (
+        proxy_to(postgres.port, b"statekeep_write") as proxy,
+        statekeep.open(proxy.reroute(old_uri), create=False) as keep,
+        statekeep.open(old_uri, create=False) as other,
+    ):
+        proxy.lose_reply(lambda: other.checkpointer.delete_thread("deleted"))
+        keep.conversation("deleted").add_messages([1])
+        proxy.lose_reply()
+        keep.conversation("lost").add_messages([1])
+        deliver = proxy.delay_request()
+        keep.conversation("late").add_messages([1])
+        other.checkpointer.delete_thread("late")
+        deliver()
+        assert other.checkpointer.list_threads() == [*THREADS, "lost"]
+        assert other.conversation("lost").list_messages() == [1]
+
+
+def test_a_read_only_session_opens_the_old_schema(old_uri, caplog):
+    with statekeep.open(old_uri, options="-c default_transaction_read_only=on") as keep:
+        assert keep.checkpointer.list_threads() == THREADS
+    assert caplog.text == ""
+
+
+def test_an_update_that_the_server_refuses_is_logged_and_left(postgres, old_uri, caplog):
+    import psycopg  # noqa: PLC0415 (not every environment has it)
+
+    with psycopg.connect(postgres.uri) as slow_worker:
+        slow_worker.execute("SELECT pg_advisory_xact_lock(%s)", [int.from_bytes(b"statekee")])
+        add_threads(old_uri, options="-c lock_timeout=50")
+    assert re.search("stays at version 1.*lock timeout", caplog.text)
+    check_all_threads(old_uri)
+
+
+def test_workers_update_at_once_while_others_write(postgres, old_uri, caplog):
+    start = threading.Barrier(8)
+
+    def work(worker):
+        start.wait()
+        with statekeep.open(old_uri, create=worker > 1) as keep:
+            for step in range(5):
+                keep.conversation(f"{worker} {step}").add_messages([worker])
+        return function_of(postgres, old_uri)
+
+    with ThreadPoolExecutor(8) as pool:
+        ((text, _),) = set(list(pool.map(work, range(8)))[2:])
+    assert "Schema version 2" in text
+    assert caplog.text == ""
+    with statekeep.open(old_uri) as keep:
+        assert keep.verify() == []
+        assert len(keep.checkpointer.list_threads()) == len(THREADS) + 8 * 5
+
+
+def test_logs_that_came_to_share_an_id_are_separated(postgres, old_uri, released_python):
+    copy = "import statekeep, sys; statekeep.open(sys.argv[1]).checkpointer.copy_state('c', 'copy')"
+    run_script(released_python, copy, old_uri)
+    with statekeep.open(old_uri) as keep:
+        assert {damage.name for damage in keep.verify(repair=True)} == {"a"}
+        keep.checkpointer.delete_thread("a")
+        assert keep.checkpointer.load_state("copy") == {"of": "c"}
+        assert keep.verify() == []
+
+
+def test_a_newer_schema_is_used_if_it_allows_and_never_changed(postgres, postgres_uri):
+    def claim(versions):
+        text = function_of(postgres, postgres_uri)[0]
+        postgres.sql(re.sub(r"Schema version .*", versions, text))
+        return function_of(postgres, postgres_uri)
+
+    statekeep.open(postgres_uri).close()
+    newer = claim("Schema version 10, usable by releases that know version 2.")
+    with statekeep.open(postgres_uri) as keep:
+        keep.conversation("t").add_messages([1])
+    assert function_of(postgres, postgres_uri) == newer
+    newer = claim("Schema version 11, usable by releases that know version 10.")
+    with pytest.raises(NewerDataError, match=r"version 11.*Upgrade statekeep"):
+        statekeep.open(postgres_uri)
+    assert function_of(postgres, postgres_uri) == newer
