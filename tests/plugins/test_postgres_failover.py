@@ -107,3 +107,19 @@ def test_no_write_returns_before_the_standby_has_it(primary, standby, uri):
     ):
         keep.store["k"] = 1
     assert (refused.value.retryable, refused.value.outcome_unknown) == (True, False)
+
+
+def test_a_write_that_only_the_primary_has_is_not_taken_for_done(primary):
+    uri = primary.new_uri()
+    statekeep.open(uri).close()
+    primary.configure("synchronous_standby_names", "absent")
+    with statekeep.open(uri, timeout=1) as keep, ThreadPoolExecutor(1) as pool:
+        write = pool.submit(keep.conversation("t").add_messages, ["unsafe"])
+        primary.wait_for(f"SELECT true {WAITING}")
+        primary.configure("default_transaction_read_only", "on")
+        primary.sql(f"SELECT pg_terminate_backend(pid) {WAITING}")
+        with pytest.raises(BackendError, match=r"outcome .* unknown"):
+            write.result()
+        primary.configure("synchronous_standby_names", "")
+        primary.configure("default_transaction_read_only", "off")
+        assert keep.conversation("t").list_messages() == ["unsafe"]

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from statekeep.backend import (
     ANY,
+    BackendError,
     CheckpointerBackend,
     ConflictError,
     CorruptDataError,
@@ -154,7 +155,17 @@ class PostgresStore(_Table, StoreBackend):
 class PostgresLogs(_Table, CheckpointerBackend):
     _name = "logs"
 
+    def __init__(self, server: Server, schema: Schema) -> None:
+        super().__init__(server, schema)
+        #: The logs with a write that may be on the primary alone.
+        self._in_doubt: set[str] = set()
+
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
+        if key in self._in_doubt:
+            # The core takes a write that it can read back for durable. So first make a write
+            # that matches no log, whose commit waits for the synchronous standby.
+            self._write("delete logs", [key], [], "no version", "")
+            self._in_doubt.discard(key)
         bounds = (*_from_either_end(start), *_from_either_end(_FAR if stop is None else stop))
         rows = self._select(_READ, (*bounds, key))
         if not rows:
@@ -172,12 +183,22 @@ class PostgresLogs(_Table, CheckpointerBackend):
         return Remains.of_log(sorted(row[:2] for row in rows if row[0] is not None))
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self._store("append", [key], records, if_version)
+        return self._store_log("append", key, records, if_version)
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         # An append deletes nothing, even if the server is swapped for one with schema version 1.
         action = "append" if if_version is None else "rewrite"
-        return self._store(action, [key], records, if_version)
+        return self._store_log(action, key, records, if_version)
+
+    def _store_log(
+        self, action: str, key: str, records: Sequence[bytes], expected: str | None
+    ) -> str:
+        try:
+            return self._store(action, [key], records, expected)
+        except BackendError as error:
+            if error.outcome_unknown:
+                self._in_doubt.add(key)
+            raise
 
 
 def _from_either_end(position: int) -> tuple[int, int]:
