@@ -1,16 +1,24 @@
+import itertools
 import os
 import shutil
+import signal
 import subprocess
+import sys
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import statekeep
 from statekeep import BackendError, ConfigError, CorruptDataError
+from statekeep.backend import ANY
 from support import missing
 from support.backends import require_plugin
 from support.programs import free_port
+from support.proxy import proxy_to
 from support.redis import PASSWORD, redis_server
+from support.scale import scaled
 
 
 @pytest.fixture(params=["redis", "valkey"])
@@ -151,21 +159,6 @@ def test_a_log_of_more_records_than_lua_can_unpack(server):
     connection.close()
 
 
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ("--cluster-enabled yes --cluster-port {port}", "Cluster"),
-        ("--replicaof 127.0.0.1 {port}", "read-only replica"),
-    ],
-)
-def test_a_cluster_and_a_replica_are_named(program, tmp_path, settings, words):
-    with (
-        redis_server(program, tmp_path, *settings.format(port=free_port()).split()) as server,
-        pytest.raises(BackendError, match=words),
-    ):
-        statekeep.open(server.uri, timeout=0.1)
-
-
 def test_tls_checks_the_certificate(program, tmp_path):
     if not shutil.which("openssl"):
         missing("openssl is missing: apt-get install openssl")
@@ -184,13 +177,22 @@ def test_tls_checks_the_certificate(program, tmp_path):
             fill(keep)
         with statekeep.open(f"{uri}?ssl_cert_reqs=none") as keep:
             assert keep.store["key"] == "value"
+        plain = uri.replace("rediss", "redis")
+        with pytest.raises(BackendError, match="CERTIFICATE_VERIFY_FAILED"):
+            statekeep.open(f"{plain}?ssl=true")
+        with statekeep.open(f"{plain}?ssl=True&ssl_ca_certs={certificate}") as keep:
+            config = keep.to_dict()
+        with statekeep.Keep.recreate(config, password=PASSWORD) as keep:
+            assert keep.store["key"] == "value"
 
 
 @pytest.mark.parametrize(
     ("rest", "words"),
     [
-        ("/agents", "prefix="),
-        (",127.0.0.1:9/0", "one host"),
+        ("/0/agents", "prefix="),
+        (",127.0.0.1:0/0", "port"),
+        ("?sentinel_password=dummy", "redis.sentinel://"),
+        ("?ssl=false&ssl_cert_reqs=none", "ssl=true"),
         ("?prefix=", "prefix"),
         ("?ssl_cert_reqs=none", "rediss://"),
     ],
@@ -199,3 +201,106 @@ def test_bad_uris_say_what_is_right(rest, words):
     require_plugin("redis")
     with pytest.raises(ConfigError, match=words):
         statekeep.open(f"redis://127.0.0.1:9{rest}")
+
+
+def test_tls_is_never_switched_off_by_an_option():
+    require_plugin("redis")
+    with pytest.raises(ConfigError, match="ssl=false"):
+        statekeep.open("rediss://127.0.0.1:9?ssl=false")
+
+
+def test_a_plain_server_is_not_taken_for_a_sentinel_or_a_cluster(server):
+    with pytest.raises(ConfigError, match="prefix="):
+        statekeep.open(server.uri.replace("/0", "/agents"))
+    with pytest.raises(ConfigError, match="one host"):
+        statekeep.open(server.uri.replace("/0", f",127.0.0.1:{server.port}"))
+
+
+class Interrupt(BaseException):
+    pass
+
+
+def interrupted(point, kind, call):
+    """Raise `kind` where a signal could, at the `point`th place within the plugin's sending."""
+    depth, seen = 0, 0
+
+    def profile(frame, event, _):
+        nonlocal depth, seen
+        if frame.f_code.co_qualname == "Server._once":
+            depth += {"call": 1, "return": -1}.get(event, 0)
+        if depth and event in ("call", "c_return") and (seen := seen + 1) == point:
+            raise kind
+
+    sys.setprofile(profile)
+    try:
+        call()
+    except kind:
+        pass
+    finally:
+        sys.setprofile(None)
+    return seen == point
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    ("kind", "connected"), [(Interrupt, True), (TimeoutError, True), (Interrupt, False)]
+)
+def test_an_interrupt_inside_the_client_spoils_no_later_call(redis, kind, connected):
+    connection = statekeep.backend.connect(redis.new_uri())
+    store = connection.store
+    store.put("space/a", b"a", None)
+    calls = [lambda: store.put("space/b", b"b", ANY), lambda: store.get("space/absent")]
+    for call in calls[: scaled(1, 2)]:
+        for point in itertools.count(1, 1 if connected else scaled(7, 1)):
+            if not connected:
+                store.close()
+            if not interrupted(point, kind, call):
+                break
+            assert store.get("space/a").data == b"a"
+            assert store.put("space/c", b"c", ANY) == store.get("space/c").version
+        assert point > 20
+    # Another thread would wait for ever on a lock that was left held.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(store.close).result()
+        assert pool.submit(store.get, "space/a").result().data == b"a"
+    connection.close()
+
+
+def test_the_programs_own_timeout_is_not_taken_for_the_sockets(redis):
+    def give_up(*_):
+        raise TimeoutError("the task's limit")
+
+    def signal_instead(request, client, server):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        failed.wait(30)
+
+    failed = threading.Event()
+    before = signal.signal(signal.SIGUSR1, give_up)
+    try:
+        with (
+            proxy_to(redis.port, b":receipts:") as proxy,
+            statekeep.open(proxy.reroute(redis.new_uri())) as keep,
+        ):
+            proxy.faults.append(signal_instead)
+            with pytest.raises(TimeoutError, match="task's limit"):
+                keep.store["key"] = "value"
+            assert "key" not in keep.store
+    finally:
+        failed.set()
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_connections_can_be_made_after_the_main_thread_has_returned(redis):
+    program = """
+import atexit, statekeep, sys, threading
+def write(name):
+    with statekeep.open(sys.argv[1]) as keep:
+        keep.store.set_many({name: 1})
+atexit.register(write, "at exit")
+threading.Thread(target=lambda: (threading.main_thread().join(), write("after main"))).start()
+"""
+    uri = redis.new_uri()
+    child = subprocess.run([sys.executable, "-c", program, uri], capture_output=True, text=True)
+    assert (child.returncode, child.stderr) == (0, "")
+    with statekeep.open(uri) as keep:
+        assert list(keep.store) == ["after main", "at exit"]

@@ -15,9 +15,9 @@ def statekeep_options() -> type[Options]:
 
 @hookimpl
 def statekeep_open_store(options: RedisOptions) -> RedisStore:
-    return RedisStore(Server(options), options.prefix)
+    return RedisStore(Server(options))
 
 
 @hookimpl
-def statekeep_open_checkpointer(options: RedisOptions, store: RedisStore) -> RedisLogs:
-    return RedisLogs(store.server, options.prefix)
+def statekeep_open_checkpointer(store: RedisStore) -> RedisLogs:
+    return RedisLogs(store.server)

@@ -17,7 +17,6 @@ from statekeep.backend import (
     Item,
     LogSlice,
     Remains,
-    Resender,
     StoreBackend,
     batches,
     new_version,
@@ -33,15 +32,14 @@ _FAR = 2**40
 class _Keys:
     _kind: ClassVar[str]
 
-    def __init__(self, server: Server, prefix: str) -> None:
+    def __init__(self, server: Server) -> None:
         self.server = server
-        self._index = f"{prefix}:{self._kind}"
-        self._receipts = f"{prefix}:receipts"
+        self._index = f"{server.prefix}:{self._kind}"
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         # "~" follows every character of a key.
         bounds = f"({after}" if after >= prefix else f"[{prefix}", f"({prefix}~"
-        names = self._ask("ZRANGEBYLEX", self._index, *bounds, "LIMIT", 0, min(limit, _FAR))
+        names = self.server.ask("ZRANGEBYLEX", self._index, *bounds, "LIMIT", 0, min(limit, _FAR))
         return [name.decode("latin-1") for name in names]
 
     def delete(self, key: str, if_version: Expected) -> bool:
@@ -49,21 +47,17 @@ class _Keys:
 
     def remains(self, key: str) -> Remains:
         stored = self._keys([key])[1]
-        kind = self._ask("TYPE", stored)
+        kind = self.server.ask("TYPE", stored)
         if kind == b"list":
-            elements = self._ask("LRANGE", stored, 0, -1)
+            elements = self.server.ask("LRANGE", stored, 0, -1)
             return Remains(b"".join(elements), list(enumerate(elements[1:])))
-        return Remains(self._ask("GET" if kind == b"string" else "DUMP", stored) or b"")
-
-    def _ask(self, *command: object) -> Any:
-        return self.server.resender.read(lambda: self.server.send(*command))
+        return Remains(self.server.ask("GET" if kind == b"string" else "DUMP", stored) or b"")
 
     def _keys(self, names: Sequence[str]) -> list[str]:
         return [self._index, *(f"{self._index}:{name}" for name in names)]
 
     def _look(self, script: Script, names: Sequence[str], *arguments: int) -> Any:
-        keys = self._keys(names)
-        return self.server.resender.read(lambda: self.server.run(script, keys, arguments))
+        return self.server.read(script, self._keys(names), arguments)
 
     def _write(
         self,
@@ -74,14 +68,8 @@ class _Keys:
         version: str,
     ) -> int:
         condition = "*" if if_version is ANY else "" if if_version is None else ascii(if_version)
-        keys = self._keys(names)
-        rest = Resender.RECEIPT_SECONDS, self._kind, action, condition, version, *contents
-
-        def send(writer: int, serial: int) -> int:
-            receipt = f"{self._receipts}:{writer:x}"
-            return int(self.server.run(_WRITE, [receipt, *keys], (serial, *rest)))
-
-        outcome = self.server.resender.write(send)
+        arguments = self._kind, action, condition, version, *contents
+        outcome: int = self.server.write(_WRITE, self._keys(names), arguments)
         if outcome == _CONFLICT:
             raise ConflictError("The stored version is not the expected one.")
         if outcome == _DAMAGED:

@@ -1,119 +1,147 @@
-"""Commands to one server: the pool, scripts, and what each failure means."""
+"""Reads and writes on the store's primary, wherever it is now: the pool, scripts and resending."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+import re
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
-import redis
-from redis import exceptions
-from redis.connection import Encoder, PythonRespSerializer  # type: ignore[attr-defined]
-
-from statekeep.backend import BackendError, PerProcess, Resender
+from statekeep.backend import BackendError, ConfigError, PerProcess, Resender
+from statekeep_redis._link import Link, RefusalError
 from statekeep_redis._options import RedisOptions
+from statekeep_redis._routes import Direct, Sentinels
 
-_PIECE = 1_000_000
-# Unlike hiredis's packer, this one does not copy large values.
-_pack: Callable[..., list[bytes]] = PythonRespSerializer(
-    _PIECE,
-    Encoder("utf-8", "strict", False).encode,  # type: ignore[no-untyped-call]
-).pack
-_PASSING = ("BUSY", "MISCONF", "NOREPLICAS")
-_CLUSTER = (exceptions.AskError, exceptions.ClusterError, exceptions.ClusterCrossSlotError)
+_HASH_TAG = re.compile(r"[^{]*\{[^}]+\}")
 
 
 class Script:
     def __init__(self, name: str) -> None:
-        self.source = files(__package__).joinpath(f"{name}.lua").read_bytes()
-        self.digest = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+        self._source = files(__package__).joinpath(f"{name}.lua").read_bytes()
+        self._digest = hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
+
+    def run(self, link: Link, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        try:
+            return link.ask("EVALSHA", self._digest, len(keys), *keys, *arguments)
+        except RefusalError as error:
+            if error.code != "NOSCRIPT":
+                raise
+        return link.ask("EVAL", self._source, len(keys), *keys, *arguments)
 
 
 class Server:
+    """A connection is out of the pool while in use, and goes back only after a whole reply.
+
+    So an interrupt, wherever it comes, can cost one connection and nothing more. The pool is a
+    plain list, which needs no lock, and it has a connection for each thread that is in a call.
+    """
+
     def __init__(self, options: RedisOptions) -> None:
-        self.resender = Resender(options.timeout)
+        self.prefix = options.prefix
         self._options = options
-        self._pool = PerProcess(
-            partial(
-                redis.ConnectionPool,
-                connection_class=redis.SSLConnection if options.tls else redis.Connection,
-                # A connection for each thread that is in a call. None is turned away.
-                max_connections=2**31,
-                protocol=2,
-                socket_timeout=options.timeout,
-                socket_connect_timeout=min(options.timeout, 3),
-                socket_keepalive=True,
-                **options.model_dump(
-                    include={"host", "port", "db", "username", "password", "client_name"}
-                ),
-                **options.tls_settings(),
-            )
-        )
-        # Not resent, so that a wrong address or password fails at once.
+        self._resender = Resender(options.timeout)
+        self._route = Sentinels(options) if options.service else Direct(options)
+        self._idle = PerProcess[list[Link]](list)
+        link = self._route.open()
+        self._address = link.address if link else None
+        if link:
+            self._idle.get().append(link)
+        if self._route.is_cluster and not _HASH_TAG.match(self.prefix):
+            self._tag_prefix()
+
+    def ask(self, *command: object) -> Any:
+        """Send a command that changes nothing."""
+        return self._resender.read(lambda: self._once(Link.ask, *command))
+
+    def read(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        return self._resender.read(lambda: self._once(script.run, keys, arguments))
+
+    def write(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        """The script also gets its receipt's key, and the serial and lifetime, before these."""
+        run = self._replicated(script) if self._options.wait_replicas else script.run
+
+        def send(writer: int, serial: int) -> Any:
+            receipt = f"{self.prefix}:receipts:{writer:x}"
+            return self._once(run, [receipt, *keys], (serial, Resender.RECEIPT_SECONDS, *arguments))
+
         try:
-            self.send("PING")
+            return self._resender.write(send)
         except BackendError as error:
-            error.outcome_unknown = False
-            self.close()
+            if self._options.wait_replicas and error.outcome_unknown:
+                # Or the core would read the write back from the primary, and call it done.
+                error.retryable = False
             raise
-
-    def run(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        """Run a script, once."""
-        try:
-            return self.send("EVALSHA", script.digest, len(keys), *keys, *arguments)
-        except exceptions.NoScriptError:
-            pass
-        return self.send("EVAL", script.source, len(keys), *keys, *arguments)
-
-    def send(self, *command: object) -> Any:
-        """Send a command, once. redis-py's client would repeat it without a receipt."""
-        pool = self._pool.get()
-        connection = None
-        try:
-            connection = pool.get_connection()
-            connection.send_packed_command(_pieces(_pack(*command)))  # type: ignore[no-untyped-call]
-            return connection.read_response()
-        except exceptions.NoScriptError:
-            raise
-        except (exceptions.RedisError, UnicodeError) as error:
-            problem = self._classify(error, was_sent=connection is not None)
-        finally:
-            if connection is not None:
-                pool.release(connection)
-        if problem.retryable:
-            # The idle connections have most likely ended too, or lead to a demoted primary.
-            pool.disconnect(inuse_connections=False)
-        # Raised out here, as a server's error can quote the command that held the password.
-        raise problem
 
     def close(self) -> None:
-        if self._pool.made:
-            self._pool.made.disconnect()
+        """Start a new pool. Connections that are in use go back to the old one, and end with it."""
+        idle, self._idle.made = self._idle.made, []
+        while link := _take(idle or []):
+            link.close()
 
-    def _classify(self, error: Exception, *, was_sent: bool) -> BackendError:
-        options = self._options
-        where = f"The Redis server {options.host}:{options.port}"
-        words = str(error).partition(", with args beginning")[0].rstrip(".")
-        if isinstance(error, exceptions.AuthenticationError):
-            return BackendError(f"{where} refused the login: the password is wrong or missing.")
-        if isinstance(error, exceptions.BusyLoadingError):
-            return BackendError(f"{where} is still loading its data.", retryable=True)
-        if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError):
-            return BackendError(
-                f"{where} {'did not answer' if was_sent else 'is unreachable'}: {words}.",
-                retryable="CERTIFICATE" not in words,
-                outcome_unknown=was_sent,
+    def _once(self, exchange: Callable[..., Any], *arguments: Any) -> Any:
+        link, idle = self._borrow()
+        try:
+            reply = exchange(link, *arguments)
+        except BaseException as error:
+            link.close()
+            if isinstance(error, BackendError) and error.retryable:
+                self._route.failed(link.address, error)
+                # The idle connections have most likely ended too, or lead to a demoted primary.
+                self.close()
+            raise
+        idle.append(link)
+        return reply
+
+    def _borrow(self) -> tuple[Link, list[Link]]:
+        idle = self._idle.get()
+        while link := _take(idle):
+            if not link.has_ended():
+                return link, idle
+            link.close()
+        link = self._route.connect()
+        if link.address != self._address:
+            self.close()  # the others lead to the former primary, which may still take writes
+            self._address = link.address
+        return link, self._idle.get()
+
+    def _replicated(self, script: Script) -> Callable[..., Any]:
+        wanted = self._options.wait_replicas
+        milliseconds = int(500 * self._options.timeout) + 1
+
+        def run(link: Link, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+            outcome = script.run(link, keys, arguments)
+            try:
+                if (reached := link.ask("WAIT", wanted, milliseconds)) < wanted:
+                    problem = f"{link.name} got the write to {reached} of {wanted} replicas."
+                    raise BackendError(problem, retryable=True)
+            except BackendError as error:
+                error.outcome_unknown = True
+                raise
+            return outcome
+
+        return run
+
+    def _tag_prefix(self) -> None:
+        """In a Cluster, a script's keys must share a slot, and a hash tag puts them in one."""
+        plain, self.prefix = self.prefix, f"{{{self.prefix}}}"
+        if not self.ask("EXISTS", f"{self.prefix}:items") and self._has_keys_under(plain):
+            self.close()
+            raise ConfigError(
+                f"This Cluster has a store under the prefix {plain!r}, which has no hash tag, so "
+                "its keys are on several nodes. Use `statekeep copy` from the server that it came "
+                "from, to a new prefix."
             )
-        if isinstance(error, _CLUSTER) or words.startswith("CROSSSLOT"):
-            return BackendError(f"{where} is part of a Redis Cluster, which is not supported.")
-        if isinstance(error, exceptions.ReadOnlyError):
-            return BackendError(f"{where} is a read-only replica.", retryable=True)
-        if isinstance(error, exceptions.InvalidResponse | UnicodeError):
-            return BackendError(f"{where} is not usable: check the address, and the scheme.")
-        return BackendError(f"{where} refused: {words}.", retryable=words.startswith(_PASSING))
+
+    def _has_keys_under(self, prefix: str) -> bool:
+        try:
+            return bool(self.ask("EXISTS", f"{prefix}:items"))
+        except RefusalError as error:
+            if error.retryable:
+                raise
+        return False  # a user who is confined to the tagged keys cannot look
 
 
-def _pieces(packed: Iterable[bytes]) -> list[memoryview]:
-    """A socket's timeout covers the whole of one send, which a large value could outlast."""
-    views = [memoryview(part) for part in packed]
-    return [view[at : at + _PIECE] for view in views for at in range(0, len(view), _PIECE)]
+def _take(idle: list[Link]) -> Link | None:
+    try:
+        return idle.pop()
+    except IndexError:
+        return None

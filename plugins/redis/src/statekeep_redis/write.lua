@@ -27,14 +27,16 @@ end
 
 local function extend(log)
   local length = #ARGV - 6
-  if action == 'append' and condition ~= '' then
+  if condition == '' then
+    redis.call('RPUSH', log, version .. length)
+    redis.call('ZADD', index, 0, name(log))
+  elseif action == 'append' then
     redis.call('LSET', log, 0, version .. (redis.call('LLEN', log) - 1 + length))
   else
-    -- A full server refuses only a script's first write, and never a delete.
-    if condition ~= '' then
-      redis.call('UNLINK', log)
-    end
-    redis.call('RPUSH', log, version .. length)
+    -- A full server refuses only a script's first write, and never a trim. The key must stay:
+    -- a Cluster node that is handing over the slot would refuse to make it again.
+    redis.call('LTRIM', log, 0, 0)
+    redis.call('LSET', log, 0, version .. length)
     redis.call('ZADD', index, 0, name(log))
   end
   for first = 7, #ARGV, 1000 do
@@ -64,10 +66,16 @@ end
 
 local seen, earlier = (redis.call('GET', receipt) or ''):match('(%d+) (.+)')
 if seen and tonumber(seen) >= tonumber(serial) then
+  -- Being a write, this makes a WAIT that follows cover the first try too.
+  redis.call('EXPIRE', receipt, receipt_seconds)
   return tonumber(earlier)
 end
 -- Nothing is rolled back in Redis, so an index of the wrong type has to fail before any write.
 redis.call('ZCARD', index)
 local outcome = write()
+if outcome < 0 then
+  -- After this write a full server takes the receipt, so a delete that lost a race can go on.
+  redis.call('EXPIRE', receipt, receipt_seconds)
+end
 redis.call('SET', receipt, serial .. ' ' .. outcome, 'EX', receipt_seconds)
 return outcome
