@@ -97,6 +97,50 @@ def test_a_folder_that_was_removed_while_open_does_not_read_as_empty(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("refill", [lambda _: None, lambda root: statekeep.open(root).close()])
+def test_a_folder_that_was_emptied_or_replaced_while_open_is_refused(tmp_path, refill):
+    with statekeep.open(tmp_path) as keep:
+        keep.conversation("t").add_messages(["old"])
+        # As `rm -r *` does, which leaves the folder itself and its locks.
+        for path in tmp_path.glob("[!.]*"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        refill(tmp_path)
+        before = set(tmp_path.rglob("*"))
+        for call in (
+            lambda: keep.conversation("t").add_messages(["new"]),
+            keep.conversation("t").list_messages,
+            keep.checkpointer.list_threads,
+            lambda: keep.store.get("k"),
+            lambda: keep.store.set("k", 1),
+        ):
+            with pytest.raises(BackendError, match="removed or replaced"):
+                call()
+        assert set(tmp_path.rglob("*")) == before
+
+
+def test_another_stores_content_is_not_read_as_this_ones(tmp_path):
+    with statekeep.open(tmp_path / "other") as other:
+        other.store["k"] = "other"
+        other.conversation("t").add_messages(["other"])
+    with statekeep.open(tmp_path / "store") as keep:
+        shutil.rmtree(tmp_path / "store")
+        (tmp_path / "other").rename(tmp_path / "store")
+        for call in (lambda: keep.store.get("k"), keep.conversation("t").list_messages):
+            with pytest.raises(BackendError, match="removed or replaced"):
+                call()
+
+
+def test_a_copy_of_the_same_store_may_take_its_place(tmp_path):
+    with statekeep.open(tmp_path / "store") as keep:
+        keep.conversation("t").add_messages([1])
+        shutil.copytree(tmp_path / "store", tmp_path / "backup")
+        keep.conversation("t").add_messages([2])
+        shutil.rmtree(tmp_path / "store")
+        (tmp_path / "backup").rename(tmp_path / "store")
+        keep.conversation("t").add_messages([3])
+        assert keep.conversation("t").list_messages() == [1, 3]
+
+
 def test_no_name_reaches_outside_or_depends_on_case(tmp_path):
     names = [
         "../../outside",

@@ -121,9 +121,7 @@ def test_it_shares_a_file_with_an_application(sqlite_uri, path):
 def test_it_is_durable_unless_told_otherwise(sqlite_uri, sync, level):
     with closing(statekeep.backend.connect(sqlite_uri + "?sync=false" * (not sync))) as connection:
         pragmas = "SELECT * FROM pragma_journal_mode, pragma_synchronous"
-        assert connection.store.database.run(sqlite3.Cursor.execute, pragmas).fetchall() == [
-            ("wal", level)
-        ]
+        assert connection.store.database.query(pragmas) == [("wal", level)]
 
 
 def test_a_writer_waits_out_a_lock_of_six_seconds(sqlite_uri, outsider):

@@ -1,49 +1,27 @@
-"""The folder itself: lock files, atomic replacement, syncing and listing."""
+"""The folder itself: its identity, lock files, atomic replacement and listing."""
 
-import errno
 import os
 import re
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import wraps
+from functools import partial
 from io import FileIO
 from itertools import islice
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
 from statekeep.backend import BackendError, ConfigError, NotFoundError, key_to_path, path_to_key
-from statekeep_filesystem._locks import Lock
+from statekeep_filesystem._failures import failure, ignoring_failure, is_failure, translated
+from statekeep_filesystem._locks import holding
+from statekeep_filesystem._syncing import sync_file, sync_folder
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # Keys share these lock files, which are never removed: unlinking one would let two writers in.
 _STRIPES = 256
 _OURS = re.compile(r"[0-9a-z/]+")
-_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOLCK, errno.EAGAIN}
-
-
-def failure(error: OSError, *, outcome_unknown: bool = False) -> BackendError:
-    # Of a rename's two names, the first is only a scratch file's.
-    where = f" ({name})" if (name := error.filename2 or error.filename) else ""
-    return BackendError(
-        f"The store's folder cannot be used: {error.strerror or error}{where}.",
-        retryable=error.errno in _PASSING and not outcome_unknown,
-        outcome_unknown=outcome_unknown,
-    )
-
-
-def translated(function: Callable[P, T]) -> Callable[P, T]:
-    @wraps(function)
-    def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        try:
-            return function(*args, **kwargs)
-        except OSError as error:
-            raise failure(error) from error
-
-    return run
+_ID_FILE = re.compile(r"statekeep-[0-9a-f]{16}\.id")
 
 
 def write_all(file: FileIO, parts: Iterable[bytes]) -> None:
@@ -77,13 +55,20 @@ class Folder:
             if not create:
                 raise NotFoundError(f"There is no statekeep store at {root}.")
             self._make(self._root)
+        self._id_file = self._find_id_file(create)
 
     def path(self, key: str, suffix: str) -> str:
         return f"{self._root}/{key_to_path(key)}{suffix}"
 
     def check_present(self) -> None:
-        """Before reporting anything absent: a store that was unmounted or removed is not empty."""
-        os.stat(self._root)
+        """A store that is gone is not empty, and one in its place may have other layers or keys."""
+        if not os.access(self._id_file, os.F_OK):
+            # This names the cause if the folder is missing or may not be entered.
+            os.stat(f"{self._root}/.")
+            raise BackendError(
+                f"The store at {self._root} was removed or replaced while it was open. "
+                "Open it again."
+            )
 
     @translated
     def content(self, key: str, suffix: str) -> bytes | None:
@@ -92,8 +77,9 @@ class Folder:
         except FileNotFoundError:
             return None
 
-    def locked(self, key: str) -> Lock:
-        return self._stripe(zlib.crc32(key.encode()) % _STRIPES)
+    def locked(self, key: str, work: Callable[[str], T]) -> T:
+        """Call `work` under the key's lock, with the path of a scratch file that is its alone."""
+        return self._in_stripe(zlib.crc32(key.encode()) % _STRIPES, work)
 
     def replace(self, path: str, parts: Iterable[bytes], scratch: str) -> None:
         try:
@@ -102,37 +88,35 @@ class Folder:
                 self.flush(file.fileno())
             while not _rename(scratch, path):
                 self._make(os.path.dirname(path))
-        except OSError:
-            with suppress(OSError):
+            self._commit(path)
+        except BaseException as error:
+            with ignoring_failure():
                 os.unlink(scratch)
+            if not (is_failure(error) or isinstance(error, BackendError)):
+                # An interrupt may have come after a rename or a mkdir that later writes rely on.
+                while path != self._root:
+                    path = os.path.dirname(path)
+                    with ignoring_failure():
+                        self._flush_folder(path)
             raise
-        self._commit(path)
 
     def remove(self, path: str, scratch: str) -> bool:
         # A crashed writer may have left this key's content there.
-        with suppress(FileNotFoundError):
-            os.unlink(scratch)
+        _discard(scratch)
         try:
             os.unlink(path)
         except FileNotFoundError:
             return False
         self._commit(path)
         # The folders of a long name spell it out, so they go with it.
-        with suppress(OSError):
+        with ignoring_failure():
             while os.path.dirname(path := os.path.dirname(path)) != self._root:
                 os.rmdir(path)
         return True
 
     def flush(self, descriptor: int) -> None:
-        if not self._sync:
-            return
-        if sys.platform == "darwin":
-            import fcntl  # noqa: PLC0415
-
-            # fsync there stops at the drive's cache.
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        else:
-            getattr(os, "fdatasync", os.fsync)(descriptor)
+        if self._sync:
+            sync_file(descriptor)
 
     @translated
     def scan(self, suffix: str, prefix: str, after: str, limit: int | None) -> list[str]:
@@ -146,11 +130,10 @@ class Folder:
     def sweep(self) -> None:
         for name in _names(self._locks):
             if re.fullmatch(r"[0-9a-f]{2}\.tmp", name):
-                with self._stripe(int(name[:2], 16)) as scratch, suppress(FileNotFoundError):
-                    os.unlink(scratch)
+                self._in_stripe(int(name[:2], 16), _discard)
         # A long name's folders spell it out, and a writer that died may have left them empty.
         for folder in sorted(Path(self._root).glob("[a-z]*/**/" + "[0-9a-z]" * 200), reverse=True):
-            with suppress(OSError):
+            with ignoring_failure():
                 folder.rmdir()
 
     def _walk(self, folder: str, prefix: str, after: str) -> Iterator[str]:
@@ -164,14 +147,31 @@ class Folder:
                 # Others' folders, such as lost+found, may not even be readable.
                 yield from self._walk(path, prefix, after) if _OURS.fullmatch(path) else ()
 
-    def _stripe(self, number: int) -> Lock:
+    def _in_stripe(self, number: int, work: Callable[[str], T]) -> T:
+        self.check_present()
         path = f"{self._locks}/{number:02x}"
         try:
-            return Lock(path)
-        except FileNotFoundError:
-            self.check_present()
-            self._make(self._locks)
-            return Lock(path)
+            return holding(path, partial(work, f"{path}.tmp"))
+        except FileNotFoundError as error:
+            if error.filename != path:
+                raise
+        self.check_present()
+        self._make(self._locks)
+        return holding(path, partial(work, f"{path}.tmp"))
+
+    def _find_id_file(self, create: bool) -> str:
+        """An empty file whose name tells this store from any other that takes its place.
+
+        The folder's inode could not: a new folder often gets the number of the one just removed.
+        """
+        with ignoring_failure():
+            if names := list(filter(_ID_FILE.fullmatch, os.listdir(self._root))):
+                return f"{self._root}/{min(names)}"
+            if create:
+                path = f"{self._root}/statekeep-{os.urandom(8).hex()}.id"
+                FileIO(path, "x").close()
+                return path
+        return self._root
 
     def _make(self, folder: str) -> None:
         parent = os.path.dirname(folder)
@@ -189,13 +189,13 @@ class Folder:
             raise failure(error, outcome_unknown=True) from error
 
     def _flush_folder(self, folder: str) -> None:
-        if self._sync and os.name != "nt":
-            with suppress(FileNotFoundError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+        if self._sync:
+            sync_folder(folder)
+
+
+def _discard(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 def _rename(source: str, target: str) -> bool:

@@ -3,77 +3,79 @@
 import os
 import sys
 import threading
+from collections.abc import Callable
+from io import FileIO
+from typing import TypeVar
+
+T = TypeVar("T")
 
 if sys.platform == "win32":
     import portalocker
 
-    def _lock(descriptor: int) -> None:
-        try:
-            portalocker.lock(descriptor, portalocker.LOCK_EX)
-        except portalocker.LockException as error:
-            raise OSError(f"it does not support locks: {error}") from error
+    from statekeep.backend import BackendError, Retry
+
+    def _lock(file: FileIO) -> None:
+        # A blocking lock there tries once a second, and gives up after ten tries.
+        retry = Retry(longest_pause=0.01)
+        while True:
+            try:
+                portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+                return
+            except portalocker.AlreadyLocked:
+                held = f"Another writer kept {file.name} locked. Nothing was written."
+                retry.after_failure(BackendError(held, retryable=True))
+            except portalocker.LockException as error:
+                raise BackendError(f"{file.name} cannot be locked: {error}.") from error
 
     _unlock = portalocker.unlock
 else:
     import fcntl
 
-    def _lock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    def _lock(file: FileIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX)
 
-    def _unlock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    def _unlock(file: FileIO) -> None:
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 # A forked child closes these. It would otherwise keep a lock alive after its parent was killed.
-_open: set[int] = set()
+_open: set[FileIO] = set()
 _opening = threading.RLock()
 
 
-class Lock:
-    """Opens `path` for one `with` block, which waits for the lock, holds it, and closes the file.
+def holding(path: str, work: Callable[[], T]) -> T:
+    """Wait for the lock on the file at `path`, and call `work` while holding it.
 
-    The block is given the path of a scratch file that is the holder's alone.
+    This is no context manager, since an interrupt could skip an `__exit__` written in Python.
     """
-
-    __slots__ = ("_descriptor", "_path")
-
-    def __init__(self, path: str) -> None:
-        self._path = path
+    file = None
+    try:
         # A descriptor for each holder, so that the lock also keeps threads apart.
         with _opening:
-            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            _open.add(self._descriptor)
-
-    def __enter__(self) -> str:
+            file = FileIO(path, "a+")
+            _open.add(file)
+        _lock(file)
         try:
-            _lock(self._descriptor)
-        except BaseException:
-            self._close()
-            raise
-        return f"{self._path}.tmp"
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        try:
-            # Closing would not release it while a forked child has the descriptor.
-            _unlock(self._descriptor)
+            return work()
         finally:
-            self._close()
-
-    def _close(self) -> None:
-        _open.discard(self._descriptor)
-        os.close(self._descriptor)
+            # Closing releases it too, but not while a forked child has the descriptor.
+            _unlock(file)
+    finally:
+        if file is not None:
+            with file:
+                _open.discard(file)
 
 
 def _disown() -> None:
-    global _opening
-    _opening = threading.RLock()
     while _open:
-        os.close(_open.pop())
+        _open.pop().close()
 
 
 if hasattr(os, "register_at_fork"):
+    # The lock's hooks are C methods, which no signal can skip.
     os.register_at_fork(
-        before=lambda: _opening.acquire(),
-        after_in_parent=lambda: _opening.release(),
-        after_in_child=_disown,
+        before=_opening.acquire,
+        after_in_parent=_opening.release,
+        after_in_child=_opening._at_fork_reinit,  # type: ignore[attr-defined]
     )
+    os.register_at_fork(after_in_child=_disown)

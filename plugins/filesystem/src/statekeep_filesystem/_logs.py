@@ -1,7 +1,7 @@
 """The Checkpointer contract: a file for each log, appended to under a lock."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from io import FileIO
 
 from statekeep.backend import (
@@ -14,7 +14,8 @@ from statekeep.backend import (
     check_version,
     span,
 )
-from statekeep_filesystem._folder import Folder, failure, translated, write_all
+from statekeep_filesystem._failures import failure, ignoring_failure, is_failure, translated
+from statekeep_filesystem._folder import Folder, write_all
 from statekeep_filesystem._frames import End, LogFile, carve, more_frames, new_file
 
 _SUFFIX = ".log"
@@ -27,59 +28,41 @@ class FileLogs(CheckpointerBackend):
     @translated
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
         path = self._folder.path(key, _SUFFIX)
-        with suppress(CorruptDataError):
-            if (found := _read(path, start, stop, recover=False)) is None:
-                self._folder.check_present()
-            return found
-        # That may have been a write under way. Under the lock it is a torn one, or damage.
-        with ExitStack() as stack:
-            with suppress(OSError):  # a read-only folder has no lock to take
-                stack.enter_context(self._folder.locked(key))
-            return _read(path, start, stop, recover=True)
+        try:
+            found = _read(path, start, stop, recover=False)
+        except CorruptDataError:
+            found = self._read_locked(key, lambda _: _read(path, start, stop, recover=True))
+        self._folder.check_present()
+        return found
 
     @translated
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         if if_version is None:
             return self.rewrite(key, records, None)
-        with self._folder.locked(key):
-            try:
-                file = FileIO(self._folder.path(key, _SUFFIX), "r+")
-            except FileNotFoundError:
-                check_version(None, if_version)
-                raise
-            with file:
-                end = self._trim(file)
-                check_version(end.version, if_version)
-                parts, new_end = more_frames(end, records)
-                file.seek(end.offset)
-                try:
-                    write_all(file, parts)
-                except OSError:
-                    with suppress(OSError):  # what stays is a torn write
-                        file.truncate(end.offset)
-                    raise
-                try:
-                    self._folder.flush(file.fileno())
-                except OSError as error:
-                    # Readers may have seen the records, so they cannot be taken back.
-                    raise failure(error, outcome_unknown=True) from error
-        return new_end.version
+        path = self._folder.path(key, _SUFFIX)
+        return self._folder.locked(key, lambda _: self._append(path, records, if_version))
 
     @translated
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         path = self._folder.path(key, _SUFFIX)
         parts, end = new_file(records)
-        with self._folder.locked(key) as scratch:
+
+        def rewrite(scratch: str) -> None:
             _check(path, if_version)
             self._folder.replace(path, parts, scratch)
+
+        self._folder.locked(key, rewrite)
         return end.version
 
     @translated
     def delete(self, key: str, if_version: Expected) -> bool:
         path = self._folder.path(key, _SUFFIX)
-        with self._folder.locked(key) as scratch:
+
+        def delete(scratch: str) -> bool:
             _check(path, if_version)
             return self._folder.remove(path, scratch)
+
+        return self._folder.locked(key, delete)
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self._folder.scan(_SUFFIX, prefix, after, limit)
@@ -91,14 +74,54 @@ class FileLogs(CheckpointerBackend):
     @translated
     def sweep(self) -> None:
         for key in self._folder.scan(_SUFFIX, "", "", None):
-            path = self._folder.path(key, _SUFFIX)
             # Damage is left as it is, for verify to report.
             with suppress(CorruptDataError, FileNotFoundError):
-                with FileIO(path) as file:
-                    if LogFile(file).clean_end():
-                        continue
-                with self._folder.locked(key), FileIO(path, "r+") as file:
-                    self._trim(file)
+                self._trim_if_torn(key)
+
+    def _read_locked(self, key: str, read: Callable[[str], LogSlice | None]) -> LogSlice | None:
+        """A bad end may be a write under way. Under the lock it is a torn one, or damage."""
+        with ignoring_failure():
+            return self._folder.locked(key, read)
+        # A read-only folder has no lock to take.
+        return read("")
+
+    def _append(self, path: str, records: Sequence[bytes], if_version: str) -> str:
+        try:
+            file = FileIO(path, "r+")
+        except FileNotFoundError:
+            check_version(None, if_version)
+            raise
+        with file:
+            end = self._trim(file)
+            check_version(end.version, if_version)
+            parts, new_end = more_frames(end, records)
+            file.seek(end.offset)
+            try:
+                write_all(file, parts)
+            except OSError as error:
+                # After an interrupt the write may be whole, and readers may have seen it.
+                if is_failure(error):
+                    with ignoring_failure():  # what stays is a torn write
+                        file.truncate(end.offset)
+                raise
+            try:
+                self._folder.flush(file.fileno())
+            except OSError as error:
+                # Readers may have seen the records, so they cannot be taken back.
+                raise failure(error, outcome_unknown=True) from error
+        return new_end.version
+
+    def _trim_if_torn(self, key: str) -> None:
+        path = self._folder.path(key, _SUFFIX)
+
+        def trim(_: str) -> None:
+            with FileIO(path, "r+") as file:
+                self._trim(file)
+
+        with FileIO(path) as file:
+            is_torn = not LogFile(file).clean_end()
+        if is_torn:
+            self._folder.locked(key, trim)
 
     def _trim(self, file: FileIO) -> End:
         log = LogFile(file)

@@ -12,7 +12,8 @@ from statekeep.backend import (
     StoreBackend,
     check_version,
 )
-from statekeep_filesystem._folder import Folder, translated
+from statekeep_filesystem._failures import translated
+from statekeep_filesystem._folder import Folder
 
 _SUFFIX = ".value"
 _VERSION_BYTES = 12
@@ -29,25 +30,32 @@ class FileStore(StoreBackend):
         try:
             with FileIO(self.folder.path(key, _SUFFIX)) as file:
                 version = _read_version(file)
-                return Item(file.readall(), version)
+                item = Item(file.readall(), version)
         except FileNotFoundError:
-            self.folder.check_present()
-            return None
+            item = None
+        self.folder.check_present()
+        return item
 
     @translated
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         path, version = self.folder.path(key, _SUFFIX), os.urandom(_VERSION_BYTES).hex()
-        with self.folder.locked(key) as scratch:
+
+        def put(scratch: str) -> None:
             _check(path, if_version)
             self.folder.replace(path, (f"{version}\n".encode(), data), scratch)
+
+        self.folder.locked(key, put)
         return version
 
     @translated
     def delete(self, key: str, if_version: Expected) -> bool:
         path = self.folder.path(key, _SUFFIX)
-        with self.folder.locked(key) as scratch:
+
+        def delete(scratch: str) -> bool:
             _check(path, if_version)
             return self.folder.remove(path, scratch)
+
+        return self.folder.locked(key, delete)
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self.folder.scan(_SUFFIX, prefix, after, limit)

@@ -3,7 +3,7 @@
 from statekeep.backend import Options, hookimpl
 from statekeep_sqlite._database import Database
 from statekeep_sqlite._options import SqliteOptions
-from statekeep_sqlite._schema import set_up
+from statekeep_sqlite._schema import find_file, set_up
 from statekeep_sqlite._tables import SqliteLogs, SqliteStore
 
 __all__: list[str] = []
@@ -16,6 +16,7 @@ def statekeep_options() -> type[Options]:
 
 @hookimpl
 def statekeep_open_store(options: SqliteOptions, create: bool) -> SqliteStore:
+    find_file(options.path, create=create)
     database = Database(options)
     try:
         set_up(database, create=create)

@@ -1,12 +1,11 @@
-"""Connections to one file: lending them, waiting for locks, and what each failure means."""
+"""Running work on one file: checking that it is still there, waiting for locks, and failures."""
 
 import os
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
-from sqlite3 import Cursor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from statekeep.backend import (
@@ -14,120 +13,127 @@ from statekeep.backend import (
     CorruptDataError,
     LimitError,
     PerProcess,
+    Retry,
     StatekeepError,
 )
+from statekeep_sqlite import _wal
 from statekeep_sqlite._options import SqliteOptions
+from statekeep_sqlite._pool import Cursor, Pool, stat
 
 T = TypeVar("T")
 
-# SQLite's own wait cannot be interrupted, grows unfair, and is skipped for some locks.
-# So it is kept short, and repeated from here.
-_BUSY_SECONDS = 0.02
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
-_DRAIN_SECONDS = 60
+# Pauses stay short, or those who had waited longest for the lock would try least.
+_LONGEST_PAUSE = 0.01
+# Looking at the WAL before every write would add a tenth to one that is not synced.
+_LOOK_SECONDS = 0.001
+
+
+class _RemovedError(Exception):
+    """A file that the connections have open is no longer at its path."""
 
 
 class Database:
     def __init__(self, options: SqliteOptions) -> None:
         self.path = options.path
+        self._file = os.fsencode(options.path)
         self._options = options
-        # Each cursor has a connection of its own, and one borrower at a time.
-        self._idle: list[Cursor] = []
-        self._opened: weakref.WeakSet[Cursor] = weakref.WeakSet()
+        self._inode = os.stat(self._file).st_ino
+        self._pool = Pool(options)
         # This process's writers queue here, where they need not poll.
-        self._turn = PerProcess(threading.Lock)
-        self._closed = False
-        with _connecting:
-            _databases.add(self)
-        # A connection is in a reference cycle, and would stay open, unseen, into a fork.
-        weakref.finalize(self, _close_all, self._opened).atexit = False
+        self._writing = PerProcess(threading.RLock)
+        self._writes_left = options.checkpoint_writes
+        self._next_look = 0.0
 
-    def run(self, work: Callable[..., T], *arguments: Any, since: float = 0) -> T:
+    def run(self, work: Callable[..., T], arguments: tuple[Any, ...], writes: bool) -> T:
         """Call `work(cursor, *arguments)`, and again while the database is locked."""
+        retry = None
         while True:
-            idle = self._idle
             try:
-                try:
-                    cursor = idle.pop()
-                except IndexError:
-                    idle, cursor = self._connect()
-                try:
-                    return work(cursor, *arguments)
-                finally:
-                    idle.append(cursor)
+                # SQLite would go on using a file that has lost its name, where nobody looks.
+                if os.stat(self._file).st_ino != self._inode:
+                    raise _RemovedError(self.path)
+                if not writes:
+                    return self._pool.lend(work, arguments)
+                with self._writing.get():
+                    result: T = self._pool.lend(self._write, (work, arguments))
+                    return result
             except sqlite3.DatabaseError as error:
                 if _code(error) not in _BUSY:
-                    raise self._classify(error) from error
-                since = since or time.monotonic()
-                if time.monotonic() - since >= self._options.timeout:
-                    raise self._locked() from error
-                time.sleep(0.001)
+                    raise self._classify(error, writes) from error
+            except _RemovedError as error:
+                raise self._give_up(str(error)) from None
+            except (FileNotFoundError, NotADirectoryError):
+                raise self._give_up(str(self.path)) from None
+            except OSError as error:
+                # One without a number is a signal handler's, such as a TimeoutError.
+                if error.errno is None:
+                    raise
+                raise BackendError(f"{self.path} cannot be used: {error.strerror}.") from error
+            retry = retry or Retry(self._options.timeout, longest_pause=_LONGEST_PAUSE)
+            retry.after_failure(self._locked())
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        return self.run(fetch, (sql, parameters), False)
 
     def write(self, work: Callable[..., T], *arguments: Any) -> T:
         """`run`, for work that takes the write lock."""
-        since, turn = time.monotonic(), self._turn.get()
-        if not turn.acquire(True, self._options.timeout):
-            raise self._locked()
-        try:
-            return self.run(work, *arguments, since=since)
-        except BackendError as error:
-            # A commit that failed to sync may be in the file nonetheless.
-            error.outcome_unknown = _code(error.__cause__) == sqlite3.SQLITE_IOERR
-            raise
-        finally:
-            turn.release()
+        return self.run(work, arguments, True)
 
     def transact(self, work: Callable[..., T], *arguments: Any) -> T:
         """`write`, for work of several statements."""
-        result: T = self.write(atomically, work, *arguments)
+        result: T = self.run(atomically, (work, *arguments), True)
         return result
 
+    def empty_wal(self, *, insist: bool) -> None:
+        """Give the WAL's space back. With `insist`, wait for other connections to allow that."""
+
+        def truncate(cursor: Cursor) -> None:
+            with suppress(*() if insist else (sqlite3.OperationalError,)):
+                if not _wal.truncate(cursor, self._guard(cursor)):
+                    # The pragma gives as a row what every other statement raises.
+                    busy = sqlite3.OperationalError("database is locked")
+                    busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
+                    raise busy
+
+        self.write(truncate)
+
     def close(self) -> None:
-        self._closed = True
-        with _connecting:
-            self.disconnect()
+        self._pool.close(f"The database {self.path} is closed.")
 
-    def disconnect(self) -> None:
-        """Close every connection as it comes back. The caller holds `_connecting`."""
-        returning, self._idle = self._idle, []
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while self._opened and time.monotonic() < deadline:
-            try:
-                cursor = returning.pop()
-            except IndexError:
-                time.sleep(0.001)
-            else:
-                self._opened.discard(cursor)
-                cursor.connection.close()
+    def _write(self, cursor: Cursor, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        self._writes_left -= 1
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + _LOOK_SECONDS
+            if self._wal_size(cursor) > self._options.wal_bytes:
+                self._writes_left = 0
+        if self._writes_left <= 0:
+            # As with SQLite's own checkpoints, the write goes ahead if this fails.
+            with suppress(sqlite3.OperationalError):
+                _wal.checkpoint(cursor, self._guard(cursor))
+                self._writes_left = self._options.checkpoint_writes
+        return work(cursor, *arguments)
 
-    def _connect(self) -> tuple[list[Cursor], Cursor]:
-        sync = self._options.sync
-        with _connecting:
-            if self._closed:
-                raise BackendError(f"The database {self.path} is closed.")
-            # Not "rwc": a file that has gone missing must not come back empty.
-            cursor = sqlite3.connect(
-                f"{self.path.as_uri()}?mode=rw",
-                uri=True,
-                timeout=_BUSY_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-            ).cursor()
-            try:
-                cursor.executescript(
-                    f"""
-                    PRAGMA synchronous = {"FULL" if sync else "NORMAL"};
-                    PRAGMA fullfsync = ON;
-                    PRAGMA secure_delete = ON;
-                    PRAGMA wal_autocheckpoint = {128 if sync else 1000};
-                    PRAGMA journal_size_limit = {1_000_000 if sync else 5_000_000};
-                    """
-                )
-            except BaseException:
-                cursor.connection.close()
-                raise
-            self._opened.add(cursor)
-            return self._idle, cursor
+    def _wal_size(self, cursor: Cursor) -> int:
+        wal = stat(self._pool.wal_file)
+        inode = wal.st_ino if wal else None
+        if cursor.wal_inode not in (None, inode):
+            raise _RemovedError(os.fsdecode(self._pool.wal_file))
+        cursor.wal_inode = inode
+        return wal.st_size if wal else 0
+
+    def _guard(self, cursor: Cursor) -> Cursor:
+        if cursor.guard is None:
+            cursor.guard = self._pool.connect()
+        return cursor.guard
+
+    def _give_up(self, file: str) -> BackendError:
+        # A new file may have other layers or keys, and only `open` checks those.
+        self._pool.close(
+            f"{file} was removed or replaced while the store was open. Open the store again. If "
+            "you replaced the database, first remove the old one's -wal and -shm files."
+        )
+        return BackendError(self._pool.closed)
 
     def _locked(self) -> BackendError:
         return BackendError(
@@ -136,75 +142,41 @@ class Database:
             retryable=True,
         )
 
-    def _classify(self, error: sqlite3.DatabaseError) -> StatekeepError:
+    def _classify(self, error: sqlite3.DatabaseError, writes: bool) -> StatekeepError:
         code = _code(error)
+        if self._pool.closed and code is None:
+            return BackendError(self._pool.closed, outcome_unknown=writes)
         if code == sqlite3.SQLITE_TOOBIG:
             return LimitError("The value is too large for this build of SQLite.")
         # The module raises without a code for stored text that is not UTF-8.
         if code in (None, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT):
             return CorruptDataError(f"{self.path} is not a sound SQLite database: {error}.")
-        passing = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-        return BackendError(f"SQLite failed on {self.path}: {error}.", retryable=passing)
+        return BackendError(
+            f"SQLite failed on {self.path}: {error}.",
+            retryable=code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
+            # A commit that failed to sync may be in the file nonetheless.
+            outcome_unknown=writes and code == sqlite3.SQLITE_IOERR,
+        )
 
 
-def fetch(cursor: Cursor, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+def fetch(cursor: sqlite3.Cursor, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
     return cursor.execute(sql, parameters).fetchall()
 
 
-def change(cursor: Cursor, sql: str, parameters: Sequence[object]) -> int:
+def change(cursor: sqlite3.Cursor, sql: str, parameters: Sequence[object]) -> int:
     return cursor.execute(sql, parameters).rowcount
 
 
-def atomically(cursor: Cursor, work: Callable[..., T], *arguments: Any) -> T:
-    try:
+def atomically(cursor: sqlite3.Cursor, work: Callable[..., T], *arguments: Any) -> T:
+    # The block's exit is in C, so no interrupt can come between a failure and its rollback.
+    with cursor.connection:
         cursor.execute("BEGIN IMMEDIATE")
         result = work(cursor, *arguments)
+        # The exit would commit too, but compiles the statement each time.
         cursor.execute("COMMIT")
-    except BaseException:
-        cursor.connection.rollback()
-        raise
     return result
 
 
-def empty_wal(cursor: Cursor, insist: bool) -> None:
-    if fetch(cursor, "PRAGMA wal_checkpoint(TRUNCATE)")[0][0] and insist:
-        # This pragma gives as a row what every other statement raises.
-        busy = sqlite3.OperationalError("database is locked")
-        busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
-        raise busy
-
-
-def _code(error: BaseException | None) -> int | None:
+def _code(error: BaseException) -> int | None:
     extended: int | None = getattr(error, "sqlite_errorcode", None)
     return extended and extended & 0xFF
-
-
-def _close_all(cursors: "weakref.WeakSet[Cursor]") -> None:
-    for cursor in list(cursors):
-        cursor.connection.close()
-
-
-# SQLite keeps one table of file locks for a whole process. A child that inherits an entry
-# believes that it holds locks which it does not, even on connections that it opens itself, and
-# its writes are lost once the parent closes. So no connection is open during a fork.
-_connecting = threading.RLock()
-_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    _connecting.acquire()
-    for database in list(_databases):
-        database.disconnect()
-
-
-def _in_child() -> None:
-    global _connecting
-    _connecting = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _connecting.release(),
-        after_in_child=_in_child,
-    )

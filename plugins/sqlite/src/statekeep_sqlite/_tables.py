@@ -20,7 +20,7 @@ from statekeep.backend import (
     new_version,
     span,
 )
-from statekeep_sqlite._database import Database, change, empty_wal, fetch
+from statekeep_sqlite._database import Database, change, fetch
 
 T = TypeVar("T")
 
@@ -41,13 +41,14 @@ _NEW_LOG = """
         (SELECT coalesce(max(id), 0) >> 32 FROM statekeep_records)), ?, ?, ?)
 """
 _ADD_RECORD = "INSERT INTO statekeep_records VALUES (?, ?)"
-_CLEAR = "DELETE FROM statekeep_records WHERE id >= ?1 << 32 AND id < (?1 + 1) << 32"
+# No placeholder is numbered, since Python 3.12.0 to 3.12.3 take those for names, and warn.
+_CLEAR = "DELETE FROM statekeep_records WHERE id >= ? << 32 AND id < (? + 1) << 32"
 _READ = """
     SELECT CAST(data AS BLOB), length, version FROM statekeep_logs AS log
     LEFT JOIN statekeep_records AS record
-        ON record.id >= (log.id << 32) + max(0, ?2 + (?2 < 0) * length)
-        AND record.id < (log.id << 32) + min(length, ?3 + (?3 < 0) * length)
-    WHERE key = ?1 ORDER BY record.id
+        ON record.id >= (log.id << 32) + max(0, ? + (? < 0) * length)
+        AND record.id < (log.id << 32) + min(length, ? + (? < 0) * length)
+    WHERE key = ? ORDER BY record.id
 """
 _REMAINS = """
     SELECT record.id - (log.id << 32), CAST(data AS BLOB) FROM statekeep_logs AS log
@@ -67,7 +68,7 @@ class _Table:
         bound = ">" if after >= prefix else ">="
         sql = f"SELECT key FROM {self._name} WHERE key {bound} ? AND key < ? ORDER BY key LIMIT ?"
         parameters = max(prefix, after), prefix + "~", min(limit, _POSITIONS)
-        return [key for (key,) in self.database.run(fetch, sql, parameters)]
+        return [key for (key,) in self.database.query(sql, parameters)]
 
     def _shrinking(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run a transaction, and if it frees much, give that back to the filesystem now."""
@@ -79,7 +80,7 @@ class _Table:
         if freed >= _PAGES_WORTH_RETURNING:
             # The write is done. If a reader is in the way, a later checkpoint does this.
             with suppress(BackendError):
-                self.database.write(empty_wal, False)
+                self.database.empty_wal(insist=False)
         return result
 
 
@@ -91,7 +92,7 @@ class SqliteStore(_Table, StoreBackend):
         self._vacuum = vacuum
 
     def get(self, key: str) -> Item | None:
-        rows = self.database.run(fetch, _GET, (key,))
+        rows = self.database.query(_GET, (key,))
         return tuple.__new__(Item, rows[0]) if rows else None
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
@@ -112,7 +113,7 @@ class SqliteStore(_Table, StoreBackend):
         # secure_delete zeroes a row, but not the copies left in pages that it moved out of.
         if self._vacuum:
             self.database.write(fetch, "VACUUM")
-        self.database.write(empty_wal, True)
+        self.database.empty_wal(insist=True)
 
     def close(self) -> None:
         self.database.close()
@@ -122,8 +123,8 @@ class SqliteLogs(_Table, CheckpointerBackend):
     _name = "statekeep_logs"
 
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
-        bounds = _bounded(start), _POSITIONS if stop is None else _bounded(stop)
-        rows = self.database.run(fetch, _READ, (key, *bounds))
+        low, high = _bounded(start), _POSITIONS if stop is None else _bounded(stop)
+        rows = self.database.query(_READ, (low, low, high, high, key))
         if not rows:
             return None
         first, length, version = rows[0]
@@ -135,7 +136,7 @@ class SqliteLogs(_Table, CheckpointerBackend):
     def remains(self, key: str) -> Remains | None:
         # If it is the file's own structure that is damaged, no write can mend it.
         with suppress(CorruptDataError):
-            return Remains.of_log(self.database.run(fetch, _REMAINS, (key,)))
+            return Remains.of_log(self.database.query(_REMAINS, (key,)))
         return None
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
@@ -183,7 +184,7 @@ def _delete_item(cursor: Cursor, key: str, if_version: Expected) -> bool:
 def _delete_log(cursor: Cursor, key: str, if_version: Expected) -> bool:
     if found := _find(cursor, "id FROM statekeep_logs", key, if_version):
         cursor.execute("DELETE FROM statekeep_logs WHERE id = ?", found)
-        cursor.execute(_CLEAR, found)
+        cursor.execute(_CLEAR, found * 2)
     return bool(found)
 
 
@@ -194,7 +195,7 @@ def _extend(
     if found := _find(cursor, "id, length FROM statekeep_logs", key, if_version):
         log, length = found
         if replace:
-            cursor.execute(_CLEAR, (log,))
+            cursor.execute(_CLEAR, (log, log))
             length = 0
         sql = "UPDATE statekeep_logs SET version = ?, length = ? WHERE id = ?"
         cursor.execute(sql, (version, _checked(length) + len(records), log))
