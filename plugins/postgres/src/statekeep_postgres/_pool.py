@@ -81,8 +81,10 @@ class Pool:
             else:
                 reusable = link.pgconn.transaction_status == TransactionStatus.IDLE
         except BaseException:
+            status = link.pgconn.transaction_status
+            reusable = status == TransactionStatus.IDLE  # so no reply is still to come
             # An interrupted write that kept waiting for a lock would hold up its writer's next.
-            if link.pgconn.transaction_status == TransactionStatus.ACTIVE:
+            if status == TransactionStatus.ACTIVE:
                 with suppress(psycopg.Error):
                     link.cancel_safe(timeout=1)
             raise
