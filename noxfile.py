@@ -12,9 +12,15 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pyproject.toml"))
 PACKAGES = ["core", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
-FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy"]
+FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
 OLDEST_TESTS = [
     "imports",
+    "langgraph_copying",
+    "langgraph_format",
+    "langgraph_graphs",
+    "langgraph_leaving",
+    "langgraph_saver",
+    "langgraph_store",
 ]
 
 
@@ -88,6 +94,13 @@ def legacy_frameworks(session: nox.Session) -> None:
     """The adapters and `statekeep.compat`, against the releases that came before."""
     install(session, "test", requirements="tests/adapters_legacy")
     pytest(session, "tests/adapters_legacy")
+
+
+@nox.session(python="3.13")
+def langgraph_apps(session: nox.Session) -> None:
+    """The LangGraph adapter under deepagents and `langgraph dev`."""
+    install(session, "test", requirements="tests/langgraph_apps")
+    pytest(session, "tests/langgraph_apps")
 
 
 @nox.session

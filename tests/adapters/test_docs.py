@@ -17,6 +17,7 @@ adk_model = test_adk.Scripted()
 PAGES = {
     "frameworks.md": ("strands", MODELS),
     "langgraph.md": ("langgraph", ""),
+    "moving.md": ("langgraph", ""),
     "openai-agents.md": ("agents", ""),
 }
 

@@ -20,7 +20,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
-from support.graphs import STATES, Log, chat, say, thread
+from support.graphs import STATES, Log, chat, each, say, thread
 
 QUESTIONS = [f"question {number}" for number in range(7)]
 
@@ -50,11 +50,11 @@ def saver(tmp_path):
         yield saver
 
 
-@pytest.mark.parametrize("name", STATES)
-def test_a_chat_goes_on(saver, name):
-    graph = chat(saver, STATES[name])
-    say(graph, "later", thread(name))
-    texts = [message.content for message in graph.get_state(thread(name)).values["messages"]]
+@each("kind", STATES)
+def test_a_chat_goes_on(saver, kind):
+    graph = chat(saver, STATES[kind])
+    say(graph, "later", thread(kind))
+    texts = [message.content for message in graph.get_state(thread(kind)).values["messages"]]
     assert texts[::2] == [*QUESTIONS, "later"]
     assert texts[1::2] == [f"seen {count}" for count in range(1, 16, 2)]
 
@@ -67,6 +67,8 @@ def test_an_interrupted_run_resumes(saver):
 def test_the_store_has_its_item(saver):
     [item] = StatekeepStore(saver.keep).search(("users",))
     assert (item.namespace, item.key, item.value) == (("users", "ada"), "likes", {"tea": True})
+    StatekeepStore(saver.keep).put(item.namespace, item.key, {"tea": False})
+    assert StatekeepStore(saver.keep).get(item.namespace, item.key).created_at == item.updated_at
 
 
 if __name__ == "__main__":

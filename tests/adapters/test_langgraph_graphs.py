@@ -13,25 +13,26 @@ require("langgraph.checkpoint.sqlite")
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_store
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
+from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
-from support.graphs import STATES, DeltaLog, Log, approval, chat, contents, say, thread
+from support.graphs import LOGS, STATES, Log, approval, chat, contents, each, say, thread
 from support.samples import texts
 from support.turns import two_turns
 
-every_state = pytest.mark.parametrize("schema", STATES.values(), ids=STATES)
+every_state = each("schema", STATES)
 
 
 def agent_turn(uri, text):
-    def remember(city: str, runtime: ToolRuntime) -> str:
+    def remember(city: str) -> str:
         """Note a city, and say which came before."""
-        known = [item.key for item in runtime.store.search(("cities",))]
-        runtime.store.put(("cities",), city, {})
+        known = [item.key for item in get_store().search(("cities",))]
+        get_store().put(("cities",), city, {})
         return f"before: {known}"
 
     call = {"name": "remember", "args": {"city": text}, "id": f"call-{text}"}
@@ -50,6 +51,7 @@ def agent_turn(uri, text):
     return [[m.type, m.content or m.tool_calls[0]["args"]] for m in shown]
 
 
+@pytest.mark.newest
 def test_an_agent_remembers_a_tool_call_in_another_process(file_uri, s3_uri):
     opening = [["human", "Oslo"], ["ai", {"city": "Oslo"}], ["tool", "before: []"]]
     rest = [["human", "Lima"], ["ai", {"city": "Lima"}], ["tool", "before: ['Oslo']"]]
@@ -58,7 +60,7 @@ def test_an_agent_remembers_a_tool_call_in_another_process(file_uri, s3_uri):
         assert second == [*opening, ["ai", "noted"], *rest]
 
 
-@pytest.mark.parametrize("schema", [Log, DeltaLog])
+@each("schema", LOGS)
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize("is_async", [False, True])
 def test_an_interrupted_subgraph_resumes_after_a_prune(file_uri, schema, durability, is_async):
@@ -189,6 +191,7 @@ def converse(saver, turns):
         say(graph, next(questions))
 
 
+@pytest.mark.newest
 def test_500_turns_store_200_times_less_than_whole_checkpoints(tmp_path):
     saver = StatekeepSaver(statekeep.open(tmp_path, sync=False))
     converse(saver, 500)

@@ -2,16 +2,19 @@
 
 # ruff: noqa: E402
 import asyncio
+import copy
 import random
+import re
+import threading
+from dataclasses import dataclass
 
 import pytest
 
 from support.packages import require
 
-require("langgraph.checkpoint.conformance")
+require("langgraph.checkpoint.sqlite")
 
 from langgraph.checkpoint.base import empty_checkpoint
-from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver
@@ -30,7 +33,11 @@ def put(saver, config, checkpoint_id, values=None, **metadata):
     return saver.put(config, checkpoint, metadata, {})
 
 
+@pytest.mark.newest
 def test_all_81_conformance_tests_pass(uri):
+    require("langgraph.checkpoint.conformance")
+    from langgraph.checkpoint.conformance import checkpointer_test, validate  # noqa: PLC0415
+
     @checkpointer_test(name="statekeep")
     async def fresh():
         async with StatekeepSaver(uri) as saver:
@@ -42,6 +49,7 @@ def test_all_81_conformance_tests_pass(uri):
     assert sum(result.tests_passed for result in results) == 81
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("seed", range(5))
 def test_the_same_calls_give_the_same_answers_as_sqlite(saver, seed):
     rng, stock = random.Random(seed), sqlite_saver()
@@ -85,6 +93,58 @@ def test_a_slow_clock_does_not_hide_the_latest_checkpoint(saver):
     assert [found.checkpoint["id"] for found in saver.list(thread())] == ["1", "2"]
 
 
+def test_versions_have_the_stock_form_and_differ_between_branches(saver):
+    first = saver.get_next_version(None, None)
+    one, other = (saver.get_next_version(first, None) for _ in range(2))
+    assert re.fullmatch(r"0{31}2\.0\.\d{16}", one)
+    assert first < one != other
+    assert one < sqlite_saver().get_next_version(one, None)
+
+
+@pytest.mark.parametrize("current", ["0000000009", "0000000009.0.5", f"{9:032}", 9, 9.5])
+def test_a_thread_keeps_a_form_in_which_its_versions_compare(saver, current):
+    assert saver.get_next_version(current, None) > current
+
+
+def test_calls_that_wait_for_one_thread_do_not_hold_up_another(saver):
+    @dataclass
+    class Slow:
+        pass
+
+    free = threading.Event()
+    saver.keep.register(Slow, encode=lambda _: free.wait(), decode=lambda _: Slow())
+    busy = put(saver, thread("busy"), "1")
+    put(saver, thread("other"), "1")
+    saver.put_writes(busy, [("x", 1)], "task")
+
+    async def history(config):
+        return [found async for found in saver.alist(config)]
+
+    def wait_in(name):
+        method = getattr(saver, name)
+        setattr(saver, name, lambda *a, **k: free.wait() and method(*a, **k))
+
+    async def run():
+        stuck = [saver.aput_writes(busy, [("x", Slow())], f"task {n}") for n in range(40)]
+        for number in range(40):
+            checkpoint = empty_checkpoint() | {"channel_values": {"x": Slow()}}
+            stuck += [saver.aput(busy, checkpoint, {}, {}), saver.aprune(["busy"])]
+            stuck += [saver.acopy_thread("busy", f"copy {number}"), saver.adelete_thread("busy")]
+        for name in ("prune", "copy_thread", "delete_thread"):
+            wait_in(name)
+        waiting = asyncio.gather(*stuck)
+        try:
+            await asyncio.sleep(0)
+            found = await asyncio.wait_for(saver.aget_tuple(thread("other")), 60)
+            assert await asyncio.wait_for(history(thread("other")), 60) == [found]
+            assert not waiting.done()
+        finally:
+            free.set()
+            await waiting
+
+    asyncio.run(run())
+
+
 def test_listing_a_history_takes_few_requests(s3_uri, moto):
     graph = chat(StatekeepSaver(s3_uri))
     for _ in range(10):
@@ -111,6 +171,44 @@ def test_threads_of_other_frameworks_are_not_listed_or_misread(saver):
         saver.get_tuple(thread("other"))
 
 
+def test_another_frameworks_track_is_not_listed_or_deleted(saver):
+    put(saver, thread(), "0", run_id="run")
+    saver.keep.checkpointer.save_state("t", {"todo": []}, track="own", metadata={"run_id": "run"})
+    assert [found.checkpoint["id"] for found in saver.list(None)] == ["0"]
+    saver.delete_for_runs(["run"])
+    assert saver.keep.checkpointer.tracks("t") == ["own"]
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+@pytest.mark.parametrize("part", ["state", "metadata"])
+def test_an_unreadable_thread_is_left_out_of_a_listing(memory_uri, part, limit, caplog):
+    @dataclass
+    class Local:
+        pass
+
+    writer, reader = StatekeepSaver(memory_uri), StatekeepSaver(memory_uri)
+    put(writer, thread("a"), "1")
+    put(writer, thread("c"), "2")
+    put(writer, thread("b"), "3", **{"values" if part == "state" else "note": {"x": Local()}})
+    assert [found.checkpoint["id"] for found in reader.list(None, limit=limit)] == ["2", "1"]
+    assert re.search(r"Left out.*'b'.*Local", caplog.text)
+    with pytest.raises(statekeep.EncodingError, match="Local"):
+        list(reader.list(thread("b")))
+
+
+def test_a_deep_copy_uses_the_same_storage(saver):
+    put(copy.deepcopy({"saver": saver})["saver"], thread(), "1")
+    assert saver.get(thread())["id"] == "1"
+
+
+@pytest.mark.parametrize("strategy", ["delete", "delete_all"])
+def test_pruning_takes_the_servers_word_for_delete_too(saver, strategy):
+    put(saver, thread(), "1")
+    saver.prune(["t"], strategy=strategy)
+    assert saver.get(thread()) is None
+
+
+@pytest.mark.newest
 def test_deleting_a_run_that_a_delta_channel_needs_is_refused(saver):
     graph = chat(saver, DeltaState)
     for run in ("first", "second"):

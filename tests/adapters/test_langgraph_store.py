@@ -2,9 +2,13 @@
 
 # ruff: noqa: E402
 import asyncio
+import copy
 import ipaddress
 import sqlite3
+import threading
 import time
+from dataclasses import dataclass
+from datetime import UTC
 
 import pytest
 
@@ -18,8 +22,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
 import statekeep
-from statekeep_adapters import pydantic_ai
 from statekeep_adapters.langgraph import StatekeepStore
+from support.graphs import stock_postgres_uri
 
 LONG = "é" * 300
 ITEMS = [
@@ -49,6 +53,20 @@ def sqlite_store():
     return SqliteStore(sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None))
 
 
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def stock_store(request):
+    if request.param != "postgres":
+        yield InMemoryStore() if request.param == "memory" else sqlite_store()
+        return
+    require("langgraph.store.postgres")
+    from langgraph.store.postgres import PostgresStore  # noqa: PLC0415
+
+    uri = stock_postgres_uri(request.getfixturevalue("postgres"))
+    with PostgresStore.from_conn_string(uri) as store:
+        store.setup()
+        yield store
+
+
 def filled(store):
     for item in ITEMS:
         store.put(*item)
@@ -59,6 +77,7 @@ def facts(items):
     return {(item.namespace, item.key): item.value for item in items}
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize(
     ("stock", "its_filters"),
     [
@@ -139,8 +158,76 @@ def test_a_bad_batch_writes_nothing():
     assert store.search(()) == []
 
 
+@pytest.mark.newest
 def test_what_was_stored_beside_another_adapter_loads_without_it(memory_uri):
+    from statekeep_adapters import pydantic_ai  # noqa: PLC0415
+
     value = {"host": ipaddress.ip_address("127.0.0.1")}
     shared = pydantic_ai.StatekeepConversationStore(memory_uri).keep
     StatekeepStore(shared).put(("hosts",), "local", value)
     assert StatekeepStore(memory_uri).get(("hosts",), "local").value == value
+
+
+def test_a_second_put_keeps_the_creation_time():
+    store = StatekeepStore("memory://")
+    store.put(("n",), "k", {"v": 1})
+    first = store.get(("n",), "k")
+    copy.deepcopy(store).put(("n",), "k", {"v": 2})
+    for item in (store.get(("n",), "k"), *store.search(("n",))):
+        assert item.created_at == first.created_at == first.updated_at < item.updated_at
+    store.delete(("n",), "k")
+    store.put(("n",), "k", {"v": 3})
+    assert store.get(("n",), "k").created_at > first.created_at
+
+
+def with_times(items):
+    def utc(moment):
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+    return {(i.namespace, i.key): (i.value, utc(i.created_at), utc(i.updated_at)) for i in items}
+
+
+def test_a_copy_has_every_item_with_its_times(stock_store):
+    filled(stock_store).put(*ITEMS[0])
+    # More than one read gives, all with one time.
+    stock_store.batch([PutOp(("many",), str(number), {"n": number}) for number in range(1100)])
+    store = StatekeepStore("memory://")
+    assert store.copy_from(stock_store, ("users", "ann")) == 2
+    assert store.copy_from(stock_store) == len(ITEMS) + 1100
+    store.put(("new",), "k", {})
+    [newest, *copied] = store.search((), limit=2000)
+    assert newest.namespace == ("new",)
+    assert with_times(copied) == with_times(stock_store.search((), limit=2000))
+
+
+def test_copying_again_keeps_the_newer_of_each_item():
+    source, store = filled(InMemoryStore()), StatekeepStore("memory://", ttl={"default_ttl": 5})
+    assert asyncio.run(store.acopy_from(source)) == len(ITEMS)
+    store.put(*ITEMS[0][:2], {"changed": "here"})
+    source.put(*ITEMS[1][:2], {"changed": "there"})
+    assert store.copy_from(source) == len(ITEMS) - 1
+    assert [store.get(*item[:2]).value["changed"] for item in ITEMS[:2]] == ["here", "there"]
+    assert all(store.keep.store.entry(key).expires_at for key in store.keep.store)
+    with pytest.raises(statekeep.ConfigError, match="tuple"):
+        store.copy_from(source, "users")
+
+
+def test_an_unreadable_item_is_left_out_of_a_search(memory_uri, caplog):
+    @dataclass
+    class Local:
+        pass
+
+    for key, value in zip("abc", [1, Local(), 3], strict=True):
+        StatekeepStore(memory_uri).put(("n",), key, {"v": value})
+    store = StatekeepStore(memory_uri)
+    assert [item.key for item in store.search(("n",))] == ["c", "a"]
+    assert "Local" in caplog.text
+    with pytest.raises(statekeep.EncodingError, match="Local"):
+        store.get(("n",), "b")
+    store.put(("n",), "b", {"v": 2})
+    assert len(store.search(("n",))) == 3
+
+
+def test_an_error_names_the_key_in_the_item():
+    with pytest.raises(statekeep.EncodingError, match=r"Cannot store value\['lines'\]\[0\]:"):
+        StatekeepStore("memory://").put(("n",), "k", {"lines": [threading.Lock()]})

@@ -131,7 +131,7 @@ def test_a_stored_array_does_not_import_numpy(monkeypatch):
 def test_what_cannot_be_held_is_refused_with_its_path(value):
     saver = StatekeepSaver("memory://")
     round_trip(saver, 1)
-    with pytest.raises(statekeep.EncodingError, match=r"\['x'\]\.steps\[1\]"):
+    with pytest.raises(statekeep.EncodingError, match=r"Cannot store x\.steps\[1\]"):
         round_trip(saver, Plan([Tags(), value]))
     assert saver.get(thread())["channel_values"] == {"x": 1}
 

@@ -2,14 +2,25 @@
 
 import operator
 import sqlite3
+import uuid
+from importlib.util import find_spec
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import interrupt
+
+# The oldest supported LangGraph has neither. Tests that use them are marked `newest`.
+if find_spec("langgraph.channels.transcript"):
+    from langgraph.channels.delta import DeltaChannel
+    from langgraph.channels.transcript import TranscriptChannel
+else:
+    TranscriptChannel = None
+
+    def DeltaChannel(*_, **__):  # noqa: N802
+        return None
 
 
 def thread(name="t", **more):
@@ -18,6 +29,13 @@ def thread(name="t", **more):
 
 def sqlite_saver(path=":memory:"):
     return SqliteSaver(sqlite3.connect(path, check_same_thread=False))
+
+
+def stock_postgres_uri(server):
+    """How LangGraph's PostgreSQL classes connect to a new, empty schema."""
+    schema = f"stock_{uuid.uuid4().hex}"
+    server.sql(f"CREATE SCHEMA {schema}")
+    return f"{server.uri}?options=-csearch_path%3D{schema}"
 
 
 def _add_batches(messages, writes):
@@ -47,6 +65,20 @@ class DeltaLog(TypedDict):
 
 
 STATES = {"plain": MessagesState, "delta": DeltaState, "transcript": TranscriptState}
+LOGS = {"plain": Log, "delta": DeltaLog}
+
+
+def each(argument, kinds):
+    """Parametrize by the names in `STATES` or `LOGS`: "schema" gets the class, "kind" the name."""
+    cases = [
+        pytest.param(
+            schema if argument == "schema" else name,
+            id=name,
+            marks=() if name == "plain" else pytest.mark.newest,
+        )
+        for name, schema in kinds.items()
+    ]
+    return pytest.mark.parametrize(argument, cases)
 
 
 def chat(saver, schema=MessagesState, answer=lambda messages: f"seen {len(messages)}"):
@@ -92,3 +124,31 @@ def approval(saver, ran, schema=Log):
     for name in "abc":
         graph.add_edge(START, name)
     return graph.compile(checkpointer=saver)
+
+
+class Cart(TypedDict, total=False):
+    items: list
+    add: str
+
+
+def careless_cart(saver):
+    """Its node edits a list in place, so the channel changes and its version does not."""
+
+    def add(state):
+        state["items"].append(state["add"])
+
+    return StateGraph(Cart).add_node(add).add_edge(START, "add").compile(checkpointer=saver)
+
+
+def write_threads(saver):
+    """A thread of each kind that is hard to move. The first release runs this too."""
+    for kind, schema in STATES.items() if TranscriptChannel else [("plain", MessagesState)]:
+        graph, config = chat(saver, schema), thread(f"edited-{kind}")
+        for text in "abc":
+            say(graph, text, config)
+        past = [s.config for s in graph.get_state_history(config) if not s.next][-2]
+        say(graph, "instead", past)
+    for kind, schema in LOGS.items() if TranscriptChannel else [("plain", Log)]:
+        approval(saver, [], schema).invoke({"log": ["go"]}, thread(f"asking-{kind}"))
+    for given in ({"items": [], "add": "tea"}, {"add": "milk"}):
+        careless_cart(saver).invoke(given, thread("cart"), durability="sync")

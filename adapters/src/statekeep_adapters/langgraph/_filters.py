@@ -1,16 +1,41 @@
-"""Which items a store search, and which namespaces a listing, should give."""
+"""Which namespaces are valid, and which items or namespaces a search or a listing gives."""
 
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from langgraph.store.base import MatchCondition
+from langgraph.store.base import (
+    GetOp,
+    InvalidNamespaceError,
+    ListNamespacesOp,
+    MatchCondition,
+    Op,
+    PutOp,
+    SearchOp,
+)
 
 from statekeep import ConfigError
 
 Test = Callable[[Any], bool]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def check_labels(op: Op) -> None:
+    """`batch` gets unchecked labels, and one with a period would name another namespace."""
+    labels: list[object] = []
+    if isinstance(op, GetOp | PutOp):
+        labels += op.namespace
+    elif isinstance(op, SearchOp):
+        labels += op.namespace_prefix
+    elif isinstance(op, ListNamespacesOp):
+        labels += (label for condition in op.match_conditions or () for label in condition.path)
+    for label in labels:
+        if not isinstance(label, str) or not label or "." in label or "\0" in label:
+            raise InvalidNamespaceError(
+                f"Invalid namespace label {label!r}. A label is a string that is not empty "
+                "and has no period or NUL."
+            )
 
 
 def compile_filter(wanted: Any) -> Test:

@@ -9,13 +9,8 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
-    Checkpoint,
-    PendingWrite,
-    get_checkpoint_id,
-    writes_sort_key,
-)
+from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, PendingWrite, get_checkpoint_id
+from langgraph.constants import START
 
 from statekeep import Checkpointer, ConfigError, SavedState
 from statekeep_adapters.langgraph._values import storable
@@ -63,8 +58,8 @@ class Draft(NamedTuple):
             metadata = {**metadata, _COUNTERS: {key: list(pair) for key, pair in counters.items()}}
         checkpointer.save_state(
             self.parent.thread_id,
-            storable(state),
-            metadata=storable(metadata),
+            storable(state, "", _path_to_users_keys(state)),
+            metadata=storable(metadata, "metadata"),
             track=self.parent.track,
             checkpoint_id=checkpoint_id,
             parent_id=self.parent.id,
@@ -89,9 +84,23 @@ class Draft(NamedTuple):
         return moment if moment.tzinfo else None
 
 
+def _path_to_users_keys(state: Mapping[str, Any]) -> list[str]:
+    # A run's input is all that is new in its first checkpoint, and it has a channel of its own.
+    is_input = isinstance(state["channel_values"].get(START), dict)
+    return ["channel_values", START] if is_input else ["channel_values"]
+
+
 def is_checkpoint(state: object) -> bool:
     """Other frameworks' threads may share the namespace."""
     return isinstance(state, dict) and "channel_values" in state
+
+
+def own_tracks(checkpointer: Checkpointer, thread_id: str) -> list[str]:
+    return [
+        track
+        for track in checkpointer.tracks(thread_id)
+        if is_checkpoint(checkpointer.load_state(thread_id, track=track, raw=True))
+    ]
 
 
 def checkpoint_of(saved: SavedState) -> Checkpoint:
@@ -115,7 +124,7 @@ class Writes:
         for position, (channel, value) in enumerate(writes):
             index = WRITES_IDX_MAP.get(channel, position)
             key = f"{task_id}/{index}"
-            self.items[key] = storable([path, channel, value])
+            self.items[key] = storable([path, channel, value], channel, [2])
             if index >= 0:
                 self.final.append(key)
         return self
@@ -126,10 +135,14 @@ class Writes:
         checkpointer.attach(to.thread_id, to.id, self.items, track=to.track, if_absent=self.final)
 
 
-def pending_writes(saved: SavedState) -> list[PendingWrite]:
-    """In the order in which a run applies them."""
+def sorted_writes(saved: SavedState) -> list[tuple[str, str, str, Any]]:
+    """Each write's task path, task id, channel and value, in the order that a run applies them."""
     writes = [(*key.rsplit("/", 1), *write) for key, write in saved.attachments.items()]
     # A copied task keeps its rank when it resumes and writes under its real path.
     ranks = {task: f"{path:09}" for task, _, path, _, _ in writes if isinstance(path, int)}
-    writes.sort(key=lambda w: writes_sort_key(ranks.get(w[0], w[2]), w[0], int(w[1])))
-    return [(task, channel, value) for task, _, _, channel, value in writes]
+    writes.sort(key=lambda w: (ranks.get(w[0], w[2]), w[0], int(w[1])))
+    return [(ranks.get(task, path), task, name, value) for task, _, path, name, value in writes]
+
+
+def pending_writes(saved: SavedState) -> list[PendingWrite]:
+    return [write[1:] for write in sorted_writes(saved)]

@@ -8,7 +8,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from statekeep import Checkpoint, Checkpointer, NotFoundError, SavedState
-from statekeep_adapters.langgraph._layout import Place, is_checkpoint
+from statekeep_adapters.langgraph._layout import Place, own_tracks
+from statekeep_adapters.langgraph._unreadable import UNREADABLE, report
 
 
 def search(
@@ -18,37 +19,58 @@ def search(
     before: str | None,
     limit: int | None,
 ) -> Iterator[tuple[Place, SavedState]]:
-    """Newest first: within a track by the order of saving, and between tracks by id."""
+    """Newest first: within a track in the order of its history, and between tracks by id.
+
+    Unless `config` names a thread, a track ends where it cannot be read.
+    """
+    fields = (config or {}).get("configurable", {})
+    named, only_id = fields.get("thread_id"), fields.get("checkpoint_id") or None
+    tolerated = UNREADABLE if named is None else ()
+    failed: set[Place] = set()
 
     def matches(track: Place) -> Iterator[Place]:
-        enough = None if wanted or track.id else limit
-        for checkpoint in _history(checkpointer, track, before, enough):
-            if track.id in (None, checkpoint.id) and all(
+        try:
+            history = _history(checkpointer, track, before, None if wanted or only_id else limit)
+        except tolerated as error:
+            report(error)
+            return
+        for checkpoint in history:
+            if only_id in (None, checkpoint.id) and all(
                 checkpoint.metadata.get(key) == value for key, value in wanted.items()
             ):
                 yield track.at(checkpoint.id)
 
-    listings = [matches(track) for track in _tracks(checkpointer, config)]
-    places = islice(heapq.merge(*listings, key=lambda place: place.id or "", reverse=True), limit)
-    for track, run in groupby(places, lambda place: place.at(None)):
-        ids = [place.id or "" for place in run]
-        for saved in checkpointer.load_checkpoints(track.thread_id, ids, track=track.track):
-            yield track.at(saved.checkpoint.id), saved
+    listings = map(matches, _tracks(checkpointer, named, fields.get("checkpoint_ns")))
+    places = heapq.merge(*listings, key=lambda place: place.id or "", reverse=True)
+    given = 0
+    while page := list(islice(places, None if limit is None else limit - given)):
+        for track, run in groupby(page, lambda place: place.at(None)):
+            ids = [] if track in failed else [place.id or "" for place in run]
+            try:
+                for saved in checkpointer.load_checkpoints(track.thread_id, ids, track=track.track):
+                    given += 1
+                    yield track.at(saved.checkpoint.id), saved
+            except tolerated as error:
+                report(error)
+                failed.add(track)
 
 
-def _tracks(checkpointer: Checkpointer, config: RunnableConfig | None) -> Iterator[Place]:
-    fields = (config or {}).get("configurable", {})
-    named = fields.get("thread_id")
-    for thread_id in checkpointer.list_threads() if named is None else [str(named)]:
-        track = fields.get("checkpoint_ns")
-        names = checkpointer.tracks(thread_id) if track is None else [track]
-        if named is None and not any(
-            is_checkpoint(checkpointer.load_state(thread_id, track=name, raw=True))
-            for name in names
-        ):
+def all_tracks(checkpointer: Checkpointer, only: str | None = None) -> Iterator[Place]:
+    """LangGraph's tracks in all the threads that can be read."""
+    for thread_id in checkpointer.list_threads():
+        try:
+            names = own_tracks(checkpointer, thread_id)
+        except UNREADABLE as error:
+            report(error)
             continue
-        for name in names:
-            yield Place(thread_id, name, fields.get("checkpoint_id") or None)
+        yield from (Place(thread_id, name, None) for name in names if only in (None, name))
+
+
+def _tracks(checkpointer: Checkpointer, thread_id: object, track: str | None) -> Iterator[Place]:
+    if thread_id is None:
+        return all_tracks(checkpointer, track)
+    names = checkpointer.tracks(str(thread_id)) if track is None else [track]
+    return (Place(str(thread_id), name, None) for name in names)
 
 
 def _history(

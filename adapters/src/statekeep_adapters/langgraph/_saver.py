@@ -2,8 +2,8 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -12,17 +12,18 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
     get_checkpoint_id,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from statekeep import ConfigError, NotFoundError, SavedState
 from statekeep.adapter import twin
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph import _transcripts
-from statekeep_adapters.langgraph._copying import Blocking, copy_threads
+from statekeep_adapters.langgraph._beta import Transcript, TranscriptRef
+from statekeep_adapters.langgraph._copy_in import copy_in
+from statekeep_adapters.langgraph._copy_out import copy_out
+from statekeep_adapters.langgraph._copying import blocking
 from statekeep_adapters.langgraph._layout import (
     Draft,
     Place,
@@ -31,18 +32,39 @@ from statekeep_adapters.langgraph._layout import (
     is_checkpoint,
     pending_writes,
 )
-from statekeep_adapters.langgraph._listing import search
+from statekeep_adapters.langgraph._listing import all_tracks, search
 from statekeep_adapters.langgraph._owner import KeepOwner
+from statekeep_adapters.langgraph._strict_source import strict
+from statekeep_adapters.langgraph._versions import next_version
 
-_VERSION_DIGITS = 10
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import DeltaChannelHistory
+
+
+def _by_config(_: object, config: RunnableConfig | None) -> Hashable:
+    """The queue of a call on one thread. A call on many threads joins no queue."""
+    thread_id = (config or {}).get("configurable", {}).get("thread_id")
+    return object() if thread_id is None else str(thread_id)
+
+
+def _by_id(_: object, thread_id: object) -> Hashable:
+    return str(thread_id)
+
+
+def _by_ids(_: object, thread_ids: Sequence[object]) -> Hashable:
+    return str(thread_ids[0]) if len(thread_ids) == 1 else object()
 
 
 class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
-    """A checkpointer for sync and async graphs. `where` is a `Keep` or a URI."""
+    """A checkpointer for sync and async graphs. `where` is a `Keep` or a URI.
 
-    def __init__(self, where: Where = None) -> None:
-        super().__init__(where)
-        self._checkpointer = self.keep.checkpointer
+    With `store_excluded=False` it leaves out a model's private attributes and its fields with
+    `exclude=True`, as the stock savers do.
+    """
+
+    def __init__(self, where: Where = None, *, store_excluded: bool = True) -> None:
+        super().__init__(where, store_excluded)
+        self._checkpointer = self._view.checkpointer
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         place = Place.of(config)
@@ -73,7 +95,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         listing = self.list(config, filter=filter, before=before, limit=limit)
-        while found := await self.keep.arun(next, listing, None):
+        while found := await self._anext(config, listing):
             yield found
 
     def put(
@@ -99,13 +121,13 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     ) -> None:
         Writes().add(task_id, task_path, writes).attach(self._checkpointer, Place.of(config))
 
-    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
         return _transcripts.Track(self._checkpointer, Place.of(config)).read(ref)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        histories = {channel: DeltaChannelHistory(writes=[]) for channel in channels}
+    ) -> Mapping[str, "DeltaChannelHistory"]:
+        histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
         unseeded = set(channels)
         ancestors = self._ancestors(Place.of(config))
         while unseeded and (saved := next(ancestors, None)):
@@ -121,11 +143,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         return histories
 
     def get_next_version(self, current: str | None, channel: None) -> Any:
-        """A thread from another saver keeps that saver's form, so that versions still compare."""
-        if isinstance(current, int | float):
-            return current + 1
-        digits = (current or "0" * _VERSION_DIGITS).partition(".")[0]
-        return str(int(digits) + 1).zfill(len(digits))
+        return next_version(current)
 
     def delete_thread(self, thread_id: str) -> None:
         self._checkpointer.delete_thread(str(thread_id))
@@ -134,15 +152,13 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         """Look through every thread. Raises `ConflictError` sooner than break a `DeltaChannel`."""
         runs = set(_names(run_ids, "run_ids"))
         checkpointer = self._checkpointer
-        for thread_id in checkpointer.list_threads() if runs else ():
-            for track in checkpointer.tracks(thread_id):
-                if doomed := [
-                    checkpoint.id
-                    for checkpoint in checkpointer.history(thread_id, track=track, raw=True)
-                    if "run_id" in checkpoint.metadata
-                    and str(checkpoint.metadata["run_id"]) in runs
-                ]:
-                    checkpointer.delete_checkpoints(thread_id, doomed, track=track)
+        for thread_id, track, _ in all_tracks(checkpointer) if runs else ():
+            if doomed := [
+                checkpoint.id
+                for checkpoint in checkpointer.history(thread_id, track=track, raw=True)
+                if "run_id" in checkpoint.metadata and str(checkpoint.metadata["run_id"]) in runs
+            ]:
+                checkpointer.delete_checkpoints(thread_id, doomed, track=track)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ConflictError` if the target has checkpoints already."""
@@ -150,40 +166,72 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """`keep_latest` also keeps the checkpoints that a `DeltaChannel` is rebuilt from."""
-        if strategy not in ("keep_latest", "delete"):
+        # LangGraph's server says "delete_all".
+        if strategy not in ("keep_latest", "delete", "delete_all"):
             raise ConfigError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
         for thread_id in _names(thread_ids, "thread_ids"):
-            if strategy == "delete":
-                self._checkpointer.clear_state(thread_id)
-            else:
+            if strategy == "keep_latest":
                 self._checkpointer.prune(thread_id, keep_last=1)
+            else:
+                self._checkpointer.clear_state(thread_id)
 
     def copy_from(
-        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+        self,
+        source: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[str] | None = None,
+        *,
+        allow_plain: bool = False,
     ) -> builtins.list[str]:
         """Copy another saver's threads, with history and pending writes, and return their ids.
 
-        If it is interrupted, or the source has moved on, call it again.
+        If it is interrupted, or the source has moved on, call it again. It raises `EncodingError`
+        if the source cannot rebuild an object here, unless `allow_plain` accepts its plain data.
         """
-        names = None if thread_ids is None else _names(thread_ids, "thread_ids")
-        return copy_threads(source, self._checkpointer, names)
+        reader = source if allow_plain else strict(source)
+        return copy_in(reader, self._checkpointer, _selection(thread_ids))
 
     async def acopy_from(
-        self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+        self,
+        source: BaseCheckpointSaver[Any],
+        thread_ids: Iterable[str] | None = None,
+        *,
+        allow_plain: bool = False,
     ) -> builtins.list[str]:
         """As `copy_from`, through the source's async methods."""
+        reader = blocking(source if allow_plain else strict(source))
         # Not on the Keep's threads, which the source may need in order to answer.
-        return await asyncio.to_thread(self.copy_from, Blocking(source), thread_ids)
+        return await asyncio.to_thread(self.copy_from, reader, thread_ids, allow_plain=True)
 
-    aget_tuple = twin(get_tuple)
-    aput = twin(put)
-    aput_writes = twin(put_writes)
-    aget_transcript = twin(get_transcript)
-    aget_delta_channel_history = twin(get_delta_channel_history)
-    adelete_thread = twin(delete_thread)
+    def copy_to(
+        self, target: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+    ) -> builtins.list[str]:
+        """Copy threads to another saver, where they carry on, and return their ids.
+
+        If it is interrupted, or the threads have moved on here, call it again.
+        """
+        return copy_out(self._checkpointer, target, _selection(thread_ids))
+
+    async def acopy_to(
+        self, target: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
+    ) -> builtins.list[str]:
+        """As `copy_to`, through the target's async methods."""
+        return await asyncio.to_thread(self.copy_to, blocking(target), thread_ids)
+
+    def _next(
+        self, config: RunnableConfig | None, listing: Iterator[CheckpointTuple]
+    ) -> CheckpointTuple | None:
+        return next(listing, None)
+
+    _anext = twin(_next, queue=_by_config)
+    aget_tuple = twin(get_tuple, queue=_by_config)
+    aput = twin(put, queue=_by_config)
+    aput_writes = twin(put_writes, queue=_by_config)
+    aget_transcript = twin(get_transcript, queue=_by_config)
+    aget_delta_channel_history = twin(get_delta_channel_history, queue=_by_config)
+    adelete_thread = twin(delete_thread, queue=_by_id)
     adelete_for_runs = twin(delete_for_runs)
-    acopy_thread = twin(copy_thread)
-    aprune = twin(prune)
+    acopy_thread = twin(copy_thread, queue=_by_id)
+    aprune = twin(prune, queue=_by_ids)
 
     def _ancestors(self, place: Place) -> Iterator[SavedState]:
         lineage = self._checkpointer.lineage(
@@ -208,6 +256,10 @@ def _as_tuple(place: Place, saved: SavedState) -> CheckpointTuple:
     return CheckpointTuple(
         place.config(), checkpoint_of(saved), metadata, parent, pending_writes(saved)
     )
+
+
+def _selection(thread_ids: Iterable[object] | None) -> list[str] | None:
+    return None if thread_ids is None else _names(thread_ids, "thread_ids")
 
 
 def _names(values: Iterable[object], what: str) -> list[str]:

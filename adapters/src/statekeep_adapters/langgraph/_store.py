@@ -1,5 +1,6 @@
 """LangGraph's store interface: each item is one key of the Keep's Store."""
 
+import asyncio
 import hashlib
 import heapq
 from collections.abc import Iterable, Iterator
@@ -19,14 +20,16 @@ from langgraph.store.base import (
     SearchItem,
     SearchOp,
     TTLConfig,
-    validate_op_namespace,
 )
 
-from statekeep import ConfigError, ConflictError, Entry
+from statekeep import ConfigError, ConflictError, CorruptDataError, Entry, Lenient
 from statekeep.adapter import twin
 from statekeep_adapters._setup import Where
-from statekeep_adapters.langgraph._filters import compile_filter, meets
+from statekeep_adapters.langgraph._copying import blocking
+from statekeep_adapters.langgraph._filters import check_labels, compile_filter, meets
 from statekeep_adapters.langgraph._owner import KeepOwner
+from statekeep_adapters.langgraph._store_source import every_item
+from statekeep_adapters.langgraph._unreadable import UNREADABLE, report
 from statekeep_adapters.langgraph._values import storable
 
 # Keys longer than this end in a digest, to stay within statekeep's 400 bytes.
@@ -40,24 +43,32 @@ _Record = dict[str, Any]
 
 
 class StatekeepStore(KeepOwner, BaseStore):
-    """Memory across threads. `where` is a `Keep` or a URI, and `ttl` counts in minutes."""
+    """Memory across threads. `where` is a `Keep` or a URI, and `ttl` counts in minutes.
+
+    `store_excluded` is as for `StatekeepSaver`.
+    """
 
     supports_ttl = True
 
     def __init__(
-        self, where: Where = None, *, ttl: TTLConfig | None = None, index: None = None
+        self,
+        where: Where = None,
+        *,
+        ttl: TTLConfig | None = None,
+        index: None = None,
+        store_excluded: bool = True,
     ) -> None:
         if index is not None:
             raise ConfigError(_NO_SEMANTIC_SEARCH)
-        super().__init__(where)
+        super().__init__(where, store_excluded)
         self.ttl_config = ttl
-        self._store = self.keep.store
+        self._store = self._view.store
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads of a batch come before its writes."""
         ops = list(ops)
         for op in ops:
-            validate_op_namespace(op)
+            check_labels(op)
         results = [self._read(op) for op in ops]
         puts = {_key(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
         for key, put in puts.items():
@@ -65,6 +76,28 @@ class StatekeepStore(KeepOwner, BaseStore):
         return results
 
     abatch = twin(batch)
+
+    def copy_from(self, source: BaseStore, namespace_prefix: tuple[str, ...] = ()) -> int:
+        """Copy another store's items with their times, and return how many were written.
+
+        An item that was updated here more recently is left alone, so it is safe to call again.
+        Stores do not give out an item's TTL, so each gets this store's `default_ttl`.
+        """
+        ttl = (self.ttl_config or {}).get("default_ttl")
+        written = 0
+        for item in every_item(source, namespace_prefix):
+            key = _key(item.namespace, item.key)
+            op = PutOp(item.namespace, item.key, item.value, ttl=ttl)
+            record = _record(op, item.created_at, item.updated_at)
+            entry = self._store.entry(key, raw=True)
+            if entry is None or entry.value["updated_at"] <= item.updated_at:
+                written += self._replace(key, record, entry)
+        return written
+
+    async def acopy_from(self, source: BaseStore, namespace_prefix: tuple[str, ...] = ()) -> int:
+        """As `copy_from`, through the source's async methods."""
+        # Not on the Keep's threads, which the source may need in order to answer.
+        return await asyncio.to_thread(self.copy_from, blocking(source), namespace_prefix)
 
     def sweep_ttl(self) -> int:
         """Free the space of the Keep's expired keys, which no read gives, and count them."""
@@ -85,14 +118,13 @@ class StatekeepStore(KeepOwner, BaseStore):
         if op.value is None or (op.ttl is not None and op.ttl <= 0):
             self._store.delete(key)
             return
-        record = {
-            "namespace": list(op.namespace),
-            "key": op.key,
-            "value": dict(op.value),
-            "updated_at": datetime.now(UTC),
-            "ttl": op.ttl,
-        }
-        self._store.set(key, storable(record), ttl=_lifetime(record))
+        now = created = datetime.now(UTC)
+        # A put is also how a damaged item is replaced.
+        with suppress(CorruptDataError):
+            if old := self._store.get(key, raw=True):
+                created = _created(old)
+        record = _record(op, created, now)
+        self._store.set(key, _storable(record), ttl=_lifetime(record))
 
     def _get(self, op: GetOp) -> Item | None:
         key = _key(op.namespace, op.key)
@@ -127,15 +159,36 @@ class StatekeepStore(KeepOwner, BaseStore):
         return sorted(cut)[op.offset : op.offset + op.limit]
 
     def _below(self, prefix: tuple[str, ...], raw: bool = False) -> Iterator[tuple[str, _Record]]:
-        for key, record in self._store.items(_readable(_path(prefix)), raw=raw):
+        for key, record in self._records(_readable(_path(prefix)), raw):
             if record["namespace"][: len(prefix)] == list(prefix):
                 yield key, record
 
+    def _records(self, start: str, raw: bool) -> Iterator[tuple[str, _Record]]:
+        last = ""
+        with suppress(*UNREADABLE):
+            for last, record in self._store.items(start, raw=raw):
+                yield last, record
+            return
+        # An item that cannot be read ends that listing, so the rest are read one by one.
+        for key in self._store.keys(start):
+            try:
+                if key > last and (record := self._store.get(key, raw=raw)):
+                    yield key, record
+            except UNREADABLE as error:
+                report(error)
+
     def _refresh(self, key: str, entry: Entry) -> None:
-        if lifetime := _lifetime(entry.value):
-            # Whoever changed the item in the meantime has decided its expiry.
-            with suppress(ConflictError):
-                self._store.set(key, storable(entry.value), ttl=lifetime, if_version=entry.version)
+        if _lifetime(entry.value):
+            self._replace(key, entry.value, entry)
+
+    def _replace(self, key: str, record: _Record, old: Entry | None) -> bool:
+        """Write `record`, unless someone has changed the item since `old` was read."""
+        try:
+            version = old.version if old else None
+            self._store.set(key, _storable(record), ttl=_lifetime(record), if_version=version)
+        except ConflictError:
+            return False
+        return True
 
 
 def _path(namespace: tuple[str, ...]) -> str:
@@ -167,10 +220,30 @@ def _lifetime(record: _Record) -> timedelta | None:
     return None if record["ttl"] is None else timedelta(minutes=record["ttl"])
 
 
+def _record(op: PutOp, created: datetime, updated: datetime) -> _Record:
+    return {
+        "namespace": list(op.namespace),
+        "key": op.key,
+        "value": dict(op.value or {}),
+        "created_at": created,
+        "updated_at": updated,
+        "ttl": op.ttl,
+    }
+
+
+def _storable(record: _Record) -> Lenient:
+    return storable(record, "value", ["value"])
+
+
+def _created(record: _Record) -> datetime:
+    # The first release stored only `updated_at`.
+    created: datetime = record.get("created_at") or record["updated_at"]
+    return created
+
+
 def _item_fields(record: _Record) -> dict[str, Any]:
-    # A put replaces an item, its creation time too, as in the SQLite and in-memory stores.
     fields = {name: record[name] for name in ("namespace", "key", "value", "updated_at")}
-    return {**fields, "created_at": record["updated_at"]}
+    return {**fields, "created_at": _created(record)}
 
 
 def _check_page(op: SearchOp | ListNamespacesOp) -> None:

@@ -6,17 +6,20 @@ is one write, and pruning frees what it should without knowing what a transcript
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from langgraph.checkpoint.base import TranscriptConflictError
-from langgraph.checkpoint.serde.types import (
-    _Transcript,
-    _TranscriptEntry,
-    _TranscriptRef,
-    _TranscriptWrite,
-)
-
 from statekeep import Checkpoint, Checkpointer, ConflictError, SavedState
+from statekeep.adapter import Retry
+from statekeep_adapters.langgraph._beta import (
+    HAS_TRANSCRIPTS,
+    Transcript,
+    TranscriptConflictError,
+    TranscriptEntry,
+    TranscriptRef,
+    TranscriptWrite,
+)
 from statekeep_adapters.langgraph._layout import Draft, Place
 
 # The key of the pointers in a checkpoint's metadata, and of the message ids in its state.
@@ -32,7 +35,7 @@ class Pointer(NamedTuple):
     fork: tuple[str, int] | None = None
 
 
-Held = tuple[Pointer, list[_TranscriptEntry]]
+Held = tuple[Pointer, list[TranscriptEntry]]
 
 
 def hold(draft: Draft, transcripts: Mapping[str, Held]) -> Draft:
@@ -50,37 +53,42 @@ def hold(draft: Draft, transcripts: Mapping[str, Held]) -> Draft:
 
 def release(saved: SavedState) -> SavedState:
     """Undo `hold`, in place, leaving LangGraph's pointers in the channels."""
-    for channel, pointer in _pointers(saved.checkpoint).items():
-        saved.state["channel_values"][channel] = _TranscriptRef(*pointer[:2])
+    if HAS_TRANSCRIPTS:
+        for channel, pointer in _pointers(saved.checkpoint).items():
+            saved.state["channel_values"][channel] = TranscriptRef(*pointer[:2])
+    return as_lists(saved)
+
+
+def as_lists(saved: SavedState) -> SavedState:
+    """Undo `hold`, in place, leaving lists of messages, which any channel and saver can take."""
     saved.state.pop(KEY, None)
     saved.checkpoint.metadata.pop(KEY, None)
     return saved
 
 
-def writes_in(values: Mapping[str, Any]) -> dict[str, _TranscriptWrite]:
+def writes_in(values: Mapping[str, Any]) -> dict[str, TranscriptWrite]:
     return {
         channel: value
-        if isinstance(value, _TranscriptWrite)
-        else _TranscriptWrite(value.transcript_id, value.head, value.head)
+        if isinstance(value, TranscriptWrite)
+        else TranscriptWrite(value.transcript_id, value.head, value.head)
         for channel, value in values.items()
-        if isinstance(value, _TranscriptWrite | _TranscriptRef)
+        if isinstance(value, TranscriptWrite | TranscriptRef)
     }
 
 
 def put(
     checkpointer: Checkpointer,
     draft: Draft,
-    writes: Mapping[str, _TranscriptWrite],
+    writes: Mapping[str, TranscriptWrite],
     changed: Collection[str],
 ) -> None:
     """Check `writes` against the track, and save `draft` only if the track has not moved."""
-    while True:
+    for _ in Retry():
         track = Track(checkpointer, draft.parent)
         held = track.apply(draft, writes, changed)
-        try:
-            return hold(draft, held).save(checkpointer, if_latest=track.latest)
-        except ConflictError:
-            continue  # Someone else has made progress, so this cannot spin.
+        with suppress(ConflictError):
+            hold(draft, held).save(checkpointer, if_latest=track.latest)
+            return
 
 
 class Track:
@@ -95,15 +103,15 @@ class Track:
         self._all = self._recent if len(self._recent) < self._PAGE else None
         self.latest = self._recent[0].id if self._recent else None
 
-    def read(self, ref: _TranscriptRef) -> _Transcript:
+    def read(self, ref: TranscriptRef) -> Transcript:
         entries = self._entries(ref.transcript_id, ref.head)
         known = self._newest(ref.transcript_id)
         floor = known.fork[1] if known and known.fork else 0
         has_later = known is not None and known.last > max(ref.head, floor)
-        return _Transcript(ref.transcript_id, entries, has_later)
+        return Transcript(ref.transcript_id, entries, has_later)
 
     def apply(
-        self, draft: Draft, writes: Mapping[str, _TranscriptWrite], changed: Collection[str]
+        self, draft: Draft, writes: Mapping[str, TranscriptWrite], changed: Collection[str]
     ) -> dict[str, Held]:
         for write in writes.values():
             if not all(isinstance(e.message_id, str) and e.message_id for e in write.entries):
@@ -112,13 +120,13 @@ class Track:
             return {channel: _replay(stored, channel, write) for channel, write in writes.items()}
         if len({write.transcript_id for write in writes.values()}) < len(writes):
             raise ValueError("A transcript is written twice in one put.")
-        heads = self._heads(draft.parent.id)
+        heads = {p.transcript_id: p.head for own in self._own() for p in _pointers(own).values()}
         return {
             channel: self._apply(write, heads, is_carried=channel not in changed)
             for channel, write in writes.items()
         }
 
-    def _apply(self, write: _TranscriptWrite, heads: dict[str, int], *, is_carried: bool) -> Held:
+    def _apply(self, write: TranscriptWrite, heads: dict[str, int], *, is_carried: bool) -> Held:
         name, base, head = write[:3]
         fork = _fork_of(write)
         known = self._newest(name)
@@ -149,8 +157,15 @@ class Track:
         recent = {checkpoint.id for checkpoint in self._recent}
         yield from (checkpoint for checkpoint in self._all if checkpoint.id not in recent)
 
-    def _mentions(self, transcript_id: str) -> Iterator[tuple[str, str, Pointer]]:
-        for checkpoint in self._history():
+    def _own(self) -> Iterator[Checkpoint]:
+        """The checkpoint that is being read, or the parent of the one that is being saved."""
+        if self._place.id:
+            yield from islice((c for c in self._history() if c.id == self._place.id), 1)
+
+    def _mentions(
+        self, transcript_id: str, among: Iterator[Checkpoint] | None = None
+    ) -> Iterator[tuple[str, str, Pointer]]:
+        for checkpoint in among or self._history():
             for channel, pointer in _pointers(checkpoint).items():
                 if pointer.transcript_id == transcript_id:
                     yield checkpoint.id, channel, pointer
@@ -158,16 +173,13 @@ class Track:
     def _newest(self, transcript_id: str) -> Pointer | None:
         return next((pointer for _, _, pointer in self._mentions(transcript_id)), None)
 
-    def _heads(self, checkpoint_id: str | None) -> dict[str, int]:
-        for checkpoint in self._history() if checkpoint_id else ():
-            if checkpoint.id == checkpoint_id:
-                return {p.transcript_id: p.head for p in _pointers(checkpoint).values()}
-        return {}
-
-    def _entries(self, transcript_id: str, head: int) -> list[_TranscriptEntry]:
+    def _entries(self, transcript_id: str, head: int) -> list[TranscriptEntry]:
         if head == 0:
             return []
-        for checkpoint_id, channel, pointer in self._mentions(transcript_id):
+        # A late write is stored behind the latest checkpoint, which then does not know of its
+        # entries and may reuse their seqs. So a checkpoint's own copy comes first.
+        own = self._mentions(transcript_id, self._own())
+        for checkpoint_id, channel, pointer in chain(own, self._mentions(transcript_id)):
             if 0 < head <= pointer.head and (
                 saved := self._place.at(checkpoint_id).load(self._checkpointer)
             ):
@@ -179,12 +191,12 @@ def _pointers(checkpoint: Checkpoint) -> dict[str, Pointer]:
     return {channel: Pointer(*parts) for channel, parts in checkpoint.metadata.get(KEY, {}).items()}
 
 
-def _entries_of(saved: SavedState, channel: str) -> list[_TranscriptEntry]:
+def _entries_of(saved: SavedState, channel: str) -> list[TranscriptEntry]:
     pairs = zip(saved.state[KEY][channel], saved.state["channel_values"][channel], strict=True)
-    return [_TranscriptEntry(seq, *pair) for seq, pair in enumerate(pairs, 1)]
+    return [TranscriptEntry(seq, *pair) for seq, pair in enumerate(pairs, 1)]
 
 
-def _fork_of(write: _TranscriptWrite) -> tuple[str, int] | None:
+def _fork_of(write: TranscriptWrite) -> tuple[str, int] | None:
     if write.parent_transcript_id is None and write.fork_seq is None:
         return None
     if write.parent_transcript_id is None or write.fork_seq is None:
@@ -192,7 +204,7 @@ def _fork_of(write: _TranscriptWrite) -> tuple[str, int] | None:
     return write.parent_transcript_id, write.fork_seq
 
 
-def _replay(stored: SavedState, channel: str, write: _TranscriptWrite) -> Held:
+def _replay(stored: SavedState, channel: str, write: TranscriptWrite) -> Held:
     pointer = _pointers(stored.checkpoint).get(channel)
     if pointer is None or pointer[:2] != (write.transcript_id, write.head):
         raise _broken(write, f"a repeat of checkpoint {stored.checkpoint.id} changes its pointer")
@@ -205,5 +217,5 @@ def _replay(stored: SavedState, channel: str, write: _TranscriptWrite) -> Held:
     return pointer, entries
 
 
-def _broken(write: _TranscriptWrite, rule: str) -> ValueError:
+def _broken(write: TranscriptWrite, rule: str) -> ValueError:
     return ValueError(f"Cannot store transcript {write.transcript_id}: {rule}.")

@@ -6,7 +6,7 @@ value is stored as plain data, or as a `StandIn` that one of a fixed set of func
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -37,13 +37,18 @@ def _item_fields(item: Item) -> list[Any]:
     return [{name: getattr(item, name) for name in {*Item.__slots__, *item.__slots__}}]
 
 
+def _send(node: str, arg: Any, timeout: Any) -> Send:
+    # Older releases of LangGraph have no timeout.
+    return Send(node, arg) if timeout is None else Send(node, arg, timeout=timeout)
+
+
 _KINDS = {
     kind.cls.__name__: kind
     for kind in (
         _Kind(
             Send,
-            lambda send: [send.node, send.arg, send.timeout],
-            lambda node, arg, timeout: Send(node, arg, timeout=timeout),
+            lambda send: [send.node, send.arg, getattr(send, "timeout", None)],
+            _send,
         ),
         _Kind(SearchItem, _item_fields, lambda fields: SearchItem(**fields)),
         _Kind(Item, _item_fields, lambda fields: Item(**fields)),
@@ -58,8 +63,9 @@ def register_stand_in(keep: Keep) -> None:
     keep.register(StandIn, decode=_rebuild)
 
 
-def storable(value: Any) -> Lenient:
-    return Lenient(value, _convert)
+def storable(value: Any, name: str, within: Sequence[Any] = ()) -> Lenient:
+    """An error gives `name` for the part of `value` that the keys `within` lead to."""
+    return Lenient(value, _convert, name=name, within=within)
 
 
 def _convert(value: Any) -> Any:
