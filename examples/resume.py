@@ -63,8 +63,44 @@ def turn_ends(script: Messages) -> list[int]:
 
 
 def describe(message: dict[str, Any]) -> str:
-    said = message.get("content") or message.get("tool_calls") or message
-    return f"{printable(str(message.get('role')))}: {printable(str(said))[:100]}"
+    """One line for a message, in which a tool call reads as `calls find_repair(ticket=4417)`."""
+    content, calls = message.get("content"), message.get("tool_calls")
+    parts = [*as_list(content), *as_list(calls)] or [message]
+    return printable(f"{message.get('role')}: {'; '.join(map(describe_part, parts))}")
+
+
+def describe_part(part: Any) -> str:
+    """Text, or a tool call in OpenAI's or Anthropic's shape. Anything else is shown as JSON."""
+    match part:
+        case str(text) | {"text": str(text)}:
+            return shortened(text)
+        case {"function": {"name": name, "arguments": given}} | {
+            "type": "tool_use",
+            "name": name,
+            "input": given,
+        }:
+            return f"calls {name}({describe_arguments(given)})"
+    return shortened(part, as_json=True)
+
+
+def describe_arguments(given: Any) -> str:
+    if isinstance(given, str):
+        try:
+            given = json.loads(given)
+        except ValueError:
+            return shortened(given)
+    if not isinstance(given, dict):
+        return shortened(given, as_json=True)
+    return ", ".join(f"{name}={shortened(value, as_json=True)}" for name, value in given.items())
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def shortened(value: Any, *, as_json: bool = False) -> str:
+    text: str = json.dumps(value, ensure_ascii=False) if as_json else value
+    return text if len(text) <= 100 else f"{text[:97]}..."
 
 
 def printable(text: str) -> str:
@@ -103,7 +139,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("file", nargs="?", type=Path, help="a chat JSONL file")
-    parser.add_argument("--turns", type=int, help="show and play only so many more turns of each")
+    parser.add_argument("--turns", type=int, help="play and show this many more turns of each")
     parser.add_argument("--check", action="store_true", help="compare the store with the file")
     options = parser.parse_args()
     turns = options.turns if options.file or options.turns is not None else 2

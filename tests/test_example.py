@@ -26,6 +26,20 @@ def test_the_sample_resumes(file_uri):
     assert "resumed after turn 2, now at turn 4 of 5" in second
 
 
+def test_tool_calls_are_readable(file_uri, tmp_path):
+    assert "  assistant: calls find_repair(ticket=4417)\n" in resume(file_uri).stdout
+    use = {"type": "tool_use", "name": "book", "input": {"day": "Fri", "note": "n" * 200}}
+    messages = [
+        {"role": "assistant", "content": [{"type": "text", "text": "One moment."}, use]},
+        {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": '{"a\x1b'}}]},
+    ]
+    (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": messages}))
+    assert resume(file_uri, tmp_path / "chat.jsonl", "--turns", "1").stdout.splitlines()[:2] == [
+        f'  assistant: One moment.; calls book(day="Fri", note="{"n" * 96}...)',
+        '  assistant: calls f({"a )',
+    ]
+
+
 @pytest.mark.parametrize("backend", ["file", "s3"])
 def test_50_real_conversations_read_back_exactly(request, backend):
     uri = request.getfixturevalue(f"{backend}_uri")
