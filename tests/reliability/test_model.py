@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 import statekeep
-from statekeep import ANY, ConflictError, LimitError, NotFoundError, ThreadInfo, _clock
+from statekeep import ANY, ConflictError, LimitError, NotFoundError, ThreadInfo
+from statekeep._runtime import clock as _clock
 from support.scale import scaled
 
 NAMES = ["a", "A/é", "a" * 150]
@@ -221,7 +222,10 @@ class Driver:
         replaced = track.get(options.get("checkpoint_id"))
         parent = replaced.parent_id if replaced else self.state.latest(self.track)
         made = self.checkpointer.save_state(self.name, state, track=self.track, **options)
-        assert made.id == options.get("checkpoint_id") or made.id not in track
+        if "checkpoint_id" in options:
+            assert made.id == options["checkpoint_id"]
+        else:
+            assert made.id not in track
         track[made.id] = Saved(
             made.id,
             options.get("parent_id", parent),
@@ -403,6 +407,8 @@ class Driver:
             ids = conversation.add_messages(
                 values, ids=given, metadata=metadata, if_version=expected
             )
+            assert [name or made for name, made in zip(given, ids, strict=True)] == ids
+            assert len(set(ids) - set(self.messages)) == new
             self.messages.update({i: (v, metadata) for i, v in zip(ids, values, strict=True)})
             for name in list(self.messages)[:-limit] if over else ():
                 del self.messages[name]
