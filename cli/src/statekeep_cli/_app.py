@@ -1,4 +1,4 @@
-"""The command line as a whole: its commands, and how a failure is told."""
+"""The entry point: it registers the commands, and turns errors into messages and exit codes."""
 
 import io
 import os
@@ -31,7 +31,7 @@ for panel, commands in _PANELS.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 
-# A URI that is typed in the wrong place comes back in an error about an argument or a file.
+# A URI typed in the wrong place is quoted in the error, so its secrets must be masked.
 _SECRETS = re.compile(
     r"(?<=:/)(/?[^\s:/@]*:)\S*(?=@)|([?&][\w-]*(?:pass|secret|token|key)[\w-]*=)[^\s&'\")]*", re.I
 )
@@ -49,7 +49,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Look at, move and look after what AI agents have stored."""
+    """Inspect, copy and maintain what AI agents have stored."""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -63,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
         status = app(arguments, prog_name="statekeep", standalone_mode=False)
         sys.stdout.flush()
     except BrokenPipeError:
-        # Or Python would complain about the same pipe as it exits.
+        # Otherwise Python reports the broken pipe again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     except typer.Abort:

@@ -36,7 +36,7 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 @contextmanager
 def opened(uri: str | None, namespace: list[str] | None, *, create: bool = False) -> Iterator[Keep]:
-    """The namespace, which may be empty. If it is, that is why something is not found in it."""
+    """Open the namespace. If something is not found and the namespace is empty, say so."""
     if uri and "://" not in uri and uri.endswith(_SQLITE_SUFFIXES) and not os.path.isdir(uri):
         raise ConfigError(
             f"A bare path is a folder. For SQLite, write sqlite:///{uri}. "
@@ -53,7 +53,7 @@ def opened(uri: str | None, namespace: list[str] | None, *, create: bool = False
 
 @contextmanager
 def existing(uri: str | None, namespace: list[str] | None) -> Iterator[Keep]:
-    """For commands that would otherwise take a misspelt namespace for an empty one."""
+    """Like `opened`, but refuse a namespace that does not exist, since it may be misspelt."""
     with opened(uri, None) as root:
         yield _require_namespace(root, namespace)
 
@@ -70,7 +70,7 @@ def _require_namespace(root: Keep, path: list[str] | None) -> Keep:
 
 
 def point_below(keep: Keep, what: str) -> None:
-    """Say that there are namespaces, since their data is in no listing of this one."""
+    """Mention any child namespaces, because listings leave out their data."""
     if names := keep.namespaces():
         note((f"Namespaces have {what} of their own. Choose one with -n: {a_few(names)}", "dim"))
 
@@ -90,7 +90,7 @@ def duration(text: str, option: str) -> timedelta:
 def age(text: str, option: str) -> timedelta | datetime:
     """A duration with its unit, or a date, which is local unless it has a zone."""
     if re.fullmatch(r"[\d.]+", text.strip()):
-        # Taking days for seconds would remove nearly everything.
+        # If a bare 30 meant days and were read as seconds, nearly everything would be pruned.
         raise typer.BadParameter(f"give a unit, as in {text}d or {text}s.", param_hint=option)
     try:
         return datetime.fromisoformat(text).astimezone()

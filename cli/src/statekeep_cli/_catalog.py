@@ -1,4 +1,4 @@
-"""Finding threads and keys, and summing a thread up in a line."""
+"""Finding threads and keys, and summarizing a thread in one line."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -39,7 +39,7 @@ class Summary:
 def thread_ids(
     keep: Keep, prefix: str = "", after: str | None = None, search: str = "", *, deep: bool = True
 ) -> Iterator[str]:
-    """Ids in order. `search` looks in ids and records and, if `deep`, in messages and states."""
+    """Ids in order. `search` looks in ids and info and, if `deep`, in messages and states."""
     ids = _all_ids(keep, prefix, after)
     if not search:
         return ids
@@ -47,7 +47,7 @@ def thread_ids(
         found = keep.checkpointer.find_threads(search=search, raw=True)
         by_record = {info.thread_id for info in found}
     except CorruptDataError:
-        by_record = None  # so each is read singly
+        by_record = None  # read each thread's info on its own instead
 
     def matches(thread_id: str) -> bool:
         if mentions(thread_id, search) or thread_id in (by_record or ()):
@@ -127,9 +127,9 @@ def _all_ids(keep: Keep, prefix: str, after: str | None) -> Iterator[str]:
 
 
 def _side_by_side(work: Callable[[str], T], ids: Iterable[str]) -> Iterator[T]:
-    """A lazy `map` that overlaps the round trips, once they prove to be most of the time."""
+    """A lazy `map` that runs calls in parallel if they spend most of their time waiting."""
     pending = iter(ids)
-    # On a local store, threads would only add the cost of handing the GIL around.
+    # On a local store, OS threads would only compete for the GIL.
     working = waiting = 0.0
     for name in pending:
         wall, cpu = time.perf_counter(), time.thread_time()

@@ -34,8 +34,8 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
 
 
 def _in_sequence(before: Sequence[Any], after: Sequence[Any], path: str) -> Iterator[Change]:
-    """Items are lined up first, so that dropping the oldest does not change all the others."""
-    # As text, since items may be unhashable and 1 equals True.
+    """Align the items first, so that removing one does not show all later ones as changed."""
+    # Compare them as text, because items may be unhashable, and because 1 == True.
     old, new = list(map(repr, before)), list(map(repr, after))
     same = next((n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), -1)
     same = min(len(old), len(new)) if same < 0 else same

@@ -1,6 +1,6 @@
 """Messages of any provider or framework, read as one kind of chat.
 
-Formats are told apart by the fields that they use, since their classes are not here.
+Formats are told apart by the fields that they use, because their classes are not imported.
 What is not understood is shown as data, and never left out.
 """
 
@@ -220,7 +220,7 @@ def _file(part: dict[Any, Any]) -> Piece | None:
     if not isinstance(data, str):
         return Piece("file", url, name or mime) if url else None
     data = data.replace("-", "+").replace("_", "/")
-    # By its first bytes, so that what the browser is handed is an image whatever it claims.
+    # Go by the first bytes, not the declared type, so that the browser only ever gets an image.
     for start, subtype in _IMAGE_STARTS.items():
         if data.startswith(start) and not mime.startswith(("audio", "video", "wav")):
             return Piece("image", f"data:image/{subtype};base64,{data}", name or f"image/{subtype}")
@@ -232,7 +232,7 @@ def _parsed(value: Any) -> Any:
     if isinstance(value, str) and value[:1] in "{[":
         with suppress(ValueError, RecursionError):
             level = [parsed := json.loads(value)]
-            # Beyond some depth, it could not be written out again.
+            # Very deep JSON can be parsed and yet be too deep to print.
             for _ in range(100):
                 nested = (v for v in level if isinstance(v, dict | list))
                 level = [c for v in nested for c in (v.values() if isinstance(v, dict) else v)]

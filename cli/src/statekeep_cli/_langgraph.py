@@ -1,4 +1,4 @@
-"""What a reader needs to know of the checkpoints of the LangGraph adapter."""
+"""Reading the LangGraph adapter's checkpoints without importing LangGraph."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -31,7 +31,7 @@ def status(saved: SavedState) -> str | None:
 def restore_messages(saved: SavedState, lineage: Iterable[SavedState]) -> None:
     """Put a `DeltaChannel`'s messages in the state, by replaying the writes of its ancestors.
 
-    The graph's own reducer is not here, so this does what `add_messages` would.
+    The graph's own reducer is not available, so this does what `add_messages` would.
     """
     if not is_checkpoint(saved.state) or _CHANNEL not in saved.state["channel_versions"]:
         return

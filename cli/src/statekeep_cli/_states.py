@@ -45,7 +45,7 @@ class Track:
         return saved
 
     def find(self, wanted: str | None) -> SavedState:
-        """A checkpoint by its id, or by a start or an end that no other has, or the latest."""
+        """Find a checkpoint by its id or a unique start or end of it. With no id, the latest."""
         if saved := self.read(wanted):
             return saved
         subject = f"The thread {self._thread_id!r} has"

@@ -1,4 +1,4 @@
-"""Everything that is printed. Stored text passes through here, and leaves without control codes."""
+"""All output goes through here, so that control codes in stored text never reach the terminal."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def say(*spans: Span) -> None:
 
 
 def note(*spans: Span) -> None:
-    """Tell the person, and not the program that reads the output."""
+    """Print to standard error, so that a program that reads the output does not see it."""
     _print(spans, stderr=True)
 
 
@@ -70,7 +70,7 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: str
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A `progress` callback that draws a bar, or None where nobody would see it."""
+    """A `progress` callback that draws a bar, or None if there is no terminal to draw on."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -47,7 +47,7 @@ class Transcript:
 
 
 def _messages_in(state: Any) -> list[Any]:
-    """The messages inside a state: its shallowest list that is named and shaped like them."""
+    """The least deeply nested list in a state that has the name and shape of messages."""
     level = [state]
     for _ in range(_DEEPEST):
         level = [value for value in level if isinstance(value, dict)]

@@ -256,7 +256,7 @@ def diff(
 
 
 def _gist(value: Any, length: int) -> str:
-    """A message's JSON often starts with fields that say little, so a message is summed up."""
+    """A value in one line. A message is summarized, since its JSON starts with ids and such."""
     if length == _UNCUT or not is_message(value):
         return one_line(value, length)
     turn = as_turn(0, value)

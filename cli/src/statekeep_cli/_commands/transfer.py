@@ -98,7 +98,7 @@ def import_(
     namespace: Namespace = None,
     as_json: Json = False,
 ) -> None:
-    """Store a backup or a chat file. Nothing is written unless all of it is sound."""
+    """Import a backup or a chat file. Nothing is written unless the whole file is valid."""
     with _on_disk(file) as path:
         if dry_run:
             count = statekeep.check_file(path, encoding=encoding)

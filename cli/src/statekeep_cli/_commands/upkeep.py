@@ -146,7 +146,7 @@ def erase(
         elif _catalog.exists(keep, thread_id):
             what = f"the thread {thread_id!r}" + (f" in {where}" if namespace else "")
         else:
-            # An erase that was interrupted may have removed the thread but not its remnants.
+            # An erase that was interrupted may have removed the thread but not its other copies.
             if yes:
                 keep.erase_thread(thread_id)
             raise NotFoundError(f"There is no thread {thread_id!r}.")

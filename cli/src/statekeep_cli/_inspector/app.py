@@ -1,4 +1,4 @@
-"""The Flask application: what guards every request, and what every template can use."""
+"""The Flask application: security checks, error pages, and helpers for the templates."""
 
 from functools import reduce
 from typing import Any
@@ -22,7 +22,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-# Stored text may be laid out, but may not hold HTML, lead anywhere or load anything.
+# Stored text is rendered as Markdown, but without HTML, links or images.
 _MARKDOWN = (
     MarkdownIt("commonmark", {"html": False, "breaks": True})
     .enable("table")

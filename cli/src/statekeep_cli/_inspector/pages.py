@@ -21,7 +21,7 @@ pages = Blueprint("pages", __name__)
 
 _ROWS = 50
 _MESSAGES = 100
-# So that a call at the foot of a page still has its result.
+# Extra messages to read, so that a tool call at the end of a page is shown with its result.
 _LOOK_AHEAD = 20
 _STEPS_AROUND = 20
 _MOST_CHANGES = 100
@@ -64,7 +64,7 @@ def namespaces() -> str:
 
 @pages.get("/thread")
 def thread() -> Response:
-    """Whichever view has something to show."""
+    """Redirect to the thread's chat or to its timeline, whichever has something to show."""
     thread_id = given("thread")
     has_chat = Transcript(g.keep, thread_id).count or not Track(g.keep, thread_id).latest
     return redirect(link("chat" if has_chat else "timeline", thread=thread_id))
@@ -161,7 +161,7 @@ def key() -> str:
 
 @pages.get("/branch")
 def branch() -> str:
-    """A part of a tree, for the script to put in place."""
+    """The HTML for one branch of a tree, which inspector.js fetches when it is opened."""
     where = {name: given(name) for name in ("key", "thread", "track", "at", "part")}
     if where["key"]:
         value = _catalog.entry(g.keep, where["key"]).value

@@ -1,4 +1,4 @@
-"""A value as a tree, of which a page holds only the top. The rest is fetched when opened."""
+"""A value as a tree. A page holds only the top levels, and fetches a branch when it is opened."""
 
 from collections import deque
 from collections.abc import Callable
