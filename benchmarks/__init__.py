@@ -1,1 +1,1 @@
-"""statekeep beside its peers. Run with `nox -s benchmarks`."""
+"""statekeep compared with other stores, and with its release. Run with `nox -s benchmarks`."""

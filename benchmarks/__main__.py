@@ -1,16 +1,15 @@
-"""Run the benchmarks, each case in a new process and folder, the contenders taking turns."""
+"""Run the benchmarks. Each case gets a new process and folder, and the contenders alternate."""
 
 import argparse
 import json
-import os
+import multiprocessing
 import re
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-from benchmarks import report
-from benchmarks.measuring import Figures, in_new_process, measure_case
+from benchmarks import against_release, report
+from benchmarks.measuring import Results, case_name, run_case
 from benchmarks.plan import GROUPS
 from support.offline import stay_offline
 
@@ -19,36 +18,49 @@ _RESULTS = Path("build/benchmarks.json")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="a pattern, such as 'graphs|sessions'")
+    parser.add_argument("parts", nargs="*", help="patterns for the cases, such as 'graphs file'")
     parser.add_argument("--runs", type=int, help="of each case, in place of the plan's number")
-    parser.add_argument("--docs", action="store_true", help="rewrite docs/performance.md")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--docs", action="store_true", help="rewrite docs/performance.md")
+    mode.add_argument(
+        "--against-release", action="store_true", help="compare with the release, not the peers"
+    )
     options = parser.parse_args()
+    only = "|".join(options.parts)
     stay_offline()
+    multiprocessing.set_start_method("spawn")
     _RESULTS.parent.mkdir(exist_ok=True)
-    results: report.Results = {}
-    # Beside the checkout, since the system's temporary folder may be in memory.
-    with tempfile.TemporaryDirectory(dir=_RESULTS.parent) as root:
-        for module, runs, cases in GROUPS:
-            for case in cases * (options.runs or runs):
-                if re.search(options.only, name := report.case_name(module, *case)):
-                    results.setdefault(name, []).append(figures := _run(root, module, case))
-                    print(name, {k: float(f"{n:.3g}") for k, n in figures.items()}, file=sys.stderr)
+    # In the checkout, because the system's temporary folder may be in memory.
+    with tempfile.TemporaryDirectory(dir=_RESULTS.parent.absolute()) as root:
+        if options.against_release:
+            _against_release(Path(root), only, options.runs)
+        else:
+            _against_peers(Path(root), only, options.runs, docs=options.docs)
+
+
+def _against_release(root: Path, only: str, runs: int | None) -> None:
+    ours, released = against_release.run(root, only, runs)
+    if not ours:
+        sys.exit(f"No case matches {only!r}.")
+    table, slower = report.against_release(ours, released)
+    print(table)
+    if slower:
+        sys.exit(f"Slower than the release: {slower} of the rows. Repeat those with more --runs.")
+
+
+def _against_peers(root: Path, only: str, runs: int | None, *, docs: bool) -> None:
+    results: Results = {}
+    for module, planned, cases in GROUPS:
+        for case in cases * (runs or planned):
+            if re.search(only, name := case_name(module, *case)):
+                results.setdefault(name, []).append(figures := run_case(root, module, case))
+                print(name, {k: float(f"{n:.3g}") for k, n in figures.items()}, file=sys.stderr)
     print(*report.tables(results).values(), sep="\n\n")
-    # Kept, so that one module can be run again without losing the others' figures.
+    # Saved, so that one part can be run again without losing the others' figures.
     results = (json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}) | results
     _RESULTS.write_text(json.dumps(results))
-    if options.docs:
+    if docs:
         report.write_docs(results, Path("docs/performance.md"))
-
-
-def _run(root: str, module: str, case: tuple[Any, ...]) -> Figures:
-    folder = Path(tempfile.mkdtemp(dir=root)).absolute()
-    os.sync()
-    figures = in_new_process(measure_case, module, folder, *case)
-    # Emptied, not removed: on ext4, files that were just deleted can slow the making of new ones.
-    for path in filter(Path.is_file, folder.rglob("*")):
-        os.truncate(path, 0)
-    return figures
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def _converse(opener: Opener, state: Any, turns: int) -> Figures:
     script = _script(turns)
     with opener() as saver:
         graph = _graph(saver, state, (reply for _, reply in script))
-        gc.collect()  # or the imports bring on a full collection in whoever is unlucky
+        gc.collect()  # now, so that garbage from the imports is not collected in a timed turn
         times = []
         for question, _ in script:
             seconds, final = timed(

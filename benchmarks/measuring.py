@@ -1,9 +1,10 @@
-"""What every benchmark uses: the text, the stopwatch, the check and fresh processes."""
+"""What every benchmark uses: sample text, timing, checking results, and new processes."""
 
 import importlib
-import multiprocessing
+import os
 import random
 import re
+import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +16,8 @@ import pytest
 
 T = TypeVar("T")
 Figures = dict[str, float]
+# The figures of each run, by the name of its case.
+Results = dict[str, list[Figures]]
 
 
 def texts(count: int, size: int, seed: int = 0) -> list[str]:
@@ -55,15 +58,30 @@ async def atypical(
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def measure_case(module: str, folder: Path, *case: Any) -> Figures:
+def case_name(*parts: object) -> str:
+    return " ".join(map(str, parts))
+
+
+def run_case(root: Path, module: str, case: Iterable[Any]) -> Figures:
+    """Measure one case, in a new process and a new folder below `root`."""
+    folder = Path(tempfile.mkdtemp(dir=root))
+    os.sync()
+    figures = in_new_process(_measure, module, folder, *case)
+    # Deleting many files can slow the creation of the next run's, so they are only emptied.
+    for path in filter(Path.is_file, folder.rglob("*")):
+        os.truncate(path, 0)
+    return figures
+
+
+def _measure(module: str, folder: Path, *case: Any) -> Figures:
     try:
         figures: Figures = importlib.import_module(f"benchmarks.{module}").measure(folder, *case)
     except pytest.skip.Exception as missing:
-        # The servers are the tests' own, and this is how they say that a program is missing.
+        # The servers come from the tests, which skip when a program is not installed.
         raise SystemExit(str(missing)) from None
     return figures
 

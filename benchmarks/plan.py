@@ -14,10 +14,10 @@ SCALES = {
 
 
 class Group(NamedTuple):
-    """Cases that take turns, each the arguments of the module's `measure`."""
+    """Cases that are run alternately. Each case is the arguments for the module's `measure`."""
 
     module: str
-    # The shorter the time that is measured, the more a busy moment moves it.
+    # Short measurements are noisier, so they get more runs.
     runs: int
     cases: list[tuple[Any, ...]]
 
@@ -38,6 +38,20 @@ GROUPS = [
     Group("starting", 15, _each("memory", "dependencies")),
     Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
 ]
+
+
+# Only statekeep's side of the rows, with few enough runs to finish in ten minutes.
+AGAINST_RELEASE = [
+    Group("graphs", 3, _each(*LOCAL, "postgresql", "redis", then=(500,))),
+    Group("graphs", 5, _each(*LOCAL, then=(20,))),
+    Group("sessions", 3, _each(*LOCAL)),
+    Group("restoring", 3, _each("s3")),
+    Group("key_values", 5, _each(*LOCAL, "sqlite?sync=false", "memory")),
+    Group("starting", 3, _each("memory")),
+    Group("scaling", 3, [(b, job, SCALES[job][0]) for job in SCALES for b in LOCAL]),
+]
+# A time may be this many times the release's.
+MOST_SLOWDOWN = 1.1
 
 
 class Comparison(NamedTuple):

@@ -8,15 +8,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.measuring import Figures
-from benchmarks.plan import COMPARISONS, LOCAL, SCALES, Comparison
-
-# The figures of each run, by case.
-Results = dict[str, list[Figures]]
-
-
-def case_name(*parts: object) -> str:
-    return " ".join(map(str, parts))
+from benchmarks.measuring import Results, case_name
+from benchmarks.plan import COMPARISONS, LOCAL, MOST_SLOWDOWN, SCALES, Comparison
 
 
 def _samples(results: Results, figure: str, *case: object) -> list[float]:
@@ -34,9 +27,13 @@ def _pairs(results: Results) -> Iterator[tuple[Comparison, str, list[float], lis
                 yield row, backend, ours, peer, statistics.median(peer) / statistics.median(ours)
 
 
+def _is_size(figure: str) -> bool:
+    return figure == "bytes" or figure.endswith("memory")
+
+
 def _cell(figure: str, samples: list[float]) -> str:
     median = statistics.median(samples)
-    if figure == "bytes" or figure.endswith("memory"):
+    if _is_size(figure):
         return f"{median / 1e6:.3g} MB"
     scale, unit = (1, "s") if median >= 1 else (1e3, "ms") if median >= 1e-3 else (1e6, "µs")
     low, _, high = statistics.quantiles(samples) if len(samples) > 1 else samples * 3
@@ -70,6 +67,27 @@ def tables(results: Results) -> dict[str, str]:
         "peers": _table("Work,On,statekeep,Peer,Its figure,Ratio,Target", compared),
         "scale": _table("Size,On,Write,Its memory,Read,Its memory", scaled),
     }
+
+
+def against_release(ours: Results, released: Results) -> tuple[str, int]:
+    """A table of every row, and how many of its times are too far above the release's."""
+    compared = {
+        (case_name(row.module, backend, *row.arguments), row.figure)
+        for row in COMPARISONS
+        for backend in row.ours
+    }
+    rows, slower = [], 0
+    for case, runs in ours.items():
+        for figure in runs[0]:
+            if (case, figure) in compared or case.startswith("scaling"):
+                now, before = _samples(ours, figure, case), _samples(released, figure, case)
+                # A rise in memory can be zero.
+                ratio = statistics.median(now) / (statistics.median(before) or 1)
+                is_slower = ratio > MOST_SLOWDOWN and not _is_size(figure)
+                slower += is_slower
+                verdict = f"{ratio:.2f}{', slower' if is_slower else ''}"
+                rows.append([case, figure, _cell(figure, now), _cell(figure, before), verdict])
+    return _table("Case,Figure,Working tree,Release,Ratio", rows), slower
 
 
 def write_docs(results: Results, page: Path) -> None:

@@ -79,5 +79,5 @@ def measure(folder: Path, store: str) -> Figures:
     with minio_server(folder) as server:
         os.environ["AWS_ENDPOINT_URL"] = server.endpoint
         bucket = server.new_bucket()
-        _fill(store, bucket)
+        in_new_process(_fill, store, bucket)
         return in_new_process(_restore, store, bucket)

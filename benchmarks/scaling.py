@@ -98,4 +98,5 @@ def _step(uri: str, job: str, size: int, name: str) -> Figures:
 def measure(folder: Path, backend: str, job: str, size: int) -> Figures:
     # 100,000 syncs would only measure the disk.
     uri = local_uri(backend, folder) + ("?sync=false" if job == "threads" else "")
-    return _step(uri, job, size, "write") | in_new_process(_step, uri, job, size, "read")
+    written = in_new_process(_step, uri, job, size, "write")
+    return written | in_new_process(_step, uri, job, size, "read")

@@ -1,0 +1,53 @@
+"""statekeep's side of every row, on the working tree and on the release in turn."""
+
+import compileall
+import importlib
+import json
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import Results, case_name, run_case
+from benchmarks.plan import AGAINST_RELEASE
+from support.programs import ROOT
+from support.released import check_out, install
+
+
+def run(root: Path, only: str, runs: int | None) -> tuple[Results, Results]:
+    """The working tree's results, and the release's."""
+    trees = {"working tree": ROOT, "release": check_out(root / "checkout")}
+    pythons = {side: install(tree, root / side) for side, tree in trees.items()}
+    results: dict[str, Results] = {side: {} for side in trees}
+    for side in trees:
+        compileall.compile_dir(root / side, quiet=1)
+    for module, planned, every_case in AGAINST_RELEASE:
+        cases = [case for case in every_case if re.search(only, case_name(module, *case))]
+        for number in range((runs or planned) if cases else 0):
+            # The side that goes first alternates, so that a drift in speed favours neither.
+            for side in sorted(trees, reverse=number % 2 == 1):
+                print(f"{module}, run {number + 1}: {side}", file=sys.stderr)
+                for name, figures in _run_side(pythons[side], root, module, cases).items():
+                    results[side].setdefault(name, []).append(figures)
+    return results["working tree"], results["release"]
+
+
+def _run_side(python: Path, root: Path, module: str, cases: list[Any]) -> Any:
+    command = [str(python), "-m", __name__, json.dumps([str(root), module, cases])]
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
+
+
+def _side(root: str, module: str, cases: list[Any]) -> None:
+    # Importing a framework takes longer than most cases, so import once and fork for each.
+    importlib.import_module(f"benchmarks.{module}")
+    multiprocessing.set_start_method("fork")
+    figures = {case_name(module, *case): run_case(Path(root), module, case) for case in cases}
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    _side(*json.loads(sys.argv[1]))
