@@ -51,7 +51,7 @@ def types(session: nox.Session) -> None:
     install(session, "types")
     names = [name for package in PACKAGES if package != "adapters" for name in modules(package)]
     session.run("mypy", *(f"--package={name}" for name in names))
-    scripts = ["noxfile.py", "packaging", "examples/resume.py"]
+    scripts = ["noxfile.py", "packaging", "scripts", "examples/resume.py"]
     session.run("mypy", *scripts, "examples/statekeep-lmdb/statekeep_lmdb.py")
 
 
@@ -101,6 +101,14 @@ def langgraph_apps(session: nox.Session) -> None:
     """The LangGraph adapter under deepagents and `langgraph dev`."""
     install(session, "test", requirements="tests/langgraph_apps")
     pytest(session, "tests/langgraph_apps")
+
+
+@nox.session
+def reference(session: nox.Session) -> None:
+    """Rewrite docs/api.md from the docstrings."""
+    pins = nox.project.dependency_groups(PYPROJECT, "test")
+    session.install(*(pin for pin in pins if pin.startswith("griffelib")))
+    session.run("python", "scripts/reference.py")
 
 
 @nox.session

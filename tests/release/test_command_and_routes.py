@@ -1,0 +1,58 @@
+"""The release's command lines still parse, and its inspector's addresses still answer."""
+
+import json
+
+import flask
+import pytest
+
+from release import surface
+from support.released import run_script
+
+DESCRIBE = """
+import json
+from release.surface import *
+app = inspector()
+print(json.dumps([[*command_facts(commands())], [*routes(app)], links(app)]))
+"""
+
+
+@pytest.fixture(scope="module")
+def released(released_python):
+    facts, routes, links = json.loads(run_script(released_python, DESCRIBE))
+    return {"facts": set(facts), "routes": set(routes), "links": links}
+
+
+def dead_links(app, links):
+    client = app.test_client()
+    answers = {link: client.get(link, follow_redirects=True, buffered=True) for link in links}
+    return [link for link, answer in answers.items() if answer.status_code != 200]
+
+
+def test_every_command_and_flag_is_kept(released):
+    assert released["facts"] - surface.command_facts(surface.commands()) == set()
+
+
+def test_a_lost_command_a_lost_flag_and_a_new_demand_are_found(released):
+    commands = surface.commands()
+    del commands["du"]
+    next(each for each in commands["show"].params if "-c" in each.opts).opts.remove("-c")
+    next(each for each in commands["prune"].params if each.name == "thread").required = True
+    assert released["facts"] - surface.command_facts(commands) >= {
+        "du takes 0 arguments",
+        "show -c defaults to None",
+        "prune takes 0 arguments",
+    }
+
+
+def test_every_route_is_kept_and_every_link_answers(released):
+    app = surface.inspector()
+    assert released["routes"] - surface.routes(app) == set()
+    assert dead_links(app, released["links"]) == []
+
+
+def test_a_lost_route_and_a_renamed_parameter_are_found(released):
+    assert "GET /timeline" in released["routes"] - surface.routes(flask.Flask(__name__))
+    app = surface.inspector()
+    # As if the page had come to expect another name.
+    links = [link.replace("key=", "name=") for link in released["links"]]
+    assert "/key?name=user~2Fada" in dead_links(app, links)
