@@ -62,7 +62,8 @@ def links(app):
     for address in waiting:
         parts = urlsplit(address)
         shape = parts.path, *sorted(dict(parse_qsl(parts.query)))
-        if found.setdefault(shape, address) is address:
+        if shape not in found:
+            found[shape] = address
             with client.get(address, follow_redirects=True) as page:
                 waiting += map(html.unescape, re.findall(r'href="(/[^"#]*)', page.text))
     return sorted(found.values())

@@ -14,8 +14,8 @@ def is_promised(breakage):
     owner, name = breakage.obj.parent.name, breakage.obj.name
     if name == "__init__":
         return owner not in public_api.NOT_CONSTRUCTED
-    # Programs do not call the conformance kit's rules.
-    return not name.startswith("test_")
+    # pytest calls the conformance kit's rules, and pluggy a plugin's hooks. Programs do not.
+    return not (breakage.obj.is_function and name.startswith(("test_", "statekeep_")))
 
 
 def other_changes(old, new):
