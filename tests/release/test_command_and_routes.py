@@ -36,7 +36,7 @@ def test_a_lost_command_a_lost_flag_and_a_new_demand_are_found(released):
     commands = surface.commands()
     del commands["du"]
     next(each for each in commands["show"].params if "-c" in each.opts).opts.remove("-c")
-    next(each for each in commands["prune"].params if each.name == "thread").required = True
+    commands["prune"].params[0].required = True  # the thread
     assert released["facts"] - surface.command_facts(commands) >= {
         "du takes 0 arguments",
         "show -c defaults to None",
