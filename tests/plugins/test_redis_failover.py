@@ -139,6 +139,27 @@ def test_sentinel_replaces_a_primary_that_crashed(program, tmp_path):
         assert "db2" in new.client.info("keyspace")
 
 
+def test_a_planned_failover_is_noticed_while_the_old_primary_takes_writes(tmp_path):
+    with (
+        replicated("redis-server", tmp_path) as (old, new),
+        sentinel_of(old, "redis-server", tmp_path) as sentinel,
+    ):
+        # A user of its own, so that the Sentinel's can lose the right to demote the old primary.
+        for server in (old, new):
+            server.do("ACL SETUSER worker on >dummy ~* +@all")
+        old.do("ACL SETUSER default -replicaof -slaveof -client|kill")
+        uri = f"redis+sentinel://worker:dummy@127.0.0.1:{sentinel.port}/agents"
+        with statekeep.open(uri, sentinel_password=PASSWORD, timeout=60) as keep:
+            until(lambda: new.client.exists("statekeep:items"))
+            until(lambda: sentinel.do("SENTINEL FAILOVER agents"))
+            until(lambda: new.client.info("replication")["role"] == "master")
+            chat = keep.conversation("chat")
+            until(lambda: (chat.add_messages([1]), new.client.exists("statekeep:logs"))[1])
+            sentinel.stop()
+            chat.add_messages(["needs no Sentinel"])
+        assert old.client.info("replication")["role"] == "master"
+
+
 def test_sentinel_uris_and_logins(tmp_path):
     with (
         replicated("valkey-server", tmp_path) as (primary, _),

@@ -4,6 +4,7 @@ redis-py's own Sentinel and Cluster clients are not used. They would resend a wr
 receipt, and their pools take back a connection whose reply is still to come.
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -39,6 +40,10 @@ class Route(ABC):
     @abstractmethod
     def failed(self, address: Address, error: BackendError) -> None:
         """Learn from a retryable error, so that the next connection can go elsewhere."""
+
+    def has_left(self, address: Address | None) -> bool:
+        """Whether the store is known to be elsewhere, though `address` has not said so."""
+        return False
 
     def _log_in(self, address: Address) -> Link:
         login = self._options.model_dump(include={"db", "username", "password"})
@@ -104,11 +109,16 @@ class Direct(Route):
 
 
 class Sentinels(Route):
-    """Each new connection asks a Sentinel, which ends the old ones when it demotes a primary."""
+    """A Sentinel is asked for each new connection, and once a second while there are calls.
+
+    After `SENTINEL FAILOVER` the old primary takes writes for about ten seconds, and loses them.
+    """
+
+    _ask_again_at = 0.0
 
     def open(self) -> Link | None:
         try:
-            primary = self._first_answer(self._ask)
+            primary = self._primary()
         except BackendError as error:
             error.args = (f"{error.args[0]} {_ASKED_AS_SENTINEL}",)
             if isinstance(error, RefusalError) and error.words.startswith("unknown command"):
@@ -122,10 +132,25 @@ class Sentinels(Route):
         return None
 
     def connect(self) -> Link:
-        return self._checked(self._first_answer(self._ask))
+        return self._checked(self._primary())
 
     def failed(self, address: Address, error: BackendError) -> None:
         self._put_last(self._known[0])  # it may be cut off from the others, and not know
+
+    def has_left(self, address: Address | None) -> bool:
+        if time.monotonic() < self._ask_again_at:
+            return False
+        # Stays if none answers, so that calls to a healthy primary seldom wait for dead Sentinels.
+        self._ask_again_at = time.monotonic() + 30
+        try:
+            return self._primary() != address
+        except BackendError:
+            return False
+
+    def _primary(self) -> Address:
+        primary = self._first_answer(self._ask)
+        self._ask_again_at = time.monotonic() + 1
+        return primary
 
     def _checked(self, primary: Address) -> Link:
         try:

@@ -92,6 +92,8 @@ class Server:
         return reply
 
     def _borrow(self) -> tuple[Link, list[Link]]:
+        if self._route.has_left(self._address):
+            self.close()
         idle = self._idle.get()
         while link := _take(idle):
             if not link.has_ended():
