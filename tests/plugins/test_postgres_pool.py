@@ -1,6 +1,7 @@
 """How many connections a Keep uses, and that none is lost or left in a bad state."""
 
 import gc
+import itertools
 import signal
 import subprocess
 import sys
@@ -151,6 +152,32 @@ def test_an_interrupted_wait_for_a_lock_does_not_hold_up_later_writes(postgres, 
             assert dict(keep.store.items()) == {"locked": 0, "free": 2}
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+def test_an_interrupt_anywhere_in_the_pool_leaves_its_one_connection_free(uri):
+    used, caught = set(), []
+
+    def interrupt_at_a_new_point(frame, event, _):
+        point = frame.f_code, frame.f_lasti, event
+        in_pool = frame.f_code.co_filename.endswith("_pool.py")
+        if in_pool and event in ("call", "c_return") and point not in used:
+            used.add(point)
+            raise TimeoutError
+
+    with statekeep.open(uri, pool_size=1) as keep, ThreadPoolExecutor(1) as elsewhere:
+        for step in itertools.count():
+            keep._engine.store.server._pool.get().drain()  # so that one call has to connect
+            try:
+                sys.setprofile(interrupt_at_a_new_point)
+                keep.store["k"] = keep.store.get("k")
+                break
+            except TimeoutError as error:
+                caught.append(error)  # with its frames, so that the collector cannot help
+            finally:
+                sys.setprofile(None)
+            elsewhere.submit(keep.store.set, "after", step).result()
+            assert keep.store["after"] == step
+    assert len(caught) > 10
 
 
 def test_it_works_after_the_main_thread_has_returned(uri):
