@@ -1,8 +1,7 @@
 """Attachments that are made at the same moment share an append."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -31,6 +30,10 @@ class Gate:
         assert self.sizes
 
 
+def waiting(keep):
+    return keep.checkpointer._log("t").batch.waiting
+
+
 @pytest.mark.parametrize("fail_second", [False, True])
 def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypatch, fail_second):
     keep = statekeep.open(file_uri)
@@ -41,8 +44,7 @@ def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypa
         checkpointer.attach("t", "cba"[number % 3], items, if_absent=["contested"])
 
     def all_waiting(count):
-        [line] = checkpointer._riders._lines.get().values()
-        assert len(line.waiting) == count
+        assert len(waiting(keep)) == count
 
     with ThreadPoolExecutor(10) as pool:
         pool.submit(checkpointer.save_state, "t", "first", checkpoint_id="a")
@@ -63,22 +65,26 @@ def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypa
         assert saved.attachments == {f"own {n}": n for n in mine} | {"contested": mine[0]}
 
 
-def test_an_attachment_that_waited_for_a_save_goes_with_the_next(file_uri, monkeypatch):
+@pytest.mark.parametrize("waits", [True, False])
+def test_an_attachment_that_met_a_save_waits_to_join_the_next(file_uri, monkeypatch, waits):
+    """The wait is real, and is made long enough for the test's next save on a busy machine."""
+    monkeypatch.setattr("statekeep._states.log._WAIT_FOR_SAVE_SECONDS", 3 if waits else 0)
     keep = statekeep.open(file_uri)
     checkpointer, gate = keep.checkpointer, Gate(keep, monkeypatch, fail_second=False)
-    later = SimpleNamespace(sleep=lambda _: checkpointer.save_state("t", 2, checkpoint_id="b"))
-    monkeypatch.setattr("statekeep._states.batching.time", later)
 
-    def in_line():
-        [line] = checkpointer._riders._lines.get().values()
-        assert line.waiting
+    def is_waiting():
+        assert waiting(keep)
 
     with ThreadPoolExecutor(2) as pool:
-        pool.submit(checkpointer.save_state, "t", 1, checkpoint_id="a")
+        first = pool.submit(checkpointer.save_state, "t", 1, checkpoint_id="a")
         wait_until(gate.started, "the first append")
         attached = pool.submit(checkpointer.attach, "t", "a", {"item": 1})
-        wait_until(in_line, "the line")
+        wait_until(is_waiting, "the attachment")
         gate.opened.set()
+        first.result()
+        # Time enough for an attachment that does not wait to make a write of its own.
+        wait([attached], 0.2 if waits else None)
+        checkpointer.save_state("t", 2, checkpoint_id="b")
     attached.result()
-    assert gate.sizes == [1, 2]
+    assert gate.sizes == ([1, 2] if waits else [1, 1, 1])
     assert checkpointer.load_checkpoint("t", checkpoint_id="a").attachments == {"item": 1}

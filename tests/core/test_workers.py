@@ -6,6 +6,7 @@ import gc
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -118,3 +119,93 @@ def test_a_write_that_has_started_finishes_before_its_process_ends(tmp_path, pro
     assert ended.stderr == ""
     with statekeep.open(tmp_path) as keep:
         assert dict(keep.store.items()) == {"k": "landed"}
+
+
+BUSY_CALLS = {
+    "messages": lambda keep, n: keep.conversation("busy").aadd_messages([n]),
+    "states": lambda keep, n: keep.checkpointer.asave_state(thread_id="busy", state=n),
+    "attachments": lambda keep, n: keep.checkpointer.aattach("busy", "c", {str(n): n}),
+    "a key": lambda keep, n: keep.store.amodify("busy", lambda old: old + 1, 0),
+}
+
+
+@pytest.mark.parametrize("workers", [2, 32])
+@pytest.mark.parametrize("busy", BUSY_CALLS)
+def test_calls_that_wait_on_one_thread_hold_up_no_others(monkeypatch, busy, workers):
+    keep, released = statekeep.open("memory://", workers=workers), threading.Event()
+    keep.checkpointer.save_state("other", "state")
+
+    def hold(backend, name):
+        write = getattr(backend, name)
+        monkeypatch.setattr(backend, name, lambda *args: released.wait() and write(*args))
+
+    hold(keep._engine.logs, "append")
+    hold(keep._engine.store, "put")
+
+    async def main():
+        calls = [asyncio.create_task(BUSY_CALLS[busy](keep, n)) for n in range(100)]
+        try:
+            for _ in range(20):
+                assert await asyncio.wait_for(keep.checkpointer.aload_state("other"), 60) == "state"
+            assert not any(call.done() for call in calls)
+        finally:
+            released.set()
+        await asyncio.gather(*calls)
+
+    with keep:
+        asyncio.run(main())
+
+
+def test_a_writer_that_pauses_between_tries_holds_no_lock(memory_uri, monkeypatch):
+    keep, rival = statekeep.open(memory_uri), statekeep.open(memory_uri)
+    append, seen = keep._engine.logs.append, []
+
+    def overtaken(*arguments):
+        if len(seen) < 3 and threading.current_thread() is threading.main_thread():
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(rival.conversation("t").add_messages, ["rival"]).result()
+        return append(*arguments)
+
+    def read_meanwhile(*_, **__):
+        seen.append(ThreadPoolExecutor(1).submit(keep.conversation("t").count).result(60))
+
+    monkeypatch.setattr(keep._engine.logs, "append", overtaken)
+    monkeypatch.setattr("statekeep.backend.Retry.after_conflict", read_meanwhile)
+    keep.conversation("t").add_messages(["mine"])
+    assert seen == [2, 3, 4]
+
+
+LATE = """
+import asyncio, atexit, sys, threading, statekeep
+
+uri, when = sys.argv[1:]
+early = statekeep.open(uri)
+asyncio.run(early.store.aset("early", 0))
+
+async def work(keep):
+    await keep.store.aset_many({f"k{n}": n for n in range(20)})
+    await keep.conversation("t").aadd_messages(["late"])
+    assert await keep.averify() == []
+    await keep.aclose()
+
+async def main():
+    await work(early)
+    await work(await statekeep.aopen(uri))
+    print("done")
+
+def late():
+    if when == "thread":
+        threading.main_thread().join()
+    asyncio.run(main())
+
+atexit.register(late) if when == "hook" else threading.Thread(target=late).start()
+"""
+
+
+@pytest.mark.parametrize("when", ["hook", "thread"])
+def test_calls_work_once_the_main_thread_has_returned(shared_uri, when):
+    command = [sys.executable, "-c", LATE, shared_uri, when]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("done\n", "")
+    with statekeep.open(shared_uri) as keep:
+        assert (len(keep.store), list(keep.conversation("t"))) == (21, ["late"] * 2)

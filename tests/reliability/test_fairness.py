@@ -6,14 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import statekeep
-from statekeep import BackendError, _retry, _turns
+from statekeep import BackendError
+from statekeep._runtime.retry import Retry
+from statekeep._storage import fairness
 from statekeep.backend import ANY, connect
 
 
 @pytest.fixture
 def store(memory_uri, monkeypatch):
-    monkeypatch.setattr(_turns, "_CLAIM_AFTER_SECONDS", 0)
-    monkeypatch.setattr(_turns, "_LOOK_EVERY_SECONDS", 0)
+    monkeypatch.setattr(fairness, "_CLAIM_AFTER_SECONDS", 0)
+    monkeypatch.setattr(fairness, "_LOOK_EVERY_SECONDS", 0)
     return connect(memory_uri).store
 
 
@@ -62,7 +64,7 @@ def test_a_claim_is_withdrawn_when_its_holder_fails(memory_uri, store):
 @pytest.mark.parametrize("left", [b"\x01dead one", b"", b"\xff" * 99])
 @pytest.mark.parametrize("by", ["a writer", "a sweep"])
 def test_a_dead_or_damaged_claim_is_cleared(memory_uri, store, monkeypatch, left, by):
-    monkeypatch.setattr(_turns, "_LONGEST_LEASE", 0)
+    monkeypatch.setattr(fairness, "_LONGEST_LEASE", 0)
     keep = statekeep.open(memory_uri)
     [key] = lose_until_claimed(keep, store, lambda _: claims(store))
     store.put(key, left, ANY)
@@ -75,8 +77,8 @@ def test_a_dead_or_damaged_claim_is_cleared(memory_uri, store, monkeypatch, left
 
 
 def test_a_writer_that_can_never_win_gives_up_and_says_so(memory_uri, store, monkeypatch):
-    monkeypatch.setattr(_retry, "_PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(_turns, "_LONGEST_LEASE", 0)
+    monkeypatch.setattr(fairness, "Retry", lambda: Retry(0.01))
+    monkeypatch.setattr(fairness, "_LONGEST_LEASE", 0)
     keep = statekeep.open(memory_uri)
     with pytest.raises(BackendError, match="Other writers kept changing") as caught:
         keep.store.modify("k", lambda _: keep.store.set("k", "rival"))

@@ -14,7 +14,14 @@ import pytest
 from ormsgpack import packb, unpackb
 
 import statekeep
-from statekeep import ANY, CorruptDataError, EncodingError, StatekeepError, ThreadInfo
+from statekeep import (
+    ANY,
+    CorruptDataError,
+    EncodingError,
+    NewerDataError,
+    StatekeepError,
+    ThreadInfo,
+)
 from statekeep._codec import Codec
 from statekeep._runtime.cache import Cache
 from statekeep._states.delta import apply, diff
@@ -83,7 +90,7 @@ def test_values(how):
     def decode(mutate, choose):
         codec.decode(mutate(choose.choice(valid)), **how)
 
-    fuzz(decode, scaled(3000, 30_000), (CorruptDataError, EncodingError))
+    fuzz(decode, scaled(3000, 30_000), (CorruptDataError, EncodingError, NewerDataError))
 
 
 def test_compression():
@@ -176,4 +183,4 @@ def test_dumped_records():
         keep.restore([record.model_copy(update={"data": data})])
         read_everything(keep)
 
-    fuzz(decode, scaled(1500, 15_000), (CorruptDataError, EncodingError))
+    fuzz(decode, scaled(1500, 15_000), (CorruptDataError, EncodingError, NewerDataError))

@@ -16,7 +16,8 @@ from statekeep._api.store import Store
 from statekeep._errors import ConfigError, WrongTypeError
 from statekeep._records import Damage, DumpRecord, Pruning, Transfer, Usage
 from statekeep._runtime.twins import off_loop, stream_twin, twin
-from statekeep._storage.namespace import NAMESPACES, Namespace
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.spaces import NAMESPACES
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -101,6 +101,8 @@ class Damage(Location):
     """Something that could not be read."""
 
     problem: str
+    #: True if it is sound but a newer release wrote it. No repair touches it.
+    is_newer: bool = False
     repaired: bool = False
     #: After a repair, how many messages or checkpoints are left.
     kept: int = 0

@@ -13,15 +13,16 @@ from statekeep._admin.inventory import (
     Meter,
     Part,
     Progress,
-    in_parallel,
+    each_result,
     tolerant,
 )
 from statekeep._admin.report import Outcome, Tally, attempt
 from statekeep._codec import PLAIN
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._records import Damage, Location, Transfer
-from statekeep._storage.namespace import LOGS, NAMESPACES, Namespace
-from statekeep._storage.rows import Table
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.rows import Rows
+from statekeep._storage.spaces import LOGS, NAMESPACES
 
 # A part's path, kind and name, which sort as an Inventory does, and its version.
 _Sighting = tuple[tuple[tuple[str, ...], int, str], str | None]
@@ -44,12 +45,12 @@ def copy(
     meter = Meter(progress, parts, passes=2)
     # The versions that were copied go to disk, since there may be millions.
     with SpooledTemporaryFile(1_000_000) as ledger:
-        for part, result in meter.count(in_parallel(tolerant(copy_part), parts)):
+        for part, result in meter.count(each_result(tolerant(copy_part), parts)):
             outcome, version = (result, None) if isinstance(result, Damage) else result
             tally.add(outcome)
             line = PLAIN.encode(_sighting(part, version))
             ledger.write(len(line).to_bytes(4) + line)
-        versions = meter.count(in_parallel(tolerant(_version), parts))
+        versions = meter.count(each_result(tolerant(_version), parts))
         now = (_sighting(part, version) for part, version in versions)
         unread = {(item.namespace, item.kind, item.name) for item in tally.damaged}
         for path, kind, name in _differences(_replay(ledger), now):
@@ -80,8 +81,8 @@ def _version(part: Part) -> str | None:
     if part.kind == NAMESPACES:
         return ""
     if part.kind in LOGS:
-        return part.read(lambda view: view.journal.version, whole=False)
-    row = Table(part.namespace, part.kind).stored(part.name)
+        return part.read(lambda log: log.journal.version, whole=False)
+    row = Rows(part.namespace, part.kind).stored(part.name)
     return row.version if row else None
 
 

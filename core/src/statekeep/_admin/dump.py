@@ -10,22 +10,22 @@ from typing import NamedTuple
 
 from ormsgpack import packb
 
-from statekeep._admin.inventory import Inventory, Part, Progress, survey
+from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
 from statekeep._codec import PLAIN
 from statekeep._errors import (
-    ConfigError,
     ConflictError,
     CorruptDataError,
+    NewerDataError,
     WrongTypeError,
 )
 from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
+from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
-from statekeep._storage.cached_log import View
-from statekeep._storage.journal import Body, Journal
-from statekeep._storage.namespace import LOGS, NAMESPACES, Namespace
-from statekeep._storage.rows import NEVER, Table
-from statekeep.backend import ANY
+from statekeep._storage.journal import Body
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.rows import NEVER, Rows
+from statekeep._storage.spaces import LOGS, NAMESPACES
 from statekeep.backend._format import FORMAT
 
 
@@ -46,8 +46,8 @@ def fetch(part: Part) -> tuple[Content | None, str | None]:
     if part.kind == NAMESPACES:
         return Value(b""), ""
     if part.kind in LOGS:
-        return part.read(lambda view: (view.bodies() or None, view.journal.version))
-    row = Table(part.namespace, part.kind).stored(part.name)
+        return part.read(lambda log: (log.bodies() or None, log.journal.version))
+    row = Rows(part.namespace, part.kind).stored(part.name)
     if row is None:
         return None, None
     return Value(row.data, row.expires) if row.is_live else None, row.version
@@ -71,15 +71,8 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
         if not overwrite:
             raise
     # Restoring over damage is what a backup is for.
-    remove(part)
+    part.remove()
     return write(part, content, overwrite)  # type: ignore[arg-type]
-
-
-def remove(part: Part) -> None:
-    if part.kind in LOGS:
-        part.namespace.engine.delete_log(part.key)
-    else:
-        part.namespace.engine.store.delete(part.key, ANY)
 
 
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
@@ -111,7 +104,8 @@ def dump(top: Namespace) -> Iterator[DumpRecord]:
 def refuse_damage(damaged: list[Damage], advice: str = "") -> None:
     if damaged:
         more = f" So are {len(damaged) - 1:,} more: verify lists them." if damaged[1:] else ""
-        raise CorruptDataError(damaged[0].problem + more + advice)
+        error = NewerDataError if damaged[0].is_newer else CorruptDataError
+        raise error(damaged[0].problem + more + ("" if damaged[0].is_newer else advice))
 
 
 def restore(top: Namespace, records: Iterable[DumpRecord], *, overwrite: bool) -> int:
@@ -127,7 +121,10 @@ def content_of(record: DumpRecord) -> Content:
     if not isinstance(record, DumpRecord):
         raise WrongTypeError(f"restore takes what dump gives, not a {type(record).__name__}.")
     if record.format != FORMAT:
-        raise ConfigError(f"The dump has format {record.format}; this release reads {FORMAT}.")
+        raise NewerDataError(
+            f"The dump has format {record.format}, and this release reads format {FORMAT}. "
+            "Upgrade statekeep."
+        )
     if record.kind == NAMESPACES:
         return Value(b"")
     decoded = PLAIN.decode(record.data, None, True)
@@ -139,43 +136,42 @@ def content_of(record: DumpRecord) -> Content:
     if not pairs or any(type(p) is not list or list(map(type, p)) != [bytes] * 2 for p in pairs):
         raise CorruptDataError(f"The dumped thread {record.name!r} is malformed.")
     bodies = [Body(*pair) for pair in pairs]
-    draft = LOGS[record.kind](Journal(record.kind))
-    draft.journal.append(bodies)
-    draft.reset()
-    draft.check(decode=False)
+    with Naming(f"The dumped thread {record.name!r}"):
+        LOG_CLASSES[record.kind].draft(bodies).check(decode=False)
     return bodies
 
 
 def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
     if value.has_expired:
         return False
-    table = Table(part.namespace, part.kind)
+    rows = Rows(part.namespace, part.kind)
     for _ in Retry():
-        row = table.stored(part.name)
+        row = rows.stored(part.name)
         if row and row.is_live:
             if (row.data, row.expires) == value:
                 return False
             if not overwrite:
                 raise _differs(part)
         with suppress(ConflictError):
-            table.swap(part.name, *value, row.version if row else None)
+            rows.swap(part.name, *value, row.version if row else None)
             break
     return True
 
 
 def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
-    def write(view: View) -> bool:
-        present = view.bodies()
+    log = part.log()
+
+    def write() -> bool:
+        present = log.bodies()
         if present == bodies:
             return False
         # A log that has only grown since an earlier copy loses nothing by being replaced.
         if present != bodies[: len(present)] and not overwrite:
             raise _differs(part)
-        view.journal.rewrite(bodies)
+        log.rewrite(bodies)
         return True
 
-    assert part.kind != NAMESPACES
-    return part.log().write(write)
+    return log.write(write)
 
 
 def _differs(part: Part) -> ConflictError:

@@ -1,23 +1,24 @@
 """Everything in a namespace and below it, and work on all of it in bounded memory."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
-from statekeep._errors import CorruptDataError
+from statekeep._errors import CorruptDataError, NewerDataError
+from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Location
-from statekeep._storage.cached_log import View
-from statekeep._storage.namespace import KEYS, LOGS, NAMESPACES, THREADS, Namespace
-from statekeep._storage.thread_log import ThreadLog
+from statekeep._runtime.parallel import in_parallel
+from statekeep._states.log import StateLog
+from statekeep._storage.cached_log import CachedLog
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.spaces import NAMESPACES, SPACES
 
 T = TypeVar("T")
 R = TypeVar("R")
 Progress = Callable[[int, int], object]
 
-DATA: tuple[Kind, ...] = (KEYS, THREADS, *LOGS)
-KINDS: tuple[Kind, ...] = (NAMESPACES, *DATA)
-_WORKERS = 8
+KINDS = cast(tuple[Kind, ...], tuple(SPACES))
+DATA = tuple(kind for kind in KINDS if kind != NAMESPACES)
+LOG_CLASSES: dict[str, type[CachedLog]] = {log.space: log for log in (StateLog, MessageLog)}
 LARGE_BYTES = 4_000_000
 
 
@@ -38,24 +39,32 @@ class Part(NamedTuple):
     def key(self) -> str:
         return self.namespace.key(self.kind, self.name)
 
-    def log(self) -> ThreadLog[Any]:
-        """Outside the cache, so that busy threads are not pushed out of it."""
-        assert self.kind != NAMESPACES
-        return ThreadLog(self.namespace, LOGS[self.kind], self.name, cached=False)
+    def log(self) -> CachedLog:
+        return LOG_CLASSES[self.kind].of(self.namespace, self.name, cached=False)
 
-    def read(self, operation: Callable[[View], T], *, whole: bool = True) -> T:
-        def run(view: View) -> T:
-            if whole and self.in_pool and view.journal.size > LARGE_BYTES:
+    def read(self, operation: Callable[[CachedLog], T], *, whole: bool = True) -> T:
+        """Run `operation(log)`. `whole` says that it needs more than the log's last record."""
+        log = self.log()
+
+        def run() -> T:
+            if whole and self.in_pool and log.journal.size > LARGE_BYTES:
                 raise _LargeError
-            return operation(view)
+            return operation(log)
 
-        return self.log().read(run, tail=64 if whole else 1)
+        return log.read(run, tail=64 if whole else 1)
+
+    def remove(self) -> None:
+        self.namespace.remove(self.kind, self.name)
 
     def location(self) -> Location:
         return Location(kind=self.kind, namespace=self.path, name=self.name)
 
     def damage(self, problem: object) -> Damage:
-        return Damage(kind=self.kind, namespace=self.path, name=self.name, problem=str(problem))
+        return Damage(
+            **dict(self.location()),
+            problem=str(problem),
+            is_newer=isinstance(problem, NewerDataError),
+        )
 
 
 class Inventory:
@@ -90,40 +99,32 @@ class Meter:
                 self._progress(self._done, max(self._done, self._total))
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:
-    """Each item with its result, in order. Large logs are done one at a time."""
-    waiting: deque[tuple[T, Future[R]]] = deque()
+def each_result(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:
+    """Each item with its result, in order. Several run at once, but large logs one at a time."""
 
-    def oldest() -> tuple[T, R]:
-        item, future = waiting.popleft()
-        return item, work(item) if isinstance(future.exception(), _LargeError) else future.result()
+    def small(item: T) -> tuple[T, list[R]]:
+        try:
+            return item, [work(item._replace(in_pool=True) if isinstance(item, Part) else item)]
+        except _LargeError:
+            return item, []
 
-    # Not the Keep's own pool, where an async twin would be waiting for its own workers.
-    pool = ThreadPoolExecutor(_WORKERS, "statekeep-bulk")
-    try:
-        for item in items:
-            given = item._replace(in_pool=True) if isinstance(item, Part) else item
-            waiting.append((item, pool.submit(work, given)))
-            if len(waiting) >= 2 * _WORKERS:
-                yield oldest()
-        while waiting:
-            yield oldest()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    # Not on the Keep's workers, where an async twin would be waiting for itself.
+    for item, done in in_parallel(small, items):
+        yield item, done[0] if done else work(item)
 
 
 def survey(
     work: Callable[[Part], R], parts: Inventory, progress: Progress | None
 ) -> Iterator[tuple[Part, R | Damage]]:
-    """`work` on every part. One that is damaged gives its `Damage` and stops nothing."""
-    return Meter(progress, parts).count(in_parallel(tolerant(work), parts))
+    """`work` on every part. One that cannot be read gives its `Damage` and stops nothing."""
+    return Meter(progress, parts).count(each_result(tolerant(work), parts))
 
 
 def tolerant(work: Callable[[Part], R]) -> Callable[[Part], R | Damage]:
     def run(part: Part) -> R | Damage:
         try:
             return work(part)
-        except CorruptDataError as error:
+        except (CorruptDataError, NewerDataError) as error:
             return part.damage(error)
 
     return run

@@ -6,26 +6,24 @@ from contextlib import suppress
 from xxhash import xxh3_64_hexdigest
 
 from statekeep._admin import salvage
-from statekeep._admin.dump import remove
-from statekeep._admin.inventory import Inventory, Part, Progress, survey, tolerant
+from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.store import Store
 from statekeep._api.threads import check_record
-from statekeep._errors import ConflictError, CorruptDataError, LimitError, StaleError
+from statekeep._errors import (
+    ConflictError,
+    CorruptDataError,
+    LimitError,
+    NewerDataError,
+    StaleError,
+)
 from statekeep._limits import utf8
 from statekeep._records import Damage
 from statekeep._runtime import clock
 from statekeep._runtime.retry import Retry
 from statekeep._storage.journal import Journal
-from statekeep._storage.namespace import (
-    KEYS,
-    LISTED,
-    LOGS,
-    MESSAGES,
-    NAMESPACES,
-    THREADS,
-    Namespace,
-)
-from statekeep._storage.rows import Table
+from statekeep._storage.namespace import LISTED, Namespace
+from statekeep._storage.rows import Rows
+from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, THREADS
 from statekeep.backend import ANY, Expected
 
 LOST_AND_FOUND = "lost+found"
@@ -34,29 +32,40 @@ LOST_AND_FOUND = "lost+found"
 def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Damage]:
     results = survey(_check, Inventory(top), progress)
     found = [(part, damage) for part, damage in results if damage]
-    return [_repair(part, damage) if repair else damage for part, damage in found]
+    return [
+        _repair(part, damage) if repair and not damage.is_newer else damage
+        for part, damage in found
+    ]
 
 
 def forget_thread(namespace: Namespace, thread_id: str) -> None:
     """Remove what repairs have set aside from a thread."""
     aside = namespace.child(LOST_AND_FOUND)
     for name in aside.names(KEYS, _prefix("thread", thread_id)):
-        remove(Part(aside, (), KEYS, name))
+        aside.remove(KEYS, name)
 
 
 def _check(part: Part) -> None:
     if part.kind in LOGS:
-        part.read(lambda view: view.check())
+        part.read(lambda log: log.check())
     elif part.kind == NAMESPACES:
         with suppress(CorruptDataError):
             item = part.namespace.engine.store.get(part.key)
             if item is None or item.data == LISTED:
                 return
         raise CorruptDataError(f"The listing of the namespace {part.name!r} is damaged.")
-    elif row := (table := Table(part.namespace, part.kind)).stored(part.name):
-        value = table.decode(part.name, row, raw=True)
+    elif row := (rows := Rows(part.namespace, part.kind)).stored(part.name):
+        value = rows.decode(part.name, row, raw=True)
         if part.kind == THREADS:
             check_record(part.namespace, part.name, value)
+
+
+def _is_damaged(part: Part) -> bool:
+    try:
+        _check(part)
+    except CorruptDataError:
+        return True
+    return False
 
 
 def _repair(part: Part, damage: Damage) -> Damage:
@@ -76,16 +85,20 @@ def _repair(part: Part, damage: Damage) -> Damage:
         part.namespace.engine.store.put(part.key, LISTED, ANY)
         return damage.model_copy(update={"repaired": True})
     mend = _mend_log if part.kind in LOGS else _mend_value
-    for _ in Retry():
+    retry = Retry()
+    while True:
         try:
             key, kept = mend(part, set_aside)
         except (ConflictError, StaleError):
+            retry.after_conflict()
             continue
+        except NewerDataError:
+            problem = f"{damage.problem} A newer release wrote part of it, and has to repair it."
+            return damage.model_copy(update={"problem": problem})
         except (CorruptDataError, LimitError):
             problem = f"{damage.problem} Its bytes could not be set aside, so it was left alone."
             return damage.model_copy(update={"problem": problem})
         return damage.model_copy(update={"repaired": True, "kept": kept, "set_aside": key})
-    raise AssertionError
 
 
 def _mend_value(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | None, int]:
@@ -100,7 +113,7 @@ def _mend_value(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | No
             raise
         data = remains.data
     # It may have been set again since it was found.
-    if tolerant(_check)(part) is None:
+    if not _is_damaged(part):
         return None, 0
     key = set_aside(data)
     store.delete(part.key, version)
@@ -123,13 +136,13 @@ def _mend_log(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | None
         if (remains := logs.remains(part.key)) is None:
             raise
         data, records = remains.data, list(remains.records)
-    if tolerant(_check)(part) is None:
+    if not _is_damaged(part):
         return None, 0
     rebuild = salvage.messages if part.kind == MESSAGES else salvage.states
     bodies, kept = rebuild(salvage.sound_bodies(part.key, records))
     key = set_aside(data)
     if journal.version is None:
-        remove(part)
+        part.remove()
     journal.rewrite(bodies)
     return key, kept
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from statekeep._admin.inventory import Part
-from statekeep._errors import ConflictError, CorruptDataError
+from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
 from statekeep._records import Damage, Location, Transfer
-from statekeep._storage.namespace import NAMESPACES
+from statekeep._storage.spaces import NAMESPACES
 
 #: Written or already there, a conflict, damage, or nothing to count.
 Outcome = bool | Location | None
@@ -16,8 +16,9 @@ def attempt(target: Part, write: Callable[[], bool]) -> Outcome:
         written = write()
     except ConflictError:
         return target.location()
-    except CorruptDataError as error:
-        return target.damage(f"In the destination: {error}")
+    except (CorruptDataError, NewerDataError) as error:
+        error.args = (f"In the destination: {error}",)
+        return target.damage(error)
     return None if target.kind == NAMESPACES else written
 
 

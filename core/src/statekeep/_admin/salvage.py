@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from statekeep._codec import PLAIN
 from statekeep._errors import CorruptDataError
-from statekeep._messages.log import ADD, DELETE, Line, as_log, parse_record
+from statekeep._messages.log import ADD, DELETE, StoredMessage, as_log, parse_record
 from statekeep._states.delta_chains import Link
 from statekeep._states.index import ATTACH, REPEATED, Step
 from statekeep._states.log import Name, StateLog
@@ -37,14 +37,11 @@ def sound_bodies(key: str, records: Iterable[tuple[int, bytes]]) -> dict[int, Bo
 def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     """The log, and how many messages it has."""
     # By the position of the record that added each. A lost message holds its place as None.
-    lines: OrderedDict[int, Line | None] = OrderedDict()
+    lines: OrderedDict[int, StoredMessage | None] = OrderedDict()
     places: dict[str | bytes, int] = {}
     before, expected = 0, 0
     for position, body in bodies.items():
-        try:
-            kind, count, line = parse_record(body)
-        except CorruptDataError:
-            continue
+        kind, count, line = parse_record(body)
         growth = {ADD: 1, DELETE: -1}.get(kind, 0)
         if position != expected:
             lost = range(expected, position)[: max(0, count - growth - before)]
@@ -68,7 +65,7 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     return as_log(kept), len(kept)
 
 
-def _decodes(line: Line) -> bool:
+def _decodes(line: StoredMessage) -> bool:
     with suppress(CorruptDataError):
         PLAIN.decode(decompress(line.payload), None, True)
         PLAIN.decode_metadata(line.metadata, True)
@@ -80,9 +77,7 @@ def states(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     """The log, and how many checkpoints it has."""
     if not bodies:
         return [], 0
-    log = StateLog(Journal("draft"))
-    log.journal.append(_or_gap(at, bodies.get(at)) for at in range(max(bodies) + 1))
-    log.reset()
+    log = StateLog.draft([bodies.get(at, _GAP) for at in range(max(bodies) + 1)])
     kept: dict[Name, Step] = {}
     for track, name in dict.fromkeys((step.track, step.id) for step in log.index.everything()):
         with suppress(CorruptDataError):
@@ -94,11 +89,3 @@ def states(bodies: dict[int, Body]) -> tuple[list[Body], int]:
                 if not (step.needs_parent and step.parent_id) or (track, step.parent_id) in kept:
                     kept[track, name] = step
     return log.selection(kept), len(kept)
-
-
-def _or_gap(position: int, body: Body | None) -> Body:
-    with suppress(CorruptDataError):
-        if body:
-            Step.parse(position, body.header)
-            return body
-    return _GAP

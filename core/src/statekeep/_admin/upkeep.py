@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
-from statekeep._admin.dump import remove
-from statekeep._admin.inventory import DATA, KINDS, Inventory, Part, Progress, in_parallel, survey
+from statekeep._admin.inventory import DATA, KINDS, Inventory, Part, Progress, each_result, survey
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Pruning, Usage
 from statekeep._runtime.retry import Retry
-from statekeep._storage.namespace import KEYS, LOGS, MESSAGES, NAMESPACES, STATES, Namespace
-from statekeep._storage.rows import Table
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.rows import Rows
+from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, STATES
 
 _Path = tuple[str, ...]
 
@@ -29,12 +29,13 @@ def prune(
 
     def tidy(part: Part) -> int:
         if part.kind == KEYS:
-            row = Table(part.namespace, KEYS).stored(part.name)
+            row = Rows(part.namespace, KEYS).stored(part.name)
             return row is not None and not row.is_live
-        part.read(lambda view: None)  # sends a large log out of the pool
+        part.read(lambda log: None)  # sends a large log out of the pool
         if part.kind == STATES:
             return prune_thread(part.namespace, part.name, dry_run)
-        part.log().read(MessageLog.compact, tail=1)
+        log = MessageLog.of(part.namespace, part.name, cached=False)
+        log.write(log.compact)
         return 0
 
     kinds: list[Kind] = [KEYS if dry_run else MESSAGES]
@@ -51,7 +52,7 @@ def prune(
             removed[part.kind] += result
             threads += part.kind == STATES
     if not dry_run:
-        removed[KEYS] = sum(Table(namespace, KEYS).sweep() for namespace in top.walk())
+        removed[KEYS] = sum(Rows(namespace, KEYS).sweep() for namespace in top.walk())
         top.engine.sweep()
     return Pruning(
         checkpoints=removed[STATES], threads=threads, expired_keys=removed[KEYS], damaged=damaged
@@ -91,8 +92,8 @@ def usage(top: Namespace, progress: Progress | None) -> Usage:
 
 def _size(part: Part) -> int:
     if part.kind in LOGS:
-        return part.read(lambda view: view.journal.size, whole=False)
-    row = None if part.kind == NAMESPACES else Table(part.namespace, part.kind).get(part.name)
+        return part.read(lambda log: log.journal.size, whole=False)
+    row = None if part.kind == NAMESPACES else Rows(part.namespace, part.kind).get(part.name)
     return len(row.payload) if row else 0
 
 
@@ -106,7 +107,7 @@ def _erase(namespace: Namespace) -> None:
         for name in namespace.names(NAMESPACES):
             _erase(namespace.child(name))
         parts = (Part(namespace, (), kind, name) for kind in DATA for name in namespace.names(kind))
-        for _part in in_parallel(remove, parts):
+        for _part in each_result(Part.remove, parts):
             pass
         namespace.unlist()
         # A writer that saw the namespace still listed has left its data by now.

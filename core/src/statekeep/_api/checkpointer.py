@@ -1,30 +1,29 @@
 """Checkpoints of an agent's state."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
-from functools import partial
-from itertools import dropwhile, islice
 from typing import Any
 
 from statekeep._api.threads import Threads
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.shapes import M, new_model
-from statekeep._errors import ConfigError, ConflictError, EncodingError, NotFoundError
+from statekeep._errors import ConfigError, EncodingError
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._records import Checkpoint, SavedState
 from statekeep._runtime import clock
+from statekeep._runtime.error_context import Naming
+from statekeep._runtime.ids import expand_id, new_id
 from statekeep._runtime.twins import stream_twin, twin
 from statekeep._states import retention
-from statekeep._states.batching import Rider, Riders
+from statekeep._states.batching import Attachment
 from statekeep._states.index import SAVE, Step
-from statekeep._states.log import Content, StateLog
-from statekeep._storage.journal import Body
-from statekeep._storage.namespace import Namespace
-from statekeep._storage.rows import check_condition
-from statekeep._storage.thread_log import ThreadLog
+from statekeep._states.log import Content, Save, StateLog
+from statekeep._storage.spaces import STATES
 from statekeep.backend import ANY, Expected
 
-_Log = ThreadLog[StateLog]
+
+def _queue(_: object, thread_id: str) -> object:
+    return STATES, thread_id
 
 
 class Checkpointer(Threads):
@@ -32,10 +31,6 @@ class Checkpointer(Threads):
 
     A thread has named tracks, each with its own history. The default track is "".
     """
-
-    def __init__(self, namespace: Namespace) -> None:
-        super().__init__(namespace)
-        self._riders = Riders()
 
     def save_state(
         self,
@@ -50,6 +45,7 @@ class Checkpointer(Threads):
         needs_parent: bool = False,
         attachments: Mapping[str, Any] | None = None,
         created_at: datetime | None = None,
+        latest_if_newer: bool = False,
     ) -> Checkpoint:
         """Save `state` as the track's latest checkpoint.
 
@@ -57,15 +53,19 @@ class Checkpointer(Threads):
         A `checkpoint_id` that exists is replaced where it stands in the history. The parent
         is the latest checkpoint unless `parent_id` names another, or is None.
         With `needs_parent`, pruning keeps the parent for as long as it keeps this one.
+
+        With `latest_if_newer`, it becomes the latest only if it is a child of the latest or has
+        a higher id. Otherwise it goes into the history behind the newer checkpoints, so that
+        a write that arrives late hides nothing. That case rewrites the thread's log.
         """
         if (state.value if isinstance(state, Lenient) else state) is None:
             raise EncodingError("A state cannot be None, which load_state gives for no state.")
-        thread, is_new = self._log(thread_id), checkpoint_id is None
-        name = clock.expand_id(clock.new_id()) if checkpoint_id is None else checkpoint_id
+        log = self._log(thread_id)
+        name = expand_id(new_id()) if checkpoint_id is None else checkpoint_id
         step = Step(
             SAVE,
             0,
-            check_id(track, "track", empty=True),
+            _track(track),
             check_id(name, "checkpoint id"),
             None if parent_id is ANY or parent_id is None else check_id(parent_id, "parent id"),
             clock.from_datetime(created_at, "created_at") if created_at else clock.now(),
@@ -76,22 +76,9 @@ class Checkpointer(Threads):
         # Decoded now, so that nothing can fail once the write has landed.
         notes = self._codec.decode_metadata(step.metadata, False)
         items = {} if attachments is None else self._encode_items(attachments)
-
-        def save(riders: Sequence[Rider], log: StateLog) -> Step:
-            if if_latest is ANY and parent_id is not ANY:
-                return log.save(step, data, items, is_new=is_new, riders=riders)
-            latest = log.index.find(step.track, None)
-            parent = latest.id if latest else None
-            check_condition(thread.subject, parent, if_latest)
-            if parent_id is not ANY:
-                parent = step.parent_id
-            elif not is_new and (replaced := log.index.find(step.track, step.id)):
-                parent = replaced.parent_id
-            child = step._replace(parent_id=parent)
-            return log.save(child, data, items, is_new=is_new, riders=riders)
-
-        saved = self._riders.carry(thread.key, lambda riders: thread.write(partial(save, riders)))
-        return _checkpoint(saved, notes)
+        is_new, has_parent = checkpoint_id is None, parent_id is not ANY
+        save = Save(step, data, items, is_new, if_latest, has_parent, latest_if_newer)
+        return _checkpoint(log.write(log.save, save), notes)
 
     def load_state(
         self,
@@ -103,14 +90,9 @@ class Checkpointer(Threads):
         raw: bool = False,
     ) -> Any:
         """The latest state, or the one with `checkpoint_id`. None if there is no such state."""
-
-        def load(log: StateLog) -> bytes | None:
-            step = _find(log, track, checkpoint_id)
-            return log.state(step) if step else None
-
-        thread = self._log(thread_id)
-        data = thread.read(load)
-        with thread:
+        log = self._log(thread_id)
+        data = log.read(log.load_state, _track(track), _id_or_none(checkpoint_id))
+        with Naming(log.subject):
             return None if data is None else self._codec.decode(data, as_type, raw)
 
     def load_checkpoint(
@@ -123,14 +105,9 @@ class Checkpointer(Threads):
         raw: bool = False,
     ) -> SavedState | None:
         """As `load_state`, with the checkpoint and its attachments from the same read."""
-
-        def load(log: StateLog) -> list[Content]:
-            step = _find(log, track, checkpoint_id)
-            return log.contents([step] if step else [])
-
-        thread = self._log(thread_id)
-        found = thread.read(load)
-        return self._open(thread, found[0], as_type, raw) if found else None
+        log = self._log(thread_id)
+        found = log.read(log.load, _track(track), [_id_or_none(checkpoint_id)])
+        return self._open(log, found[0], as_type, raw) if found else None
 
     def load_checkpoints(
         self,
@@ -142,16 +119,12 @@ class Checkpointer(Threads):
         raw: bool = False,
     ) -> Iterator[SavedState]:
         """Those of the checkpoints that exist, in the order given, lazily and in few reads."""
-        wanted = list(dict.fromkeys(check_many(checkpoint_ids, "checkpoint_ids")))
-
-        def load(log: StateLog) -> list[Content]:
-            return log.contents(filter(None, (_find(log, track, name) for name in wanted)))
-
-        thread = self._log(thread_id)
-        while wanted and (found := thread.read(load)):
+        wanted = list(dict.fromkeys(map(_id_or_none, check_many(checkpoint_ids, "checkpoint_ids"))))
+        log = self._log(thread_id)
+        while wanted and (found := log.read(log.load, _track(track), wanted)):
             del wanted[: wanted.index(found[-1].step.id) + 1]
             for content in found:
-                yield self._open(thread, content, as_type, raw)
+                yield self._open(log, content, as_type, raw)
 
     def lineage(
         self,
@@ -167,17 +140,13 @@ class Checkpointer(Threads):
         Those that are linked by `needs_parent` come in few reads.
         """
         seen: set[str] = set()
-
-        def load(log: StateLog) -> list[Content]:
-            return log.contents(log.ancestry(_find(log, track, checkpoint_id), only_needed=True))
-
-        thread = self._log(thread_id)
-        while found := thread.read(load):
+        log = self._log(thread_id)
+        while found := log.read(log.load_lineage, _track(track), _id_or_none(checkpoint_id)):
             for content in found:
                 if content.step.id in seen:
                     return
                 seen.add(content.step.id)
-                yield self._open(thread, content, as_type, raw)
+                yield self._open(log, content, as_type, raw)
             if (checkpoint_id := found[-1].step.parent_id) is None:
                 return
 
@@ -194,15 +163,11 @@ class Checkpointer(Threads):
 
         An item replaces one with the same key, unless that key is listed in `if_absent`.
         """
-        name = check_id(track, "track", empty=True), check_id(checkpoint_id, "checkpoint id")
-        encoded, keep = self._encode_items(items), set(check_many(if_absent, "if_absent"))
-        thread = self._log(thread_id)
-
-        def write(riders: Sequence[Rider]) -> None:
-            thread.write(lambda log: log.attach(riders))
-
+        name = _track(track), check_id(checkpoint_id, "checkpoint id")
+        encoded, absent = self._encode_items(items), set(check_many(if_absent, "if_absent"))
+        log = self._log(thread_id)
         if encoded:
-            self._riders.send(thread.key, Rider(*name, encoded, keep), write)
+            log.attach(Attachment(*name, encoded, absent))
 
     def history(
         self,
@@ -215,24 +180,16 @@ class Checkpointer(Threads):
     ) -> list[Checkpoint]:
         """A track's checkpoints, newest first, starting after the checkpoint `before`."""
         check_counts(limit=limit)
-        check_id(track, "track", empty=True)
-        thread = self._log(thread_id)
-        cursor = before.id if isinstance(before, Checkpoint) else before
-
-        def read(log: StateLog) -> list[Step]:
-            steps = log.index.newest_first(track, 2 * limit if limit else log.journal.length)
-            if cursor is not None:
-                _require(log, thread, track, cursor)
-                steps = islice(dropwhile(lambda step: step.id != cursor, steps), 1, None)
-            return list(islice(steps, limit))
-
-        steps = thread.read(read)
-        with thread:
+        log = self._log(thread_id)
+        cursor = _id_or_none(before.id if isinstance(before, Checkpoint) else before)
+        steps = log.read(log.history, _track(track), cursor, limit)
+        with Naming(log.subject):
             return [self._describe(step, raw) for step in steps]
 
     def tracks(self, thread_id: str) -> list[str]:
         """The names of the thread's tracks that have a checkpoint, sorted."""
-        return self._log(thread_id).read(lambda log: log.index.tracks())
+        log = self._log(thread_id)
+        return log.read(log.tracks)
 
     def fork(
         self,
@@ -243,21 +200,18 @@ class Checkpointer(Threads):
         track: str = "",
     ) -> Checkpoint:
         """Start a new thread from a checkpoint, copying it and its ancestors with their ids."""
-        thread, target = self._log(thread_id), self._log(new_thread_id)
-
-        def read(log: StateLog) -> tuple[Step, list[Body]]:
-            tip = _require(log, thread, track, checkpoint_id)
-            return tip, log.selection([(track, step.id) for step in log.ancestry(tip)][::-1])
-
-        tip, bodies = thread.read(read)
-        with thread:
+        log, target = self._log(thread_id), self._log(new_thread_id)
+        tip, bodies = log.read(log.branch, _track(track), _id_or_none(checkpoint_id))
+        with Naming(log.subject):
             checkpoint = self._describe(tip)
-        _create(target, bodies)
+        target.write(target.create, bodies)
         return checkpoint
 
     def copy_state(self, thread_id: str, new_thread_id: str) -> None:
         """Copy all of a thread's checkpoints, on every track, to a thread that has none."""
-        _create(self._log(new_thread_id), self._log(thread_id).read(StateLog.bodies))
+        log, target = self._log(thread_id), self._log(new_thread_id)
+        if bodies := log.read(log.bodies):
+            target.write(target.create, bodies)
 
     def prune(
         self,
@@ -280,9 +234,8 @@ class Checkpointer(Threads):
             cutoff = clock.from_datetime(older_than, "older_than") - 1
         elif older_than is not None:
             cutoff = clock.now() - clock.duration(older_than, "older_than")
-        return self._log(thread_id).read(
-            lambda log: retention.prune(log, keep_last, cutoff, dry_run=dry_run)
-        )
+        log = self._log(thread_id)
+        return log.write(retention.prune, log, keep_last, cutoff, dry_run, fresh=True)
 
     def delete_checkpoints(
         self, thread_id: str, checkpoint_ids: Iterable[str], *, track: str = ""
@@ -292,39 +245,40 @@ class Checkpointer(Threads):
         It raises `ConflictError` if a checkpoint that would stay needs one of them.
         """
         ids = set(check_many(checkpoint_ids, "checkpoint_ids"))
-        return self._log(thread_id).read(lambda log: retention.delete(log, track, ids))
+        log = self._log(thread_id)
+        return log.write(retention.delete, log, track, ids, fresh=True)
 
     def clear_state(self, thread_id: str) -> None:
         """Remove all of a thread's checkpoints. Its messages and its record stay."""
-        self._log(thread_id).delete()
+        self._namespace.remove(STATES, thread_id)
 
-    asave_state = twin(save_state)
-    aload_state = twin(load_state)
-    aload_checkpoint = twin(load_checkpoint)
-    aload_checkpoints = stream_twin(load_checkpoints, batch=8)
-    alineage = stream_twin(lineage, batch=8)
-    aattach = twin(attach)
-    ahistory = twin(history)
-    atracks = twin(tracks)
-    afork = twin(fork)
-    acopy_state = twin(copy_state)
-    aprune = twin(prune)
-    adelete_checkpoints = twin(delete_checkpoints)
-    aclear_state = twin(clear_state)
+    asave_state = twin(save_state, queue=_queue)
+    aload_state = twin(load_state, queue=_queue)
+    aload_checkpoint = twin(load_checkpoint, queue=_queue)
+    aload_checkpoints = stream_twin(load_checkpoints, batch=8, queue=_queue)
+    alineage = stream_twin(lineage, batch=8, queue=_queue)
+    aattach = twin(attach, queue=_queue)
+    ahistory = twin(history, queue=_queue)
+    atracks = twin(tracks, queue=_queue)
+    afork = twin(fork, queue=_queue)
+    acopy_state = twin(copy_state, queue=_queue)
+    aprune = twin(prune, queue=_queue)
+    adelete_checkpoints = twin(delete_checkpoints, queue=_queue)
+    aclear_state = twin(clear_state, queue=_queue)
 
     def __repr__(self) -> str:
         return f"Checkpointer({self._namespace})"
 
-    def _log(self, thread_id: str) -> _Log:
-        return ThreadLog(self._namespace, StateLog, thread_id)
+    def _log(self, thread_id: str) -> StateLog:
+        return StateLog.of(self._namespace, thread_id)
 
     def _describe(self, step: Step, raw: bool = False) -> Checkpoint:
         return _checkpoint(step, self._codec.decode_metadata(step.metadata, raw))
 
-    def _open(self, thread: _Log, content: Content, as_type: Any, raw: bool) -> SavedState:
+    def _open(self, log: StateLog, content: Content, as_type: Any, raw: bool) -> SavedState:
         decode = self._codec.decode
         step, state, items = content
-        with thread:
+        with Naming(log.subject):
             return _record(
                 SavedState,
                 checkpoint=self._describe(step, raw),
@@ -337,23 +291,6 @@ class Checkpointer(Threads):
             check_id(key, "attachment key"): self._codec.encode(value, f"attachments[{key!r}]")
             for key, value in check_mapping(items, "attachments").items()
         }
-
-
-def _require(log: StateLog, thread: _Log, track: str, wanted: str | None) -> Step:
-    if step := _find(log, track, wanted):
-        return step
-    problem = "is empty" if wanted is None else f"has no checkpoint {wanted!r}"
-    raise NotFoundError(f"{thread.subject} {problem}.")
-
-
-def _create(thread: _Log, bodies: list[Body]) -> None:
-    def create(log: StateLog) -> None:
-        if log.journal.length:
-            raise ConflictError(f"{thread.subject} already exists.")
-        log.journal.rewrite(bodies)
-
-    if bodies:
-        thread.write(create)
 
 
 def _checkpoint(step: Step, metadata: dict[str, Any]) -> Checkpoint:
@@ -373,7 +310,9 @@ def _record(cls: type[M], **fields: Any) -> M:
     return new_model(cls, fields, set(fields))
 
 
-def _find(log: StateLog, track: str, checkpoint_id: str | None) -> Step | None:
-    check_id(track, "track", empty=True)
-    wanted = None if checkpoint_id is None else check_id(checkpoint_id, "checkpoint id")
-    return log.index.find(track, wanted)
+def _track(track: str) -> str:
+    return check_id(track, "track", empty=True)
+
+
+def _id_or_none(checkpoint_id: str | None) -> str | None:
+    return None if checkpoint_id is None else check_id(checkpoint_id, "checkpoint id")

@@ -10,11 +10,16 @@ from statekeep._limits import check_many, check_mapping
 from statekeep._records import Entry
 from statekeep._runtime import clock
 from statekeep._runtime.twins import off_loop, stream_twin, twin
-from statekeep._storage.namespace import KEYS, Namespace
-from statekeep._storage.rows import NEVER, Table
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.rows import NEVER, Rows
+from statekeep._storage.spaces import KEYS
 from statekeep.backend import ANY, Expected
 
 _MISSING = object()
+
+
+def _queue(_: object, key: str) -> object:
+    return KEYS, key
 
 
 class Store:
@@ -22,29 +27,28 @@ class Store:
 
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._engine = namespace.engine
         self._codec = namespace.codec
-        self._table = Table(namespace, KEYS)
+        self._rows = Rows(namespace, KEYS)
 
     def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:
         """The value of `key`, or `default` if it is missing or has expired."""
-        row = self._table.get(key)
-        return self._table.decode(key, row, as_type, raw) if row else default
+        row = self._rows.get(key)
+        return self._rows.decode(key, row, as_type, raw) if row else default
 
     def entry(self, key: str, *, as_type: Any = None, raw: bool = False) -> Entry | None:
         """The value of `key` with its version and expiry."""
-        row = self._table.get(key)
+        row = self._rows.get(key)
         if row is None:
             return None
         return Entry(
-            value=self._table.decode(key, row, as_type, raw),
+            value=self._rows.decode(key, row, as_type, raw),
             version=row.version,
             expires_at=clock.to_datetime(row.expires) if row.expires else None,
         )
 
     def has(self, key: str) -> bool:
         """Whether `key` exists and has not expired."""
-        return self._table.get(key) is not None
+        return self._rows.get(key) is not None
 
     def set(
         self,
@@ -55,11 +59,11 @@ class Store:
         if_version: Expected = ANY,
     ) -> str:
         """Store `value` and return its version. `if_version=None` means that it must be new."""
-        return self._table.put(key, self._codec.encode(value), _expiry(ttl), if_version)
+        return self._rows.put(key, self._codec.encode(value), _expiry(ttl), if_version)
 
     def delete(self, key: str, *, if_version: Expected = ANY) -> bool:
         """Remove `key`, and say whether it was there."""
-        return self._table.delete(key, if_version)
+        return self._rows.delete(key, if_version)
 
     def modify(self, key: str, fn: Callable[[Any], Any], default: Any = None) -> Any:
         """Replace the value by `fn(value)` atomically, keeping its expiry, and return it.
@@ -67,31 +71,31 @@ class Store:
         `fn` runs again if another writer gets in between. A missing key gives it a copy
         of `default`.
         """
-        codec, table = self._codec, self._table
+        codec, rows = self._codec, self._rows
 
         def attempt() -> Any:
-            row = table.stored(key)
+            row = rows.stored(key)
             if row and row.is_live:
-                old, expires = table.decode(key, row), row.expires
+                old, expires = rows.decode(key, row), row.expires
             else:
                 old, expires = codec.decode(codec.encode(default, "default")), NEVER
             value = fn(old)
-            table.replace(key, row, codec.encode(value), expires)
+            rows.replace(key, row, codec.encode(value), expires)
             return value
 
-        return table.contend(key, attempt)
+        return rows.contend(key, attempt)
 
     def keys(self, prefix: str = "") -> Iterator[str]:
         """The keys that start with `prefix`, lazily, in code point order."""
-        for key, _ in self._table.rows(self._namespace.names(KEYS, prefix)):
+        for key, _ in self._rows.each(self._namespace.names(KEYS, prefix)):
             yield key
 
     def items(
         self, prefix: str = "", *, as_type: Any = None, raw: bool = False
     ) -> Iterator[tuple[str, Any]]:
         """The keys that start with `prefix` and their values, lazily, in key order."""
-        for key, row in self._table.rows(self._namespace.names(KEYS, prefix)):
-            yield key, self._table.decode(key, row, as_type, raw)
+        for key, row in self._rows.each(self._namespace.names(KEYS, prefix)):
+            yield key, self._rows.decode(key, row, as_type, raw)
 
     def count(self, prefix: str = "") -> int:
         """How many keys start with `prefix`."""
@@ -101,14 +105,14 @@ class Store:
         self, keys: Iterable[str], *, as_type: Any = None, raw: bool = False
     ) -> dict[str, Any]:
         """The values of those `keys` that exist."""
-        rows = self._table.rows(check_many(keys, "keys"))
-        return {key: self._table.decode(key, row, as_type, raw) for key, row in rows}
+        rows = self._rows.each(check_many(keys, "keys"))
+        return {key: self._rows.decode(key, row, as_type, raw) for key, row in rows}
 
     def set_many(self, mapping: Mapping[str, Any], *, ttl: float | timedelta | None = None) -> None:
         """Store many values in few round trips. It is not a transaction."""
         values = check_mapping(mapping, "mapping").items()
         encoded = {key: self._codec.encode(value, f"mapping[{key!r}]") for key, value in values}
-        self._table.put_many(encoded, _expiry(ttl))
+        self._rows.put_many(encoded, _expiry(ttl))
 
     def to_dict(self) -> dict[str, Any]:
         """How another process reconnects to this Store. It holds no data and no secrets."""
@@ -133,9 +137,9 @@ class Store:
     aget = twin(get)
     aentry = twin(entry)
     ahas = twin(has)
-    aset = twin(set)
-    adelete = twin(delete)
-    amodify = twin(modify)
+    aset = twin(set, queue=_queue)
+    adelete = twin(delete, queue=_queue)
+    amodify = twin(modify, queue=_queue)
     akeys = stream_twin(keys)
     aitems = stream_twin(items)
     acount = twin(count)

@@ -9,14 +9,15 @@ from typing import Any
 from statekeep._codec import PLAIN, Codec
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_many
-from statekeep._messages.log import Line
+from statekeep._messages.log import StoredMessage
 from statekeep._runtime import clock
+from statekeep._runtime.ids import stored_id
 from statekeep._storage.compression import compress, decompress
 
 _TAG = "$statekeep"
 
 
-def to_state(lines: Sequence[Line]) -> dict[str, Any]:
+def to_state(lines: Sequence[StoredMessage]) -> dict[str, Any]:
     return {
         "messages": [_to_json(decompress(line.payload)) for line in lines],
         "entries": [
@@ -30,7 +31,7 @@ def to_state(lines: Sequence[Line]) -> dict[str, Any]:
     }
 
 
-def from_state(state: Mapping[str, Any], codec: Codec) -> list[Line]:
+def from_state(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
     if not isinstance(state, Mapping) or "messages" not in state:
         raise ConfigError("This is not what serialize() returns: it has no 'messages'.")
     messages = check_many(state["messages"], "messages")
@@ -44,10 +45,10 @@ def from_state(state: Mapping[str, Any], codec: Codec) -> list[Line]:
     return lines
 
 
-def _line(message: Any, entry: Mapping[str, Any], codec: Codec) -> Line:
+def _line(message: Any, entry: Mapping[str, Any], codec: Codec) -> StoredMessage:
     time, metadata = entry.get("created_at"), entry.get("metadata")
-    return Line(
-        clock.stored_id(entry.get("id") or None),
+    return StoredMessage(
+        stored_id(entry.get("id") or None),
         clock.from_datetime(datetime.fromisoformat(time), "created_at") if time else clock.now(),
         _from_json(dict(metadata), codec) if metadata else b"",
         compress(_from_json(message, codec)),

@@ -12,11 +12,15 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_intdigest
 
-from statekeep._errors import CorruptDataError, LimitError
-from statekeep._runtime.clock import expand_id, shrink_id
-from statekeep._storage.cached_log import View, pack_header, parse_header
+from statekeep._errors import CorruptDataError, LimitError, NewerDataError, StaleError
+from statekeep._runtime.ids import expand_id, shrink_id
+from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.compression import decompress
+from statekeep._storage.headers import pack_header, parse_header
 from statekeep._storage.journal import Body
+from statekeep._storage.rows import check_condition
+from statekeep._storage.spaces import MESSAGES
+from statekeep.backend import Expected
 
 ADD, REPLACE, DELETE = range(3)
 # Kind, messages after this record, id, time, metadata.
@@ -25,7 +29,7 @@ _DEAD_RECORDS_ALLOWED = 64
 _TAIL_BYTES = 1_000_000
 
 
-class Line(NamedTuple):
+class StoredMessage(NamedTuple):
     """One message, still encoded."""
 
     stored_id: str | bytes
@@ -37,8 +41,8 @@ class Line(NamedTuple):
     def id(self) -> str:
         return expand_id(self.stored_id)
 
-    def unpacked(self) -> "Line":
-        return Line(self.stored_id, self.created, self.metadata, decompress(self.payload))
+    def unpacked(self) -> "StoredMessage":
+        return StoredMessage(self.stored_id, self.created, self.metadata, decompress(self.payload))
 
     def digest(self) -> int:
         return xxh3_128_intdigest(self.payload) ^ xxh3_128_intdigest(self.metadata, 1)
@@ -54,37 +58,46 @@ class _Tail(NamedTuple):
     """The newest messages, unpacked, as they were when the log had `length` records."""
 
     length: int = 0
-    lines: Sequence[Line] = ()
+    lines: Sequence[StoredMessage] = ()
     weight: int = 0
 
 
-def _record(kind: int, count: int, line: Line) -> Body:
+def _record(kind: int, count: int, line: StoredMessage) -> Body:
     return Body(pack_header([kind, count, *line[:3]]), line.payload)
 
 
-def parse_record(body: Body) -> tuple[int, int, Line]:
+def parse_record(body: Body) -> tuple[int, int, StoredMessage]:
     kind, count, stored_id, created, metadata = parse_header(body.header, _HEADER)
     if count < 0 or not ADD <= kind <= DELETE:
-        raise CorruptDataError("a record's header is malformed")
-    return kind, count, Line(stored_id, created, metadata, body.payload)
+        raise NewerDataError("a record is of an unknown kind")
+    return kind, count, StoredMessage(stored_id, created, metadata, body.payload)
 
 
-def as_log(lines: Sequence[Line]) -> list[Body]:
+def as_log(lines: Sequence[StoredMessage]) -> list[Body]:
     return [_record(ADD, count, line) for count, line in enumerate(lines, 1)]
 
 
-def _admit(new: Sequence[Line], count: int, limit: int | None, roll: bool) -> Sequence[Line]:
-    if limit is None or not new or count + len(new) <= limit:
-        return new
-    if roll:
-        return new[-limit:]
-    raise LimitError(
-        f"{len(new)} new messages after {count} would pass the conversation's limit of {limit}. "
-        "override_old_messages=True drops the oldest instead."
-    )
+class Limit(NamedTuple):
+    """How many messages a conversation may hold, and whether new ones push out the oldest."""
+
+    most: int | None = None
+    drops_oldest: bool = False
+
+    def admit(self, new: Sequence[StoredMessage], count: int) -> Sequence[StoredMessage]:
+        if self.most is None or not new or count + len(new) <= self.most:
+            return new
+        if self.drops_oldest:
+            return new[-self.most :]
+        raise LimitError(
+            f"{len(new)} new messages after {count} would pass the conversation's limit of "
+            f"{self.most}. override_old_messages=True drops the oldest instead."
+        )
 
 
-class MessageLog(View):
+class MessageLog(CachedLog):
+    space = MESSAGES
+    _usual_tail = 1
+
     def reset(self) -> None:
         self._index: OrderedDict[str | bytes, _Known] = OrderedDict()
         self._indexed = 0
@@ -104,7 +117,7 @@ class MessageLog(View):
             self._count = length, count
         return self._count[1]
 
-    def lines(self, start: int = 0, stop: int | None = None) -> list[Line]:
+    def lines(self, start: int = 0, stop: int | None = None) -> list[StoredMessage]:
         """`messages[start:stop]`."""
         count = self.count()
         wanted = range(count)[start:stop]
@@ -115,7 +128,7 @@ class MessageLog(View):
         needed = count - wanted.start if wanted else 0
         return list(islice(self._newest_first(needed), needed))[::-1][: len(wanted)]
 
-    def newest(self, last: int) -> Sequence[Line]:
+    def newest(self, last: int) -> Sequence[StoredMessage]:
         """The `last` messages, unpacked. Agents ask for these each turn, so they are kept."""
         wanted, length = min(last, self.count()), self.journal.length
         known, lines, _ = self._tail
@@ -132,11 +145,22 @@ class MessageLog(View):
         self._tail = _Tail(length, lines, weight) if weight <= _TAIL_BYTES else _Tail()
         return lines
 
-    def find(self, message_id: str) -> Line | None:
+    def find(self, message_id: str) -> StoredMessage | None:
         known = self._known().get(shrink_id(message_id))
         return parse_record(self.journal.body(known.position))[2] if known else None
 
-    def add(self, lines: Sequence[Line], *, all_new: bool, limit: int | None, roll: bool) -> None:
+    def page(self, last: int | None, offset: int, limit: int | None) -> Sequence[StoredMessage]:
+        """The `last` messages, or all of them, and of those one page."""
+        if last is not None and limit is None and not offset:
+            return self.newest(last)
+        first = offset + (0 if last is None else max(0, self.count() - last))
+        return self.lines(first, None if limit is None else first + limit)
+
+    def add(
+        self, lines: Sequence[StoredMessage], limit: Limit, if_version: Expected, all_new: bool
+    ) -> None:
+        """Append messages, or replace those whose ids are here. `all_new` says that none is."""
+        check_condition(self.subject, self.journal.version, if_version)
         index = {} if all_new else self._known()
         count = self.count()
         changes, added = [], []
@@ -145,19 +169,29 @@ class MessageLog(View):
                 added.append(line)
             elif known.digest != line.digest():
                 changes.append(_record(REPLACE, count, line._replace(created=known.created)))
-        for line in _admit(added, count, limit, roll):
-            count = count + 1 if limit is None else min(count + 1, limit)
+        for line in limit.admit(added, count):
+            count = count + 1 if limit.most is None else min(count + 1, limit.most)
             changes.append(_record(ADD, count, line))
         self._commit(changes, count)
 
-    def delete(self, line: Line) -> None:
-        count = self.count() - 1
-        self._commit([_record(DELETE, count, Line(line.stored_id, 0, b"", b""))], count)
+    def delete(self, message_id: str) -> bool:
+        if line := self.find(message_id):
+            self._delete(line)
+        return line is not None
 
-    def replace_all(
-        self, lines: Sequence[Line], *, limit: int | None = None, roll: bool = False
-    ) -> None:
-        self.journal.rewrite(as_log(_admit(lines, 0, limit, roll)))
+    def pop(self, line: StoredMessage) -> None:
+        """Delete the newest message, which the caller has read as `line`."""
+        if self.lines(-1) != [line]:
+            raise StaleError
+        self._delete(line)
+
+    def clear(self, if_version: Expected) -> None:
+        check_condition(self.subject, self.journal.version, if_version)
+        if self.journal.length:
+            self.rewrite([])
+
+    def replace_all(self, lines: Sequence[StoredMessage]) -> None:
+        self.rewrite(as_log(lines))
 
     def compact(self) -> None:
         """Remove the records of messages that were deleted, replaced or dropped."""
@@ -173,21 +207,25 @@ class MessageLog(View):
             if line.metadata:
                 yield line.metadata
 
+    def _delete(self, line: StoredMessage) -> None:
+        count = self.count() - 1
+        self._commit([_record(DELETE, count, StoredMessage(line.stored_id, 0, b"", b""))], count)
+
     def _commit(self, changes: list[Body], count: int) -> None:
         if not changes:
             return
         length = self.journal.length + len(changes)
         if count and length <= 2 * count + _DEAD_RECORDS_ALLOWED:
-            self.journal.append(changes)
+            self.append(changes)
             self._count = length, count
         else:
             self.replace_all(list(self._newest_first(count, changes))[::-1])
 
-    def _newest_first(self, expected: int, pending: Sequence[Body] = ()) -> Iterator[Line]:
+    def _newest_first(self, expected: int, pending: Sequence[Body] = ()) -> Iterator[StoredMessage]:
         """The messages, as they would be with `pending` appended."""
         left = parse_record(pending[-1])[1] if pending else self.count()
         stored = (body for _, body in self.journal.backward(self.journal.length, max(expected, 8)))
-        later: dict[str | bytes, tuple[int, Line]] = {}
+        later: dict[str | bytes, tuple[int, StoredMessage]] = {}
         for bodies in (reversed(pending), stored):
             while left and (body := next(bodies, None)):
                 kind, _, line = parse_record(body)

@@ -2,33 +2,51 @@
 
 import threading
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import cachetools
+
+T = TypeVar("T")
+_Entries = cachetools.LRUCache[object, tuple[Any, int]]
 
 
 class Cache:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self._lock = threading.Lock()
-        self._entries: cachetools.LRUCache[object, tuple[Any, int]] = cachetools.LRUCache(
-            budget, getsizeof=itemgetter(1)
-        )
+        # None while it is being changed. So if an interrupt leaves it half changed, it is dropped.
+        self._entries: _Entries | None = None
 
     def get(self, key: object) -> Any:
         with self._lock:
-            try:
-                return self._entries[key][0]
-            except KeyError:
-                return None
+            entries = self._take()
+            found = entries[key][0] if key in entries else None
+            self._entries = entries
+        return found
 
     def put(self, key: object, value: Any, weight: int) -> None:
         with self._lock:
+            entries = self._take()
             if weight <= self.budget:
-                self._entries[key] = value, weight
+                entries[key] = value, weight
             else:
-                self._entries.pop(key, None)
+                entries.pop(key, None)
+            self._entries = entries
+
+    def setdefault(self, key: object, value: T, weight: int) -> T:
+        with self._lock:
+            entries = self._take()
+            if weight <= self.budget:
+                value = entries.setdefault(key, (value, weight))[0]
+            self._entries = entries
+        return value
 
     def drop(self, key: object) -> None:
         with self._lock:
-            self._entries.pop(key, None)
+            entries = self._take()
+            entries.pop(key, None)
+            self._entries = entries
+
+    def _take(self) -> _Entries:
+        entries, self._entries = self._entries, None
+        return cachetools.LRUCache(self.budget, itemgetter(1)) if entries is None else entries

@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from ormsgpack import packb, unpackb
 
-from statekeep._errors import CorruptDataError
+from statekeep._errors import NewerDataError
 from statekeep._limits import MAX_VALUE_BYTES
 
 _NEEDLE = 20
@@ -115,7 +115,7 @@ def apply(base: bytes, deltas: Iterable[bytes]) -> bytes:
         try:
             pieces = _rearrange(pieces, *unpackb(delta))
         except (ValueError, TypeError, IndexError) as error:
-            raise CorruptDataError("a delta is malformed") from error
+            raise NewerDataError("a delta has an unknown form") from error
         if len(pieces) > _MOST_PIECES:
             pieces = [memoryview(b"".join(pieces))]
     return b"".join(pieces)

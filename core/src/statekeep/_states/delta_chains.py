@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from statekeep._errors import CorruptDataError
 from statekeep._states.delta import apply, diff
-from statekeep._states.series import Payloads
+from statekeep._states.series import SeriesPacker
 from statekeep._storage.journal import Journal
 
 _STRIDE = 64
@@ -47,7 +47,7 @@ class _Chain(NamedTuple):
         return _Chain(self.root, self.root_offset, weight, anchor, depth)
 
 
-class _Image(NamedTuple):
+class _Built(NamedTuple):
     data: bytes
     chain: _Chain
 
@@ -55,21 +55,21 @@ class _Image(NamedTuple):
 class Plan(NamedTuple):
     link: Link
     content: bytes
-    image: _Image
+    built: _Built
 
 
-class Images:
+class DeltaChains:
     def __init__(
-        self, journal: Journal, payloads: Payloads, link_at: Callable[[int], Link]
+        self, journal: Journal, packer: SeriesPacker, link_at: Callable[[int], Link]
     ) -> None:
-        self._payloads = payloads
+        self._packer = packer
         self._journal = journal
         self._link_at = link_at
         # By position, the most recently used last.
-        self._held: dict[int, _Image] = {}
+        self._held: dict[int, _Built] = {}
 
     def weight(self) -> int:
-        return sum([len(image.data) + 400 for image in self._held.values()])
+        return sum([len(built.data) + 400 for built in self._held.values()])
 
     def shed(self, limit: int) -> None:
         self._trim(1)
@@ -77,45 +77,45 @@ class Images:
             self._held = dict(list(self._held.items())[-1:])
 
     def load(self, position: int, *, hold: bool = True) -> bytes:
-        image = self._image(position)
+        built = self._build(position)
         if hold:
-            self.hold(position, image)
-        return image.data
+            self.hold(position, built)
+        return built.data
 
     def plan(self, data: bytes, position: int, base: int | None, *, is_leaf: bool = False) -> Plan:
         """What to store at `position`. Nothing will be based on a leaf, so it may be deep."""
         size = len(data)
         if base is not None:
-            image = self._image(base)
-            self.hold(base, image)
-            is_anchor = image.chain.depth >= _STRIDE and not is_leaf
+            built = self._build(base)
+            self.hold(base, built)
+            is_anchor = built.chain.depth >= _STRIDE and not is_leaf
             if is_anchor:
-                base = image.chain.anchor
-                image = self._image(base)
-            span = self._journal.size - image.chain.root_offset
+                base = built.chain.anchor
+                built = self._build(base)
+            span = self._journal.size - built.chain.root_offset
             if is_leaf or span <= _SPAN_FACTOR * size + _SPAN_SLACK:
-                delta = diff(image.data, data)
-                link = Link(size, position - base, position - image.chain.root, is_anchor)
-                chain = image.chain.then(position, link, delta)
+                delta = diff(built.data, data)
+                link = Link(size, position - base, position - built.chain.root, is_anchor)
+                chain = built.chain.then(position, link, delta)
                 if len(delta) < 0.9 * size and (is_leaf or chain.weight <= _CHAIN_FACTOR * size):
-                    return Plan(link, delta, _Image(data, chain))
+                    return Plan(link, delta, _Built(data, chain))
         chain = _Chain(position, self._journal.size, size, position)
-        return Plan(Link(size), data, _Image(data, chain))
+        return Plan(Link(size), data, _Built(data, chain))
 
-    def hold(self, position: int, image: _Image) -> None:
+    def hold(self, position: int, built: _Built) -> None:
         is_new = self._held.pop(position, None) is None
-        self._held[position] = image
+        self._held[position] = built
         if is_new and len(self._held) > _RECENT:
             self._trim(_RECENT)
 
     def _trim(self, count: int) -> None:
         recent = dict(list(self._held.items())[-count:])
-        anchors = {image.chain.anchor for image in recent.values()} - recent.keys()
+        anchors = {built.chain.anchor for built in recent.values()} - recent.keys()
         self._held = {at: self._held[at] for at in anchors if at in self._held} | recent
 
-    def _image(self, position: int) -> _Image:
-        if image := self._held.get(position):
-            return image
+    def _build(self, position: int) -> _Built:
+        if built := self._held.get(position):
+            return built
         journal = self._journal
         wanted = link = self._link_at(position)
         if link.base and position - link.base not in self._held:
@@ -129,12 +129,13 @@ class Images:
         if position in self._held:
             data, chain = self._held[position]
         else:
-            data = self._payloads.unpack(position)
+            if not (data := self._packer.unpack(position)):
+                raise CorruptDataError("a record depends on one that was lost")
             chain = _Chain(position, journal.offset(position), len(data), position)
-        if steps := [(at, link, self._payloads.unpack(at)) for at, link in reversed(links)]:
+        if steps := [(at, link, self._packer.unpack(at)) for at, link in reversed(links)]:
             data = apply(data, [delta for _, _, delta in steps])
             for step in steps:
                 chain = chain.then(*step)
         if len(data) != wanted.size:
             raise CorruptDataError("a checkpoint does not have its stated size")
-        return _Image(data, chain)
+        return _Built(data, chain)

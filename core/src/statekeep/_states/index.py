@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from sys import getsizeof
 from typing import NamedTuple
 
-from statekeep._errors import CorruptDataError
-from statekeep._runtime.clock import expand_id, shrink_id
+from statekeep._errors import NewerDataError
+from statekeep._runtime.ids import expand_id, shrink_id
 from statekeep._states.delta_chains import Link
-from statekeep._storage.cached_log import pack_header, parse_header
+from statekeep._storage.headers import pack_header, parse_header
 from statekeep._storage.journal import Journal
 
 SAVE, REPLACE, ATTACH = range(3)
@@ -42,8 +42,9 @@ class Step(NamedTuple):
     @staticmethod
     def parse(position: int, header: bytes) -> "Step":
         fields = parse_header(header, _HEADER)
-        if not all(type(key) is str for key in fields[8]):
-            raise CorruptDataError("a record's header is malformed")
+        is_known = SAVE <= fields[0] <= ATTACH and REPEATED <= fields[1] <= HIGHEST
+        if not is_known or not all(type(key) is str for key in fields[8]):
+            raise NewerDataError("a record is of an unknown kind")
         fields[3:5] = expand_id(fields[3]), fields[4] and expand_id(fields[4])
         return Step._make((*fields[:8], tuple(fields[8]), Link._make(fields[9:]), position))
 

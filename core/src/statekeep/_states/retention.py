@@ -7,7 +7,7 @@ from statekeep._states.index import REPLACE, SAVE
 from statekeep._states.log import Name, StateLog
 
 
-def prune(log: StateLog, keep_last: int | None, cutoff: int | None, *, dry_run: bool) -> int:
+def prune(log: StateLog, keep_last: int | None, cutoff: int | None, dry_run: bool) -> int:
     """Remove what neither rule keeps and no kept checkpoint needs. Return how many."""
     doomed: set[Name] = set()
     for track in log.index.tracks():
@@ -40,8 +40,5 @@ def delete(log: StateLog, track: str, ids: Collection[str]) -> int:
 
 
 def _remove(log: StateLog, doomed: set[Name]) -> None:
-    steps = log.index.everything()
-    saved = [(step.track, step.id) for step in steps if step.kind == SAVE]
     # Items attached to a checkpoint that is not saved yet stay: its save may be on its way.
-    names = dict.fromkeys([*saved, *((step.track, step.id) for step in steps)])
-    log.journal.rewrite(log.selection(name for name in names if name not in doomed))
+    log.rewrite(log.selection(name for name in log.names() if name not in doomed))

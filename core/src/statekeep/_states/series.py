@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from statekeep._errors import CorruptDataError
+from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.journal import Journal
 
@@ -41,7 +41,7 @@ class Series(NamedTuple):
         return Series(self.start, (*self.contents, content))
 
 
-class Payloads:
+class SeriesPacker:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         # The one last read or written. A writer that lacks the newest starts another.
@@ -51,7 +51,7 @@ class Payloads:
         return sum(map(len, self.series.contents))
 
     def pack(self, contents: Sequence[bytes]) -> tuple[list[bytes], Series]:
-        """Payloads for the end of the log, and what `series` becomes once they are there."""
+        """SeriesPacker for the end of the log, and what `series` becomes once they are there."""
         payloads, series = [], self.series
         for position, content in enumerate(contents, self._journal.length):
             if len(content) > _LARGEST:
@@ -87,13 +87,15 @@ def _deflate(content: bytes, series: Series) -> bytes:
 
 
 def _inflate(payload: bytes | memoryview, series: Series) -> bytes:
-    if payload[:1] != _MARK and 0 < len(payload) < _SMALLEST:
+    if not payload:
+        raise CorruptDataError("a record depends on one that was lost")
+    if payload[:1] != _MARK and len(payload) < _SMALLEST:
         return bytes(payload)
     inflater = zlib.decompressobj(_RAW_DEFLATE, series.dictionary())
     try:
         content = inflater.decompress(payload[2:], _LARGEST + 1)
     except zlib.error as error:
-        raise CorruptDataError("a compressed record does not unpack") from error
+        raise NewerDataError("a record is compressed in an unknown way") from error
     if not inflater.eof or payload[:2] != series.prefix():
-        raise CorruptDataError("a compressed record does not unpack")
+        raise NewerDataError("a record is compressed in an unknown way")
     return content

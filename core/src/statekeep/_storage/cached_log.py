@@ -1,83 +1,129 @@
-"""What the two kinds of log share: a cached view, and operations that retry on it."""
+"""A log as a Keep remembers it between calls, and the rules for reading and writing from that."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
-
-from ormsgpack import Ext, packb, unpackb
+from typing import ClassVar, Self, TypeVar, TypeVarTuple
 
 from statekeep._codec import PLAIN
-from statekeep._errors import (
-    ConflictError,
-    CorruptDataError,
-    LimitError,
-    NotFoundError,
-    StaleError,
-)
-from statekeep._storage.fairness import Turns
+from statekeep._errors import ConflictError, LimitError, NotFoundError, StaleError
+from statekeep._runtime.error_context import name_subject
 from statekeep._storage.journal import Body, Journal
+from statekeep._storage.namespace import Namespace
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_OVERHEAD = 3500
+# An operation raises these before it changes anything, so the cache is still right.
+_REFUSALS = (ConflictError, LimitError, NotFoundError)
 
 
-class View:
-    """A journal, and an index of as much of it as has been needed."""
+class CachedLog:
+    """A journal, and an index of as much of it as calls have needed.
 
-    def __init__(self, journal: Journal) -> None:
+    Subclasses add the index and the operations. Run each operation through `read` or `write`.
+    They hold the log's lock, and start the operation again if another writer gets in between.
+    None of the program's own code may run in an operation, since it could use the same log.
+    """
+
+    space: ClassVar[str]
+    #: How many records from the end an operation is likely to need.
+    _usual_tail: ClassVar[int] = 4
+
+    def __init__(self, journal: Journal, namespace: Namespace | None = None, name: str = ""):
         self.journal = journal
-        self.lock = threading.Lock()
-        self._epoch: object = None
+        self.name = name
+        self.subject = namespace.subject(self.space, name) if namespace else ""
+        self._home = namespace.weak() if namespace else None
+        self._lock = threading.Lock()
+        self._is_cached = False
+        self._is_sound = True
+        self._epoch = journal.epoch
+        self.reset()
 
-    def run(self, operation: Callable[[Self], T], turns: Turns, *, writes: bool, tail: int) -> T:
-        """Run `operation` against one moment of the log.
+    @classmethod
+    def of(cls, namespace: Namespace, name: str, *, cached: bool = True) -> Self:
+        """A thread's log. Bulk work passes `cached=False`, so that it evicts no busy thread."""
+        engine, key = namespace.engine, namespace.key(cls.space, name)
+        backend, cache = engine.logs, engine.cache.get()
+        log: Self | None = cache.get(key) if cached else None
+        if log is not None:
+            return log
+        new = cls(Journal(key, backend), namespace, name)
+        new._is_cached = cached
+        return cache.setdefault(key, new, _OVERHEAD) if cached else new
 
-        A write may start from the cache, since its conditional append proves the cache
-        right. Any other answer, a refusal included, counts only after a fresh look.
+    @classmethod
+    def draft(cls, bodies: Sequence[Body] = ()) -> Self:
+        """A log that is only in memory. Call its operations directly."""
+        journal = Journal("draft")
+        if bodies:
+            journal.append(bodies)
+        return cls(journal)
+
+    @property
+    def namespace(self) -> Namespace:
+        assert self._home is not None
+        return self._home
+
+    def read(self, operation: Callable[[*Ts], T], *arguments: *Ts, tail: int = 0) -> T:
+        """Run an operation that changes nothing, on the log as the backend has it now."""
+        try:
+            with self._lock:
+                return self._attempt(operation, arguments, True, tail)
+        except StaleError:
+            pass
+        return self._retry(operation, arguments, tail)
+
+    def write(self, operation: Callable[[*Ts], T], *arguments: *Ts, fresh: bool = False) -> T:
+        """Run an operation that may change the log.
+
+        It starts from the cache, since a conditional write that succeeds proves the cache right.
+        Pass `fresh` for one that often has nothing to write, which makes it look first.
         """
-        journal = self.journal
-        from_cache = writes and journal.length > 0
-
-        def attempt() -> tuple[T, bool]:
-            nonlocal from_cache
-            fresh, from_cache = not from_cache, False
-            if fresh:
-                journal.refresh(tail)
-            if self._epoch is not journal.epoch:
-                self._epoch = journal.epoch
-                self.reset()
-            before = journal.version
-            try:
-                result = operation(self)
-                if fresh or journal.version != before:
-                    return result, journal.version != before
-            except (ConflictError, LimitError, NotFoundError):
-                if fresh:
-                    raise
-            raise StaleError
-
-        result, wrote = turns.take(journal.key, attempt)
-        if wrote:
-            turns.wrote(journal.key)
+        version, is_done = self.journal.version, False
+        try:
+            with self._lock:
+                result, is_done = self._attempt(operation, arguments, fresh, 0), True
+        except StaleError:
+            pass
+        if not is_done:
+            result = self._retry(operation, arguments, 0)
+        if self.journal.version != version:
+            self.namespace.engine.fairness.wrote(self.journal.key)
         return result
 
-    def reset(self) -> None:
-        """Drop the index, because the log is new to this view or was rewritten."""
-        raise NotImplementedError
+    def write_once(self, operation: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """One try from the cache, for a caller that handles `StaleError` itself."""
+        with self._lock:
+            return self._attempt(operation, arguments, False, 0)
 
-    def weight(self) -> int:
-        """About how many bytes of memory this holds."""
-        raise NotImplementedError
+    def append(self, bodies: Sequence[Body]) -> None:
+        if self.journal.length or not self._home:
+            self.journal.append(bodies)
+        else:
+            self._home.before_create()
+            self.journal.append(bodies)
+            self._home.after_create()
 
-    def shed(self, limit: int) -> None:
-        """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
-        self.journal.shed()
+    def rewrite(self, bodies: Sequence[Body]) -> None:
+        """Replace the whole log, or remove it if there are no `bodies`."""
+        if self.journal.length or not bodies:
+            self.journal.rewrite(bodies)
+        else:
+            self.namespace.before_create()
+            self.journal.rewrite(bodies)
+            self.namespace.after_create()
+
+    def version(self) -> str | None:
+        return self.journal.version
 
     def bodies(self) -> list[Body]:
         """The log as it should be copied."""
         return [body for _, body in self.journal.forward(0, self.journal.length)]
 
     def check(self, *, decode: bool = True) -> None:
-        """Read every record, and raise `CorruptDataError` if any is wrong."""
+        """Read every record, and raise if any is damaged or is not understood."""
         for _ in self.journal.forward(0, self.journal.length):
             pass
         for value in self.values():
@@ -88,23 +134,68 @@ class View:
         """Every encoded value in the log, for checking."""
         raise NotImplementedError
 
+    def reset(self) -> None:
+        """Start an empty index, because the log is new to this object or was rewritten."""
+        raise NotImplementedError
 
-def pack_header(fields: list[Any]) -> bytes:
-    try:
-        return packb(fields)
-    except TypeError:  # an id with a lone surrogate
-        return PLAIN.encode(fields)
+    def weight(self) -> int:
+        """About how many bytes of memory this holds."""
+        raise NotImplementedError
 
+    def shed(self, limit: int) -> None:
+        """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
+        self.journal.shed()
 
-def parse_header(header: bytes, types: Sequence[Any]) -> list[Any]:
-    try:
-        fields = unpackb(header, ext_hook=_extension)
-    except ValueError as error:
-        raise CorruptDataError("a record's header is malformed") from error
-    if type(fields) is list and len(fields) == len(types) and all(map(isinstance, fields, types)):
-        return fields
-    raise CorruptDataError("a record's header is malformed")
+    def _retry(self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], tail: int) -> T:
+        def attempt() -> T:
+            with self._lock:
+                return self._attempt(operation, arguments, True, tail)
 
+        return self.namespace.engine.fairness.contend(self.journal.key, attempt)
 
-def _extension(code: int, data: bytes) -> Any:
-    return PLAIN.decode(packb(Ext(code, data)), None, True)
+    def _attempt(
+        self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], fresh: bool, tail: int
+    ) -> T:
+        """One try, under the lock. From the cache, only an answer that a write proved counts."""
+        journal = self.journal
+        # An interrupt can stop the lines below anywhere, and leave half an update. The flag is
+        # set again only where the cache is known to be whole.
+        if not self._is_sound:
+            journal.forget()
+        self._is_sound = False
+        try:
+            if fresh := fresh or not journal.length:
+                journal.refresh(tail or self._usual_tail)
+            self._follow_journal()
+            before = journal.version
+            result = operation(*arguments)
+        except (StaleError, *_REFUSALS):
+            self._settle()
+            if fresh:
+                raise
+            raise StaleError from None
+        except BaseException as error:
+            journal.forget()
+            self._settle()
+            name_subject(self.subject, error)
+            raise
+        self._settle()
+        if not fresh and journal.version == before:
+            raise StaleError
+        return result
+
+    def _follow_journal(self) -> None:
+        if self._epoch is not self.journal.epoch:
+            self.reset()
+            self._epoch = self.journal.epoch
+
+    def _settle(self) -> None:
+        """Tell the cache what this weighs now, and mark it as whole."""
+        self._follow_journal()
+        if self._is_cached:
+            cache, key = self.namespace.engine.cache.get(), self.journal.key
+            if (weight := self.weight()) > cache.budget // 4:
+                self.shed(cache.budget - _OVERHEAD - len(key))
+                weight = self.weight()
+            cache.put(key, self, weight + _OVERHEAD + len(key))
+        self._is_sound = True

@@ -8,7 +8,7 @@ import threading
 
 import zstandard
 
-from statekeep._errors import CorruptDataError
+from statekeep._errors import NewerDataError
 from statekeep._limits import MAX_VALUE_BYTES
 
 _WORTH_TRYING = 256
@@ -38,7 +38,7 @@ def decompress(payload: bytes | memoryview) -> bytes:
     try:
         size = zstandard.frame_content_size(payload)
         if not 0 < size <= min(MAX_VALUE_BYTES, len(payload) * _BEST_RATIO):
-            raise CorruptDataError("a compressed value claims an impossible size")
+            raise NewerDataError("a compressed value is larger than this release reads")
         return _contexts.decompress(payload)
     except zstandard.ZstdError as error:
-        raise CorruptDataError("a compressed value does not unpack") from error
+        raise NewerDataError("a value is compressed in an unknown way") from error

@@ -5,9 +5,9 @@ from functools import partial
 from statekeep._codec import Codec
 from statekeep._runtime.cache import Cache
 from statekeep._runtime.workers import Workers, closed
-from statekeep._storage.fairness import Turns
+from statekeep._storage.fairness import Fairness
 from statekeep._storage.log_on_store import LogOverStore
-from statekeep.backend import ANY, CheckpointerBackend, Connection, PerProcess, StoreBackend
+from statekeep.backend import CheckpointerBackend, Connection, PerProcess, StoreBackend
 
 
 class Engine:
@@ -15,7 +15,7 @@ class Engine:
         settings = connection._settings
         self.connection = connection
         self.codec = codec
-        self.turns = Turns(connection.store)
+        self.fairness = Fairness(connection.store)
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
         self._workers = PerProcess(partial(Workers, settings.workers))
         self._logs = connection.checkpointer or LogOverStore(connection.store, self.cache.get)
@@ -40,14 +40,10 @@ class Engine:
             raise closed()
         return self._workers.get()
 
-    def delete_log(self, key: str) -> bool:
-        self.cache.get().drop(key)
-        return self.logs.delete(key, ANY)
-
     def sweep(self) -> None:
         """Free what crashed writers left, in every namespace."""
         self.logs.sweep()
-        self.turns.sweep()
+        self.fairness.sweep()
         self.store.sweep()
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
-"""Turns, so that a slow writer is not beaten for ever by a quick one.
+"""Fairness between writers, so that a slow one does not lose to a fast one for ever.
 
-Compare-and-set alone never lets a prune past an appender that does not pause. So whoever
-keeps losing posts a claim beside the data, and busy writers look for one now and then, and
-wait. A claim is only a request: one that is lost, ignored or damaged costs time, never data.
+With compare-and-set alone, a prune never gets past a writer that appends without a pause. So a
+writer that keeps losing stores a claim on the key. Busy writers check for a claim now and then,
+and wait until it is gone. A claim that is lost, ignored or damaged costs time, never data.
 """
 
 import os
@@ -15,11 +15,12 @@ from xxhash import xxh3_128_hexdigest
 
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, StaleError
 from statekeep._runtime.retry import Retry
+from statekeep._storage.spaces import CLAIMS
 from statekeep.backend import Item, StoreBackend, scan_all
 
 T = TypeVar("T")
 
-_CLAIMS = "turns/"
+_CLAIMS = f"{CLAIMS}/"
 _CLAIM_AFTER_LOSSES = 4
 _CLAIM_AFTER_SECONDS = 0.05
 # Both must have passed, so looking adds at most 3% to a writer's requests.
@@ -29,13 +30,13 @@ _LONGEST_LEASE = 60
 _BUSY_KEYS = 256
 
 
-class Turns:
+class Fairness:
     def __init__(self, store: StoreBackend) -> None:
         self._store = store
         # By key: writes since the last look, and its time. A lost update only delays a look.
         self._busy: dict[str, tuple[int, float]] = {}
 
-    def take(self, key: str, attempt: Callable[[], T]) -> T:
+    def contend(self, key: str, attempt: Callable[[], T]) -> T:
         """Call `attempt` until it does not raise `StaleError`."""
         began = tried = time.monotonic()
         retry, claim, losses = Retry(), None, 0
@@ -49,7 +50,7 @@ class Turns:
                 losses += 1
                 if losses >= _CLAIM_AFTER_LOSSES and now - began >= _CLAIM_AFTER_SECONDS:
                     claim = claim or _Claim(self._store, key)
-                    claim.press(now - tried)
+                    claim.hold(now - tried)
                 tried = time.monotonic()
         finally:
             if claim:
@@ -89,7 +90,7 @@ class _Claim:
     def is_held(self) -> bool:
         return self._version is not None
 
-    def press(self, cost: float) -> None:
+    def hold(self, cost: float) -> None:
         """Make or renew the claim, for tries that take `cost` seconds, or wait for another's."""
         if self.is_held and time.monotonic() + cost < self._renew_at:
             return

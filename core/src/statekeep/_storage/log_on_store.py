@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from ormsgpack import packb, unpackb
 from xxhash import xxh3_128_hexdigest
 
-from statekeep._errors import BackendError, ConflictError, CorruptDataError
+from statekeep._errors import BackendError, ConflictError, CorruptDataError, NewerDataError
 from statekeep._runtime.cache import Cache
 from statekeep._runtime.retry import Retry
 from statekeep._storage.checksum import seal, seed_of, unseal
+from statekeep._storage.spaces import LOGS, SEGMENTS
 from statekeep.backend import (
     ANY,
     CheckpointerBackend,
@@ -31,9 +32,8 @@ from statekeep.backend import (
     span,
 )
 
-_SEGMENTS = "segments/"
-# The spaces whose keys are heads.
-LOG_SPACES = ("messages", "states")
+_SEGMENTS = f"{SEGMENTS}/"
+_UNKNOWN_LAYOUT = "its log has a layout that this release does not know"
 _SEAL_AT_BYTES = 96_000
 _SEGMENT_BYTES = 512_000
 _TAIL_RECORDS = 24
@@ -93,16 +93,21 @@ class LogOverStore(CheckpointerBackend):
 
     def sweep(self) -> None:
         # Segments are listed before heads: one whose head is gone by then has no future.
-        segments = list(scan_all(self._store, _SEGMENTS))
-        heads = (key for space in LOG_SPACES for key in scan_all(self._store, space))
-        owners = {_segment_prefix(key): key for key in heads} if segments else {}
-        for prefix, group in groupby(segments, lambda name: name[: len(_SEGMENTS) + 32]):
-            if prefix not in owners:
-                self._store.discard(list(group))
-                continue
-            # Under a damaged head there is no telling which segments are in use.
-            with suppress(CorruptDataError):
-                self._collect(owners[prefix], list(group))
+        segments = scan_all(self._store, _SEGMENTS)
+        groups = {
+            prefix: list(group)
+            for prefix, group in groupby(segments, lambda name: name[: len(_SEGMENTS) + 32])
+        }
+        # The last pass, over every key, finds the logs of spaces that a newer release has added.
+        for space in (*LOGS, ""):
+            for key in scan_all(self._store, space) if groups else ():
+                listed = groups.pop(_segment_prefix(key), None)
+                # Under a head that cannot be read, there is no telling which segments are in use.
+                with suppress(CorruptDataError, NewerDataError):
+                    if listed and space:
+                        self._collect(key, listed)
+        for orphans in groups.values():
+            self._store.discard(orphans)
 
     def remains(self, key: str) -> Remains | None:
         found = {}
@@ -208,12 +213,13 @@ class LogOverStore(CheckpointerBackend):
         return LogSlice((records + head.tail)[skip : skip + len(wanted)], length, head.version)
 
     def _drop(self, key: str, if_version: str | None) -> bool:
-        for _ in Retry():
+        retry = Retry()
+        while True:
             stored = self._load(key)
             check_version(stored.head.version if stored else None, if_version)
             with suppress(ConflictError):
                 return stored is not None and self._store.delete(key, stored.version)
-        raise AssertionError
+            retry.after_conflict()
 
     def _collect(self, key: str, listed: list[str]) -> None:
         """Remove those of the `listed` segments that the log does not and never will use."""
@@ -276,14 +282,14 @@ def _parse(key: str, data: bytes) -> Any:
     try:
         return unpackb(unseal(seed_of(key), data))
     except ValueError as error:
-        raise CorruptDataError("its index is malformed") from error
+        raise NewerDataError(_UNKNOWN_LAYOUT) from error
 
 
 def _head(content: Any) -> _Head:
     match content:
         case [str(version), list(segments), tail] if all(map(_is_segment, segments)):
             return _Head(version, segments, _records(tail))
-    raise CorruptDataError("its index is malformed")
+    raise NewerDataError(_UNKNOWN_LAYOUT)
 
 
 def _is_segment(entry: Any) -> bool:
@@ -293,4 +299,4 @@ def _is_segment(entry: Any) -> bool:
 def _records(content: Any) -> list[bytes]:
     if type(content) is list and set(map(type, content)) <= {bytes}:
         return content
-    raise CorruptDataError("its index is malformed")
+    raise NewerDataError(_UNKNOWN_LAYOUT)

@@ -2,9 +2,10 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Final, Literal, TypeVar
+from typing import Any
 
 from statekeep._codec import Codec
 from statekeep._errors import (
@@ -14,28 +15,10 @@ from statekeep._errors import (
     CorruptDataError,
 )
 from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
-from statekeep._messages.log import MessageLog
-from statekeep._states.log import StateLog
-from statekeep._storage.cached_log import View
 from statekeep._storage.engine import Engine
+from statekeep._storage.spaces import LOGS, NAMESPACES, SPACES
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
-T = TypeVar("T")
-
-Space = Literal["keys", "threads", "states", "messages"]
-KEYS: Space = "keys"
-THREADS: Space = "threads"
-STATES: Space = "states"
-MESSAGES: Space = "messages"
-NAMESPACES: Final = "namespaces"
-LOGS: dict[Space, type[View]] = {STATES: StateLog, MESSAGES: MessageLog}
-_NOUNS = {KEYS: "key", NAMESPACES: "namespace"}
-_SUBJECTS: dict[str, str] = {
-    KEYS: "The key",
-    THREADS: "The record of thread",
-    STATES: "The state of thread",
-    MESSAGES: "The conversation of thread",
-}
 # Any content would do, since the key is the fact. None at all would look like damage.
 LISTED = b"1"
 
@@ -60,6 +43,14 @@ class Namespace:
         twin.codec = codec
         return twin
 
+    def weak(self) -> "Namespace":
+        """A copy for what the cache holds. A cycle would delay closing an abandoned Keep."""
+        twin = copy.copy(self)
+        if not isinstance(self.engine, weakref.ProxyTypes):
+            twin.engine = weakref.proxy(self.engine)
+            twin._parent = self._parent and self._parent.weak()
+        return twin
+
     def walk(self) -> Iterator["Namespace"]:
         """This namespace and all below it, parents first."""
         yield self
@@ -67,11 +58,11 @@ class Namespace:
             yield from self.child(name).walk()
 
     def key(self, space: str, name: str) -> str:
-        return f"{space}{self._digest}/{check_name(name, _NOUNS.get(space, 'thread id')).hex()}"
+        return f"{space}{self._digest}/{check_name(name, SPACES[space].noun).hex()}"
 
     def subject(self, space: str, name: str) -> str:
         where = f" in the namespace {'/'.join(self.path)!r}" if self.path else ""
-        return f"{_SUBJECTS[space]} {name!r}{where}"
+        return f"{SPACES[space].subject} {name!r}{where}"
 
     def backend(self, space: str) -> StoreBackend | CheckpointerBackend:
         return self.engine.logs if space in LOGS else self.engine.store
@@ -94,23 +85,28 @@ class Namespace:
                 continue
             yield name
 
-    def creating(self, write: Callable[..., T], *arguments: Any) -> T:
-        """Run a write that may make a new key, and see that this namespace is listed.
+    def remove(self, space: str, name: str) -> None:
+        """Delete a row or a log without reading it, which also works if it is damaged."""
+        key = self.key(space, name)
+        self.engine.cache.get().drop(key)
+        self.backend(space).delete(key, ANY)
 
-        Listing it first covers a crash in between. Checking again afterwards covers an erase
-        by another process, which unlists a namespace and then looks for data once more.
-        """
-        if self._parent is None:
-            return write(*arguments)
+    def before_create(self) -> None:
+        """Call this before a write that may make a key, so that a crash leaves it listed."""
         if not self._listed:
             self.enlist()
-        result = write(*arguments)
+
+    def after_create(self) -> None:
+        """Call this after that write, in case another process has erased the namespace.
+
+        An erase unlists a namespace and then looks for data once more. So either it sees this
+        write, or this check sees that the namespace has to be listed again.
+        """
         try:
             self.enlist()
         except BackendError as error:
             error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
             raise
-        return result
 
     def enlist(self) -> None:
         if self._parent:

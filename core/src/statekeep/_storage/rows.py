@@ -1,4 +1,4 @@
-"""Encoded values by name, with versions and expiry: the Store's keys and the thread records."""
+"""Encoded values by name, with versions and expiry: the Store's keys and each thread's info."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,8 +9,8 @@ from statekeep._errors import (
     BackendError,
     ConflictError,
     CorruptDataError,
-    EncodingError,
     StaleError,
+    StatekeepError,
     WrongTypeError,
 )
 from statekeep._runtime import clock
@@ -40,7 +40,7 @@ class Row(NamedTuple):
         return decompress(self.payload)
 
 
-class Table:
+class Rows:
     def __init__(self, namespace: Namespace, space: str) -> None:
         self._namespace = namespace
         self._space = space
@@ -58,7 +58,7 @@ class Table:
     def decode(self, name: str, row: Row, as_type: Any = None, raw: bool = False) -> Any:
         try:
             return self._namespace.codec.decode(row.data, as_type, raw)
-        except (CorruptDataError, EncodingError) as error:
+        except StatekeepError as error:
             name_subject(self._namespace.subject(self._space, name), error)
             raise
 
@@ -66,7 +66,7 @@ class Table:
         row = self.stored(name)
         return row if row and row.is_live else None
 
-    def rows(self, names: Iterable[str], *, expired: bool = False) -> Iterator[tuple[str, Row]]:
+    def each(self, names: Iterable[str], *, expired: bool = False) -> Iterator[tuple[str, Row]]:
         """The rows that exist, fetched a page at a time."""
         pending = iter(names)
         while page := list(islice(pending, _PAGE)):
@@ -78,7 +78,7 @@ class Table:
         if if_version is ANY:
             key = self._namespace.key(self._space, name)
             version = self._put(key, data, expires, ANY)
-            self._engine.turns.wrote(key)
+            self._engine.fairness.wrote(key)
             return version
 
         def attempt() -> str:
@@ -88,9 +88,9 @@ class Table:
 
     def contend(self, name: str, attempt: Callable[[], T]) -> T:
         """Run a read and the write that depends on it, until nobody gets in between."""
-        key, turns = self._namespace.key(self._space, name), self._engine.turns
-        result = turns.take(key, attempt)
-        turns.wrote(key)
+        key, fairness = self._namespace.key(self._space, name), self._engine.fairness
+        result = fairness.contend(key, attempt)
+        fairness.wrote(key)
         return result
 
     def replace(self, name: str, row: Row | None, data: bytes, expires: int) -> str:
@@ -106,12 +106,13 @@ class Table:
     def put_many(self, values: Mapping[str, bytes], expires: int) -> None:
         keys = {self._namespace.key(self._space, name): data for name, data in values.items()}
         if items := {key: _seal(key, data, expires) for key, data in keys.items()}:
-            put_many = self._engine.store.put_many
+            self._namespace.before_create()
             try:
-                self._namespace.creating(put_many, items, ANY)
+                self._engine.store.put_many(items, ANY)
             except BackendError as error:
                 error.outcome_unknown |= len(items) > 1  # the others may have landed
                 raise
+            self._namespace.after_create()
 
     def delete(self, name: str, if_version: Expected) -> bool:
         key, store = self._namespace.key(self._space, name), self._engine.store
@@ -145,13 +146,18 @@ class Table:
     def _undamaged(self, names: list[str]) -> list[tuple[str, Row]]:
         """A damaged row may be wanted yet, and must not stop the others from being swept."""
         try:
-            return list(self.rows(names, expired=True))
+            return list(self.each(names, expired=True))
         except CorruptDataError:
             return [] if len(names) == 1 else [f for n in names for f in self._undamaged([n])]
 
     def _put(self, key: str, data: bytes, expires: int, stored_version: Expected) -> str:
         sealed = _seal(key, data, expires)
-        return self._namespace.creating(self._engine.store.put, key, sealed, stored_version)
+        if not self._namespace.path:
+            return self._engine.store.put(key, sealed, stored_version)
+        self._namespace.before_create()
+        version = self._engine.store.put(key, sealed, stored_version)
+        self._namespace.after_create()
+        return version
 
     def _expect(self, name: str, if_version: Expected) -> Row | None:
         row = self.stored(name)

@@ -5,7 +5,13 @@ from contextlib import suppress
 
 from xxhash import xxh32_hexdigest
 
-from statekeep._errors import ConfigError, ConflictError, CorruptDataError, NotFoundError
+from statekeep._errors import (
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    NewerDataError,
+    NotFoundError,
+)
 from statekeep.backend._contracts import StoreBackend
 
 FORMAT = 1
@@ -39,7 +45,7 @@ def check_format(store: StoreBackend, layers: list[str], create: bool, where: st
             f"with layers {stored!r}, and fails its check. This release reads format {FORMAT}."
         )
     if version != FORMAT:
-        raise ConfigError(
+        raise NewerDataError(
             f"The store at {where} has format {version}, and this release reads format {FORMAT}. "
             "Upgrade statekeep."
         )

@@ -9,13 +9,14 @@ from typing import IO, Any, TypeVar
 
 from statekeep._admin import dump
 from statekeep._admin.files import backups, chats
-from statekeep._admin.inventory import Meter, Part, Progress, in_parallel, tolerant
+from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
 from statekeep._api.conversation import Conversation
 from statekeep._api.threads import thread_ids
 from statekeep._errors import ConfigError
 from statekeep._records import Damage, DumpRecord, Transfer
-from statekeep._storage.namespace import MESSAGES, NAMESPACES, Namespace
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.spaces import MESSAGES, NAMESPACES
 
 T = TypeVar("T")
 _Target = str | os.PathLike[str] | IO[bytes]
@@ -68,7 +69,7 @@ def _chat_lines(
     def threads() -> Iterator[Part]:
         return (Part(top, (), MESSAGES, name) for name in thread_ids(top, "", None, 1000))
 
-    results = Meter(progress, threads()).count(in_parallel(tolerant(line), threads()))
+    results = Meter(progress, threads()).count(each_result(tolerant(line), threads()))
     return (result for _, result in results if result is not None)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from statekeep._admin import dump
 from statekeep._admin.files import backups, chats
 from statekeep._admin.files.chats import Chat
-from statekeep._admin.inventory import LARGE_BYTES, Meter, Part, Progress, in_parallel
+from statekeep._admin.inventory import LARGE_BYTES, Meter, Part, Progress, each_result
 from statekeep._admin.jsonable import jsonable
 from statekeep._admin.report import Outcome, Tally, attempt
 from statekeep._api.conversation import Conversation
@@ -18,7 +18,8 @@ from statekeep._api.threads import Threads
 from statekeep._errors import ConfigError, ConflictError
 from statekeep._records import DumpRecord, ThreadInfo, Transfer
 from statekeep._runtime.retry import Retry
-from statekeep._storage.namespace import MESSAGES, Namespace
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.spaces import MESSAGES
 
 _Path = str | os.PathLike[str]
 
@@ -58,7 +59,7 @@ def load(
             else:
                 yield item
 
-    for _, outcome in in_parallel(store, small_items()):
+    for _, outcome in each_result(store, small_items()):
         tally.add(outcome)
     return tally.report()
 
