@@ -61,7 +61,7 @@ def mutated(data, choose):
     return bytes(data)
 
 
-def fuzz(decode, inputs, allowed=CorruptDataError, mutate=mutated):
+def fuzz(decode, inputs, allowed=NewerDataError):
     """In a child, so that a crash in native code is a failure like any other."""
 
     def run():
