@@ -82,18 +82,23 @@ def test_something_in_the_way_of_a_key_is_an_error_that_names_it(tmp_path, obsta
                 call()
 
 
+def assert_calls_fail(keep, words):
+    for call in (
+        lambda: keep.conversation("t").add_messages(["new"]),
+        keep.conversation("t").list_messages,
+        keep.checkpointer.list_threads,
+        lambda: keep.store.get("k"),
+        lambda: keep.store.set("k", 1),
+    ):
+        with pytest.raises(BackendError, match=words):
+            call()
+
+
 def test_a_folder_that_was_removed_while_open_does_not_read_as_empty(tmp_path):
     with statekeep.open(tmp_path / "store") as keep:
         keep.conversation("t").add_messages(["old"])
         shutil.rmtree(tmp_path / "store")
-        for call in (
-            keep.conversation("t").list_messages,
-            keep.checkpointer.list_threads,
-            lambda: keep.store.get("k"),
-            lambda: keep.store.set("k", 1),
-        ):
-            with pytest.raises(BackendError, match="No such file or directory"):
-                call()
+        assert_calls_fail(keep, "No such file or directory")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -106,15 +111,7 @@ def test_a_folder_that_was_emptied_or_replaced_while_open_is_refused(tmp_path, r
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         refill(tmp_path)
         before = set(tmp_path.rglob("*"))
-        for call in (
-            lambda: keep.conversation("t").add_messages(["new"]),
-            keep.conversation("t").list_messages,
-            keep.checkpointer.list_threads,
-            lambda: keep.store.get("k"),
-            lambda: keep.store.set("k", 1),
-        ):
-            with pytest.raises(BackendError, match="removed or replaced"):
-                call()
+        assert_calls_fail(keep, "removed or replaced")
         assert set(tmp_path.rglob("*")) == before
 
 
@@ -125,9 +122,7 @@ def test_another_stores_content_is_not_read_as_this_ones(tmp_path):
     with statekeep.open(tmp_path / "store") as keep:
         shutil.rmtree(tmp_path / "store")
         (tmp_path / "other").rename(tmp_path / "store")
-        for call in (lambda: keep.store.get("k"), keep.conversation("t").list_messages):
-            with pytest.raises(BackendError, match="removed or replaced"):
-                call()
+        assert_calls_fail(keep, "removed or replaced")
 
 
 def test_a_copy_of_the_same_store_may_take_its_place(tmp_path):
