@@ -71,6 +71,8 @@ def fuzz(decode, inputs, allowed=NewerDataError):
             try:
                 decode(lambda data: mutate(data, choose), choose)
                 outcomes["accepted"] += 1
+            except NewerDataError:
+                outcomes["newer"] += 1
             except allowed:
                 outcomes["refused"] += 1
             assert tracemalloc.get_traced_memory()[1] < MOST_MEMORY

@@ -2,7 +2,6 @@ import dataclasses
 import enum
 import sys
 import threading
-import types
 from collections import Counter, defaultdict
 from datetime import datetime
 from functools import cached_property
@@ -52,21 +51,6 @@ class Box(pydantic.BaseModel, Generic[T]):
 
 class Text(str):
     pass
-
-
-@pytest.fixture
-def keep(memory_uri):
-    return statekeep.open(memory_uri)
-
-
-@pytest.fixture
-def app(monkeypatch):
-    """A module whose classes a test can change between saving and loading."""
-    module = types.ModuleType("app")
-    monkeypatch.setitem(sys.modules, "app", module)
-    module.define = lambda source: exec(source, vars(module))
-    module.define("import dataclasses, enum, pydantic, typing")
-    return module
 
 
 def round_trip(keep, value):

@@ -1,6 +1,7 @@
 """The quicker routes that a long state takes give the same values as the ordinary one."""
 
 import gc
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, RootModel, create_model
 
 import statekeep
+from statekeep._codec import Codec
 from support.samples import texts
 
 
@@ -134,21 +136,27 @@ def test_a_refusal_within_such_a_list_has_its_path():
         statekeep.open("memory://").checkpointer.save_state("t", {"notes": notes})
 
 
-@pytest.mark.parametrize("enabled", [True, False])
-def test_a_load_leaves_the_garbage_collector_as_it_was(enabled):
+def test_a_load_leaves_the_garbage_collector_alone():
     keep = statekeep.open("memory://")
-    keep.checkpointer.save_state("good", [Note(body="x" * 100_000)])
-    keep.checkpointer.save_state("bad", [Row("x" * 100_000)])
-    keep.register(Row, decode=lambda _: 1 / 0)
-    try:
-        (gc.enable if enabled else gc.disable)()
-        keep.checkpointer.load_state("good")
-        assert gc.isenabled() == enabled
-        with pytest.raises(statekeep.EncodingError):
-            keep.checkpointer.load_state("bad")
-        assert gc.isenabled() == enabled
-    finally:
-        gc.enable()
+    keep.checkpointer.save_state("t", [Row("x" * 100_000)])
+    keep.register(Row, decode=lambda _: gc.isenabled())
+    assert keep.checkpointer.load_state("t") == [True]
+
+
+@pytest.mark.parametrize("holder", [lambda notes: Note(body=notes), Row])
+def test_a_list_inside_an_instance_takes_no_call_for_each_model(holder):
+    def calls(count):
+        state, events = holder([Note(body=n) for n in range(count)]), []
+        assert codec.decode(codec.encode(state, runs=True)) == state
+        sys.setprofile(lambda frame, event, _: events.append(event))
+        try:
+            codec.encode(state, runs=True)
+        finally:
+            sys.setprofile(None)
+        return events.count("call")
+
+    codec = Codec(lambda: True)
+    assert calls(1000) < calls(50) + 50
 
 
 def test_text_that_is_attached_and_then_saved_is_stored_about_once(memory_uri):

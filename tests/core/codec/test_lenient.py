@@ -53,3 +53,18 @@ def test_what_is_not_converted_is_refused_with_its_path():
     with pytest.raises(statekeep.StatekeepError):
         store.set("k", Lenient(object(), lambda part: part))
     assert "k" not in store
+
+
+@pytest.mark.parametrize(
+    ("naming", "path"),
+    [
+        ({"name": "write"}, "write[1]['invoice'][0]"),
+        ({"name": "", "within": [1]}, "invoice[0]"),
+        ({"name": "bill", "within": [1, "invoice"]}, "bill[0]"),
+        ({"name": "other", "within": [0]}, "value[1]['invoice'][0]"),
+    ],
+)
+def test_an_error_starts_at_the_named_root(keep, naming, path):
+    with pytest.raises(statekeep.EncodingError) as caught:
+        keep.store.set("k", Lenient(["task", {"invoice": [LOCK]}], **naming))
+    assert f"Cannot store {path}:" in str(caught.value)

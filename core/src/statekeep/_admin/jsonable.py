@@ -3,8 +3,12 @@
 import base64
 import json
 import math
-from collections import deque
+import re
+from array import array
+from collections import UserList, deque
+from collections.abc import Mapping
 from datetime import date, time, timedelta
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,10 +22,10 @@ def jsonable(value: Any) -> Any:
     """
     if value is None or isinstance(value, str | int):
         return value
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         converted = {key: jsonable(item) for key, item in value.items() if isinstance(key, str)}
         return converted if len(converted) == len(value) else _with_text_keys(value, converted)
-    if isinstance(value, list | tuple | deque):
+    if isinstance(value, list | tuple | deque | array | UserList):
         return [jsonable(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(jsonable, value), key=repr)
@@ -33,10 +37,12 @@ def jsonable(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
-    return jsonable(vars(value)) if isinstance(value, BaseModel) else str(value)
+    if isinstance(value, re.Pattern):
+        return jsonable(value.pattern)
+    return jsonable(vars(value)) if isinstance(value, BaseModel | SimpleNamespace) else str(value)
 
 
-def _with_text_keys(value: dict[Any, Any], converted: dict[str, Any]) -> dict[str, Any]:
+def _with_text_keys(value: Mapping[Any, Any], converted: dict[str, Any]) -> dict[str, Any]:
     result = {}
     for key, item in value.items():
         if isinstance(key, str):

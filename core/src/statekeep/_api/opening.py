@@ -6,7 +6,8 @@ from functools import reduce
 from typing import Any
 
 from statekeep._codec import Codec
-from statekeep._codec.classes import Registry
+from statekeep._codec.classes import Classes
+from statekeep._codec.registry import Registry
 from statekeep._codec.rules import Rules
 from statekeep._errors import ConfigError
 from statekeep._limits import check_many
@@ -21,7 +22,7 @@ def open_root(
     """`options` holds the backend's, and the codec's `imports` and `store_excluded`."""
     options = dict(options)
     rules = Rules(store_excluded=options.pop("store_excluded", True))
-    codec = Codec(classes=Registry(options.pop("imports", ())).classes(rules))
+    codec = Codec(classes=Classes(Registry(options.pop("imports", ())), rules))
     for cls in check_many([types] if isinstance(types, type) else types, "types"):
         codec.classes.register(cls)
     return Namespace(Engine(connect(uri, **options), codec))

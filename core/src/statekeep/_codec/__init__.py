@@ -3,29 +3,32 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from statekeep._codec.classes import Classes, Registry
+from statekeep._codec.classes import Classes
 from statekeep._codec.coercion import decode_as
-from statekeep._codec.decoder import decode, decode_each
+from statekeep._codec.decoder import decode, decode_each, needs_format_2
 from statekeep._codec.encoder import Encoder
 from statekeep._codec.lenient import Lenient
+from statekeep._codec.registry import Registry
 from statekeep._codec.rules import Rules
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_mapping
+
+__all__ = ["PLAIN", "Codec", "needs_format_2"]
 
 
 class Codec:
     """An encoder and a decoder that share one set of known classes.
 
     `is_format_2` says whether the store may hold what format 1 lacks. It may ask the backend, so
-    it is called only for a value that needs such bytes.
+    it is called only for a value that needs such bytes, and once for the first long list of models.
     """
 
     def __init__(
         self, is_format_2: Callable[[], bool] = lambda: False, classes: Classes | None = None
     ) -> None:
         self.is_format_2 = is_format_2
-        self.classes = classes or Registry().classes(Rules())
-        self.encode = Encoder(self.classes).encode
+        self.classes = classes or Classes(Registry(), Rules())
+        self.encode = Encoder(self.classes, lambda: self.is_format_2()).encode
         self._variants: dict[Rules, Codec] = {}
 
     def following(self, rules: Rules) -> "Codec":
@@ -33,13 +36,13 @@ class Codec:
         if rules == self.classes.rules:
             return self
         if rules not in self._variants:
-            classes = self.classes.registry.classes(rules)
+            classes = Classes(self.classes.registry, rules)
             self._variants[rules] = Codec(lambda: self.is_format_2(), classes)
         return self._variants[rules]
 
     def decode(self, data: bytes, as_type: Any = None, raw: bool = False) -> Any:
         if as_type is None:
-            return decode(data, None if raw else self.classes.find)
+            return decode(data, None if raw else self.classes)
         if raw:
             raise ConfigError("Give as_type or raw=True, not both.")
         return decode_as(data, as_type, self.classes)
@@ -47,7 +50,7 @@ class Codec:
     def decode_each(self, items: Iterable[bytes], as_type: Any, raw: bool) -> list[Any]:
         if as_type is not None:
             return [self.decode(data, as_type, raw) for data in items]
-        return decode_each(items, None if raw else self.classes.find)
+        return decode_each(items, None if raw else self.classes)
 
     def encode_metadata(self, metadata: Mapping[str, Any] | Lenient | None) -> bytes:
         if isinstance(metadata, Lenient):

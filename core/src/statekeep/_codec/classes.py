@@ -1,19 +1,26 @@
-"""Which class a stored name stands for. Nothing here imports anything."""
+"""How each class is stored, and how to rebuild what was stored under a class's name."""
 
+import dataclasses
+import enum
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
+from pydantic import BaseModel
+
+from statekeep._codec import kinds, numpy_kinds, pandas_kinds
+from statekeep._codec.models import DataclassShape, ModelShape
+from statekeep._codec.registry import Registry, imported
 from statekeep._codec.rules import Rules
 from statekeep._codec.shapes import (
     MODEL,
     CustomShape,
-    ModelShape,
+    EnumShape,
+    NamedTupleShape,
     ObjectShape,
     Shape,
     class_name,
-    natural_shape,
     readable,
 )
 from statekeep._codec.standard import FORMS, Form, UnstorableError
@@ -21,21 +28,18 @@ from statekeep._errors import ConfigError, EncodingError, WrongTypeError
 from statekeep._limits import check_many
 
 NATIVE = frozenset({type(None), bool, int, float, str, bytes, list, dict})
+KINDS = {kind.name: kind for kind in (*kinds.KINDS, *numpy_kinds.KINDS, *pandas_kinds.KINDS)}
+# A program may make a class for each request, and these tables must not keep them all.
+_MOST_CLASSES = 2000
 
 
-class Registry:
-    """What the program has said about its classes. Every view of a Keep shares it."""
+class Classes:
+    """The classes that one Keep can store and load, under one set of rules."""
 
-    def __init__(self, imports: Iterable[str] = ()) -> None:
-        self.imports = tuple(imports)
-        self.named: dict[str, type] = {}
-        self.functions: dict[type, tuple[Any, Any]] = {}
-        # Local classes, which only this process can name, as they were last saved.
-        self.unlisted: dict[str, type] = {}
-        self._tables: dict[Rules, Classes] = {}
-
-    def classes(self, rules: Rules) -> "Classes":
-        return self._tables.setdefault(rules, Classes(self, rules))
+    def __init__(self, registry: Registry, rules: Rules) -> None:
+        self.registry = registry
+        self.rules = rules
+        self._natural: dict[type, Shape | None] = {}
 
     def register(
         self,
@@ -50,95 +54,140 @@ class Registry:
             raise ConfigError(f"{cls.__name__} is stored exactly already and cannot be registered.")
         if encode is not None and decode is None:
             raise ConfigError(f"{cls.__name__} is registered with encode= but no decode=.")
-        names = [class_name(cls), *check_many(aliases, "aliases")]
         try:
-            if encode is None and natural_shape(cls, Rules()) is None:
-                ObjectShape(cls, Rules())
+            if encode is None and self._natural_shape(cls) is None:
+                ObjectShape(cls, self.rules)
         except UnstorableError as error:
             raise ConfigError(f"Cannot register the class: {error}.") from None
-        self.functions[cls] = encode, decode
-        self.named.update({readable(name): cls for name in names})
-        for table in list(self._tables.values()):
-            table.forms.pop(cls, None)
-            table._shapes.pop(cls, None)
-
-
-class Classes:
-    """The classes that one Keep can store and load, under one set of rules."""
-
-    def __init__(self, registry: Registry, rules: Rules) -> None:
-        self.registry = registry
-        self.rules = rules
-        self.register = registry.register
-        self.forms: dict[type, Form] = dict(FORMS)
-        self._shapes: dict[type, Shape | None] = {}
+        self.registry.add(cls, check_many(aliases, "aliases"), encode, decode)
 
     def form(self, cls: type) -> Form:
         """How to store an instance of `cls`."""
-        if cls not in self.forms:
-            shape = self._shape(cls)
-            if shape is None:
-                raise UnstorableError(
-                    f"a {readable(class_name(cls))} cannot be stored exactly. Convert it, or "
-                    "give its class to register() with encode= and decode="
-                )
-            if _imported(shape.name) is not cls:
-                self.registry.unlisted[shape.name] = cls
-            self.forms[cls] = Form(shape.code, shape.flatten, parts=True)
-        return self.forms[cls]
+        tables = self.registry.forms
+        forms = tables.get(self.rules)
+        if forms is None or len(forms) > _MOST_CLASSES:
+            forms = tables[self.rules] = dict(FORMS)
+        if (form := forms.get(cls)) is None:
+            form = forms[cls] = self._form(cls)
+        return form
+
+    def knows(self, cls: type) -> bool:
+        """Whether instances of `cls` can be stored, in format 2."""
+        try:
+            return cls in NATIVE or bool(self.form(cls))
+        except UnstorableError:
+            return False
 
     def model_shape(self, cls: type) -> ModelShape:
-        if self.form(cls).code == MODEL and isinstance(shape := self._shape(cls), ModelShape):
+        is_model = issubclass(cls, BaseModel) and self.form(cls).code == MODEL
+        if is_model and isinstance(shape := self._natural_shape(cls), ModelShape):
             return shape
         raise UnstorableError("it is not a pydantic model that is stored by its fields")
 
-    def find(self, code: int, name: str) -> Shape:
+    def find(self, code: int, name: str, *, or_none: bool = False) -> Shape | None:
         """How to rebuild what was stored under a class's name."""
-        shape: Shape | None = None
-        if cls := self._listed(name) or self.registry.unlisted.get(name) or _imported(name):
-            encode, decode = self.registry.functions.get(cls, (None, None))
-            with suppress(UnstorableError):
-                shape = CustomShape(cls, encode, decode) if decode else self._shape(cls)
-        if shape is None:
-            raise EncodingError(
-                f"The stored value holds a {readable(name)}, and this program has no such class. "
-                "Import its module, give it in types=, register its new name with "
-                f"aliases=[{readable(name)!r}], or read with raw=True."
-            )
-        if not shape.accepts(code):
-            raise shape.mismatch("it was stored as another kind of class")
+        named, others = self.registry.candidates(name)
+        if (
+            len(named) == 1
+            and not others
+            and (shape := self._reader(named[0]))
+            and shape.accepts(code)
+        ):
+            return shape
+        shapes: dict[Shape, bool] = {}
+        for cls in (*named, *others):
+            if shape := self._reader(cls):
+                shapes.setdefault(shape, cls in named)
+        accepting = {shape: is_named for shape, is_named in shapes.items() if shape.accepts(code)}
+        if accepting:
+            return next(iter(accepting)) if len(accepting) == 1 else _Namesakes(accepting)
+        if or_none:
+            return None
+        if shapes:
+            raise next(iter(shapes)).mismatch("it was stored as another kind of class")
+        package = name.partition(":")[0].partition(".")[0]
+        raise EncodingError(
+            f"The stored value holds a {readable(name)}, and this program has no such class. "
+            f"Import its module, open the store with imports=[{package!r}], give the class in "
+            f"types=, register its new name with aliases=[{readable(name)!r}], or read with "
+            "raw=True."
+        )
+
+    def _form(self, cls: type) -> Form:
+        entry = self.registry.registered.get(cls)
+        if entry and entry.encode and entry.decode:
+            shape: Shape | None = CustomShape(cls, entry.encode, entry.decode)
+        else:
+            shape = self._by_fields(cls)
+        if shape:
+            self.registry.remember(cls, shape.signature)
+            return Form(shape.code, shape.flatten, True, shape.validation)
+        for kind in KINDS.values():
+            if kind.holds(cls, imported):
+                return Form(kinds.KIND, partial(_flatten_kind, kind), parts=True)
+        raise UnstorableError(
+            f"a {readable(class_name(cls))} cannot be stored exactly. Convert it, or "
+            "give its class to register() with encode= and decode="
+        )
+
+    def _reader(self, cls: type) -> Shape | None:
+        entry = self.registry.registered.get(cls)
+        if entry and entry.decode:
+            return CustomShape(cls, entry.encode, entry.decode)
+        try:
+            return self._natural.get(cls) or self._by_fields(cls)
+        except UnstorableError:
+            return None
+
+    def _by_fields(self, cls: type) -> Shape | None:
+        shape = self._natural_shape(cls)
+        if shape is None and cls in self.registry.registered:
+            shape = self._natural[cls] = ObjectShape(cls, self.rules)
         return shape
 
-    def _listed(self, name: str) -> type | None:
-        known = self.registry.named
-        full = readable(name)
-        return known.get(full) or known.get(name.partition(":")[2]) or known.get(_last(full))
-
-    def _shape(self, cls: type) -> Shape | None:
-        if cls not in self._shapes:
-            encode, decode = self.registry.functions.get(cls, (None, None))
-            shape = CustomShape(cls, encode, decode) if encode else natural_shape(cls, self.rules)
-            if shape is None and cls in self.registry.functions:
-                shape = ObjectShape(cls, self.rules)
-            self._shapes[cls] = shape
-        return self._shapes[cls]
+    def _natural_shape(self, cls: type) -> Shape | None:
+        if len(known := self._natural) > _MOST_CLASSES:
+            known = self._natural = {}
+        if cls not in known:
+            kind = _shape_class(cls)
+            known[cls] = kind(cls, self.rules) if kind else None
+        return known[cls]
 
 
-def _last(name: str) -> str:
-    return name if "[" in name else name.rpartition(".")[2]
+def _flatten_kind(kind: kinds.Kind, value: Any) -> list[Any]:
+    return [kind.name, kind.flatten(value)]
 
 
-def _imported(name: str) -> type | None:
-    module, _, qualified = name.partition(":")
-    path, generic, _ = qualified.partition("[")
-    found: Any = sys.modules.get(module)
-    for part in path.split("."):
-        # Not getattr, which lets a lazy module import something.
-        found = getattr(found, "__dict__", {}).get(part)
-    if not isinstance(found, type):
-        return None
-    if generic:
-        # pydantic makes a subclass for each Model[T] in use. Until then, Model stands in.
-        made: list[type] = type.__subclasses__(found)
-        return next((cls for cls in made if class_name(cls) == name), found)
-    return found
+def _shape_class(cls: type) -> type[Shape] | None:
+    """The shape of a class that needs no registration."""
+    if issubclass(cls, enum.Enum):
+        return EnumShape
+    if issubclass(cls, BaseModel):
+        return ModelShape
+    if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
+        return NamedTupleShape
+    if dataclasses.is_dataclass(cls):
+        return DataclassShape
+    if (legacy := sys.modules.get("pydantic.v1.main")) and issubclass(cls, legacy.BaseModel):
+        return ObjectShape
+    return None
+
+
+class _Namesakes(Shape):
+    """Several classes of one name. Each instance becomes the one that its fields suit best."""
+
+    def __init__(self, shapes: dict[Shape, bool]) -> None:
+        first = next(iter(shapes))
+        super().__init__(first.cls, first.rules)
+        # For each, whether the program has imported or registered it.
+        self._shapes = shapes
+
+    def candidates(self) -> Iterable[Shape]:
+        return self._shapes
+
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
+        def rank(shape: Shape) -> tuple[bool, ...]:
+            takes, fits, is_same = shape.suits(parts)
+            return takes, fits or not check or bool(serialized), self._shapes[shape], is_same, fits
+
+        return max(self._shapes, key=rank).build(parts, check, serialized)

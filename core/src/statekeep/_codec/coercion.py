@@ -1,46 +1,79 @@
 """`as_type=`: reading a stored value into a type that the caller names."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pydantic
+from pydantic_core import SchemaValidator
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.decoder import decode
-from statekeep._codec.shapes import Shape
+from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.validation import describe
 from statekeep._errors import ConfigError, EncodingError
 
 
 def decode_as(data: bytes, as_type: Any, classes: Classes) -> Any:
-    def find_or_plain(code: int, name: str) -> Shape | None:
-        try:
-            return classes.find(code, name)
-        except EncodingError:
-            return None
-
     # Keep every class that can be kept; only if that does not fit, validate plain data.
-    with suppress(EncodingError, pydantic.ValidationError):
-        value = decode(data, find_or_plain)
+    with suppress(EncodingError):
+        value = decode(data, classes, or_plain=True)
         return value if type(value) is as_type else _validate(as_type, value)
-    try:
-        return _validate(as_type, decode(data, None))
-    except pydantic.ValidationError as error:
-        problems = "; ".join(
-            f"{'.'.join(map(str, item['loc'])) or 'value'}: {item['msg']}"
-            for item in error.errors(include_input=False)[:5]
-        )
-    name = as_type.__name__ if isinstance(as_type, type) else as_type
-    raise EncodingError(f"The stored value is not a valid {name}: {problems}.")
+    return _validate(as_type, decode(data, None))
 
 
 def _validate(as_type: Any, value: Any) -> Any:
-    return _adapter(as_type).validate_python(value, by_name=True)
+    validate = partial(_validator(as_type), value)
+    try:
+        return validate()
+    except Exception as error:
+        raise_if_interrupt(error, validate)
+        name = as_type.__name__ if isinstance(as_type, type) else as_type
+        if not isinstance(error, pydantic.ValidationError):
+            raise EncodingError(f"The validation of {name} failed: {error!r}") from error
+        problems = describe(error)
+    raise EncodingError(f"The stored value is not a valid {name}: {problems}.")
 
 
 @lru_cache(maxsize=256)
-def _adapter(as_type: Any) -> "pydantic.TypeAdapter[Any]":
+def _validator(as_type: Any) -> Callable[[Any], Any]:
     try:
-        return pydantic.TypeAdapter(as_type)
-    except pydantic.PydanticUserError as error:
+        adapter = pydantic.TypeAdapter(as_type)
+        if not isinstance(adapter.core_schema, dict):
+            # A model with defer_build has no schema yet.
+            adapter.rebuild()
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
         raise ConfigError(f"as_type must be a type that pydantic validates: {as_type!r}") from error
+    lazy: list[object] = []
+    schema = _with_lists(adapter.core_schema, lazy)
+    if not lazy:
+        return partial(adapter.validate_python, by_name=True)
+    validator = SchemaValidator(schema)
+    return lambda value: _listed(validator.validate_python(value, by_name=True))
+
+
+def _with_lists(schema: Any, lazy: list[object]) -> Any:
+    """A schema in which `Iterable[T]` gives a list, and not an iterator that can be used once."""
+    if type(schema) in (list, tuple):
+        return type(schema)(_with_lists(item, lazy) for item in schema)
+    if type(schema) is not dict:
+        return schema
+    copy = {key: _with_lists(item, lazy) for key, item in schema.items()}
+    if copy.get("type") == "generator":
+        lazy.append(schema)
+        copy["type"] = "list"
+    return copy
+
+
+def _listed(value: Any) -> Any:
+    """Use up the iterators in models and dataclasses, which bring validators of their own."""
+    if type(value).__name__ == "ValidatorIterator" or type(value) is list:
+        return [_listed(item) for item in value]
+    if type(value) is tuple:
+        return tuple(map(_listed, value))
+    is_instance = hasattr(type(value), "__pydantic_validator__")
+    fields = getattr(value, "__dict__", None) if is_instance else value
+    if type(fields) is dict:
+        fields.update({key: _listed(item) for key, item in fields.items()})
+    return value

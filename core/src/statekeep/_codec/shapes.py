@@ -1,27 +1,29 @@
 """How instances of a program's own classes are taken apart and put together again.
 
-Each is stored as `[class name, content, ...]`. None is rebuilt through its constructor.
+Each is stored as `[class name, content, ...]`. None is rebuilt through its constructor, unless
+the class has changed.
 """
 
-import dataclasses
-import enum
 import logging
-import sys
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Set
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
-from pydantic_core import PydanticUndefined
 
 from statekeep._codec.rules import Rules
 from statekeep._codec.standard import UnstorableError
+from statekeep._codec.validation import Validation
 from statekeep._errors import EncodingError
 
 M = TypeVar("M", bound=BaseModel)
 
 ENUM, NAMED_TUPLE, DATACLASS, MODEL, OBJECT, CUSTOM = range(32, 38)
+ARRAY_16 = 0xDC
 _HEAP_TYPE = 1 << 9
+_SIZED = (str, bytes, list, tuple, set, frozenset, deque, dict)
+_logger = logging.getLogger("statekeep")
 
 
 def class_name(cls: type) -> str:
@@ -30,6 +32,19 @@ def class_name(cls: type) -> str:
 
 def readable(name: str) -> str:
     return name.replace(":", ".", 1)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, _SIZED) and not value)
+
+
+def mark_unchecked(data: bytes) -> bytes:
+    """Mark a packed instance whose fields did not have their annotated types when it was saved.
+
+    It must load as it was, and not be taken for an instance of a class that has changed. The mark
+    is the long form of the list's header, which means the same to every other reader.
+    """
+    return bytes([ARRAY_16, 0, data[0] & 0x0F]) + data[1:]
 
 
 class Shape:
@@ -42,15 +57,35 @@ class Shape:
         self.rules = rules
         self.name = class_name(cls)
 
+    @cached_property
+    def validation(self) -> Validation | None:
+        return None
+
+    @cached_property
+    def signature(self) -> str:
+        """What tells this class from another of the same name."""
+        return ""
+
     def flatten(self, value: Any) -> list[Any]:
         raise NotImplementedError
 
-    def build(self, parts: list[Any]) -> Any:
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
+        """`check` the fields' types. Those in `serialized` hold what their serializer gave."""
         raise NotImplementedError
 
     def accepts(self, code: int) -> bool:
         """Whether what was stored under `code` can become this class."""
         return code == self.code
+
+    def candidates(self) -> Iterable["Shape"]:
+        return [self]
+
+    def suits(self, parts: list[Any]) -> tuple[bool, bool, bool]:
+        """Whether the class takes these parts, has their types, and has nothing more."""
+        return True, True, True
+
+    def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
+        """Remove the stored fields that today's class lacks, or refuse them."""
 
     def mismatch(self, problem: str) -> EncodingError:
         return EncodingError(
@@ -58,14 +93,49 @@ class Shape:
             "with register(cls, decode=...) or as_type=, or read it with raw=True."
         )
 
-    def refuse_unknown(self, stored: Iterable[str], fields: Iterable[str]) -> None:
-        if gone := set(stored).difference(fields):
-            problem = f"the class has no field {', '.join(sorted(gone))}"
+    def failed(self, what: str, error: Exception) -> EncodingError:
+        return EncodingError(f"The {what} of {readable(self.name)} failed: {error!r}")
+
+
+class FieldsShape(Shape):
+    """A class with named fields, which may have changed since an instance was stored."""
+
+    names: Set[str]
+    required: Set[str]
+    takes_extra = False
+
+    def __init__(self, cls: Any, rules: Rules) -> None:
+        super().__init__(cls, rules)
+        self._warnings: set[str] = set()
+
+    @cached_property
+    def signature(self) -> str:
+        return self.validation.types.signature if self.validation else repr(list(self.names))
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:
+            _logger.warning("%s", message)
+            self._warnings.add(message)
+
+    def suits(self, parts: list[Any]) -> tuple[bool, bool, bool]:
+        stored = parts[1]
+        lost = [name for name in stored.keys() - self.names if not is_blank(stored[name])]
+        takes = stored.keys() >= self.required and (self.takes_extra or not lost)
+        fits = self.validation is None or self.validation.fit(stored)
+        return takes, fits, stored.keys() == self.names
+
+    def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
+        unknown = stored.keys() - self.names
+        # Nothing is lost with a field that was never set and holds nothing.
+        blank = {name for name in unknown if name not in given and is_blank(stored[name])}
+        lost = set() if self.takes_extra else unknown - blank
+        if lost:
+            problem = f"the class has no field {', '.join(sorted(lost))}"
             if not self.rules.drop_unknown_fields:
                 raise self.mismatch(problem)
-            logging.getLogger("statekeep").warning(
-                "Dropped part of a stored %s: %s.", readable(self.name), problem
-            )
+            self.warn(f"Dropped part of a stored {readable(self.name)}: {problem}.")
+        for name in blank | lost:
+            del stored[name]
 
     def missing(self, field: str) -> EncodingError:
         return self.mismatch(f"the field {field} is new and has no default")
@@ -74,31 +144,44 @@ class Shape:
 class EnumShape(Shape):
     code = ENUM
 
+    @cached_property
+    def signature(self) -> str:
+        return repr(list(self.cls.__members__))
+
+    def suits(self, parts: list[Any]) -> tuple[bool, bool, bool]:
+        return parts[2] in self.cls.__members__, True, True
+
     def flatten(self, value: Any) -> list[Any]:
         simple = type(value._value_) in (str, int, float, bool, bytes, type(None))
         return [self.name, value._value_ if simple else value._name_, value._name_]
 
-    def build(self, parts: list[Any]) -> Any:
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         _, value, member = parts
         if member in self.cls.__members__:
             return self.cls.__members__[member]
         try:
             # Combined flags have no name of their own, and a renamed member keeps its value.
             return self.cls(value)
-        except ValueError:
-            raise self.mismatch(f"it has no member {member}") from None
+        except ValueError as error:
+            raise self.mismatch(f"it has no member {member}") from error
 
 
-class NamedTupleShape(Shape):
+class NamedTupleShape(FieldsShape):
     code = NAMED_TUPLE
+
+    def __init__(self, cls: Any, rules: Rules) -> None:
+        super().__init__(cls, rules)
+        self.names = dict.fromkeys(cls._fields).keys()
+        self.required = self.names - cls._field_defaults.keys()
 
     def flatten(self, value: Any) -> list[Any]:
         if getattr(value, "__dict__", None):
             raise UnstorableError("this named tuple has attributes beside its fields")
         return [self.name, dict(zip(self.cls._fields, value, strict=True))]
 
-    def build(self, parts: list[Any]) -> Any:
-        self.refuse_unknown(parts[1], self.cls._fields)
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
+        if parts[1].keys() != self.names:
+            self.drop_unknown(parts[1], ())
         known = self.cls._field_defaults | parts[1]
         try:
             return tuple.__new__(self.cls, [known[field] for field in self.cls._fields])
@@ -143,37 +226,8 @@ class ObjectShape(Shape):
     def flatten(self, value: Any) -> list[Any]:
         return [self.name, self.attributes(value)]
 
-    def build(self, parts: list[Any]) -> Any:
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         return self.assemble(parts[1])
-
-
-class DataclassShape(ObjectShape):
-    code = DATACLASS
-
-    def __init__(self, cls: Any, rules: Rules) -> None:
-        super().__init__(cls, rules)
-        self._fields = {field.name: field for field in dataclasses.fields(cls)}
-
-    def flatten(self, value: Any) -> list[Any]:
-        # What __post_init__ added is kept too, since it will not run again.
-        others = self.attributes(value)
-        fields = {name: others.pop(name) for name in self._fields if name in others}
-        return [self.name, fields, others]
-
-    def build(self, parts: list[Any]) -> Any:
-        _, fields, others = parts
-        if fields.keys() != self._fields.keys():
-            self.refuse_unknown(fields, self._fields)
-            fields = {name: item for name, item in fields.items() if name in self._fields}
-            for name in self._fields.keys() - fields.keys():
-                field = self._fields[name]
-                if field.default_factory is not dataclasses.MISSING:
-                    fields[name] = field.default_factory()
-                elif field.default is not dataclasses.MISSING:
-                    fields[name] = field.default
-                elif field.init:
-                    raise self.missing(name)
-        return self.assemble(fields | others)
 
 
 # Where a model keeps its state.
@@ -198,71 +252,6 @@ def new_model(
     return model
 
 
-class ModelShape(Shape):
-    code = MODEL
-
-    def __init__(self, cls: Any, rules: Rules) -> None:
-        super().__init__(cls, rules)
-        self._fields = cls.model_fields
-        self.names = self._fields.keys()
-        self.private = cls.__private_attributes__
-        self.takes_extra = cls.model_config.get("extra") == "allow"
-
-    def fields(self, value: Any) -> dict[str, Any]:
-        fields: dict[str, Any] = value.__dict__
-        if len(fields) == len(self._fields):
-            return fields
-        # cached_property keeps its results among the fields.
-        if unset := self.names - fields.keys():
-            raise UnstorableError(f"the model has no value for {', '.join(sorted(unset))}")
-        return {name: fields[name] for name in self.names}
-
-    def flatten(self, value: Any) -> list[Any]:
-        given = sorted(value.__pydantic_fields_set__)
-        extra, private = value.__pydantic_extra__, value.__pydantic_private__
-        fields = self.fields(value)
-        if not self.rules.store_excluded:
-            hidden = {name for name, field in self._fields.items() if field.exclude}
-            fields = {
-                name: None if name in hidden else item
-                for name, item in fields.items()
-                if name not in hidden or self._fields[name].is_required()
-            }
-            given, private = [name for name in given if name not in hidden], None
-        return [self.name, fields, given, extra, private]
-
-    def build(self, parts: list[Any]) -> Any:
-        _, fields, given, extra, private = parts
-        if fields.keys() != self.names or (extra is None and self.takes_extra):
-            fields, extra = self._adapt(fields | (extra or {}))
-        if self.private:
-            private = self._private_defaults(private or {})
-        return new_model(self.cls, fields, set(given), extra, private)
-
-    def _adapt(self, stored: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        fields: dict[str, Any] = {}
-        for name, field in self._fields.items():
-            if name in stored:
-                fields[name] = stored.pop(name)
-            elif field.is_required():
-                raise self.missing(name)
-            else:
-                fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
-        if self.takes_extra:
-            return fields, stored
-        self.refuse_unknown(stored, ())
-        return fields, None
-
-    def _private_defaults(self, stored: dict[str, Any]) -> dict[str, Any]:
-        for name in self.private.keys() - stored.keys():
-            attribute = self.private[name]
-            factory = attribute.default_factory
-            default = factory() if factory else attribute.get_default()
-            if default is not PydanticUndefined:
-                stored[name] = default
-        return stored
-
-
 class CustomShape(Shape):
     """A class with functions of the program's own. `decode` alone converts old instances."""
 
@@ -282,28 +271,11 @@ class CustomShape(Shape):
         assert self._encode is not None
         return [self.name, self._encode(value)]
 
-    def build(self, parts: list[Any]) -> Any:
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         try:
             return self._decode(parts[1])
         except Exception as error:
-            raise EncodingError(
-                f"The decode function of {readable(self.name)} failed: {error!r}"
-            ) from error
-
-
-def natural_shape(cls: type, rules: Rules) -> Shape | None:
-    """The shape of a class that needs no registration."""
-    if issubclass(cls, enum.Enum):
-        return EnumShape(cls, rules)
-    if issubclass(cls, BaseModel):
-        return ModelShape(cls, rules)
-    if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
-        return NamedTupleShape(cls, rules)
-    if dataclasses.is_dataclass(cls):
-        return DataclassShape(cls, rules)
-    if (legacy := sys.modules.get("pydantic.v1.main")) and issubclass(cls, legacy.BaseModel):
-        return ObjectShape(cls, rules)
-    return None
+            raise self.failed("decode function", error) from error
 
 
 class PlainShape(Shape):
@@ -313,7 +285,7 @@ class PlainShape(Shape):
         super().__init__(dict, Rules())
         self._is_model = code == MODEL
 
-    def build(self, parts: list[Any]) -> Any:
+    def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         if not self._is_model:
             return parts[1]
         fields = parts[1] | (parts[3] or {})

@@ -11,7 +11,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic_core import TzInfo
 
-from statekeep._errors import EncodingError
+from statekeep._codec.validation import Validation
+from statekeep._errors import EncodingError, NewerDataError
 
 
 class Form(NamedTuple):
@@ -21,10 +22,19 @@ class Form(NamedTuple):
     flatten: Callable[[Any], Any]
     # The flat value is a list of parts, whose positions mean nothing to a user.
     parts: bool = False
+    # For a class that can validate its fields, which are then the second part.
+    validation: Validation | None = None
 
 
 class UnstorableError(Exception):
     """Why a value cannot be stored. The encoder adds where it is."""
+
+
+def newer(what: str) -> NewerDataError:
+    return NewerDataError(
+        f"The stored value holds {what}, which a newer release of statekeep wrote. "
+        "Upgrade statekeep to read it."
+    )
 
 
 SET, FROZENSET, PAIRS, RUN = 2, 3, 4, 31
@@ -58,6 +68,12 @@ def _factory_name(value: defaultdict[Any, Any]) -> str | None:
     if factory is not None and factory not in _FACTORIES.values():
         raise UnstorableError(f"a defaultdict's factory must be one of {', '.join(_FACTORIES)}")
     return factory and factory.__name__
+
+
+def _factory(name: str | None) -> type | None:
+    if isinstance(name, str) and name not in _FACTORIES:
+        raise newer(f"a defaultdict of {name!r:.80}")
+    return None if name is None else _FACTORIES[name]
 
 
 def _path(code: int, kind: type[PurePath]) -> tuple[type, Form, Callable[[Any], Any]]:
@@ -112,9 +128,11 @@ _TABLE: list[tuple[type, Form, Callable[[Any], Any]]] = [
     (
         defaultdict,
         Form(25, lambda v: [_factory_name(v), dict(v)], parts=True),
-        lambda p: defaultdict(p[0] and _FACTORIES[p[0]], p[1]),
+        lambda p: defaultdict(_factory(p[0]), p[1]),
     ),
 ]
 
 FORMS = {kind: form for kind, form, _ in _TABLE}
 BUILDERS = {form.code: build for _, form, build in _TABLE}
+# How many parts each code holds at most, where that is fixed. More come from a newer release.
+WIDTHS = {8: 2, 9: 9, 11: 6, 12: 3, 13: 2, 22: 2, 25: 2}
