@@ -68,4 +68,4 @@ def test_only_what_is_asked_for_is_imported():
     assert {name for name in loaded if name.startswith("statekeep_") and "." not in name} == {
         "statekeep_memory"
     }
-    assert not loaded & {"boto3", "pickle", "pytest", "statekeep.compat"}
+    assert not loaded & {"botocore", "pickle", "pytest", "statekeep.compat"}

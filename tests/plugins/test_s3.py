@@ -9,21 +9,12 @@ import pytest
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError, NotFoundError
 from support.programs import free_port
-from support.s3 import answer
+from support.s3 import answer, refusing, skip_pauses
 
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr("statekeep_s3._bucket._FIRST_PAUSE", 0.0001)
-
-
-def refusing(status, code, methods=("GET", "HEAD", "PUT", "POST")):
-    def intercept(app, environ, start_response):
-        if environ["REQUEST_METHOD"] in methods:
-            return answer(start_response, status, code)
-        return app(environ, start_response)
-
-    return intercept
+    skip_pauses(monkeypatch)
 
 
 def ignoring(*headers):
@@ -177,6 +168,8 @@ def test_other_objects_and_neighbouring_prefixes_are_left_alone(moto, s3_uri):
         ("s3://", "s3://bucket/prefix"),
         ("s3://localhost:9000/bucket", "endpoint_url"),
         ("s3://id:hunter2@bucket/agents", "holds no credentials"),
+        ("s3://agents--usw2-az1--x-s3/agents", "directory bucket"),
+        ("s3://agents--usw2-az1--xa-s3", "directory bucket"),
         ("s3://bucket/a/../b", "cannot have"),
         ("s3://bucket/" + "p" * 150, "at most 150 bytes"),
         ("s3://bucket?endpoint_url=localhost:9000", "https://host:port"),

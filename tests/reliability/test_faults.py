@@ -8,15 +8,17 @@ import signal
 import tempfile
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import statekeep
 from statekeep import BackendError
+from statekeep.backend import Retry
 from statekeep_memory._backend import MemoryLogs
 from support.children import in_child
-from support.s3 import answer, hang_up, recorded
+from support.s3 import answer, hang_up, recorded, skip_pauses
 from support.scale import scaled
 
 FAULTS = ["lost request", "lost reply", "late request", "replay", 409, 500, "500 after", 503]
@@ -73,8 +75,7 @@ class Network:
 
 @pytest.fixture
 def network(moto, monkeypatch):
-    # The pauses between tries would only make the tests slow.
-    monkeypatch.setattr("statekeep_s3._bucket._FIRST_PAUSE", 0.0001)
+    skip_pauses(monkeypatch)
     network = Network(moto)
     yield network
     network.close()
@@ -161,6 +162,32 @@ def test_a_write_that_times_out_counts_once(s3_uri, keep, network, fault):
     assert written(keep) == [0, 1]
 
 
+@pytest.mark.parametrize("fault", ["lost reply", "lost request", "500 after", 503])
+def test_a_single_writer_counts_each_write_once(s3_uri, network, fault):
+    with statekeep.open(s3_uri, single_writer=True) as keep:
+        for write, written in (WRITES["append"], WRITES["modify"]):
+            for n in range(2):
+                network.spoil_puts(fault, fault)
+                write(keep, n)
+            assert written(keep) == [0, 1]
+
+
+@pytest.mark.parametrize("fault", ["lost reply", "lost request"])
+def test_a_single_writer_lets_others_write_while_it_pauses(s3_uri, network, monkeypatch, fault):
+    write, written = WRITES["modify"]
+    with statekeep.open(s3_uri, single_writer=True) as keep, ThreadPoolExecutor(1) as other:
+        write(keep, 0)
+        others = [2]
+
+        def pause(retry, error):
+            other.submit(write, keep, others.pop()).result(timeout=60)
+
+        monkeypatch.setattr(Retry, "after_failure", pause)
+        network.spoil_puts(fault)
+        write(keep, 1)
+        assert written(keep) == ([0, 1, 2] if fault == "lost reply" else [0, 2, 1])
+
+
 @pytest.mark.parametrize("kind", ["append", "modify"])
 @pytest.mark.parametrize("fault", ["lost reply", "lost request"])
 def test_a_write_counts_once_though_others_write_before_the_retry(
@@ -197,11 +224,12 @@ def test_segments_without_a_head_count_for_nothing_and_are_swept(keep, network, 
     write, written = WRITES["large append"]
     write(keep, 0)
     before = moto.objects(s3_uri)
-    network.spoil_puts(*[409] * 8, containing="/messages/")
+    network.spoil_puts(*[409] * 99, containing="/messages/")
     with pytest.raises(BackendError, match="409") as caught:
         write(keep, 1)
     assert (caught.value.retryable, caught.value.outcome_unknown) == (True, False)
     assert moto.objects(s3_uri).keys() > before.keys()
+    network.spoil_puts()
     keep.sweep()
     assert moto.objects(s3_uri) == before
     assert written(keep) == [0]

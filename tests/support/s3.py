@@ -7,6 +7,7 @@ import socket
 import threading
 import uuid
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import boto3
 from moto.server import create_backend_app
@@ -64,10 +65,40 @@ class Moto(S3Server):
             return list(self._app(environ, start_response))
 
 
-def answer(start_response, status, code):
+def skip_pauses(monkeypatch):
+    """Give `Retry` a clock that only its pauses move, a second each, so none takes real time.
+
+    Returns a function that tells this thread's time.
+    """
+    clock = threading.local()
+
+    def now():
+        return getattr(clock, "seconds", 0)
+
+    def sleep(_):
+        clock.seconds = now() + 1
+
+    monkeypatch.setattr(
+        "statekeep._runtime.retry.time", SimpleNamespace(monotonic=now, sleep=sleep)
+    )
+    return now
+
+
+def answer(start_response, status, code, message=None):
     """For an `intercept`: reply with an S3 error."""
     start_response(f"{status} {code}", [("Content-Type", "application/xml")])
-    return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
+    return [f"<Error><Code>{code}</Code><Message>{message or code}</Message></Error>".encode()]
+
+
+def refusing(status, code, methods=("GET", "HEAD", "PUT", "POST", "DELETE"), message=None):
+    """An `intercept` that answers these methods with an error."""
+
+    def intercept(app, environ, start_response):
+        if environ["REQUEST_METHOD"] in methods:
+            return answer(start_response, status, code, message)
+        return app(environ, start_response)
+
+    return intercept
 
 
 def hang_up(environ):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from statekeep.backend import ConflictError, CorruptDataError, StoreBackend
+from statekeep.backend import ConflictError, CorruptDataError, Retry, StoreBackend
 
 _KEY = "meta/encryption"
 
@@ -32,13 +32,14 @@ def read(store: StoreBackend) -> tuple[Register, str | None]:
 
 
 def update(store: StoreBackend, change: Callable[[Register], Register]) -> Register:
-    # It changes once for each key, so a lost race is not lost for long.
+    retry = Retry()
     while True:
         old, version = read(store)
         with suppress(ConflictError):
             if (new := change(old)) != old:
                 store.put(_KEY, _dump(new), version)
             return new
+        retry.after_conflict()
 
 
 def _dump(register: Register) -> bytes:

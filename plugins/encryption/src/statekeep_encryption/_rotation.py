@@ -1,9 +1,8 @@
 """Re-encrypting a store in place. Each record names its key, so no progress need be kept."""
 
 import os
-import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,11 @@ from statekeep.backend import (
     ConfigError,
     ConflictError,
     CorruptDataError,
+    Retry,
     connect,
     scan_all,
 )
 from statekeep_encryption._layer import CLEAR_SPACE, EncryptedLogs, EncryptedStore
-
-_PATIENCE_SECONDS = 120
 
 
 def rotate(uri: str | os.PathLike[str] | None = None, **options: Any) -> int:
@@ -55,14 +53,16 @@ def rotate(uri: str | os.PathLike[str] | None = None, **options: Any) -> int:
 
 
 def _until_it_lands(renew: Callable[[str], bool], key: str) -> bool:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    retry = Retry()
     while True:
-        try:
+        with suppress(ConflictError):
             return renew(key)
-        except ConflictError:
-            if time.monotonic() > deadline:
-                message = "A thread kept changing while it was re-encrypted. Rotate again."
-                raise BackendError(message, retryable=True) from None
+        # Nobody yields to a rotation, so long pauses would only let a busy thread grow.
+        try:
+            retry.after_conflict(hurry=True)
+        except BackendError:
+            message = "A thread kept changing while it was re-encrypted. Rotate again."
+            raise BackendError(message, retryable=True) from None
 
 
 def _renew_item(store: EncryptedStore, key: str) -> bool:

@@ -3,7 +3,7 @@
 from statekeep.backend import Options, hookimpl
 from statekeep_s3._bucket import Bucket
 from statekeep_s3._options import S3Options
-from statekeep_s3._store import S3Store
+from statekeep_s3._store import S3Store, SingleWriterStore
 
 __all__: list[str] = []
 
@@ -15,4 +15,5 @@ def statekeep_options() -> type[Options]:
 
 @hookimpl
 def statekeep_open_store(options: S3Options) -> S3Store:
-    return S3Store(Bucket(options), options.prefix, single_writer=options.single_writer)
+    store = SingleWriterStore if options.single_writer else S3Store
+    return store(Bucket(options), options.prefix)

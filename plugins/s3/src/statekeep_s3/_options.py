@@ -33,6 +33,11 @@ class S3Options(Options):
             raise ConfigError(
                 "An s3 URI is s3://bucket/prefix. A server's address goes in ?endpoint_url=."
             )
+        if uri.host.lower().endswith(("--x-s3", "--xa-s3")):
+            raise ConfigError(
+                f"{uri.host!r} is a directory bucket (S3 Express), which does not list its keys "
+                "in order, as statekeep needs. Use a general purpose bucket."
+            )
         segments = [segment for segment in uri.path.split("/") if segment]
         prefix = "".join(f"{segment}/" for segment in segments)
         if {".", ".."} & set(segments) or not prefix.isprintable():

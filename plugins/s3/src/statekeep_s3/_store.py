@@ -6,13 +6,11 @@ a nonce for this write and for a few before it, which says after a lost reply wh
 """
 
 import os
-import random
 import re
 import threading
-import time
 import zlib
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 from statekeep.backend import (
@@ -24,12 +22,15 @@ from statekeep.backend import (
     Item,
     PerProcess,
     Remains,
+    Retry,
     StoreBackend,
     check_version,
     key_to_path,
     path_to_key,
 )
-from statekeep_s3._bucket import Bucket, RefusedError, ignores_conditions
+from statekeep_s3._bucket import Bucket, each
+from statekeep_s3._conditions import Conditions
+from statekeep_s3._failures import RefusedError
 
 _SUFFIX = ".sk"
 _NONCE = 10
@@ -41,7 +42,6 @@ _VERSION = re.compile(r"([0-9a-f]{8})\.([0-9a-f]*)\.([!-~]+)")
 # A tombstone refuses a create, and a server may hang up on a large upload that it refuses,
 # which would leave the outcome unknown.
 _WORTH_A_LOOK = 200_000
-_PATIENCE_SECONDS = 120
 
 
 class _State(NamedTuple):
@@ -52,7 +52,9 @@ class _State(NamedTuple):
     is_live: bool = False
 
     @staticmethod
-    def of(reply: dict[str, Any]) -> "_State":
+    def of(reply: dict[str, Any] | None) -> "_State":
+        if reply is None:
+            return _State()
         lineage = {name.lower(): v for name, v in reply["Metadata"].items()}.get("lineage", "")
         return _State(reply["ETag"], lineage, reply["ContentLength"] != _TOMBSTONE_SIZE)
 
@@ -66,11 +68,10 @@ def _tag(key: str) -> str:
 
 
 class S3Store(StoreBackend):
-    def __init__(self, bucket: Bucket, prefix: str, *, single_writer: bool) -> None:
+    def __init__(self, bucket: Bucket, prefix: str) -> None:
         self._bucket = bucket
         self._prefix = prefix
-        self._only_writer = PerProcess(threading.Lock) if single_writer else None
-        self._checked = single_writer
+        self._conditions = Conditions(bucket, prefix)
 
     def get(self, key: str) -> Item | None:
         try:
@@ -115,20 +116,15 @@ class S3Store(StoreBackend):
         return sorted(keys)[:limit]
 
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
-        return self._bucket.each(self.get, keys)
+        return each(self.get, keys)
 
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
-        self._bucket.each(lambda key: self.put(key, items[key], if_version), items)
+        if items:
+            self._conditions.check()  # once, rather than on each thread
+        each(lambda key: self.put(key, items[key], if_version), items)
 
     def discard(self, keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), 1000):
-            objects = [{"Key": self._path(key)} for key in keys[start : start + 1000]]
-            reply = self._bucket.request(
-                "delete_objects", Delete={"Objects": objects, "Quiet": True}
-            )
-            for error in reply.get("Errors", ()):
-                if error["Code"] != "NoSuchKey":
-                    raise BackendError(f"S3 did not delete {error['Key']}: {error['Code']}.")
+        self._bucket.delete([self._path(key) for key in keys])
 
     def remains(self, key: str) -> Remains | None:
         try:
@@ -144,83 +140,103 @@ class S3Store(StoreBackend):
 
     def _write(self, key: str, data: bytes | None, if_version: Expected) -> _State | None:
         """Put `data`, or a tombstone for None. Returns None if there was nothing to delete."""
-        with self._only_writer.get() if self._only_writer else nullcontext():
-            # The condition usually says what is there, which saves asking.
-            current = None if self._only_writer else _assumed(key, data, if_version)
-            began = time.monotonic()
-            while (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
-                if current is None:
-                    current = self._look(key)
-                    check_version(current.version(key), if_version)
-                if data is None and not current.is_live:
-                    return None
-                if written := self._swap(key, data, current):
-                    return written
-                if isinstance(if_version, str):
-                    raise ConflictError("The stored version is not the expected one.")
-                current = None
-                time.sleep(random.uniform(0, min(waited, 0.05)))
-        raise BackendError("Other writers kept changing the same object.", retryable=True)
+        # The condition usually says what is there, which saves asking.
+        current, retry = _assumed(key, data, if_version), Retry(longest_pause=0.05)
+        while True:
+            if current is None:
+                current = self._look(key)
+                check_version(current.version(key), if_version)
+            if data is None and not current.is_live:
+                return None
+            form_in_doubt = current.etag and not self._conditions.proven
+            if written := self._swap(key, data, current):
+                return written
+            if form_in_doubt and self._look(key).etag == current.etag:
+                self._conditions.find_form()
+                continue
+            if isinstance(if_version, str):
+                raise ConflictError("The stored version is not the expected one.")
+            current = None
+            retry.after_conflict()
 
     def _look(self, key: str) -> _State:
-        try:
-            return _State.of(self._bucket.request("head_object", Key=self._path(key)))
-        except RefusedError:
-            return _State()
+        return _State.of(self._bucket.keep_trying(partial(self._bucket.head, self._path(key))))
 
     def _swap(self, key: str, data: bytes | None, old: _State) -> _State | None:
         """Replace exactly `old`, once. None if something else had replaced it first."""
-        self._check_server()
-        nonce = os.urandom(_NONCE // 2).hex()
-        lineage = (nonce + old.lineage)[:_LINEAGE]
-        parts = (b"x",) if data is None else (b"\n", data, b"\n")
-        condition = {"IfMatch": old.etag} if old.etag else {"IfNoneMatch": "*"}
+        lineage, content = _successor(old, data)
         try:
-            reply = self._bucket.request(
-                "put_object",
-                Key=self._path(key),
-                Body=b"".join((nonce.encode(), *parts)),
-                Metadata={"lineage": lineage},
-                **({} if self._only_writer else condition),
-            )
+            reply = self._conditions.put(self._path(key), old.etag, **content)
         except RefusedError as refusal:
-            return self._settle(key, lineage) if refusal.after_unclear else None
-        return _State(reply["ETag"], lineage, data is not None)
-
-    def _settle(self, key: str, lineage: str) -> _State | None:
-        """Whether the write with this lineage is in the object's past."""
-        unknown = BackendError("A reply from S3 was lost.", retryable=True, outcome_unknown=True)
+            if not refusal.after_unclear:
+                return None
+        else:
+            return _State(reply["ETag"], lineage, data is not None)
         try:
             now = self._look(key)
         except BackendError as error:
-            raise unknown from error
-        past = re.findall(f".{{{_NONCE}}}", now.lineage)
-        ours, base = lineage[:_NONCE], lineage[_NONCE : 2 * _NONCE]
-        if ours in past:
-            return now if past[0] == ours else _State("replaced", lineage, is_live=True)
-        if past and (base in past[1:] or len(now.lineage) < _LINEAGE):
-            return None
-        raise unknown
+            raise _lost_reply() from error
+        return _find_write(lineage, now)
 
-    def _check_server(self) -> None:
-        """Before the first write, see that both kinds of condition can fail."""
-        if self._checked:
-            return
 
-        def lands(**condition: str) -> bool:
-            try:
-                key = f"{self._prefix}conditional-writes.probe"
-                self._bucket.request("put_object", Key=key, Body=b"probe", **condition)
-            except RefusedError:
-                return False
-            except BackendError as error:
-                error.outcome_unknown = False  # the caller's write has not been sent
-                raise
-            return True
+class SingleWriterStore(S3Store):
+    """For a server without conditional writes: a lock in this process takes their place."""
 
-        if (lands(IfNoneMatch="*") and lands(IfNoneMatch="*")) or lands(IfMatch=f'"{"0" * 32}"'):
-            raise ignores_conditions("ignores")
-        self._checked = True
+    def __init__(self, bucket: Bucket, prefix: str) -> None:
+        super().__init__(bucket, prefix)
+        self._lock = PerProcess(threading.Lock)
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
+        for key, data in items.items():
+            self.put(key, data, if_version)
+
+    def _write(self, key: str, data: bytes | None, if_version: Expected) -> _State | None:
+        path = self._path(key)
+        unclear: list[tuple[_State, str]] = []
+
+        # Other threads may write between tries, so each try starts from a new look.
+        def attempt() -> _State | None:
+            with self._lock.get():
+                current = _State.of(self._bucket.head(path))
+                for before, lineage in unclear:
+                    if current != before and (written := _find_write(lineage, current)):
+                        return written
+                check_version(current.version(key), if_version)
+                if data is None and not current.is_live:
+                    return None
+                lineage, content = _successor(current, data)
+                try:
+                    reply = self._bucket.send("put_object", Key=path, **content)
+                except BackendError as error:
+                    if error.outcome_unknown:
+                        unclear.append((current, lineage))
+                    raise
+                return _State(reply["ETag"], lineage, data is not None)
+
+        return self._bucket.keep_trying(attempt)
+
+
+def _successor(old: _State, data: bytes | None) -> tuple[str, dict[str, Any]]:
+    """The lineage of the object that follows `old`, and the arguments of its PUT."""
+    nonce = os.urandom(_NONCE // 2).hex()
+    lineage = (nonce + old.lineage)[:_LINEAGE]
+    parts = (b"x",) if data is None else (b"\n", data, b"\n")
+    return lineage, {"Body": b"".join((nonce.encode(), *parts)), "Metadata": {"lineage": lineage}}
+
+
+def _find_write(lineage: str, now: _State) -> _State | None:
+    """What the write with this lineage stored, or None if it is not in the object's past."""
+    past = re.findall(f".{{{_NONCE}}}", now.lineage)
+    ours, base = lineage[:_NONCE], lineage[_NONCE : 2 * _NONCE]
+    if ours in past:
+        return now if past[0] == ours else _State("replaced", lineage, is_live=True)
+    if past and (base in past[1:] or len(now.lineage) < _LINEAGE):
+        return None
+    raise _lost_reply()
+
+
+def _lost_reply() -> BackendError:
+    return BackendError("A reply from S3 was lost.", retryable=True, outcome_unknown=True)
 
 
 def _assumed(key: str, data: bytes | None, if_version: Expected) -> _State | None:
