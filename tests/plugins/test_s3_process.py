@@ -16,8 +16,10 @@ import statekeep
 from statekeep.backend import ANY, connect
 from support.scale import scaled
 
-# What holds or hands out a connection. The rest of botocore only builds and parses.
-TRANSPORT = re.compile(r"statekeep_s3|httpsession|connectionpool|response\.py|queue|threading")
+# What holds or hands out a connection, or in a long run, every file.
+FILES = re.compile(
+    scaled(r"statekeep_s3|httpsession|connectionpool|response\.py|queue|threading", "")
+)
 
 
 class TimeLimitError(Exception):
@@ -52,7 +54,7 @@ def test_an_interrupt_in_a_request_spoils_no_other(minio_uri, error):
 
     def is_new(frame, event, _):
         place = (frame.f_code, frame.f_lineno, event, frame.f_back.f_code)
-        if place in seen or not TRANSPORT.search(frame.f_code.co_filename):
+        if place in seen or not FILES.search(frame.f_code.co_filename):
             return False
         seen.add(place)
         return True
@@ -62,7 +64,7 @@ def test_an_interrupt_in_a_request_spoils_no_other(minio_uri, error):
         store.put_many({"keys/61": b"a", "keys/62": b"b"}, ANY)
         while interrupted(lambda: store.get("keys/61"), is_new, error):
             assert other.submit(store.get, "keys/62").result(timeout=60).data == b"b"
-    assert len(seen) > 100
+    assert {"_get_conn", "_put_conn", "release_conn"} <= {code.co_name for code, *_ in seen}
 
 
 @pytest.mark.parametrize("error", [TimeLimitError, TimeoutError])
