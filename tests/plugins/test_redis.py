@@ -123,6 +123,49 @@ def test_a_full_server_refuses_whole_writes_and_allows_deletes(server):
         assert keep.checkpointer.list_threads() == ["states"]
 
 
+@pytest.mark.parametrize("program", ["redis-6", "redis-server", "valkey-server"])
+def test_every_way_to_delete_works_on_a_full_server(program, tmp_path):
+    require_plugin("redis")
+    with (
+        redis_server(program, tmp_path) as server,
+        statekeep.open(server.uri) as root,
+        statekeep.open(server.uri) as other,
+    ):
+        keep = root.namespace("tenant")
+        chat, states = keep.conversation("chat"), keep.checkpointer
+        chat.add_messages(["a", "b", "c"])
+        first = chat.entries()[0].id
+        # So that the first delete starts from an old version, and loses a race.
+        other.namespace("tenant").conversation("chat").add_messages(["d"])
+        for thread in ("one", "two", "three"):
+            for step in range(4):
+                states.save_state(thread, step)
+            keep.conversation(thread).add_messages(["a"])
+        keep.store.set_many({"a": 1, "b": 2})
+        server.client.config_set("maxmemory", 1)
+
+        with pytest.raises(BackendError, match=r"refused: (OOM )?command not allowed"):
+            chat.add_messages(["e"])
+        assert chat.delete_message(first)
+        assert chat.pop() == "d"
+        assert other.namespace("tenant").conversation("chat").list_messages() == ["b", "c"]
+        chat.clear(if_version=chat.version())
+        assert (chat.pop(), chat.delete_message(first)) == (None, False)
+        keep.conversation("one").clear()
+        assert states.delete_checkpoints("one", [states.history("one")[1].id]) == 1
+        assert states.prune("one", keep_last=2) == 1
+        assert keep.prune(keep_last=1).checkpoints == 7
+        states.clear_state("one")
+        states.delete_thread("two")
+        assert keep.store.delete("a")
+        assert (states.list_threads(), list(keep.store), root.verify()) == (["three"], ["b"], [])
+        keep.erase_thread("three")
+        keep.erase()
+        root.erase(everything=True)
+        left = {key for key in server.client.scan_iter() if b":receipts:" not in key}
+        assert left == {b"statekeep:items", b"statekeep:items:meta/format"}
+
+
 DAMAGE = {
     "evicted": lambda client, key: client.delete(key),
     "emptied": lambda client, key: client.set(key, b""),

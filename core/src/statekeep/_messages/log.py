@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_intdigest
 
-from statekeep._errors import CorruptDataError, LimitError, NewerDataError, StaleError
+from statekeep._errors import BackendError, CorruptDataError, LimitError, NewerDataError, StaleError
 from statekeep._runtime.ids import expand_id, shrink_id
 from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.compression import decompress
@@ -209,7 +209,14 @@ class MessageLog(CachedLog):
 
     def _delete(self, line: StoredMessage) -> None:
         count = self.count() - 1
-        self._commit([_record(DELETE, count, StoredMessage(line.stored_id, 0, b"", b""))], count)
+        changes = [_record(DELETE, count, StoredMessage(line.stored_id, 0, b"", b""))]
+        try:
+            self._commit(changes, count)
+        except BackendError as error:
+            if error.retryable or error.outcome_unknown:
+                raise
+            # A full server refuses one more record, but takes a rewrite that leaves less.
+            self.replace_all(list(self._newest_first(count, changes))[::-1])
 
     def _commit(self, changes: list[Body], count: int) -> None:
         if not changes:
