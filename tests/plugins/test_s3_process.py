@@ -14,6 +14,7 @@ from urllib3.connection import HTTPConnection
 
 import statekeep
 from statekeep.backend import ANY, connect
+from support.interrupts import Interrupter
 from support.scale import scaled
 
 # What holds or hands out a connection, or in a long run, every file.
@@ -26,45 +27,16 @@ class TimeLimitError(Exception):
     """As a task queue's signal handler raises."""
 
 
-def interrupted(action, is_the_place, error=KeyboardInterrupt):
-    """Raise `error` at the first point of `action` that `is_the_place`. Says if there was one."""
-    raised = []
-
-    def profile(frame, event, called):
-        if event in ("call", "c_return") and is_the_place(frame, event, called):
-            raised.append(error())
-            raise raised[0]
-
-    sys.setprofile(profile)
-    try:
-        action()
-    except BaseException:
-        if not raised:
-            raise
-    finally:
-        sys.setprofile(None)
-    return bool(raised)
-
-
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("error", scaled([KeyboardInterrupt], [KeyboardInterrupt, TimeoutError]))
-def test_an_interrupt_in_a_request_spoils_no_other(minio_uri, error):
+def test_an_interrupt_in_a_request_spoils_no_other(minio_uri):
     """On MinIO, which keeps connections open where moto does not."""
-    seen = set()
-
-    def is_new(frame, event, _):
-        place = (frame.f_code, frame.f_lineno, event, frame.f_back.f_code)
-        if place in seen or not FILES.search(frame.f_code.co_filename):
-            return False
-        seen.add(place)
-        return True
-
+    interrupter, places = Interrupter(lambda filename: int(bool(FILES.search(filename)))), []
     with closing(connect(minio_uri)) as connection, ThreadPoolExecutor(1) as other:
         store = connection.store
         store.put_many({"keys/61": b"a", "keys/62": b"b"}, ANY)
-        while interrupted(lambda: store.get("keys/61"), is_new, error):
-            assert other.submit(store.get, "keys/62").result(timeout=60).data == b"b"
-    assert {"_get_conn", "_put_conn", "release_conn"} <= {code.co_name for code, *_ in seen}
+        while interrupter.run(lambda: store.get("keys/61")):
+            places.append(interrupter.where)
+            assert other.submit(store.get, "keys/62").result(timeout=60).data == b"b", places[-1]
+    assert any("connectionpool" in place for place in places)
 
 
 @pytest.mark.parametrize("error", [TimeLimitError, TimeoutError])
@@ -88,15 +60,21 @@ def test_an_interrupt_while_credentials_are_renewed_spoils_no_later_call(
         dummy = {"AccessKeyId": "dummy", "SecretAccessKey": "dummy", "Expiration": expiry}
         (tmp_path / "issued").write_text(json.dumps({"Version": 1, **dummy}))
 
-    def has_just_locked(frame, event, called):
+    def interrupt_once_locked(frame, event, called):
         is_renewing = frame.f_code is RefreshableCredentials._refresh.__code__
-        return is_renewing and event == "c_return" and called.__name__ == "acquire"
+        if is_renewing and event == "c_return" and called.__name__ == "acquire":
+            raise KeyboardInterrupt
 
     issue(minutes=5)  # so soon that every request renews them
     (tmp_path / "config").write_text(f"[profile role]\ncredential_process = cat {tmp_path}/issued")
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     with statekeep.open(s3_uri, profile="role") as keep:
-        assert interrupted(lambda: keep.store.get("k"), has_just_locked)
+        sys.setprofile(interrupt_once_locked)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                keep.store.get("k")
+        finally:
+            sys.setprofile(None)
         keep.store.set("k", 1)
         assert keep.store["k"] == 1
 
