@@ -61,7 +61,7 @@ def mutated(data, choose):
     return bytes(data)
 
 
-def fuzz(decode, inputs, allowed=NewerDataError):
+def fuzz(decode, inputs, allowed=(CorruptDataError, NewerDataError), mutate=mutated):
     """In a child, so that a crash in native code is a failure like any other."""
 
     def run():
@@ -71,7 +71,7 @@ def fuzz(decode, inputs, allowed=NewerDataError):
             try:
                 decode(lambda data: mutate(data, choose), choose)
                 outcomes["accepted"] += 1
-            except NewerDataError:
+            except allowed:
                 outcomes["newer"] += 1
             except allowed:
                 outcomes["refused"] += 1

@@ -82,7 +82,7 @@ def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | 
         elif found is not None:
             value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
             yield DumpRecord(
-                format=FORMAT,
+                format=top.engine.marker.format,
                 kind=part.kind,
                 namespace=part.path,
                 name=part.name,
@@ -120,7 +120,7 @@ def content_of(record: DumpRecord) -> Content:
     """What comes from outside is read through once, before any of it is stored."""
     if not isinstance(record, DumpRecord):
         raise WrongTypeError(f"restore takes what dump gives, not a {type(record).__name__}.")
-    if record.format != FORMAT:
+    if record.format not in (1, FORMAT):
         raise NewerDataError(
             f"The dump has format {record.format}, and this release reads format {FORMAT}. "
             "Upgrade statekeep."

@@ -1,6 +1,7 @@
 """Opening a namespace, from a URI or from what `to_dict` gave."""
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -25,7 +26,11 @@ def open_root(
     codec = Codec(classes=Classes(Registry(options.pop("imports", ())), rules))
     for cls in check_many([types] if isinstance(types, type) else types, "types"):
         codec.classes.register(cls)
-    return Namespace(Engine(connect(uri, **options), codec))
+    connection = connect(uri, **options)
+    # Weakly, since a codec is only freed by the collector, and must not keep a backend open.
+    marker = weakref.proxy(connection._marker)
+    codec.is_format_2 = lambda: marker.is_format_2()
+    return Namespace(Engine(connection, codec))
 
 
 def reopen(

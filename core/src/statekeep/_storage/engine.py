@@ -14,6 +14,7 @@ class Engine:
     def __init__(self, connection: Connection, codec: Codec) -> None:
         settings = connection._settings
         self.connection = connection
+        self.marker = connection._marker
         self.codec = codec
         self.fairness = Fairness(connection.store)
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))

@@ -11,7 +11,7 @@ import pydantic
 from statekeep._errors import ConfigError
 from statekeep.backend import _plugins
 from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
-from statekeep.backend._format import check_format
+from statekeep.backend._format import Marker
 from statekeep.backend._options import Options, option_names, shareable, validate
 from statekeep.backend._plugins import Plugin
 from statekeep.backend._uri import Uri
@@ -38,8 +38,10 @@ class Connection:
     _settings: CoreOptions
     # None if no other process can connect.
     _shareable: dict[str, Any] | None
+    _marker: Marker
 
     def close(self) -> None:
+        """Close the log and the store."""
         try:
             if self.checkpointer is not None:
                 self.checkpointer.close()
@@ -67,7 +69,7 @@ def connect(
         log = backend.call("statekeep_open_checkpointer", options=own, store=store)
         if log is not None:
             undo.callback(log.close)
-        check_format(store, names, create, address)
+        marker = Marker(store, names, create, address)
         for layer, given in reversed(list(zip(layers, configured, strict=False))):
             hook = "statekeep_wrap_store"
             store = _open(layer, hook, StoreBackend, options=given, store=store, create=create)
@@ -78,7 +80,7 @@ def connect(
 
     shared = {name: v for part in (settings, *configured) for name, v in shareable(part).items()}
     full = "+".join([*names, address])
-    return Connection(store, log, full, settings, shared if own.portable else None)
+    return Connection(store, log, full, settings, shared if own.portable else None, marker)
 
 
 def _load(scheme: str) -> list[Plugin]:

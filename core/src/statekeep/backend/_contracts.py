@@ -118,6 +118,33 @@ class StoreBackend(_Backend):
         for key in keys:
             self.delete(key, ANY)
 
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        """`put`, together with the index entries that point at `key`. Return its new version.
+
+        `add` are keys that have never existed, and `remove` are keys to discard. The order of the
+        steps below is what makes a crash between them harmless. If the backend has transactions,
+        override this to do all three in one, which saves two round trips.
+        """
+        if if_version is None:
+            version = self.put(key, data, None)
+            self.put_many(add, None)
+        else:
+            self.put_many(add, None)
+            try:
+                version = self.put(key, data, if_version)
+            except ConflictError:
+                self.discard(list(add))
+                raise
+        self.discard(remove)
+        return version
+
 
 class CheckpointerBackend(_Backend):
     """Named logs of records, apart from the Store's keys. A log is never empty."""

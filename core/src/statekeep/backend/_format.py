@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from xxhash import xxh32_hexdigest
 
@@ -12,46 +13,98 @@ from statekeep._errors import (
     NewerDataError,
     NotFoundError,
 )
+from statekeep._runtime.retry import Retry
 from statekeep.backend._contracts import StoreBackend
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "meta/format"
 
 
-def _marker(version: object, layers: object) -> bytes:
-    # The check tells a changed digit from a later format.
-    check = xxh32_hexdigest(json.dumps([version, layers]).encode())
-    return json.dumps({"format": version, "layers": layers, "check": check}).encode()
+class Marker:
+    """A store's marker as it was last read. Making one refuses a store that cannot be opened."""
+
+    def __init__(self, store: StoreBackend, layers: list[str], create: bool, where: str) -> None:
+        self.layers = layers
+        self.where = where
+        self.format = FORMAT
+        #: What format 2 adds. A release keeps the entries that it does not know.
+        self.details: dict[str, Any] = {}
+        self._store = store
+        try:
+            self.refresh()
+        except NotFoundError:
+            if not create:
+                raise
+            try:
+                store.put(_KEY, _encode(FORMAT, layers, {}), None)
+            except ConflictError:
+                self.refresh()
+
+    def is_format_2(self) -> bool:
+        """While the answer is no, it asks the backend, since another process may upgrade."""
+        if self.format < 2:
+            self.refresh()
+        return self.format >= 2
+
+    def refresh(self) -> str:
+        """Read the marker again, and return its version."""
+        if (item := self._store.get(_KEY)) is None:
+            raise NotFoundError(f"There is no statekeep store at {self.where}.")
+        number, layers, details = _decode(item.data, self.where)
+        if layers != self.layers:
+            need = f"with {'+'.join(layers)}+ before its scheme" if layers else "without any layer"
+            raise ConfigError(
+                f"The store at {self.where} was written {need} and only opens that way. "
+                "To change its layers, copy it to a new store."
+            )
+        # In this order, so that no thread sees format 2 without its details.
+        self.details = details
+        self.format = number
+        return item.version
+
+    def update(self, **details: Any) -> None:
+        """Mark the store as format 2, with these details. One that is None is removed."""
+        for _ in Retry():
+            version = self.refresh()
+            merged = {name: v for name, v in (self.details | details).items() if v is not None}
+            with suppress(ConflictError):
+                self._store.put(_KEY, _encode(FORMAT, self.layers, merged), version)
+                self.details = merged
+                self.format = FORMAT
+                return
 
 
-def check_format(store: StoreBackend, layers: list[str], create: bool, where: str) -> None:
-    """Refuse a store that this release or these layers cannot read, and mark a new one."""
-    item = store.get(_KEY)
-    if item is None and create:
-        with suppress(ConflictError):
-            store.put(_KEY, _marker(FORMAT, layers), None)
-            return
-        item = store.get(_KEY)
-    if item is None:
-        raise NotFoundError(f"There is no statekeep store at {where}.")
+def _check(*fields: object) -> str:
+    return xxh32_hexdigest(json.dumps(fields).encode())
+
+
+def _encode(number: int, layers: list[str], details: dict[str, Any]) -> bytes:
+    # The check tells a changed digit from a later format. Format 1's release knows only this one.
+    marker = {"format": number, "layers": layers, "check": _check(number, layers)}
+    if number >= 2:
+        marker |= {"details": details, "details_check": _check(details)}
+    return json.dumps(marker).encode()
+
+
+def _decode(data: bytes, where: str) -> tuple[int, list[str], dict[str, Any]]:
+    damaged = CorruptDataError(f"The format marker of {where} is damaged.")
     try:
-        marker = json.loads(item.data)
-        version, stored = marker["format"], marker["layers"]
+        marker = json.loads(data)
+        number, layers, details = marker["format"], marker["layers"], marker.get("details", {})
     except (ValueError, TypeError, KeyError, RecursionError):
-        raise CorruptDataError(f"The format marker of {where} is damaged.") from None
-    if marker.get("check") != json.loads(_marker(version, stored))["check"]:
+        raise damaged from None
+    reads = f"This release reads formats 1 and {FORMAT}."
+    if marker.get("check") != _check(number, layers):
         raise CorruptDataError(
-            f"The format marker of {where} is damaged or was edited: it says format {version!r} "
-            f"with layers {stored!r}, and fails its check. This release reads format {FORMAT}."
+            f"The format marker of {where} is damaged or was edited: it says format {number!r} "
+            f"with layers {layers!r}, and fails its check. {reads}"
         )
-    if version != FORMAT:
+    if number not in (1, FORMAT):
         raise NewerDataError(
-            f"The store at {where} has format {version}, and this release reads format {FORMAT}. "
-            "Upgrade statekeep."
+            f"The store at {where} has format {number}. {reads} Upgrade statekeep."
         )
-    if stored != layers:
-        need = f"with {'+'.join(stored)}+ before its scheme" if stored else "without any layer"
-        raise ConfigError(
-            f"The store at {where} was written {need} and only opens that way. "
-            "To change its layers, copy it to a new store."
-        )
+    if number == FORMAT and (
+        "details" not in marker or marker.get("details_check") != _check(details)
+    ):
+        raise damaged
+    return number, layers, details
