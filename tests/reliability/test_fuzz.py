@@ -72,8 +72,6 @@ def fuzz(decode, inputs, allowed=(CorruptDataError, NewerDataError), mutate=muta
                 decode(lambda data: mutate(data, choose), choose)
                 outcomes["accepted"] += 1
             except allowed:
-                outcomes["newer"] += 1
-            except allowed:
                 outcomes["refused"] += 1
             assert tracemalloc.get_traced_memory()[1] < MOST_MEMORY
         return outcomes
