@@ -166,7 +166,10 @@ class Keep:
 
     def to_dict(self) -> dict[str, Any]:
         """How another process reconnects to this Keep. It holds no data and no secrets."""
-        return self._namespace.to_dict()
+        config = self._namespace.to_dict()
+        if not self._namespace.codec.classes.rules.store_excluded:
+            config["store_excluded"] = False
+        return config
 
     @classmethod
     def recreate(

@@ -190,3 +190,11 @@ def test_a_view_shares_registrations_and_closes_nothing(keep):
         keep.register(Plain)
         view.store["k"] = Plain()
     assert type(keep.store["k"]) is Plain
+
+
+def test_a_recreated_keep_leaves_excluded_fields_out_too(tmp_path):
+    with statekeep.open(tmp_path, store_excluded=False) as keep:
+        config = keep.to_dict()
+    with statekeep.Keep.recreate(config) as keep:
+        keep.store["k"] = Client(name="a", token="hunter2")
+        assert keep.store["k"].token is None

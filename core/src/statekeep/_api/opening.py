@@ -39,6 +39,8 @@ def reopen(
     if not isinstance(config, Mapping) or not isinstance(config.get("uri"), str):
         raise ConfigError("This is not what to_dict() returns: it has no 'uri'.")
     path = check_many(config.get("namespace", ()), "namespace")
+    if config.get("store_excluded") is False:
+        options = {**options, "store_excluded": False}
     root = open_root(config["uri"], types, {**config.get("options", {}), **options})
     if root.engine.connection._shareable is None:
         root.engine.close()
