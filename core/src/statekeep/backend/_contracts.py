@@ -89,6 +89,12 @@ class _Backend(ABC):
         An erase ends with this, so leave no copy of deleted content that is in your reach.
         """
 
+    def upgrade(self) -> None:  # noqa: B027
+        """Rearrange what is stored, now that the store's marker says format 2.
+
+        Others read and write meanwhile. It may be killed at any point, and called again.
+        """
+
     def close(self) -> None:  # noqa: B027
         """Release connections and files."""
 

@@ -35,6 +35,9 @@ class _Layer(Generic[B]):
     def sweep(self) -> None:
         self.inner.sweep()
 
+    def upgrade(self) -> None:
+        self.inner.upgrade()
+
     def close(self) -> None:
         self.inner.close()
 
