@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
-from statekeep._admin import copy, dump, files, upkeep
+from statekeep._admin import copy, dump, erase, files, upkeep
 from statekeep._admin.inventory import Progress
-from statekeep._admin.repair import forget_thread, verify
+from statekeep._admin.repair import verify
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
 from statekeep._api.opening import open_root, reopen
@@ -55,13 +55,12 @@ class Keep:
         """Remove this namespace and all below it. At the root that needs `everything=True`."""
         if not self._namespace.path and not everything:
             raise ConfigError("This would erase the whole store. If so, pass everything=True.")
-        upkeep.erase(self._namespace)
+        erase.erase(self._namespace)
 
     def erase_thread(self, thread_id: str) -> None:
         """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
         self.checkpointer.delete_thread(thread_id)
-        forget_thread(self._namespace, thread_id)
-        self._engine.sweep()
+        erase.erase_remains(self._engine, [(self._namespace, thread_id)])
 
     def register(
         self,

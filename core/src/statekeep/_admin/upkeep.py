@@ -1,13 +1,12 @@
-"""Work on a whole namespace and all below it: prune, sweep, usage and erase."""
+"""Work on a whole namespace and all below it: prune, sweep and usage."""
 
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
-from statekeep._admin.inventory import DATA, KINDS, Inventory, Part, Progress, each_result, survey
+from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Pruning, Usage
-from statekeep._runtime.retry import Retry
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, STATES
@@ -95,22 +94,3 @@ def _size(part: Part) -> int:
         return part.read(lambda log: log.journal.size, whole=False)
     row = None if part.kind == NAMESPACES else Rows(part.namespace, part.kind).get(part.name)
     return len(row.payload) if row else 0
-
-
-def erase(namespace: Namespace) -> None:
-    _erase(namespace)
-    namespace.engine.sweep()
-
-
-def _erase(namespace: Namespace) -> None:
-    for _ in Retry():
-        for name in namespace.names(NAMESPACES):
-            _erase(namespace.child(name))
-        parts = (Part(namespace, (), kind, name) for kind in DATA for name in namespace.names(kind))
-        for _part in each_result(Part.remove, parts):
-            pass
-        namespace.unlist()
-        # A writer that saw the namespace still listed has left its data by now.
-        if not any(next(namespace.names(kind, page=1), None) for kind in KINDS):
-            return
-        namespace.enlist()
