@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import gc
 import itertools
 import resource
 import signal
@@ -176,17 +177,19 @@ def test_an_interrupt_reaches_the_caller_and_spoils_nothing(action, kind):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Windows has no timer signals.")
 def test_a_real_signal_is_never_lost_in_a_hook():
+    def repeat_under_a_timer(call):
+        signal.setitimer(signal.ITIMER_REAL, 0.001)
+        for _ in range(2000):
+            call()
+
     def run():
+        gc.disable()  # Python discards an exception that is raised in a collector's callback.
         codec, value = Codec(), [[*range(300), date.min]] * 200
         data = codec.encode(value)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for call in [lambda: codec.encode(value), lambda: codec.decode(data)] * 50:
-            try:
-                signal.setitimer(signal.ITIMER_REAL, 0.001)
-                while True:
-                    call()
-            except KeyboardInterrupt:
-                pass
+            with pytest.raises(KeyboardInterrupt):
+                repeat_under_a_timer(call)
         return codec.decode(data) == value
 
     assert in_child(run)
