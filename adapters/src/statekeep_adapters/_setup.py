@@ -1,13 +1,16 @@
 """What every adapter does first: import its framework, and find its Keep."""
 
 import os
+import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import statekeep
+from statekeep.adapter import adapt, twin
 
+T = TypeVar("T")
 Where: TypeAlias = statekeep.Keep | str | os.PathLike[str] | None
 
 
@@ -15,13 +18,21 @@ def keep_at(where: Where) -> statekeep.Keep:
     return where if isinstance(where, statekeep.Keep) else statekeep.open(where)
 
 
+def by_name(_: object, name: Hashable) -> Hashable:
+    """The `queue` of a twin whose first argument names its thread."""
+    return name
+
+
 class KeepOwner:
     """An adapter's Keep. It goes before the framework's class, which is given `options`."""
 
     _open = staticmethod(keep_at)
+    _store_excluded = True
+    _adapted: tuple[statekeep.Keep, statekeep.Keep] | None = None
 
-    def __init__(self, where: Where = None, **options: Any) -> None:
+    def __init__(self, where: Where = None, *, store_excluded: bool = True, **options: Any) -> None:
         super().__init__(**options)
+        self._store_excluded = store_excluded
         self.keep = self._open(where)
         self._opened = self.keep is not where
 
@@ -51,6 +62,25 @@ class KeepOwner:
         vars(copy).update(vars(self), _opened=False)
         return copy
 
+    @property
+    def _data(self) -> statekeep.Keep:
+        """`keep`, with the rules of the frameworks' own stores. A program may replace `keep`."""
+        keep = self.keep
+        if (adapted := self._adapted) is None or adapted[0] is not keep:
+            view = adapt(keep, drop_unknown_fields=True, store_excluded=self._store_excluded)
+            adapted = self._adapted = keep, view
+        return adapted[1]
+
+    async def _queued(self, name: Hashable, call: Callable[..., T], /, *args: Any) -> T:
+        """Run `call`, which works on the thread or key `name`, in that name's queue."""
+        result: T = await self._acall(name, call, *args)
+        return result
+
+    def _call(self, name: Hashable, call: Callable[..., Any], /, *args: Any) -> Any:
+        return call(*args)
+
+    _acall = twin(_call, queue=by_name)
+
     # Apart from `close`, which some frameworks expect to be a coroutine.
     def _close(self) -> None:
         if keep := self._release():
@@ -59,6 +89,14 @@ class KeepOwner:
     def _release(self) -> statekeep.Keep | None:
         """The Keep to close, if there is one."""
         return self.keep if self._opened else None
+
+
+def optional(name: str, default: Any) -> Any:
+    """A framework's "module:attribute" that is private or that old releases lack, or `default`."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return default
 
 
 @contextmanager

@@ -37,6 +37,6 @@ class ModelKeepOwner(KeepOwner):
     _open = staticmethod(_keep_for_models)
 
 
-def lenient(value: Any) -> statekeep.Lenient:
+def lenient(value: Any, name: str | None = None) -> statekeep.Lenient:
     """Stored exactly, except that a subclass of a built-in type becomes that type, as in JSON."""
-    return statekeep.Lenient(value, as_builtin)
+    return statekeep.Lenient(value, as_builtin, name=name)

@@ -1,10 +1,14 @@
 """Agentle's conversation store. A chat is a thread's conversation."""
 
-from typing import Any, TypeAlias
+import copy
+from contextlib import suppress
+from typing import Any, Self, TypeAlias
 
 import statekeep
+from statekeep_adapters._reading import or_plain
 from statekeep_adapters._setup import Where, needs_extra
-from statekeep_adapters._values import ModelKeepOwner, lenient
+from statekeep_adapters._stand_ins import StandIns, as_json_or_text
+from statekeep_adapters._values import ModelKeepOwner
 
 with needs_extra("agentle", python=(3, 13)):
     from agentle.agents.conversations.conversation_store import ConversationStore
@@ -18,6 +22,7 @@ with needs_extra("agentle", python=(3, 13)):
 __all__ = ["StatekeepConversationStore"]
 
 _Message: TypeAlias = DeveloperMessage | UserMessage | AssistantMessage
+_storable = StandIns(as_json_or_text, ("agentle.",))
 
 
 class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
@@ -28,13 +33,20 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         where: Where = None,
         message_limit: int | None = None,
         override_old_messages: bool | None = None,
+        *,
+        store_excluded: bool = True,
     ) -> None:
         super().__init__(
-            where, message_limit=message_limit, override_old_messages=override_old_messages
+            where,
+            store_excluded=store_excluded,
+            message_limit=message_limit,
+            override_old_messages=override_old_messages,
         )
 
     async def get_conversation_history_async(self, chat_id: str) -> list[_Message]:
-        return await self._conversation(chat_id).alist_messages()
+        return await self._queued(
+            chat_id, or_plain, self._conversation(chat_id).list_messages, _Message
+        )
 
     async def get_conversation_history_length(self, chat_id: str) -> int:
         return await self._conversation(chat_id).acount()
@@ -47,10 +59,9 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         if isinstance(message, GeneratedAssistantMessage):
             message = message.to_assistant_message()
         conversation = self._conversation(chat_id)
+        metadata: Any = _storable({"tool_calls_summary": summary}, "") if summary else None
         try:
-            await conversation.aadd_messages(
-                [lenient(message)], metadata={"tool_calls_summary": summary} if summary else None
-            )
+            await conversation.aadd_messages([_storable(message, "message")], metadata=[metadata])
         except statekeep.LimitError:
             limit = None if self.override_old_messages else self.message_limit
             if limit is None or await conversation.acount() < limit:
@@ -65,14 +76,21 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def __getstate__(self) -> dict[str, Any]:
         # Agent.serialize pickles its store. This is how to reconnect, without data or secrets.
-        return vars(self) | {"keep": self.keep.to_dict()}
+        return vars(self) | {"keep": self.keep.to_dict(), "_adapted": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         keep = self._open(statekeep.Keep.recreate(state["keep"]))
         vars(self).update(state, keep=keep, _opened=True)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # As a pickled store does, a copy of one that owns its Keep outlives that Keep.
+        if self._opened:
+            with suppress(statekeep.ConfigError, statekeep.BackendError):
+                return copy.copy(self)
+        return super().__deepcopy__(memo)
+
     def _conversation(self, chat_id: str) -> statekeep.Conversation:
-        return self.keep.conversation(
+        return self._data.conversation(
             chat_id,
             message_limit=self.message_limit,
             override_old_messages=bool(self.override_old_messages),

@@ -5,14 +5,16 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import statekeep
-from statekeep_adapters._setup import needs_extra
+from statekeep_adapters._reading import each_readable
+from statekeep_adapters._setup import needs_extra, optional
 from statekeep_adapters._values import ModelKeepOwner, lenient
 
 with needs_extra("agentswarm"):
     from agentswarm.datamodels import Store  # type: ignore[import-untyped]
-    from agentswarm.utils.exceptions import (  # type: ignore[import-untyped]
-        RemoteExecutionNotSupportedError,
-    )
+
+_NotRemote: type[Exception] = optional(
+    "agentswarm.utils.exceptions:RemoteExecutionNotSupportedError", statekeep.ConfigError
+)
 
 __all__ = ["StatekeepStore"]
 
@@ -21,25 +23,34 @@ class StatekeepStore(ModelKeepOwner, Store):  # type: ignore[misc]
     """A store that `Context.from_dict` reconnects to in another process."""
 
     def get(self, key: str) -> Any:
-        return self.keep.store[key]
+        return self._data.store[key]
 
     def set(self, key: str, value: Any) -> None:
-        self.keep.store.set(key, lenient(value))
+        self._data.store.set(key, lenient(value, key))
 
     def has(self, key: str) -> bool:
         return self.keep.store.has(key)
 
     def items(self) -> dict[str, Any]:
-        return dict(self.keep.store.items())
+        store = self._data.store
+        return dict(
+            each_readable(
+                lambda: list(store.items()),
+                lambda: list(store.keys()),
+                lambda key: next(iter(store.get_many([key]).items()), None),
+            )
+        )
 
     def to_dict(self) -> dict[str, Any]:
         with _as_remote_error():
-            return self.keep.to_dict()
+            config = self.keep.to_dict()
+        return config if self._store_excluded else config | {"store_excluded": False}
 
     @classmethod
     def recreate(cls, config: dict[str, Any]) -> Self:
         with _as_remote_error():
             store = cls(statekeep.Keep.recreate(config))
+        store._store_excluded = config.get("store_excluded", True)
         store._opened = True
         return store
 
@@ -56,4 +67,4 @@ def _as_remote_error() -> Iterator[None]:
     try:
         yield
     except statekeep.ConfigError as error:
-        raise RemoteExecutionNotSupportedError(str(error)) from error
+        raise _NotRemote(str(error)) from error

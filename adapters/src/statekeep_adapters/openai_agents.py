@@ -4,23 +4,35 @@ import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from statekeep import ConflictError, Lenient
 from statekeep_adapters._builtins import as_builtin
-from statekeep_adapters._setup import KeepOwner, Where, needs_extra
+from statekeep_adapters._setup import KeepOwner, Where, needs_extra, optional
 
 with needs_extra("openai-agents"):
     from agents import TResponseInputItem
-    from agents.memory import (
-        Session,
-        SessionABC,
-        SessionSettings,
-        await_session_mutation,
-        coerce_session_settings,
-        resolve_session_limit,
-    )
+    from agents.memory import Session
+
+if TYPE_CHECKING:
+    from agents.memory import SessionABC, SessionSettings
+else:
+
+    @dataclass
+    class _Settings:
+        """For releases that have no settings of their own."""
+
+        limit: int | None = None
+
+    SessionABC = optional("agents.memory:SessionABC", object)
+    SessionSettings = optional("agents.memory:SessionSettings", _Settings)
+
+_as_settings: Callable[[Any], SessionSettings] = optional(
+    "agents.memory:coerce_session_settings",
+    lambda given: SessionSettings(**given) if isinstance(given, dict) else given,
+)
 
 __all__ = ["StatekeepSession"]
 
@@ -37,17 +49,19 @@ class StatekeepSession(KeepOwner, SessionABC):
         where: Where = None,
         *,
         session_settings: SessionSettings | dict[str, Any] | None = None,
+        store_excluded: bool = True,
     ) -> None:
         self.session_id = session_id
-        self.session_settings = coerce_session_settings(session_settings or SessionSettings())
-        super().__init__(where)
-        self._conversation = self.keep.conversation(session_id)
+        self.session_settings = _as_settings(session_settings or SessionSettings())
+        super().__init__(where, store_excluded=store_excluded)
+        self._conversation = self._data.conversation(session_id)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The newest `limit` items, oldest first."""
-        limit = resolve_session_limit(limit, self.session_settings)
+        if limit is None and self.session_settings is not None:
+            limit = _as_settings(self.session_settings).limit
         # Behind a wrapper, this is how the runner learns that a tool's call may be cut off.
-        if window := self._take_history_window():
+        if window := getattr(self, "_take_history_window", lambda: None)():
             window.limit = limit
         last = None if limit is None or limit < 0 else limit
         return await self._conversation.alist_messages(last=last)
@@ -81,7 +95,7 @@ class StatekeepSession(KeepOwner, SessionABC):
         return len(new)
 
     async def _settled(self, write: Callable[[], Any]) -> Any:
-        """Finish `write` even if cancelled. Only then is the SDK's shield worth its task."""
+        """Finish `write` even if cancelled. Only then is it worth a task of its own."""
         pending, running = [write], threading.Lock()
 
         def once() -> Any:
@@ -89,11 +103,13 @@ class StatekeepSession(KeepOwner, SessionABC):
                 return pending.pop()() if pending else None
 
         try:
-            return await self.keep.arun(once)
+            return await self._queued(self.session_id, once)
         except asyncio.CancelledError:
             # As in the SDK's sessions, the cancellation is raised whatever the outcome.
-            with suppress(Exception):
-                await await_session_mutation(self.keep.arun(once))
+            outcome = asyncio.gather(self._queued(self.session_id, once), return_exceptions=True)
+            while not outcome.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(outcome)
             raise
 
 

@@ -11,26 +11,36 @@ from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import statekeep
-from statekeep.adapter import twin
-from statekeep_adapters._setup import needs_extra
-from statekeep_adapters._values import ModelKeepOwner, lenient
+from statekeep.adapter import Retry, twin
+from statekeep_adapters._reading import or_plain, skipping_unreadable
+from statekeep_adapters._setup import by_name, needs_extra
+from statekeep_adapters._stand_ins import StandIns, as_json
+from statekeep_adapters._values import ModelKeepOwner
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai.conversation_store import (
         ConversationConflict,
-        ConversationDetails,
         ConversationEntry,
         ConversationRecord,
         ConversationStore,
     )
+    from pydantic_ai.messages import ModelMessage
+
+if TYPE_CHECKING:
+    from pydantic_ai.conversation_store import ConversationDetails
 
 __all__ = ["StatekeepConversationStore"]
 
 # The framework asks for an entry without saying whose it is, but just after reading that record.
 _last_read: ContextVar[str | None] = ContextVar("last_read", default=None)
 _DELETED = "deleted"
+# What only `write_details` changes. The first releases have neither.
+_DETAILS = {"title", "metadata"} & ConversationRecord.__dataclass_fields__.keys()
+_storable = StandIns(as_json, ("pydantic_ai.",))
 
 
 class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
@@ -38,14 +48,14 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
         _last_read.set(conversation_id)
-        return (await self.keep.arun(self._latest, conversation_id))[0]
+        return (await self._queued(conversation_id, self._latest, conversation_id))[0]
 
     async def read_records(
         self, *, scope: str | None = None, limit: int | None = None
     ) -> list[ConversationRecord]:
-        names = await self.keep.checkpointer.alist_threads()
-        found = await asyncio.gather(*(self.keep.arun(self._latest, name) for name in names))
-        records = [record for record, _ in found if record and scope in (None, record.scope)]
+        names = await self._data.checkpointer.alist_threads()
+        found = await asyncio.gather(*(self._queued(name, self._listed, name) for name in names))
+        records = [record for record in found if record and scope in (None, record.scope)]
         return sorted(records, key=lambda record: record.updated_at, reverse=True)[:limit]
 
     async def read_entry(self, entry_id: str) -> ConversationEntry:
@@ -62,17 +72,17 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         stored, latest = self._expect(name, expected_revision)
         base = new_entries[0].parent_id if new_entries else record.head_id
         inherited = [] if stored and stored.head_id == base else self._inherited(name, base)
-        conversation = self.keep.conversation(name)
+        conversation = self._data.conversation(name)
         if entries := [*inherited, *new_entries]:
             conversation.add_messages(
-                [lenient(entry.message) for entry in entries],
+                [_storable(entry.message, "message") for entry in entries],
                 ids=[entry.id for entry in entries],
                 metadata=[{"parent_id": entry.parent_id} for entry in entries],
             )
         try:
-            while True:
+            for _ in Retry():
                 if stored:
-                    record = replace(record, title=stored.title, metadata=stored.metadata)
+                    record = replace(record, **{key: getattr(stored, key) for key in _DETAILS})
                 if self._swap(name, record, latest):
                     return
                 stored, latest = self._expect(name, expected_revision)
@@ -84,11 +94,12 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     def _write_details(
         self,
         conversation_id: str,
-        details: ConversationDetails,
+        details: "ConversationDetails",
         *,
         expected_revision: str,
-        expected: ConversationDetails | None = None,
+        expected: "ConversationDetails | None" = None,
     ) -> ConversationRecord:
+        retry = Retry()
         while True:
             stored, latest = self._expect(conversation_id, expected_revision)
             if not stored or any(getattr(stored, k) != v for k, v in (expected or {}).items()):
@@ -96,18 +107,24 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
             record = replace(stored, **details)
             if self._swap(conversation_id, record, latest):
                 return record
+            retry.after_conflict()
 
     def _delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         # Not delete_thread, which would also remove a conversation made anew in the meantime.
-        checkpointer, conversation = self.keep.checkpointer, self.keep.conversation(conversation_id)
-        marker = None
-        while not marker:
+        checkpointer, conversation = (
+            self._data.checkpointer,
+            self._data.conversation(conversation_id),
+        )
+        retry = Retry()
+        while True:
             version = conversation.version()
             entries = conversation.entries(raw=True)
             history = checkpointer.history(conversation_id)
             _, latest = self._expect(conversation_id, expected_revision)
-            if history and history[0].id == latest:
-                marker = self._swap(conversation_id, _DELETED, latest)
+            is_current = history and history[0].id == latest
+            if is_current and (marker := self._swap(conversation_id, _DELETED, latest)):
+                break
+            retry.after_conflict()
         try:
             conversation.clear(if_version=version)
         except statekeep.ConflictError:
@@ -122,21 +139,27 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
             return []
         if (likely := _last_read.get()) and (line := self._line(likely, head_id, limit)):
             return line
-        for name in self.keep.checkpointer.list_threads():
-            if line := self._line(name, head_id, limit):
+        for name in self._data.checkpointer.list_threads():
+            entries = []
+            with skipping_unreadable(name):
+                entries = self._data.conversation(name).entries(raw=True)
+            is_here = any(e.id == head_id and "parent_id" in e.metadata for e in entries)
+            if is_here and (line := self._line(name, head_id, limit)):
                 return line
         raise statekeep.NotFoundError(f"No conversation has the entry {head_id!r}.")
 
-    write_record = twin(_write_record)
-    write_details = twin(_write_details)
-    delete_record = twin(_delete_record)
-    read_history = twin(_read_history)
+    write_record = twin(_write_record, queue=lambda _, record: record.conversation_id)
+    write_details = twin(_write_details, queue=by_name)
+    delete_record = twin(_delete_record, queue=by_name)
+    read_history = twin(_read_history, queue=lambda _, head_id: _last_read.get() or head_id)
 
     def _line(self, name: str, head_id: str, limit: int | None) -> list[ConversationEntry]:
         """The history up to an entry, or nothing if this thread does not hold it."""
         # Unless the conversation has branched, the newest messages are the ones wanted.
         for last in dict.fromkeys([limit, None]):
-            stored = self.keep.conversation(name).entries(last=last)
+            stored = or_plain(
+                partial(self._data.conversation(name).entries, last=last), ModelMessage
+            )
             entries = {entry.id: entry for entry in stored}
             line: list[ConversationEntry] = []
             wanted = head_id
@@ -149,7 +172,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def _inherited(self, name: str, base: str | None) -> list[ConversationEntry]:
         """The history that a conversation builds on, if it is another's."""
-        if base is None or self.keep.conversation(name).get_message(base, raw=True):
+        if base is None or self._data.conversation(name).get_message(base, raw=True):
             return []
         try:
             return self._read_history(base)
@@ -158,12 +181,17 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def _latest(self, name: str) -> tuple[ConversationRecord | None, str | None]:
         """The record, and the id of the thread's latest checkpoint."""
-        if (saved := self.keep.checkpointer.load_checkpoint(name)) is None:
+        if (saved := self._data.checkpointer.load_checkpoint(name)) is None:
             return None, None
         if not isinstance(saved.state, ConversationRecord):
             return None, saved.checkpoint.id
         # The thread may have been copied under another id.
         return replace(saved.state, conversation_id=name), saved.checkpoint.id
+
+    def _listed(self, name: str) -> ConversationRecord | None:
+        with skipping_unreadable(name):
+            return self._latest(name)[0]
+        return None
 
     def _expect(
         self, name: str, revision: str | None
@@ -175,5 +203,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def _swap(self, name: str, state: object, latest: str | None) -> statekeep.Checkpoint | None:
         with suppress(statekeep.ConflictError):
-            return self.keep.checkpointer.save_state(name, lenient(state), if_latest=latest)
+            return self._data.checkpointer.save_state(
+                name, _storable(state, "record"), if_latest=latest
+            )
         return None

@@ -6,13 +6,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, cast
+from weakref import WeakValueDictionary
 
 import statekeep
-from statekeep_adapters._setup import KeepOwner, Where, needs_extra
+from statekeep_adapters._reading import skipping_unreadable
+from statekeep_adapters._setup import KeepOwner, Where, needs_extra, optional
 
 with needs_extra("strands"):
     from strands.storage import Storage
-    from strands.storage.storage import _NamespacedStorage, _normalize_key, _normalize_prefix
     from strands.types.exceptions import StorageError
 
 __all__ = ["StatekeepStorage"]
@@ -27,6 +28,7 @@ _SESSION_KEY = re.compile(
 _HISTORY = "/immutable_history/"
 # Before the keys that belong to no session, in the Keep's store.
 _OTHER = "strands/"
+_View = optional("strands.storage.storage:_NamespacedStorage", None)
 
 
 class _Place(NamedTuple):
@@ -42,7 +44,7 @@ class StatekeepStorage(KeepOwner, Storage):
 
     def __init__(self, where: Where = None) -> None:
         super().__init__(where)
-        self._deleting = threading.Lock()
+        self._deleting: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._doomed: dict[object, _Place] = {}
 
     async def write(self, key: str, data: bytes) -> None:
@@ -74,7 +76,8 @@ class StatekeepStorage(KeepOwner, Storage):
             if place := _place(key):
                 self._doomed[ticket := object()] = place
                 try:
-                    await self.keep.arun(self._delete, ticket)
+                    lock = self._deleting.setdefault(place.thread_id, threading.Lock())
+                    await self._queued(place.thread_id, self._delete, ticket, lock)
                 finally:
                     self._doomed.pop(ticket, None)
             else:
@@ -85,14 +88,17 @@ class StatekeepStorage(KeepOwner, Storage):
         with _as_storage_error():
             return await self.keep.arun(lambda: sorted(self._keys(prefix)))
 
-    def namespace(self, prefix: str) -> Storage:
-        """A view that puts `prefix` before each key, and so before each session's thread id."""
-        return _NamespacedStorage(self, prefix)
+    # Without this method, Strands makes the views that it needs itself.
+    if _View:
 
-    def _delete(self, ticket: object) -> None:
+        def namespace(self, prefix: str) -> Storage:
+            """A view that puts `prefix` before each key, and so before each session's thread id."""
+            return cast(Storage, _View(self, prefix))
+
+    def _delete(self, ticket: object, lock: "threading.Lock") -> None:
         """Each removal rewrites the thread, so take along those that wait on the same track."""
         checkpointer = self.keep.checkpointer
-        with self._deleting:
+        with lock:
             waiting = self._doomed.copy()
             if ticket not in waiting:
                 return
@@ -113,14 +119,33 @@ class StatekeepStorage(KeepOwner, Storage):
             threads = {name for start in starts for name in checkpointer.list_threads(prefix=start)}
             yield from (key.removeprefix(_OTHER) for key in self.keep.store.keys(_OTHER + prefix))
         for thread_id in threads:
-            for track in checkpointer.tracks(thread_id):
-                stem = _stem(thread_id, track)
-                if not _place(stem) or not (stem.startswith(prefix) or prefix.startswith(stem)):
-                    continue
-                keys = [stem]
-                if track.endswith(_HISTORY):
-                    keys = [stem + c.id for c in checkpointer.history(thread_id, track=track)]
-                yield from (key for key in keys if key.startswith(prefix))
+            with skipping_unreadable(thread_id):
+                yield from self._keys_of(thread_id, prefix)
+
+    def _keys_of(self, thread_id: str, prefix: str) -> Iterator[str]:
+        checkpointer = self.keep.checkpointer
+        for track in checkpointer.tracks(thread_id):
+            stem = _stem(thread_id, track)
+            if not _place(stem) or not (stem.startswith(prefix) or prefix.startswith(stem)):
+                continue
+            keys = [stem]
+            if track.endswith(_HISTORY):
+                keys = [stem + c.id for c in checkpointer.history(thread_id, track=track)]
+            yield from (key for key in keys if key.startswith(prefix))
+
+
+def _normalize_prefix(prefix: str) -> str:
+    """As Strands' own storages do."""
+    *folders, last = prefix.split("/")
+    if "\\" in prefix or ".." in (*folders, last):
+        raise StorageError(f"A storage key cannot hold a backslash or a '..' segment: {prefix!r}")
+    return "/".join([*filter(None, folders), last])
+
+
+def _normalize_key(key: str) -> str:
+    if not (normal := _normalize_prefix(key).rstrip("/")):
+        raise StorageError("A storage key cannot be empty.")
+    return normal
 
 
 def _place(key: str) -> _Place | None:

@@ -19,10 +19,7 @@ def describe(annotation: Any) -> list[Any]:
     if origin in (Union, UnionType):
         return ["Union", *map(describe, arguments)]
     cls = origin or annotation
-    if (
-        not isinstance(cls, type)
-        or _imported(name := f"{cls.__module__}:{cls.__qualname__}") != cls
-    ):
+    if not isinstance(cls, type) or imported(name := f"{cls.__module__}:{cls.__qualname__}") != cls:
         raise TypeError(f"{annotation!r} is not a class that another process can find by name")
     return [name, *map(describe, arguments)]
 
@@ -36,12 +33,12 @@ def resolve(description: list[Any]) -> Any:
     members = tuple(map(resolve, arguments))
     if name == "Union":
         return reduce(operator.or_, members)
-    if (cls := _imported(name)) is None:
+    if (cls := imported(name)) is None:
         raise LookupError(f"this program has no class {name}. Import its module")
     return GenericAlias(cls, members) if members else cls
 
 
-def _imported(name: str) -> type | None:
+def imported(name: str) -> type | None:
     """Stored data must cause no import, so this looks only at what is there."""
     module, _, path = name.partition(":")
     found = reduce(

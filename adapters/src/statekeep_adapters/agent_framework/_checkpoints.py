@@ -1,28 +1,34 @@
 """A workflow's checkpoints are those of the thread that has its name."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from agent_framework import WorkflowCheckpoint, WorkflowCheckpointException
 
+import statekeep
+from statekeep.adapter import Retry
+from statekeep_adapters._reading import each_readable
 from statekeep_adapters._setup import Where
-from statekeep_adapters._values import ModelKeepOwner, lenient
-from statekeep_adapters.agent_framework._classes import register_classes
+from statekeep_adapters._values import ModelKeepOwner
+from statekeep_adapters.agent_framework._classes import as_listed, register_classes
+
+T = TypeVar("T")
 
 
 class StatekeepCheckpointStorage(ModelKeepOwner):
     """For `WorkflowBuilder(checkpoint_storage=...)`."""
 
-    def __init__(self, where: Where = None) -> None:
-        super().__init__(where)
+    def __init__(self, where: Where = None, *, store_excluded: bool = True) -> None:
+        super().__init__(where, store_excluded=store_excluded)
         self._last_name: str | None = None
 
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         register_classes(self.keep)
         time = datetime.fromisoformat(checkpoint.timestamp)
-        await self.keep.checkpointer.asave_state(
+        await self._data.checkpointer.asave_state(
             checkpoint.workflow_name,
-            lenient(checkpoint),
+            statekeep.Lenient(checkpoint, as_listed, name="checkpoint"),
             checkpoint_id=checkpoint.checkpoint_id,
             parent_id=checkpoint.previous_checkpoint_id,
             created_at=time if time.tzinfo else time.replace(tzinfo=UTC),
@@ -31,52 +37,76 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
         return checkpoint.checkpoint_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-        async for name in self._names():
-            if checkpoint := await self._load(name, checkpoint_id):
-                return checkpoint
-        raise WorkflowCheckpointException(f"No checkpoint found with ID {checkpoint_id}")
+        found = await self._search(lambda name: self._queued(name, self._load, name, checkpoint_id))
+        if found is None:
+            raise WorkflowCheckpointException(f"No checkpoint found with ID {checkpoint_id}")
+        return found
 
     async def delete(self, checkpoint_id: str) -> bool:
-        async for name in self._names():
-            if await self.keep.checkpointer.adelete_checkpoints(name, [checkpoint_id]):
-                return True
-        return False
+        delete = self._data.checkpointer.adelete_checkpoints
+        return bool(await self._search(lambda name: delete(name, [checkpoint_id])))
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
         self._last_name = workflow_name
-        history = await self.keep.checkpointer.ahistory(workflow_name)
+        history = await self._data.checkpointer.ahistory(workflow_name)
         return [checkpoint.id for checkpoint in reversed(history)]
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
         ids = await self.list_checkpoint_ids(workflow_name=workflow_name)
-        register_classes(self.keep)
-        return [
-            saved.state
-            for saved in await self.keep.checkpointer.aload_checkpoints(workflow_name, ids)
-        ]
+        return await self._queued(workflow_name, self._load_each, workflow_name, ids)
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """By the framework's rule: the newest, and of several, one that no other follows."""
-        while history := await self.keep.checkpointer.ahistory(workflow_name):
+        return await self._queued(workflow_name, self._latest, workflow_name)
+
+    def _latest(self, name: str) -> WorkflowCheckpoint | None:
+        register_classes(self.keep)
+        retry = Retry()
+        while history := self._data.checkpointer.history(name):
             time = max(checkpoint.created_at for checkpoint in history)
             parents = {c.id: c.parent_id for c in history if c.created_at == time}
             latest = max(parents.keys() - parents.values() or parents)
-            if checkpoint := await self._load(workflow_name, latest):
-                return checkpoint
+            if saved := self._data.checkpointer.load_checkpoint(name, checkpoint_id=latest):
+                return self._own(name, saved.state)
+            retry.after_conflict()
         return None
 
-    async def _load(self, name: str, checkpoint_id: str) -> WorkflowCheckpoint | None:
+    def _load(self, name: str, checkpoint_id: str) -> WorkflowCheckpoint | None:
         register_classes(self.keep)
-        checkpoint: WorkflowCheckpoint | None = await self.keep.checkpointer.aload_state(
-            name, checkpoint_id=checkpoint_id
+        state = self._data.checkpointer.load_state(name, checkpoint_id=checkpoint_id)
+        return self._own(name, state)
+
+    def _load_each(self, name: str, ids: list[str]) -> list[WorkflowCheckpoint]:
+        register_classes(self.keep)
+        states = each_readable(
+            lambda: [saved.state for saved in self._data.checkpointer.load_checkpoints(name, ids)],
+            lambda: ids,
+            lambda checkpoint_id: self._load(name, checkpoint_id),
         )
-        if checkpoint:
-            self._last_name = name
-        return checkpoint
+        return [state for state in states if isinstance(state, WorkflowCheckpoint)]
+
+    def _own(self, name: str, state: object) -> WorkflowCheckpoint | None:
+        if not isinstance(state, WorkflowCheckpoint):
+            return None
+        self._last_name = name
+        return state
+
+    async def _search(self, look: Callable[[str], Awaitable[T]]) -> T | None:
+        """The first thread's answer. A damaged thread matters only if no other has one."""
+        damage = None
+        async for name in self._names():
+            try:
+                if found := await look(name):
+                    return found
+            except (statekeep.CorruptDataError, statekeep.NewerDataError) as error:
+                damage = error
+        if damage:
+            raise damage
+        return None
 
     async def _names(self) -> AsyncIterator[str]:
         """Where to look for a checkpoint that is asked for by its id alone, the likeliest first."""
         if self._last_name:
             yield self._last_name
-        for name in await self.keep.checkpointer.alist_threads():
+        for name in await self._data.checkpointer.alist_threads():
             yield name

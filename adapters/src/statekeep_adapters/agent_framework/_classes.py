@@ -4,40 +4,83 @@ Its own checkpoints pickle them, and its `to_dict` drops whatever is not JSON. H
 the attributes that pickle would, which are all but the provider's `raw_representation`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from agent_framework import AgentSession, Content, WorkflowEvent
-from agent_framework._serialization import SerializationMixin
-from agent_framework._sessions import _STATE_CLASS_REGISTRY
+from agent_framework import AgentSession, Content, Message, WorkflowEvent
 from pydantic import BaseModel
 
 import statekeep
-from statekeep_adapters.agent_framework._annotations import describe, resolve
+from statekeep_adapters._builtins import as_builtin
+from statekeep_adapters._setup import optional
+from statekeep_adapters.agent_framework._annotations import describe, imported, resolve
 
 # The attributes whose value may be a class.
 _ANNOTATIONS = ("_request_type", "_response_type", "_response_format")
 # A Content has some forty attributes, and uses a few.
 _BLANK_CONTENT = dict.fromkeys(vars(Content("text")))
+_RAW = "raw_representation"
+# The base of messages, replies and most other classes. Its own name is private.
+_SERIALIZABLE = next(cls for cls in Message.__mro__[::-1] if hasattr(cls, "to_dict"))
+# What the program gave to register_state_type and to register_checkpoint_type.
+_STATE_TYPES: dict[str, Any] = optional("agent_framework._sessions:_STATE_TYPE_REGISTRY", {})
+_CHECKPOINT_TYPES: set[str] = optional(
+    "agent_framework._workflows._checkpoint_encoding:_REGISTERED_CHECKPOINT_TYPE_KEYS", set()
+)
 
 _registered: WeakKeyDictionary[statekeep.Keep, set[type]] = WeakKeyDictionary()
 
 
 def register_classes(keep: statekeep.Keep) -> None:
     """Call this before each use, since the framework imports its modules as it needs them."""
-    done = _registered.setdefault(keep, set())
-    for cls in _family(SerializationMixin, Content, AgentSession, WorkflowEvent):
+    if not (done := _registered.setdefault(keep, set())):
+        keep.register(Listed, decode=_from_listed)
+    for cls in _family(_SERIALIZABLE, Content, AgentSession, WorkflowEvent):
         if cls not in done:
             keep.register(cls, encode=_attributes, decode=partial(_rebuild, cls))
             done.add(cls)
-    # What the program gave to register_state_type, unless it is stored exactly as it is.
-    for cls, codec in list(_STATE_CLASS_REGISTRY.items()):
-        if cls not in done and not (is_dataclass(cls) or issubclass(cls, BaseModel)):
-            keep.register(cls, encode=codec.encoder, decode=partial(_decode, codec))
+    for type_id, entry in list(_STATE_TYPES.items()):
+        # Old releases list the class itself, and later ones its functions.
+        cls = getattr(entry, "cls", entry)
+        encode = getattr(entry, "encoder", None) or getattr(cls, "to_dict", None)
+        decode = getattr(entry, "decoder", None) or getattr(cls, "from_dict", None)
+        if cls not in done and encode and decode and not _is_exact(cls):
+            keep.register(cls, encode=encode, decode=partial(_decode, decode, type_id))
             done.add(cls)
+
+
+class Listed(NamedTuple):
+    """Stored for an instance of an ordinary class that was given to `register_checkpoint_type`.
+
+    Registering that class itself would replace what the program has registered for it.
+    """
+
+    name: str
+    attributes: dict[str, Any]
+
+
+def as_listed(value: Any) -> Any:
+    """For `statekeep.Lenient`."""
+    cls = type(value)
+    name = f"{cls.__module__}:{cls.__qualname__}"
+    if name in _CHECKPOINT_TYPES and cls.__new__ is object.__new__ and not _is_exact(cls):
+        attributes = value.__getstate__() or {}
+        if isinstance(attributes, dict) and cls.__reduce__ is object.__reduce__:
+            return Listed(name, attributes)
+    return as_builtin(value)
+
+
+def _from_listed(fields: dict[str, Any]) -> Any:
+    if fields["name"] not in _CHECKPOINT_TYPES or not (cls := imported(fields["name"])):
+        raise LookupError(f"give the class {fields['name']} to register_checkpoint_type")
+    return _restore(cls, fields["attributes"])
+
+
+def _is_exact(cls: type) -> bool:
+    return is_dataclass(cls) or issubclass(cls, BaseModel)
 
 
 def _family(*classes: type) -> Iterator[type]:
@@ -49,6 +92,8 @@ def _family(*classes: type) -> Iterator[type]:
 def _attributes(value: Any) -> dict[str, Any]:
     attributes = dict(value.__getstate__() or {})
     attributes.pop("__orig_class__", None)
+    if _RAW in attributes:  # old releases pickle it
+        attributes[_RAW] = None
     for name in _ANNOTATIONS:
         if not isinstance(attributes.get(name), dict | None):
             attributes[name] = describe(attributes[name])
@@ -61,11 +106,16 @@ def _rebuild(cls: Any, attributes: dict[str, Any]) -> Any:
     for name in _ANNOTATIONS:
         if isinstance(attributes.get(name), list):
             attributes[name] = resolve(attributes[name])
-    value = object.__new__(cls)
-    restore = getattr(value, "__setstate__", None) or vars(value).update
-    restore(_BLANK_CONTENT | attributes if issubclass(cls, Content) else attributes)
+    if issubclass(cls, _SERIALIZABLE) and not hasattr(cls, "__setstate__"):
+        attributes.setdefault(_RAW, None)
+    return _restore(cls, _BLANK_CONTENT | attributes if issubclass(cls, Content) else attributes)
+
+
+def _restore(cls: type, attributes: dict[str, Any]) -> Any:
+    value: Any = object.__new__(cls)
+    (getattr(value, "__setstate__", None) or vars(value).update)(attributes)
     return value
 
 
-def _decode(codec: Any, payload: dict[str, Any]) -> Any:
-    return codec.decoder({**payload, "type": codec.type_id})
+def _decode(decode: Callable[[Any], Any], type_id: str, payload: dict[str, Any]) -> Any:
+    return decode({**payload, "type": type_id})

@@ -1,16 +1,26 @@
 """A session's history is a thread's conversation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from agent_framework import HistoryProvider, Message, included_messages
-from agent_framework._sessions import filter_new_messages
 
 import statekeep
-from statekeep_adapters._setup import Where
-from statekeep_adapters._values import ModelKeepOwner, lenient
+from statekeep.adapter import Retry
+from statekeep_adapters._setup import Where, optional
+from statekeep_adapters._stand_ins import StandIns
+from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.agent_framework._classes import register_classes
+
+# Releases without this rule store every message that they are given.
+_new_messages: Callable[[Sequence[Message], Sequence[Message]], Sequence[Message]] = optional(
+    "agent_framework._sessions:filter_new_messages", lambda _, incoming: incoming
+)
+# `Message.to_dict` leaves out what has no `to_dict`.
+_storable = StandIns(
+    lambda value: value.to_dict() if hasattr(value, "to_dict") else None, ("agent_framework.",)
+)
 
 
 class StatekeepHistoryProvider(ModelKeepOwner, HistoryProvider):
@@ -22,9 +32,10 @@ class StatekeepHistoryProvider(ModelKeepOwner, HistoryProvider):
         *,
         source_id: str = "statekeep",
         skip_excluded: bool = False,
+        store_excluded: bool = True,
         **options: Any,
     ) -> None:
-        super().__init__(where, source_id=source_id, **options)
+        super().__init__(where, store_excluded=store_excluded, source_id=source_id, **options)
         self.skip_excluded = skip_excluded
 
     async def get_messages(self, session_id: str | None, **_: Any) -> list[Message]:
@@ -35,16 +46,20 @@ class StatekeepHistoryProvider(ModelKeepOwner, HistoryProvider):
         self, session_id: str | None, messages: Sequence[Message], **_: Any
     ) -> None:
         conversation = self._conversation(session_id)
-        while messages:
-            version = await conversation.aversion()
-            # Replayed messages overlap at most this much. One more tells a tail from the whole.
-            recent = await conversation.alist_messages(last=len(messages) + 1)
-            with suppress(statekeep.ConflictError):
-                await conversation.aadd_messages(
-                    map(lenient, filter_new_messages(recent, messages)), if_version=version
-                )
-                return
+        if messages:
+            await self._queued(conversation.thread_id, _add_new, conversation, messages)
 
     def _conversation(self, session_id: str | None) -> statekeep.Conversation:
         register_classes(self.keep)
-        return self.keep.conversation(session_id or "default")
+        return self._data.conversation(session_id or "default")
+
+
+def _add_new(conversation: statekeep.Conversation, messages: Sequence[Message]) -> None:
+    for _ in Retry():
+        version = conversation.version()
+        # Replayed messages overlap at most this much. One more tells a tail from the whole.
+        recent = conversation.list_messages(last=len(messages) + 1)
+        new = [_storable(message, "message") for message in _new_messages(recent, messages)]
+        with suppress(statekeep.ConflictError):
+            conversation.add_messages(new, if_version=version)
+            return

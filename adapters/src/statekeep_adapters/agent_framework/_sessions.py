@@ -1,9 +1,21 @@
 """A session is a thread's state."""
 
-from agent_framework import AgentSession, SessionStore
+from typing import TYPE_CHECKING
 
-from statekeep_adapters._values import ModelKeepOwner, lenient
+from agent_framework import AgentSession
+
+from statekeep_adapters._setup import optional
+from statekeep_adapters._stand_ins import StandIns
+from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.agent_framework._classes import register_classes
+
+if TYPE_CHECKING:
+    from agent_framework import SessionStore
+else:
+    SessionStore = optional("agent_framework:SessionStore", object)
+
+# `AgentSession.to_dict` takes whatever has a `to_dict`.
+_storable = StandIns(lambda value: value.to_dict(), ("agent_framework.",))
 
 
 class StatekeepSessionStore(ModelKeepOwner, SessionStore):
@@ -11,12 +23,12 @@ class StatekeepSessionStore(ModelKeepOwner, SessionStore):
 
     async def get(self, session_id: str) -> AgentSession | None:
         register_classes(self.keep)
-        session: AgentSession | None = await self.keep.checkpointer.aload_state(session_id)
+        session: AgentSession | None = await self._data.checkpointer.aload_state(session_id)
         return session
 
     async def set(self, session_id: str, session: AgentSession) -> None:
         register_classes(self.keep)
-        await self.keep.checkpointer.asave_state(session_id, lenient(session))
+        await self._data.checkpointer.asave_state(session_id, _storable(session, "session"))
 
     async def delete(self, session_id: str) -> None:
-        await self.keep.checkpointer.aclear_state(session_id)
+        await self._data.checkpointer.aclear_state(session_id)

@@ -14,7 +14,7 @@ from statekeep_adapters._values import lenient
 from statekeep_adapters.pyagenity._cache import CacheValues
 from statekeep_adapters.pyagenity._framework import AgentState, BaseCheckpointer, Config
 from statekeep_adapters.pyagenity._messages import Messages
-from statekeep_adapters.pyagenity._threads import thread_of
+from statekeep_adapters.pyagenity._threads import by_thread, storable, thread_of
 
 _State = TypeVar("_State", bound=AgentState)
 
@@ -27,8 +27,14 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
     `enforce_user_isolation` keeps a thread to its first user when a config has no policy.
     """
 
-    def __init__(self, where: Where = None, *, enforce_user_isolation: bool = False) -> None:
-        super().__init__(where)
+    def __init__(
+        self,
+        where: Where = None,
+        *,
+        enforce_user_isolation: bool = False,
+        store_excluded: bool = True,
+    ) -> None:
+        super().__init__(where, store_excluded=store_excluded)
         self._where = where
         self.enforce_user_isolation = enforce_user_isolation
 
@@ -60,7 +66,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         name = self._claim(config)
         # A graph reads the cache first, so that must never be the older of the two.
         for track in (_CACHE, ""):
-            self.keep.checkpointer.save_state(name, lenient(state), track=track)
+            self._data.checkpointer.save_state(name, storable(state, "state"), track=track)
         return state
 
     def get_state(self, config: Config) -> _State | None:
@@ -68,13 +74,13 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
 
     def clear_state(self, config: Config) -> bool:
         if self._allows(config):
-            self.keep.checkpointer.clear_state(thread_of(config))
+            self._data.checkpointer.clear_state(thread_of(config))
         return True
 
     def put_state_cache(self, config: Config, state: _State) -> _State:
         # A graph calls this many times a turn, so the owner is read only if it matters.
         name = self._claim(config) if self._isolates(config) else thread_of(config)
-        self.keep.checkpointer.save_state(name, lenient(state), track=_CACHE)
+        self._data.checkpointer.save_state(name, storable(state, "state"), track=_CACHE)
         return state
 
     def get_state_cache(self, config: Config) -> _State | None:
@@ -82,9 +88,9 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
 
     def put_tool_result(self, config: Config, tool_call_id: str, result: dict[str, Any]) -> bool:
         # Each needs the one before, or a prune could make a resumed graph run a tool again.
-        self.keep.checkpointer.save_state(
+        self._data.checkpointer.save_state(
             self._claim(config),
-            lenient(result),
+            lenient(result, "result"),
             track=_TOOL_RESULTS,
             checkpoint_id=tool_call_id,
             needs_parent=True,
@@ -92,18 +98,18 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         return True
 
     def get_tool_result(self, config: Config, tool_call_id: str) -> dict[str, Any] | None:
-        result: dict[str, Any] | None = self.keep.checkpointer.load_state(
+        result: dict[str, Any] | None = self._data.checkpointer.load_state(
             thread_of(config), track=_TOOL_RESULTS, checkpoint_id=tool_call_id
         )
         return result if self._allows(config) else None
 
-    aput_state = twin(put_state)
-    aget_state = twin(get_state)
-    aclear_state = twin(clear_state)
-    aput_state_cache = twin(put_state_cache)
-    aget_state_cache = twin(get_state_cache)
-    aput_tool_result = twin(put_tool_result)
-    aget_tool_result = twin(get_tool_result)
+    aput_state = twin(put_state, queue=by_thread)
+    aget_state = twin(get_state, queue=by_thread)
+    aclear_state = twin(clear_state, queue=by_thread)
+    aput_state_cache = twin(put_state_cache, queue=by_thread)
+    aget_state_cache = twin(get_state_cache, queue=by_thread)
+    aput_tool_result = twin(put_tool_result, queue=by_thread)
+    aget_tool_result = twin(get_tool_result, queue=by_thread)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # A second object would be left with a closed Keep when this one is released.
@@ -117,7 +123,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
             return None
         # 10xgraph names its graph's class. Reading into the base class would drop fields.
         bound = getattr(self, "state_type", AgentState)
-        state: _State | None = self.keep.checkpointer.load_state(
+        state: _State | None = self._data.checkpointer.load_state(
             thread_of(config), track=track, as_type=None if bound is AgentState else bound
         )
         return state

@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from statekeep_adapters._setup import needs_extra
+from statekeep_adapters._setup import needs_extra, optional
 
 # With both installed, the one that the program has imported; with neither, the one to install.
 if not TYPE_CHECKING and (
@@ -13,9 +13,13 @@ if not TYPE_CHECKING and (
 ):
     with needs_extra("pyagenity", python=(3, 12)):
         from pyagenity.checkpointer import BaseCheckpointer
-        from pyagenity.exceptions.storage_exceptions import StorageError
-        from pyagenity.state import AgentState, Message
+        from pyagenity.state import AgentState
         from pyagenity.utils.thread_info import ThreadInfo
+
+        if not (Message := optional("pyagenity.state:Message", None)):
+            from pyagenity.utils import Message
+
+    StorageError = optional("pyagenity.exceptions.storage_exceptions:StorageError", PermissionError)
 
     def isolation_scope(config: Any) -> str | None:
         """PyAgenity's configs carry no policy."""

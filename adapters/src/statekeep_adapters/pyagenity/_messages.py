@@ -1,11 +1,12 @@
 """A thread's messages are its conversation."""
 
+from functools import partial
 from typing import Any
 
 from statekeep.adapter import twin
-from statekeep_adapters._values import lenient
+from statekeep_adapters._reading import or_plain
 from statekeep_adapters.pyagenity._framework import Config, Message
-from statekeep_adapters.pyagenity._threads import Threads, mentions, thread_of
+from statekeep_adapters.pyagenity._threads import Threads, by_thread, mentions, storable, thread_of
 
 
 class Messages(Threads):
@@ -14,13 +15,17 @@ class Messages(Threads):
     ) -> bool:
         # A graph delivers a message more than once.
         ids = [str(message.message_id) for message in messages]
-        conversation = self.keep.conversation(self._claim(config))
-        conversation.add_messages(map(lenient, messages), ids=ids, metadata=metadata)
+        conversation = self._data.conversation(self._claim(config))
+        conversation.add_messages(
+            [storable(m, "message") for m in messages], ids=ids, metadata=metadata
+        )
         return True
 
     def get_message(self, config: Config, message_id: str | int) -> Message:
-        conversation = self.keep.conversation(thread_of(config))
-        message: Message | None = conversation.get_message(str(message_id))
+        conversation = self._data.conversation(thread_of(config))
+        message: Message | None = or_plain(
+            partial(conversation.get_message, str(message_id)), Message
+        )
         if message is None or not self._allows(config):
             raise _no_message(config, message_id)
         return message
@@ -34,22 +39,24 @@ class Messages(Threads):
     ) -> list[Message]:
         if not self._allows(config):
             return []
-        conversation = self.keep.conversation(thread_of(config))
+        conversation = self._data.conversation(thread_of(config))
         if not search:
-            return conversation.list_messages(offset=offset or 0, limit=limit or None)
-        found = [message for message in conversation if mentions([message.content], search)]
+            page = partial(conversation.list_messages, offset=offset or 0, limit=limit or None)
+            return or_plain(page, Message)
+        messages = or_plain(conversation.list_messages, Message)
+        found = [message for message in messages if mentions([message.content], search)]
         return found[offset:][: limit or None]
 
     def delete_message(self, config: Config, message_id: str | int) -> bool:
-        conversation = self.keep.conversation(thread_of(config))
+        conversation = self._data.conversation(thread_of(config))
         if not (self._allows(config) and conversation.delete_message(str(message_id))):
             raise _no_message(config, message_id)
         return True
 
-    aput_messages = twin(put_messages)
-    aget_message = twin(get_message)
-    alist_messages = twin(list_messages)
-    adelete_message = twin(delete_message)
+    aput_messages = twin(put_messages, queue=by_thread)
+    aget_message = twin(get_message, queue=by_thread)
+    alist_messages = twin(list_messages, queue=by_thread)
+    adelete_message = twin(delete_message, queue=by_thread)
 
 
 def _no_message(config: Config, message_id: str | int) -> IndexError:

@@ -3,7 +3,10 @@
 from contextlib import suppress
 
 import statekeep
-from statekeep.adapter import twin
+from statekeep.adapter import Retry, twin
+from statekeep_adapters._builtins import warn_of_loss
+from statekeep_adapters._reading import each_readable
+from statekeep_adapters._stand_ins import StandIns, through_json
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.pyagenity._framework import (
     Config,
@@ -11,6 +14,14 @@ from statekeep_adapters.pyagenity._framework import (
     ThreadInfo,
     isolation_scope,
 )
+
+# The framework's own checkpointers store a model's JSON, and validate it when they load it.
+storable = StandIns(through_json)
+
+
+def by_thread(_: object, config: Config) -> str:
+    """The `queue` of a twin whose first argument is a config."""
+    return str(config["thread_id"])
 
 
 class Threads(ModelKeepOwner):
@@ -20,7 +31,16 @@ class Threads(ModelKeepOwner):
         name = thread_of({"thread_id": thread_info.thread_id} | config)
         if name != str(thread_info.thread_id):
             raise ValueError(f"The ThreadInfo is for {thread_info.thread_id!r}, not for {name!r}.")
-        self._claim(config | {"thread_id": name}, thread_info)
+        try:
+            self._claim(config | {"thread_id": name}, thread_info)
+        except statekeep.EncodingError as refusal:
+            # A thread's record takes no `Lenient`.
+            try:
+                stand_in = through_json(thread_info)
+            except ValueError:
+                raise refusal from None
+            self._claim(config | {"thread_id": name}, stand_in)
+            warn_of_loss(type(thread_info))
         return True
 
     def get_thread(self, config: Config) -> ThreadInfo | None:
@@ -34,7 +54,8 @@ class Threads(ModelKeepOwner):
         offset: int | None = None,
         limit: int | None = None,
     ) -> list[ThreadInfo]:
-        records = self.keep.checkpointer.find_threads()
+        threads = self._data.checkpointer
+        records = each_readable(threads.find_threads, threads.list_threads, threads.get_thread)
         records.sort(key=lambda record: record.updated_at or 0, reverse=True)
         found = [info for r in records if isinstance(info := r.metadata.get("info"), ThreadInfo)]
         if self._isolates(config):
@@ -45,7 +66,7 @@ class Threads(ModelKeepOwner):
 
     def clean_thread(self, config: Config) -> bool:
         if allowed := self._allows(config):
-            self.keep.checkpointer.delete_thread(thread_of(config))
+            self._data.checkpointer.delete_thread(thread_of(config))
         return allowed
 
     def get_thread_owner(self, thread_id: str | int) -> str | int | None:
@@ -53,14 +74,14 @@ class Threads(ModelKeepOwner):
         owner: str | int | None = getattr(metadata.get("info"), "user_id", None)
         return metadata.get("owner") if owner is None else owner
 
-    aput_thread = twin(put_thread)
-    aget_thread = twin(get_thread)
+    aput_thread = twin(put_thread, queue=by_thread)
+    aget_thread = twin(get_thread, queue=by_thread)
     alist_threads = twin(list_threads)
-    aclean_thread = twin(clean_thread)
-    aget_thread_owner = twin(get_thread_owner)
+    aclean_thread = twin(clean_thread, queue=by_thread)
+    aget_thread_owner = twin(get_thread_owner, queue=lambda _, thread_id: str(thread_id))
 
     def _record(self, name: str) -> statekeep.ThreadInfo:
-        return self.keep.checkpointer.get_thread(name) or statekeep.ThreadInfo(thread_id=name)
+        return self._data.checkpointer.get_thread(name) or statekeep.ThreadInfo(thread_id=name)
 
     def _isolates(self, config: Config) -> bool:
         scope = isolation_scope(config)
@@ -79,7 +100,9 @@ class Threads(ModelKeepOwner):
     def _claim(self, config: Config, info: ThreadInfo | None = None) -> str:
         """The id of a thread that the caller may write to. Its first user becomes its owner."""
         name, user = thread_of(config), config.get("user_id")
-        while user or info:
+        if not (user or info):
+            return name
+        for _ in Retry():
             record = self._record(name)
             if self._is_denied(config, record):
                 raise StorageError("Thread is owned by a different user")
@@ -90,7 +113,7 @@ class Threads(ModelKeepOwner):
             if user:
                 record.metadata.setdefault("owner", user)
             with suppress(statekeep.ConflictError):
-                self.keep.checkpointer.put_thread(record, if_version=record.version)
+                self._data.checkpointer.put_thread(record, if_version=record.version)
                 break
         return name
 

@@ -1,0 +1,22 @@
+"""ADK's names that came after 1.0, each with what its services used before."""
+
+import time
+import uuid
+from collections.abc import Callable
+
+from statekeep_adapters._setup import optional
+
+AlreadyExistsError: type[Exception] = optional(
+    "google.adk.errors.already_exists_error:AlreadyExistsError", ValueError
+)
+SessionNotFoundError: type[Exception] = optional(
+    "google.adk.errors.session_not_found_error:SessionNotFoundError", ValueError
+)
+StaleSessionError: type[Exception] = optional("google.adk.errors:StaleSessionError", ValueError)
+get_time: Callable[[], float] = optional("google.adk.platform.time:get_time", time.time)
+new_uuid: Callable[[], str] = optional(
+    "google.adk.platform.uuid:new_uuid", lambda: str(uuid.uuid4())
+)
+
+# Events may hold this module's classes, which ADK imports only on first use.
+optional("google.adk.auth.auth_tool", None)
