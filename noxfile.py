@@ -14,7 +14,15 @@ PACKAGES = ["core", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
 OLDEST_TESTS = [
+    "10xgraph",
+    "adk",
+    "agent_framework",
+    "agentle",
+    "agentswarm",
     "imports",
+    "openai_agents",
+    "pydantic_ai",
+    "strands",
     "langgraph_copying",
     "langgraph_format",
     "langgraph_graphs",
@@ -85,7 +93,7 @@ def oldest_frameworks(session: nox.Session) -> None:
     # The old openai-agents brings griffe, which overwrites the files of its successor.
     session.install("--force-reinstall", "--no-deps", "griffelib==2.5.0")
     files = [f"tests/adapters/test_{name}.py" for name in OLDEST_TESTS]
-    quick = "not (s3 or minio or postgres or redis or valkey or encrypted)"
+    quick = "not (s3 or minio or postgres or redis or valkey or encrypted or process)"
     pytest(session, "--numprocesses=2", "--dist=loadfile", "-m", "not newest", "-k", quick, *files)
 
 

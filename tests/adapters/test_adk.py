@@ -17,16 +17,15 @@ require("google.adk")
 from fastapi.openapi.models import OAuth2
 from google.adk.agents import LlmAgent
 from google.adk.auth.auth_tool import AuthConfig
-from google.adk.errors import StaleSessionError
 from google.adk.events import Event, EventActions
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import Runner
 from google.adk.sessions import InMemorySessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig
-from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.genai.types import Content, FunctionCall, Part
 
 from statekeep_adapters.adk import StatekeepSessionService
+from statekeep_adapters.adk._framework import StaleSessionError
 
 ADA = {"app_name": "app", "user_id": "ada"}
 CHAT = ADA | {"session_id": "chat"}
@@ -66,11 +65,13 @@ def sky(city: str, tool_context) -> str:
 async def turn(uri, text):
     model = Scripted()
     instruction = "[{city?} {user:unit?} {app:v?} {temp:note?}]"
+    service = StatekeepSessionService(uri)
+    if not await service.get_session(**CHAT):
+        await service.create_session(**CHAT)
     runner = Runner(
         app_name="app",
         agent=LlmAgent(name="agent", model=model, instruction=instruction, tools=[sky]),
-        session_service=StatekeepSessionService(uri),
-        auto_create_session=True,
+        session_service=service,
     )
     message = Content(role="user", parts=[Part(text=text), IMAGE])
     async for _ in runner.run_async(user_id="ada", session_id="chat", new_message=message):
@@ -78,6 +79,7 @@ async def turn(uri, text):
     return model.shown
 
 
+@pytest.mark.newest
 def test_two_turns_in_two_processes(file_uri, s3_uri):
     said = [Part(text=text) for text in ("Weather?", "Noted.", "Thanks")]
     parts = list(map(dumped, [said[0], IMAGE, CALL, RESULT, *said[1:], IMAGE]))
@@ -87,7 +89,8 @@ def test_two_turns_in_two_processes(file_uri, s3_uri):
 
 
 def event(time, **delta):
-    return Event(id=f"e{time}", timestamp=4e9 + time, actions=EventActions(state_delta=delta))
+    actions = EventActions(state_delta=delta)
+    return Event(id=f"e{time}", author="ada", timestamp=4e9 + time, actions=actions)
 
 
 def test_a_session_is_a_thread_like_any_other(file_uri, memory_uri):
@@ -134,8 +137,11 @@ async def script(service):
     yield view(await service.create_session(**CHAT))
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("own", ["memory", "sqlite"])
 def test_it_answers_as_adks_own_services_do(memory_uri, tmp_path, own):
+    from google.adk.sessions.sqlite_session_service import SqliteSessionService  # noqa: PLC0415
+
     path = str(tmp_path / "adk.db")
     theirs = InMemorySessionService() if own == "memory" else SqliteSessionService(path)
     assert_same_answers(script, theirs, StatekeepSessionService(memory_uri))
@@ -156,15 +162,22 @@ def test_events_and_state_come_back_exactly(memory_uri):
     actions = EventActions(
         state_delta=delta, requested_auth_configs={"1": AuthConfig(auth_scheme=OAuth2(flows=flows))}
     )
-    rich = Event(content=Content(parts=[IMAGE, CALL]), long_running_tool_ids={"1"}, actions=actions)
+    rich = Event(
+        author="ada",
+        content=Content(parts=[IMAGE, CALL]),
+        long_running_tool_ids={"1"},
+        actions=actions,
+    )
 
     async def main():
         service = StatekeepSessionService(memory_uri)
         session = await service.create_session(**CHAT)
         await service.append_event(session, rich)
         await service.append_event(session, rich)
-        with pytest.raises(statekeep.EncodingError, match=r"state_delta\['callback'\]"):
-            await service.append_events(session, [event(1, lost=1), event(2, callback=print)])
+        loop = []
+        loop.append(loop)
+        with pytest.raises(statekeep.EncodingError, match=r"state_delta\['loop'\]"):
+            await service.append_events(session, [event(1, lost=1), event(2, loop=loop)])
         return session, await service.get_session(**CHAT)
 
     for session in asyncio.run(main()):
@@ -239,3 +252,28 @@ def test_a_crash_between_writes_loses_no_session_state_and_revives_no_events(mem
         assert view(await service.get_session(**CHAT)) == ("chat", "ada", {}, [])
 
     asyncio.run(main())
+
+
+def test_a_worker_that_lacks_a_class_carries_on_and_leaves_the_session_exact(
+    memory_uri, monkeypatch
+):
+    cart = Cart(total=1)
+
+    async def main():
+        await StatekeepSessionService(memory_uri).create_session(
+            **CHAT, state={"cart": cart, "user:cart": cart}
+        )
+        with monkeypatch.context() as patch:
+            patch.delitem(globals(), "Cart")
+            service = StatekeepSessionService(memory_uri)
+            session = await service.get_session(**CHAT)
+            assert session.state["cart"] == {"total": 1}
+            await service.append_event(session, event(1, own=1, **{"user:unit": "cm"}))
+        return (await StatekeepSessionService(memory_uri).get_session(**CHAT)).state
+
+    assert asyncio.run(main()) == {
+        "cart": cart,
+        "own": 1,
+        "user:cart": {"total": 1},
+        "user:unit": "cm",
+    }

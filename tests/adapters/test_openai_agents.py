@@ -10,11 +10,11 @@ import pytest
 
 from support.packages import require
 
-require("agents.testing")
+require("agents")
 
-from agents import Agent, Runner, SQLiteSession, function_tool
-from agents.memory import OpenAIResponsesCompactionSession, Session
-from agents.testing import ScriptedModel, assistant_message, function_call
+from agents import Agent, Model, ModelResponse, Runner, SQLiteSession, Usage, function_tool, memory
+from agents.memory import Session
+from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
 
 import statekeep
 from statekeep_adapters.openai_agents import StatekeepSession
@@ -25,15 +25,36 @@ def said(*texts):
     return [{"role": "user", "content": text} for text in texts]
 
 
+class Scripted(Model):
+    def __init__(self, *replies):
+        self.replies = list(replies)
+
+    async def get_response(self, system_instructions, input, *arguments, **options):
+        self.shown = input
+        return ModelResponse([self.replies.pop(0)], Usage(), None)
+
+    def stream_response(self, *arguments, **options):
+        raise NotImplementedError
+
+
 async def converse(session, city):
     @function_tool
     def weather(city: str) -> str:
         return f"rain in {city}"
 
-    call = function_call("weather", {"city": city}, call_id=f"call-{city}")
-    model = ScriptedModel([[call], [assistant_message("wet", item_id=f"reply-{city}")]])
+    call = ResponseFunctionToolCall(
+        type="function_call", name="weather", arguments=f'{{"city": "{city}"}}', call_id=city
+    )
+    reply = ResponseOutputMessage(
+        type="message",
+        id=f"reply-{city}",
+        role="assistant",
+        status="completed",
+        content=[{"type": "output_text", "text": "wet", "annotations": []}],
+    )
+    model = Scripted(call, reply)
     await Runner.run(Agent("forecaster", model=model, tools=[weather]), city, session=session)
-    return model.last_call.input
+    return model.shown
 
 
 async def turn(uri, city):
@@ -48,11 +69,12 @@ def test_an_agent_remembers_a_tool_call_in_another_process(file_uri, s3_uri):
     assert two_turns(turn, [file_uri, s3_uri], "Oslo", "Lima") == [expected, expected]
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("wrap", [False, True])
 def test_a_limit_shows_the_model_what_sqlite_would(wrap):
     async def shown(session):
         if wrap:
-            session = OpenAIResponsesCompactionSession(
+            session = memory.OpenAIResponsesCompactionSession(
                 "chat", session, should_trigger_compaction=lambda _: False
             )
         await converse(session, "Oslo")
@@ -72,7 +94,7 @@ class Text(str):
     pass
 
 
-@pytest.mark.parametrize("settings", [None, {"limit": 3}])
+@pytest.mark.parametrize("settings", [None, pytest.param({"limit": 3}, marks=pytest.mark.newest)])
 def test_the_same_calls_give_the_same_answers_as_sqlite(settings):
     rng = random.Random(0)
     items = [
@@ -81,7 +103,7 @@ def test_the_same_calls_give_the_same_answers_as_sqlite(settings):
         {"type": "reasoning", "id": "rs_1", "encrypted_content": "gAAA", "summary": []},
     ]
     ours = StatekeepSession("chat", "memory://", session_settings=settings)
-    theirs = SQLiteSession("chat", session_settings=settings)
+    theirs = SQLiteSession("chat", **({"session_settings": settings} if settings else {}))
     assert isinstance(ours, Session)
 
     async def compare():
@@ -95,6 +117,13 @@ def test_the_same_calls_give_the_same_answers_as_sqlite(settings):
             assert await getattr(ours, name)(*arguments) == await getattr(theirs, name)(*arguments)
 
     asyncio.run(compare())
+
+
+def test_a_run_is_shown_the_newest_items_of_the_runs_before():
+    session = StatekeepSession("chat", "memory://", session_settings={"limit": 1})
+    asyncio.run(converse(session, "Oslo"))
+    shown = asyncio.run(converse(session, "Lima"))
+    assert [item.get("id") or item["content"] for item in shown[:2]] == ["reply-Oslo", "Lima"]
 
 
 def test_a_session_is_an_ordinary_thread(uri):
@@ -135,6 +164,7 @@ def test_a_cancelled_add_has_settled_when_it_raises():
     asyncio.run(cancel())
 
 
+@pytest.mark.newest
 def test_a_session_is_copied_whole_and_once():
     source = SQLiteSession("old", session_settings={"limit": 1})
     session = StatekeepSession("chat", "memory://")
@@ -153,8 +183,9 @@ def test_a_session_is_copied_whole_and_once():
     assert asyncio.run(copy()) == said("a", "b", "c", "here")
 
 
+@pytest.mark.newest
 def test_a_copy_sees_past_the_limit_of_a_wrapped_session():
     inner = SQLiteSession("old", session_settings={"limit": 1})
     asyncio.run(inner.add_items(said("a", "b")))
-    source = OpenAIResponsesCompactionSession("old", inner)
+    source = memory.OpenAIResponsesCompactionSession("old", inner)
     assert asyncio.run(StatekeepSession("chat", "memory://").copy_from(source)) == 2

@@ -197,6 +197,6 @@ def _session(user: User, name: str, head: Head, shared: dict[str, Any]) -> Sessi
 
 def _is_stale(session: Session, head: Head) -> bool:
     if marker := getattr(session, "_storage_update_marker", None):
-        return marker != head.marker
+        return bool(marker != head.marker)
     # It was built by hand, or sent as JSON.
     return session.last_update_time < head.last_update_time

@@ -64,7 +64,7 @@ class Listed(NamedTuple):
 
 def as_listed(value: Any) -> Any:
     """For `statekeep.Lenient`."""
-    cls = type(value)
+    cls: Any = type(value)
     name = f"{cls.__module__}:{cls.__qualname__}"
     if name in _CHECKPOINT_TYPES and cls.__new__ is object.__new__ and not _is_exact(cls):
         attributes = value.__getstate__() or {}
