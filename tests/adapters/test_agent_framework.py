@@ -128,6 +128,7 @@ def test_a_workflow_is_a_thread_like_any_other(file_uri, memory_uri):
     assert_is_one_thread(statekeep.open(memory_uri), "review")
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("skip_excluded", [False, True])
 def test_history_answers_as_the_file_provider_does(memory_uri, tmp_path, skip_excluded):
     yes, ok = Message("user", ["yes"]), Message("assistant", [THOUGHT, IMAGE], author_name="bot")
@@ -145,6 +146,7 @@ def test_history_answers_as_the_file_provider_does(memory_uri, tmp_path, skip_ex
     assert_same_answers(script, theirs, ours)
 
 
+@pytest.mark.newest
 def test_a_replay_by_racing_workers_is_stored_once(file_uri):
     async def main():
         providers = [StatekeepHistoryProvider(file_uri) for _ in range(6)]
@@ -167,6 +169,7 @@ class Wallet:
         return cls(data["coins"])
 
 
+@pytest.mark.newest
 def test_sessions_answer_as_the_in_memory_store_does(memory_uri):
     af.register_state_type(Wallet)
     session = af.AgentSession(session_id="inner", service_session_id="remote")
@@ -190,6 +193,7 @@ def test_sessions_answer_as_the_in_memory_store_does(memory_uri):
     assert_same_answers(script, af.SessionStore(), StatekeepSessionStore(memory_uri))
 
 
+@pytest.mark.newest
 def test_checkpoints_answer_as_the_in_memory_storage_does(memory_uri):
     def made(name, id, second, parent=None, **state):
         time = f"2026-01-01T00:00:0{second}"

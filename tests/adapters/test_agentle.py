@@ -18,8 +18,7 @@ require("agentle")
 
 import dill
 from agentle.agents.agent import Agent
-from agentle.agents.conversations import LocalConversationStore
-from agentle.agents.conversations.callback_conversation_store import CallbackConversationStore
+from agentle.agents.conversations.local_conversation_store import LocalConversationStore
 from agentle.generations.models.generation.choice import Choice
 from agentle.generations.models.generation.generation import Generation
 from agentle.generations.models.generation.usage import Usage
@@ -144,8 +143,11 @@ def test_it_answers_as_the_local_store_does(memory_uri, limits):
     assert_same_answers(script, LocalConversationStore(*limits), ours)
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("limits", LIMITS)
 def test_the_callback_store_of_compat_answers_as_agentles_does(limits):
+    from agentle.agents.conversations import callback_conversation_store as stock  # noqa: PLC0415
+
     def callbacks():
         chats = {}
 
@@ -160,7 +162,7 @@ def test_the_callback_store_of_compat_answers_as_agentles_does(limits):
 
         return get, add, clear
 
-    theirs = CallbackConversationStore(*callbacks(), *limits)
+    theirs = stock.CallbackConversationStore(*callbacks(), *limits)
     assert_same_answers(script, theirs, compat.CallbackConversationStore(*callbacks(), *limits))
 
 

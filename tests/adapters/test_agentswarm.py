@@ -1,4 +1,5 @@
 # ruff: noqa: E402
+import asyncio
 import json
 from datetime import date
 
@@ -16,7 +17,6 @@ require("agentswarm")
 from agentswarm.agents import BaseAgent, GatheringAgent, ReActAgent
 from agentswarm.datamodels import Context, KeyStoreResponse, LocalStore, Message
 from agentswarm.llms.llm import LLM, LLMFunctionExecution, LLMOutput, LLMUsage
-from agentswarm.utils.exceptions import RemoteExecutionNotSupportedError
 from agentswarm.utils.tracing import Tracing
 
 from statekeep_adapters.agentswarm import StatekeepStore
@@ -101,6 +101,7 @@ def test_two_turns_in_two_processes_that_each_rebuild_the_store(file_uri, s3_uri
     assert "dummy-secret-key" not in messages[1]
 
 
+@pytest.mark.newest
 def test_it_answers_as_local_store_does(memory_uri):
     values = {"none": None, "a/b": b"\xff", "model": City(key="x"), "day": (date(2026, 1, 2),)}
     values["output"] = TOOL_OUTPUT
@@ -117,9 +118,19 @@ def test_it_answers_as_local_store_does(memory_uri):
     assert_same_answers(script, LocalStore(), StatekeepStore(memory_uri))
 
 
+@pytest.mark.newest
 def test_memory_cannot_be_recreated():
+    from agentswarm.utils.exceptions import RemoteExecutionNotSupportedError  # noqa: PLC0415
+
     with pytest.raises(RemoteExecutionNotSupportedError, match="one process's memory"):
         StatekeepStore.recreate({"uri": "memory://shared"})
+
+
+def test_an_agent_gathers_what_another_stored(memory_uri):
+    context = Context("trace", [], StatekeepStore(memory_uri), tracing=Silent())
+    stored = asyncio.run(Sky().execute("ada", context, City(key="Oslo")))
+    context.store = StatekeepStore(memory_uri)
+    assert "Snow in Oslo" in str(asyncio.run(GatheringAgent().execute("ada", context, stored)))
 
 
 def test_an_empty_store_is_not_falsy(memory_uri):

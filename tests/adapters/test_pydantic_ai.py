@@ -111,6 +111,7 @@ async def extend(store, name, *texts, **options):
     return await store.save(conversation, **options)
 
 
+@pytest.mark.newest
 def test_it_answers_as_the_in_memory_store_does(memory_uri):
     async def script(store):
         async def listing(**options):
@@ -169,6 +170,7 @@ def test_every_kind_of_part_comes_back_equal(memory_uri):
     assert asyncio.run(store.load("chat")).messages == messages
 
 
+@pytest.mark.newest
 def test_of_racing_saves_one_wins_and_the_others_leave_nothing(file_uri):
     async def main():
         stores = [StatekeepConversationStore(file_uri) for _ in range(6)]

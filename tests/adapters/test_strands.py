@@ -129,6 +129,7 @@ def test_any_keys_get_the_answers_of_strands_own_storage(keys, data):
     assert_same_answers(script, InMemoryStorage(), StatekeepStorage("memory://"))
 
 
+@pytest.mark.newest
 def test_namespaces_and_search_answer_as_strands_own_do():
     async def script(storage):
         await storage.write("notes/tea", b"green tea")
