@@ -43,6 +43,7 @@ def as_user(user, thread_id="chat"):
     return {"thread_id": thread_id, "user_id": user, "authz": {"scope": "owner"}}
 
 
+@pytest.mark.newest
 def test_owners_and_cache_values_answer_as_on_sqlite(memory_uri, tmp_path):
     ada, bob, state, message = as_user("ada"), as_user("bob"), Shop(total=1), said("Hi", "m")
     infos = [ThreadInfo(thread_id=name, user_id="ada") for name in ("chat", "later")]

@@ -134,7 +134,7 @@ async def script(store):
         yield await store.add_message_async("chat", message)
         yield list(await store.get_conversation_history_async("chat"))
     yield await store.clear_conversation_async("chat")
-    yield [await store.get_conversation_history_length(chat) for chat in ("chat", "other")]
+    yield [len(await store.get_conversation_history_async(chat)) for chat in ("chat", "other")]
 
 
 @pytest.mark.parametrize("limits", LIMITS)
@@ -176,6 +176,7 @@ def test_only_a_full_conversation_drops_a_message(memory_uri):
         asyncio.run(store.add_message_async("chat", message))
 
 
+@pytest.mark.newest
 def test_a_serialized_agent_reconnects(file_uri):
     store = StatekeepConversationStore(statekeep.open(file_uri).namespace("acme"), 9)
     serialized = Agent(generation_provider=Scripted(), conversation_store=store).serialize()

@@ -382,7 +382,9 @@ def test_what_the_stock_store_loads_after_a_deploy_loads(kind, change, tmp_path,
     except statekeep.EncodingError:
         assert change in ("required field added", "class removed")
         # pickle gives an instance that lacks the required field, and refusing that is right.
-        assert stock is FAILED or (kind is Workflow and not hasattr(stock, "size"))
+        is_spoiled = kind is Workflow and not hasattr(stock, "size")
+        # The file history left the value out when it saved.
+        assert stock is FAILED or stock is None or is_spoiled
     else:
         if isinstance(ours, dict):
             assert change in ("required field added", "class removed")
