@@ -111,7 +111,8 @@ def test_two_turns_in_two_processes(file_uri, s3_uri):
 
 def test_a_chat_is_a_thread_like_any_other(file_uri, memory_uri):
     asyncio.run(turn(file_uri, "First"))
-    assert asyncio.run(turn(pruned_copy(file_uri, memory_uri), "Second"))[0][1] == "First"
+    shown = asyncio.run(turn(pruned_copy(file_uri, memory_uri), "Second"))
+    assert ["user", "First", repr(BLOB)] in shown
     assert_is_one_thread(statekeep.open(memory_uri), "chat")
 
 

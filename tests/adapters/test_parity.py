@@ -334,7 +334,8 @@ def test_a_value_that_the_stock_store_takes_is_kept_at_least_as_well(kind, tmp_p
             if not (same(ours, value) or same(ours, stock) or ours == value):
                 worse[name] = ours, stock
     assert compared >= 8
-    assert worse == {}
+    # The file history leaves out what it cannot store, where ours keeps a dict or None.
+    assert worse.keys() == ({"to_dict", "function in a list"} if kind is History else set()), worse
 
 
 def release(source, monkeypatch):

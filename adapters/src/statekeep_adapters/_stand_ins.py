@@ -1,6 +1,7 @@
 """What a framework's own store keeps for a value that the codec refuses."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -58,7 +59,9 @@ class _Converter:
                 base.__module__.startswith(self._rule.packages) for base in type(item).__mro__
             ):
                 pending += getattr(item, "__dict__", {}).values()
-                if not isinstance(item, BaseModel) and not hasattr(item, "__dataclass_fields__"):
+                # One of the framework's own objects, such as a tool, may itself be unstorable.
+                is_data = isinstance(item, BaseModel) or is_dataclass(item)
+                if not is_data and item is not self._root:
                     found[id(item)] = item
             else:
                 found[id(item)] = item

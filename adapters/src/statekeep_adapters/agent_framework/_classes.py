@@ -5,6 +5,7 @@ the attributes that pickle would, which are all but the provider's `raw_represen
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from statekeep_adapters.agent_framework._annotations import describe, imported, 
 _ANNOTATIONS = ("_request_type", "_response_type", "_response_format")
 # A Content has some forty attributes, and uses a few.
 _BLANK_CONTENT = dict.fromkeys(vars(Content("text")))
+_A_CLASS = "builtins:type"
 _RAW = "raw_representation"
 # The base of messages, replies and most other classes. Its own name is private.
 _SERIALIZABLE = next(cls for cls in Message.__mro__[::-1] if hasattr(cls, "to_dict"))
@@ -53,7 +55,7 @@ def register_classes(keep: statekeep.Keep) -> None:
 
 
 class Listed(NamedTuple):
-    """Stored for an instance of an ordinary class that was given to `register_checkpoint_type`.
+    """Stored for a class, or an instance of one that was given to `register_checkpoint_type`.
 
     Registering that class itself would replace what the program has registered for it.
     """
@@ -64,6 +66,9 @@ class Listed(NamedTuple):
 
 def as_listed(value: Any) -> Any:
     """For `statekeep.Lenient`."""
+    if isinstance(value, type):
+        with suppress(TypeError):
+            return Listed(_A_CLASS, {"class": describe(value)})
     cls: Any = type(value)
     name = f"{cls.__module__}:{cls.__qualname__}"
     if name in _CHECKPOINT_TYPES and cls.__new__ is object.__new__ and not _is_exact(cls):
@@ -74,6 +79,8 @@ def as_listed(value: Any) -> Any:
 
 
 def _from_listed(fields: dict[str, Any]) -> Any:
+    if fields["name"] == _A_CLASS:
+        return resolve(fields["attributes"]["class"])
     if fields["name"] not in _CHECKPOINT_TYPES or not (cls := imported(fields["name"])):
         raise LookupError(f"give the class {fields['name']} to register_checkpoint_type")
     return _restore(cls, fields["attributes"])
