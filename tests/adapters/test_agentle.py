@@ -138,6 +138,7 @@ async def script(store):
     yield [len(await store.get_conversation_history_async(chat)) for chat in ("chat", "other")]
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("limits", LIMITS)
 def test_it_answers_as_the_local_store_does(memory_uri, limits):
     ours = StatekeepConversationStore(memory_uri, *limits)

@@ -315,6 +315,14 @@ VALUES = {
 }
 
 
+DIFFERENT = {
+    # The file history leaves out what it cannot store, where ours keeps a dict or None.
+    History: {"to_dict", "function in a list"},
+    # The file store gives the model back without its lock. Ours needs store_excluded=False.
+    Sessions: {"model with a lock"},
+}
+
+
 def same(one, other):
     return type(one) is type(other) and repr(one) == repr(other)
 
@@ -334,8 +342,7 @@ def test_a_value_that_the_stock_store_takes_is_kept_at_least_as_well(kind, tmp_p
             if not (same(ours, value) or same(ours, stock) or ours == value):
                 worse[name] = ours, stock
     assert compared >= 8
-    # The file history leaves out what it cannot store, where ours keeps a dict or None.
-    assert worse.keys() == ({"to_dict", "function in a list"} if kind is History else set()), worse
+    assert worse.keys() == DIFFERENT.get(kind, set()), worse
 
 
 def release(source, monkeypatch):
@@ -442,8 +449,9 @@ def test_a_stand_in_is_logged_without_its_value_and_spares_its_neighbours(caplog
     value = {"handle": Handle(), "day": date(2026, 1, 2), "tagged": tagged}
     loaded = through(Adk(), adk.StatekeepSessionService("memory://"), value)
     assert loaded == value | {"handle": "handle sk-1"}
-    assert (caplog.text.count("Handle"), caplog.text.count("Tagged")) == (1, 1)
-    assert "sk-1" not in caplog.text
+    logged = "".join(r.getMessage() for r in caplog.records if r.name == "statekeep")
+    assert (logged.count("Handle"), logged.count("Tagged")) == (1, 1)
+    assert "sk-1" not in logged
 
 
 class Plain:

@@ -4,6 +4,8 @@
 import asyncio
 import copy
 import inspect
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -131,3 +133,36 @@ def test_a_cancelled_pydantic_ai_delete_leaves_no_messages(memory_uri, monkeypat
 
     asyncio.run(main())
     assert statekeep.open(memory_uri).checkpointer.list_threads() == []
+
+
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_a_deep_copy_has_the_same_data_and_closing_it_spares_the_original(name):
+    adapter = ADAPTERS[name](statekeep.open("memory://"))
+    adapter.keep.store.set("key", 1)
+    twin = copy.deepcopy({"store": adapter})["store"]
+    assert (type(twin), twin.keep.store["key"]) == (type(adapter), 1)
+    asyncio.run(twin.aclose())
+    assert adapter.keep.store["key"] == 1
+
+
+AT_EXIT = """
+import asyncio, atexit, sys
+from statekeep_adapters.pyagenity import StatekeepCheckpointer
+
+async def last_words():
+    checkpointer = StatekeepCheckpointer(sys.argv[1])
+    await checkpointer.arelease()
+    await checkpointer.asetup()
+    await checkpointer.aput_cache_value("notes", "last", "Bye")
+    await checkpointer.aclose()
+    print("closed")
+
+atexit.register(lambda: asyncio.run(last_words()))
+"""
+
+
+def test_opening_calling_and_closing_work_in_an_exit_hook(file_uri):
+    command = [sys.executable, "-c", AT_EXIT, file_uri]
+    child = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert child.stdout == "closed\n", child.stderr
+    assert statekeep.open(file_uri).store["cache/notes/last"] == "Bye"

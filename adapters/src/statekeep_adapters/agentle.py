@@ -83,10 +83,9 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         vars(self).update(state, keep=keep, _opened=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        # As a pickled store does, a copy of one that owns its Keep outlives that Keep.
-        if self._opened:
-            with suppress(statekeep.ConfigError, statekeep.BackendError):
-                return copy.copy(self)
+        # It reconnects, as a pickled store does, unless that needs memory or a secret of this one.
+        with suppress(statekeep.StatekeepError):
+            return copy.copy(self)
         return super().__deepcopy__(memo)
 
     def _conversation(self, chat_id: str) -> statekeep.Conversation:
