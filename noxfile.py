@@ -27,6 +27,7 @@ OLDEST_TESTS = [
     "langgraph_format",
     "langgraph_graphs",
     "langgraph_leaving",
+    "langgraph_parity",
     "langgraph_saver",
     "langgraph_store",
 ]

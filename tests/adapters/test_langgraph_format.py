@@ -59,6 +59,10 @@ def test_a_chat_goes_on(saver, kind):
     assert texts[1::2] == [f"seen {count}" for count in range(1, 16, 2)]
 
 
+def test_a_transcript_loads_as_a_list_even_where_langgraph_has_no_transcripts(saver):
+    assert say(chat(saver), "later", thread("transcript"))[::2] == [*QUESTIONS, "later"]
+
+
 def test_an_interrupted_run_resumes(saver):
     final = fan_out(saver).invoke(Command(resume="yes"), thread("interrupted"))
     assert final == {"log": [re.compile("a+"), "yes"]}

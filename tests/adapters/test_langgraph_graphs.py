@@ -3,6 +3,8 @@
 # ruff: noqa: E402
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -21,6 +23,7 @@ from langgraph.types import Command, Send, interrupt
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
+from statekeep_adapters.langgraph._beta import TranscriptConflictError
 from support.graphs import LOGS, STATES, Log, approval, chat, contents, each, say, thread
 from support.samples import texts
 from support.turns import two_turns
@@ -143,6 +146,47 @@ def test_overlapping_runs_each_finish_with_their_own_messages(file_uri, schema):
         results = list(pool.map(lambda graph, text: say(graph, text, start), graphs, "abcd"))
     assert results == [["start", "seen 1", text, "seen 3"] for text in "abcd"]
     assert contents(graphs[0].get_state(thread()).values) in results
+
+
+class Holding(StatekeepSaver):
+    """Once told to, it holds its checkpoints back, as a slow connection does."""
+
+    held = None
+
+    def put(self, config, checkpoint, *rest):
+        if self.held is None:
+            return super().put(config, checkpoint, *rest)
+        self.held.append(partial(super().put, config, checkpoint, *rest))
+        return thread(checkpoint_ns="", checkpoint_id=checkpoint["id"])
+
+
+@every_state
+def test_a_cancelled_runs_late_writes_do_not_hide_a_finished_run(file_uri, schema):
+    cancelled, graph = Holding(file_uri), chat(StatekeepSaver(file_uri), schema)
+    say(graph, "start")
+    start = graph.get_state(thread()).config
+    cancelled.held = []
+    say(chat(cancelled, schema), "cancelled", start, durability="exit")
+    say(graph, "finished")
+    # A transcript has one place for the next message, and the stock savers refuse this too.
+    with suppress(TranscriptConflictError):
+        for put in cancelled.held:
+            put()
+    assert cancelled.held
+    assert say(graph, "next")[::2] == ["start", "finished", "next"]
+
+
+@pytest.mark.newest
+def test_a_late_write_and_the_next_run_each_keep_their_own_transcript(file_uri):
+    schema = STATES["transcript"]
+    cancelled, graph = Holding(file_uri), chat(StatekeepSaver(file_uri), schema)
+    say(graph, "start")
+    cancelled.held = []
+    say(chat(cancelled, schema), "cancelled", durability="exit")
+    graph.update_state(thread(), None, as_node="reply")
+    [late] = [put() for put in cancelled.held]
+    assert say(graph, "next")[::2] == ["start", "next"]
+    assert contents(graph.get_state(late).values)[::2] == ["start", "cancelled"]
 
 
 def test_a_failed_fan_out_keeps_its_finished_branches(file_uri):

@@ -6,6 +6,7 @@ import copy
 import random
 import re
 import threading
+import uuid
 from dataclasses import dataclass
 
 import pytest
@@ -93,6 +94,15 @@ def test_a_slow_clock_does_not_hide_the_latest_checkpoint(saver):
     assert [found.checkpoint["id"] for found in saver.list(thread())] == ["1", "2"]
 
 
+def test_a_late_write_goes_behind_the_latest_as_on_sqlite(saver):
+    for each in (saver, stock := sqlite_saver()):
+        start = put(each, thread(checkpoint_ns=""), "1")
+        put(each, put(each, start, "4"), "5")
+        put(each, put(each, start, "2"), "3")
+    assert saver.get(thread())["id"] == "5"
+    assert list(saver.list(thread())) == list(stock.list(thread()))
+
+
 def test_versions_have_the_stock_form_and_differ_between_branches(saver):
     first = saver.get_next_version(None, None)
     one, other = (saver.get_next_version(first, None) for _ in range(2))
@@ -107,31 +117,48 @@ def test_a_thread_keeps_a_form_in_which_its_versions_compare(saver, current):
 
 
 def test_calls_that_wait_for_one_thread_do_not_hold_up_another(saver):
-    @dataclass
-    class Slow:
-        pass
-
     free = threading.Event()
-    saver.keep.register(Slow, encode=lambda _: free.wait(), decode=lambda _: Slow())
     busy = put(saver, thread("busy"), "1")
     put(saver, thread("other"), "1")
-    saver.put_writes(busy, [("x", 1)], "task")
 
     async def history(config):
         return [found async for found in saver.alist(config)]
 
-    def wait_in(name):
+    def block(name):
         method = getattr(saver, name)
-        setattr(saver, name, lambda *a, **k: free.wait() and method(*a, **k))
+
+        def blocked(*args, **options):
+            if "other" not in repr(args):
+                free.wait()
+            return method(*args, **options)
+
+        setattr(saver, name, blocked)
+
+    calls = {
+        "put": lambda: saver.aput(busy, empty_checkpoint(), {}, {}),
+        "put_writes": lambda: saver.aput_writes(busy, [("x", 1)], "task"),
+        "get_tuple": lambda: saver.aget_tuple(config=busy),
+        "list": lambda: history(busy),
+        "get_delta_channel_history": lambda: saver.aget_delta_channel_history(
+            config=busy, channels=["x"]
+        ),
+        "prune": lambda: saver.aprune(["busy"]),
+        "copy_thread": lambda: saver.acopy_thread("busy", uuid.uuid4()),
+        "delete_thread": lambda: saver.adelete_thread("busy"),
+    }
+    for name in calls.keys() - {"list"}:
+        block(name)
+    listing = saver.list
+
+    def blocked_listing(config, **options):
+        if config is busy:
+            free.wait()
+        yield from listing(config, **options)
+
+    saver.list = blocked_listing
 
     async def run():
-        stuck = [saver.aput_writes(busy, [("x", Slow())], f"task {n}") for n in range(40)]
-        for number in range(40):
-            checkpoint = empty_checkpoint() | {"channel_values": {"x": Slow()}}
-            stuck += [saver.aput(busy, checkpoint, {}, {}), saver.aprune(["busy"])]
-            stuck += [saver.acopy_thread("busy", f"copy {number}"), saver.adelete_thread("busy")]
-        for name in ("prune", "copy_thread", "delete_thread"):
-            wait_in(name)
+        stuck = [call() for call in calls.values() for _ in range(40)]
         waiting = asyncio.gather(*stuck)
         try:
             await asyncio.sleep(0)

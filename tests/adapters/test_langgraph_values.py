@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import ipaddress
 import re
+import shutil
 import sys
 import threading
 from collections import defaultdict, deque
@@ -18,8 +19,10 @@ from support.packages import require
 
 require("langgraph.checkpoint.sqlite")
 require("numpy")
+require("pandas")
 
 import numpy as np
+import pandas as pd
 import pydantic
 import pydantic.v1
 from langchain_core.documents import Document
@@ -110,20 +113,47 @@ def test_a_value_comes_back_as_from_sqlite(value):
     assert list(map(type, loaded)) == list(map(type, expected))
 
 
+@pytest.fixture
+def old_saver(tmp_path):
+    """On a store of format 1, whose values the first release must be able to read."""
+    archive = Path(__file__).parents[1] / "format" / "format-1-langgraph.tar.xz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    with StatekeepSaver(tmp_path) as saver:
+        yield saver
+
+
 @pytest.mark.parametrize(
     "array", [np.arange(6.0).reshape(2, 3).T, np.array(["a", "bc"]), np.array(7), np.zeros((0, 2))]
 )
-def test_arrays_come_back(array):
-    for loaded in round_trip(StatekeepSaver("memory://"), array):
+def test_arrays_come_back(array, old_saver):
+    for loaded in (*round_trip(StatekeepSaver("memory://"), array), *round_trip(old_saver, array)):
         np.testing.assert_array_equal(loaded, array, strict=True)
 
 
-def test_a_stored_array_does_not_import_numpy(monkeypatch):
-    saver = StatekeepSaver("memory://")
-    round_trip(saver, np.zeros(2))
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.arange(3).sum(),
+        np.float32(0.5),
+        np.ma.array([1, 2], mask=[True, False]),
+        pd.NaT,
+        pd.Series([1.5], index=["a"]),
+        pd.DataFrame({"a": [1], "b": ["x"]}),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_needs_format_2_is_exact_there_and_refused_before(value, old_saver):
+    for loaded in round_trip(StatekeepSaver("memory://"), value):
+        assert (type(loaded), repr(loaded)) == (type(value), repr(value))
+    with pytest.raises(statekeep.StatekeepError, match="upgrade"):
+        round_trip(old_saver, value)
+
+
+def test_a_stored_array_does_not_import_numpy(old_saver, monkeypatch):
+    round_trip(old_saver, np.zeros(2))
     monkeypatch.delitem(sys.modules, "numpy")
     with pytest.raises(statekeep.EncodingError, match="Import numpy"):
-        saver.get(thread())
+        old_saver.get(thread())
     assert "numpy" not in sys.modules
 
 

@@ -65,6 +65,7 @@ class Draft(NamedTuple):
             parent_id=self.parent.id,
             needs_parent=self.parent.id is not None and self._replays_writes(),
             created_at=self._time(),
+            latest_if_newer=True,
             **more,
         )
 

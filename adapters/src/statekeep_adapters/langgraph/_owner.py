@@ -1,6 +1,5 @@
 """What the saver and the store share: a Keep that knows LangGraph's values."""
 
-from statekeep.adapter import adapt
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.langgraph._values import register_stand_in
@@ -10,7 +9,5 @@ from statekeep_adapters.langgraph._values import register_stand_in
 # are stored. A process that has only LangGraph must be able to load those too.
 class KeepOwner(ModelKeepOwner):
     def __init__(self, where: Where, store_excluded: bool) -> None:
-        super().__init__(where)
+        super().__init__(where, store_excluded=store_excluded)
         register_stand_in(self.keep)
-        # LangGraph's serializer also loads an object whose class has lost a field.
-        self._view = adapt(self.keep, drop_unknown_fields=True, store_excluded=store_excluded)

@@ -64,7 +64,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
 
     def __init__(self, where: Where = None, *, store_excluded: bool = True) -> None:
         super().__init__(where, store_excluded)
-        self._checkpointer = self._view.checkpointer
+        self._checkpointer = self._data.checkpointer
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         place = Place.of(config)
@@ -95,7 +95,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         listing = self.list(config, filter=filter, before=before, limit=limit)
-        while found := await self._anext(config, listing):
+        while found := await self._queued(_by_config(self, config), next, listing, None):
             yield found
 
     def put(
@@ -217,12 +217,6 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         """As `copy_to`, through the target's async methods."""
         return await asyncio.to_thread(self.copy_to, blocking(target), thread_ids)
 
-    def _next(
-        self, config: RunnableConfig | None, listing: Iterator[CheckpointTuple]
-    ) -> CheckpointTuple | None:
-        return next(listing, None)
-
-    _anext = twin(_next, queue=_by_config)
     aget_tuple = twin(get_tuple, queue=_by_config)
     aput = twin(put, queue=_by_config)
     aput_writes = twin(put_writes, queue=_by_config)

@@ -62,7 +62,7 @@ class StatekeepStore(KeepOwner, BaseStore):
             raise ConfigError(_NO_SEMANTIC_SEARCH)
         super().__init__(where, store_excluded)
         self.ttl_config = ttl
-        self._store = self._view.store
+        self._store = self._data.store
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads of a batch come before its writes."""

@@ -6,9 +6,14 @@ value is stored as plain data, or as a `StandIn` that one of a fixed set of func
 
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from dataclasses import is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from langgraph.store.base import Item, SearchItem
 from langgraph.types import Send
@@ -17,7 +22,7 @@ from pydantic.fields import ModelPrivateAttr
 from pydantic_core import PydanticUndefined
 
 from statekeep import Keep, Lenient
-from statekeep_adapters._builtins import as_builtin
+from statekeep_adapters._builtins import as_builtin, warn_of_loss
 
 
 class StandIn(NamedTuple):
@@ -57,6 +62,18 @@ _KINDS = {
     )
 }
 _ARRAY = "ndarray"
+# LangGraph takes any subclass of these, such as pendulum's dates and asyncpg's UUIDs.
+_BASES: dict[type, Callable[[Any], Any]] = {
+    # Also one with a zone from a library: the moment and its offset are what is kept.
+    datetime: lambda value: datetime.fromisoformat(datetime.isoformat(value)),
+    date: lambda value: date(value.year, value.month, value.day),
+    time: lambda value: time.fromisoformat(time.isoformat(value)),
+    timedelta: lambda value: timedelta.__pos__(value),
+    UUID: lambda value: UUID(int=value.int),
+    Decimal: Decimal,
+    Path: Path,
+    deque: lambda value: deque(value, value.maxlen),
+}
 
 
 def register_stand_in(keep: Keep) -> None:
@@ -74,16 +91,34 @@ def _convert(value: Any) -> Any:
             return StandIn(name, kind.arguments(value))
     if isinstance(value, BaseException):
         return repr(value)
-    if isinstance(value, datetime):
-        # A subclass, or a zone from a library: the moment and its offset are what is kept.
-        return datetime.fromisoformat(value.isoformat())
     if isinstance(value, BaseModel):
         return _without_transients(value)
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
-        if value.dtype.hasobject or value.dtype.names:
+        # Any other subclass would lose what gives its numbers their meaning: a mask, or a unit.
+        is_plain = type(value) in (numpy.ndarray, numpy.memmap, numpy.matrix)
+        if not is_plain or value.dtype.hasobject or value.dtype.names:
             return NotImplemented
         return StandIn(_ARRAY, [value.dtype.str, value.shape, value.tobytes()])
+    if (simpler := _simplified(value)) is not NotImplemented:
+        warn_of_loss(type(value))
+        return simpler
     return as_builtin(value)
+
+
+def _simplified(value: Any) -> Any:
+    """The data that LangGraph stores for an object, which it would pass to the object's class."""
+    for base, convert in _BASES.items():
+        if isinstance(value, base):
+            # pandas' NaT is a datetime that holds no moment, and equals nothing.
+            if value != value or (type(value) is base and base not in (datetime, time)):
+                return NotImplemented
+            return convert(value)
+    if isinstance(value, type | tuple) or is_dataclass(value) or hasattr(value, "__fields__"):
+        return NotImplemented
+    for name in ("model_dump", "dict", "_asdict"):
+        if callable(getattr(type(value), name, None)):
+            return getattr(value, name)()
+    return NotImplemented
 
 
 def _without_transients(model: BaseModel) -> Any:
