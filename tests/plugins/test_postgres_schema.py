@@ -3,11 +3,12 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 import statekeep
-from statekeep.backend import NewerDataError
+from statekeep.backend import NewerDataError, connect
 from support.proxy import proxy_to
 from support.released import run_script
 
@@ -142,6 +143,14 @@ def test_a_new_log_in_the_old_schema_counts_once(postgres, old_uri):
         deliver()
         assert other.checkpointer.list_threads() == [*THREADS, "lost"]
         assert other.conversation("lost").list_messages() == [1]
+
+
+def test_an_indexed_write_works_in_the_old_schema(old_uri):
+    with closing(connect(old_uri, create=False)) as connection:
+        store = connection.store
+        version = store.put_indexed("keys/a", b"1", None, {"index/a": b""}, [])
+        version = store.put_indexed("keys/a", b"2", version, {"index/b": b""}, ["index/a"])
+        assert (store.get("keys/a"), store.scan("index/", "", 9)) == ((b"2", version), ["index/b"])
 
 
 def test_a_read_only_session_opens_the_old_schema(old_uri, caplog):

@@ -4,11 +4,13 @@ import logging
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError, NotFoundError
+from statekeep.backend import connect
 from support.programs import free_port
 from support.proxy import proxy_to
 from support.secrets import everything_in
@@ -128,6 +130,23 @@ def test_a_conflict_is_still_one_when_its_reply_is_lost(uri, proxy, other):
         connection.store.put(key, b"data", None)
     assert connection.store.get(key) is None
     connection.close()
+
+
+def test_an_indexed_write_is_one_round_trip_and_counts_once(uri, proxy):
+    with closing(connect(proxy.reroute(uri))) as ours, closing(connect(uri)) as theirs:
+        store, other = ours.store, theirs.store
+        proxy.lose_reply(lambda: other.discard(["index/gone"]))
+        version = store.put_indexed("keys/a", b"1", None, {"index/a": b"", "index/gone": b""}, [])
+        proxy.lose_reply()
+        version = store.put_indexed("keys/a", b"2", version, {"index/b": b""}, ["index/a"])
+        assert other.scan("index/", "", 9) == ["index/b"]
+        before = proxy.requests
+        version = store.put_indexed("keys/a", b"3", version, {"index/c": b""}, ["index/b"])
+        assert other.get("keys/a") == (b"3", version)
+        store.discard(["index/c", "keys/a"])
+        store.discard([])
+        assert proxy.requests - before == 2
+        assert other.scan("index/", "", 9) == other.scan("keys/", "", 9) == []
 
 
 def test_a_request_that_arrives_late_does_nothing(keep, proxy, other):

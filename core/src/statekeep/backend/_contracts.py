@@ -20,9 +20,10 @@ import enum
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Final, NamedTuple, TypeAlias
 
-from statekeep._errors import ConflictError
+from statekeep._errors import BackendError, ConflictError
 
 
 class Anything(enum.Enum):
@@ -140,7 +141,11 @@ class StoreBackend(_Backend):
         """
         if if_version is None:
             version = self.put(key, data, None)
-            self.put_many(add, None)
+            try:
+                self.put_many(add, None)
+            except BackendError as error:
+                error.outcome_unknown = True
+                raise
         else:
             self.put_many(add, None)
             try:
@@ -148,7 +153,9 @@ class StoreBackend(_Backend):
             except ConflictError:
                 self.discard(list(add))
                 raise
-        self.discard(remove)
+        # The write is done, and a failure here leaves no more than a crash would.
+        with suppress(BackendError):
+            self.discard(remove)
         return version
 
 

@@ -55,7 +55,18 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
         return self.inner.put(key, self._sealed(key, data), if_version)
 
     def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
-        self.inner.put_many({key: self._sealed(key, items[key]) for key in items}, if_version)
+        self.inner.put_many(self._all_sealed(items), if_version)
+
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        sealed = self._sealed(key, data)
+        return self.inner.put_indexed(key, sealed, if_version, self._all_sealed(add), remove)
 
     def discard(self, keys: Sequence[str]) -> None:
         self.inner.discard(keys)
@@ -71,6 +82,9 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
         if key.startswith(CLEAR_SPACE):
             return item
         return Item(self.keyring.open(f"item {key}", [item.data])[0], item.version)
+
+    def _all_sealed(self, items: Mapping[str, bytes]) -> dict[str, bytes]:
+        return {key: self._sealed(key, data) for key, data in items.items()}
 
     def _sealed(self, key: str, data: bytes) -> bytes:
         return data if key.startswith(CLEAR_SPACE) else self.keyring.seal(f"item {key}", [data])[0]

@@ -26,6 +26,9 @@ from statekeep_postgres._server import Server
 # The server takes no message of 1 GiB or more.
 _MAX_WRITE_BYTES = 1_000_000_000
 _FAR = 2**62
+# The function of schema version 1 takes an action that it does not know for a write to a log.
+# With this condition it changes nothing, should the server be swapped for one that has it.
+_NO_VERSION = "no version"
 
 _GET = "SELECT data, version FROM {}.statekeep_items WHERE key = %s"
 _GET_MANY = "SELECT key, data, version FROM {}.statekeep_items WHERE key = ANY (%b)"
@@ -143,6 +146,29 @@ class PostgresStore(_Table, StoreBackend):
             keys = sorted(batch)
             self._put(keys, [batch[key] for key in keys], if_version)
 
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        if self.schema.version < 2:
+            return super().put_indexed(key, data, if_version, add, remove)
+        action = "create indexed" if if_version is None else "replace indexed"
+        keys, contents, version = [key, *add, *remove], [data, *add.values()], new_version()
+        if not self._write(action, keys, contents, if_version or _NO_VERSION, version):
+            raise _conflict()
+        return version
+
+    def discard(self, keys: Sequence[str]) -> None:
+        if self.schema.version < 2:
+            super().discard(keys)
+            return
+        for batch in batches(dict.fromkeys(keys, b"")):
+            self._write("discard", list(batch), [], _NO_VERSION, "")
+
     def close(self) -> None:
         self.server.close()
 
@@ -164,7 +190,7 @@ class PostgresLogs(_Table, CheckpointerBackend):
         if key in self._in_doubt:
             # The core takes a write that it can read back for durable. So first make a write
             # that matches no log, whose commit waits for the synchronous standby.
-            self._write("delete logs", [key], [], "no version", "")
+            self._write("delete logs", [key], [], _NO_VERSION, "")
             self._in_doubt.discard(key)
         bounds = (*_from_either_end(start), *_from_either_end(_FAR if stop is None else stop))
         rows = self._select(_READ, (*bounds, key))

@@ -33,9 +33,14 @@ BEGIN
     ELSIF _action = 'put' AND _expected IS NULL THEN
         INSERT INTO statekeep_items SELECT unnest(_keys), _version, unnest(_data)
             ON CONFLICT (key) DO NOTHING;
-    ELSIF _action = 'put' THEN
+    ELSIF _action IN ('put', 'replace indexed') THEN
         UPDATE statekeep_items SET version = _version, data = _data[1]
             WHERE key = _keys[1] AND version = _expected;
+    ELSIF _action = 'create indexed' THEN
+        INSERT INTO statekeep_items VALUES (_keys[1], _version, _data[1])
+            ON CONFLICT (key) DO NOTHING;
+    ELSIF _action = 'discard' THEN
+        DELETE FROM statekeep_items WHERE key = ANY (_keys);
     ELSIF _action = 'delete items' THEN
         DELETE FROM statekeep_items
             WHERE key = _keys[1] AND version = coalesce(_expected, version);
@@ -60,6 +65,13 @@ BEGIN
     END IF;
     GET DIAGNOSTICS _changed = ROW_COUNT;
 
+    -- After the first key come the index entries: those to add have data, and the rest go.
+    IF _changed = 1 AND _action IN ('create indexed', 'replace indexed') THEN
+        INSERT INTO statekeep_items
+            SELECT unnest(_keys[2:cardinality(_data)]), _version, unnest(_data[2:])
+            ON CONFLICT (key) DO UPDATE SET version = _version, data = excluded.data;
+        DELETE FROM statekeep_items WHERE key = ANY (_keys[cardinality(_data) + 1:]);
+    END IF;
     IF _log IS NOT NULL
         AND (_action = 'delete logs' OR _action = 'rewrite' AND _expected IS NOT NULL) THEN
         DELETE FROM statekeep_records WHERE log = _log;

@@ -93,13 +93,33 @@ class RedisStore(_Keys, StoreBackend):
         for batch in batches(items):
             self._put(batch, if_version)
 
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        return self._put({key: data, **add}, if_version, "indexed", remove)
+
+    def discard(self, keys: Sequence[str]) -> None:
+        for batch in batches(dict.fromkeys(keys, b"")):
+            self._write("delete", list(batch), [], ANY, "")
+
     def close(self) -> None:
         self.server.close()
 
-    def _put(self, items: Mapping[str, bytes], if_version: Expected) -> str:
+    def _put(
+        self,
+        items: Mapping[str, bytes],
+        if_version: Expected,
+        action: str = "put",
+        remove: Sequence[str] = (),
+    ) -> str:
         version = new_version()
         contents = [version.encode() + data for data in items.values()]
-        self._write("put", list(items), contents, if_version, version)
+        self._write(action, [*items, *remove], contents, if_version, version)
         return version
 
 

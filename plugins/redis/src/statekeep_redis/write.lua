@@ -1,5 +1,6 @@
 -- Every write. KEYS: the writer's receipt, the index, then the items or the log to change.
--- ARGV: the six below, then each item's content or the log's records.
+-- ARGV: the six below, then each item's content or the log's records. Items beyond the
+-- contents are removed. For the action 'indexed', the condition is on the first item alone.
 -- The answer is how many keys changed, -1 for a conflict, or -2 for damage.
 local serial, receipt_seconds, kind, action, condition, version = unpack(ARGV, 1, 6)
 local receipt, index = KEYS[1], KEYS[2]
@@ -45,23 +46,27 @@ local function extend(log)
 end
 
 local function write()
-  for i = 3, #KEYS do
+  for i = 3, action == 'indexed' and 3 or #KEYS do
     local outcome = objection(KEYS[i])
     if outcome then
       return outcome
     end
   end
-  if action == 'delete' then
-    return math.max(redis.call('UNLINK', KEYS[3]), redis.call('ZREM', index, name(KEYS[3])))
-  elseif kind == 'logs' then
+  if kind == 'logs' and action ~= 'delete' then
     extend(KEYS[3])
-  else
-    for i = 3, #KEYS do
-      redis.call('SET', KEYS[i], ARGV[i + 4])
-      redis.call('ZADD', index, 0, name(KEYS[i]))
+    return 1
+  end
+  local changed = #ARGV - 6
+  for i = 3, #KEYS do
+    local key, content = KEYS[i], ARGV[i + 4]
+    if content then
+      redis.call('SET', key, content)
+      redis.call('ZADD', index, 0, name(key))
+    else
+      changed = changed + math.max(redis.call('UNLINK', key), redis.call('ZREM', index, name(key)))
     end
   end
-  return #KEYS - 2
+  return changed
 end
 
 local seen, earlier = (redis.call('GET', receipt) or ''):match('(%d+) (.+)')

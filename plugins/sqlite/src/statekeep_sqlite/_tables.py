@@ -1,6 +1,6 @@
 """Both contracts, in SQL."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from sqlite3 import Cursor
 from typing import Any, ClassVar, TypeVar
@@ -27,9 +27,13 @@ T = TypeVar("T")
 _POSITIONS = 2**32
 _LARGE = 1_000_000
 _PAGES_WORTH_RETURNING = 16
+# Before version 3.32, a statement takes at most 999 parameters.
+_KEYS_IN_A_STATEMENT = 990
 
 # A column takes any type, and the cast leaves it to the core's checksum to refuse a wrong one.
 _GET = "SELECT CAST(data AS BLOB), version FROM statekeep_items WHERE key = ?"
+_GET_MANY = "SELECT key, CAST(data AS BLOB), version FROM statekeep_items WHERE key IN ({})"
+_DISCARD = "DELETE FROM statekeep_items WHERE key = ?"
 _INSERT = "INSERT INTO statekeep_items VALUES (?, ?, ?) ON CONFLICT (key) DO "
 _CREATE = _INSERT + "NOTHING"
 _SET = _INSERT + "UPDATE SET version = excluded.version, data = excluded.data"
@@ -70,6 +74,15 @@ class _Table:
         parameters = max(prefix, after), prefix + "~", min(limit, _POSITIONS)
         return [key for (key,) in self.database.query(sql, parameters)]
 
+    def _rows_of(self, template: str, keys: Sequence[str], *first: int) -> Iterator[Any]:
+        """The rows of a query whose last parameters are a list of keys."""
+        distinct = list(dict.fromkeys(keys))
+        for start in range(0, len(distinct), _KEYS_IN_A_STATEMENT):
+            part = distinct[start : start + _KEYS_IN_A_STATEMENT]
+            yield from self.database.query(
+                template.format(",".join("?" * len(part))), (*first, *part)
+            )
+
     def _shrinking(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run a transaction, and if it frees much, give that back to the filesystem now."""
 
@@ -95,6 +108,10 @@ class SqliteStore(_Table, StoreBackend):
         rows = self.database.query(_GET, (key,))
         return tuple.__new__(Item, rows[0]) if rows else None
 
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        found = {key: Item(data, version) for key, data, version in self._rows_of(_GET_MANY, keys)}
+        return [found.get(key) for key in keys]
+
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         run = self.database.write if len(data) < _LARGE else self.database.transact
         return run(_put, key, data, if_version)
@@ -105,6 +122,27 @@ class SqliteStore(_Table, StoreBackend):
                 _put(cursor, key, data, if_version)
 
         self.database.transact(put_each)
+
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        def put_all(cursor: Cursor) -> str:
+            version = _put(cursor, key, data, if_version)
+            for entry, content in add.items():
+                _put(cursor, entry, content, ANY)
+            _discard(cursor, remove)
+            return version
+
+        return self.database.transact(put_all)
+
+    def discard(self, keys: Sequence[str]) -> None:
+        if keys:
+            self._shrinking(_discard, keys)
 
     def delete(self, key: str, if_version: Expected) -> bool:
         return self._shrinking(_delete_item, key, if_version)
@@ -179,6 +217,10 @@ def _delete_item(cursor: Cursor, key: str, if_version: Expected) -> bool:
     if found := _find(cursor, "rowid FROM statekeep_items", key, if_version):
         cursor.execute("DELETE FROM statekeep_items WHERE rowid = ?", found)
     return bool(found)
+
+
+def _discard(cursor: Cursor, keys: Sequence[str]) -> None:
+    cursor.executemany(_DISCARD, [(key,) for key in keys])
 
 
 def _delete_log(cursor: Cursor, key: str, if_version: Expected) -> bool:

@@ -34,6 +34,11 @@ def _records(logs: CheckpointerBackend, start: int = 0, stop: int | None = None)
     return list(found.records)
 
 
+def _contents(store: StoreBackend, prefix: str) -> dict[str, bytes | None]:
+    keys = store.scan(prefix, "", 100)
+    return {key: item and item.data for key, item in zip(keys, store.get_many(keys), strict=True)}
+
+
 def _check_scans(backend: StoreBackend | CheckpointerBackend) -> None:
     prefixes = ["k", "keys/", "keys/a", "keys0", "keys/" + "b" * 200, "keys/" + "b" * 600, "x"]
     for prefix in prefixes:
@@ -125,6 +130,47 @@ class ContractRules(Rules):
         store.put_many({KEY: b"new", "keys/b": b"b"}, ANY)
         found = store.get_many(["keys/b", "keys/c", KEY, KEY])
         assert [item and item.data for item in found] == [b"b", None, b"new", b"new"]
+
+    def test_discard_removes_only_its_keys(self, store: StoreBackend) -> None:
+        """discard removes the keys that it is given, and passes over those that are missing."""
+        store.put_many({KEY: b"a", "keys/a0": b"a0", "keys/b": b"b"}, None)
+        store.discard([])
+        store.discard(["keys/missing", KEY, "keys/b"])
+        assert _contents(store, "keys/") == {"keys/a0": b"a0"}
+        assert store.get_many([KEY, "keys/b"]) == [None, None]
+
+    def test_put_indexed_moves_the_entries(self, store: StoreBackend) -> None:
+        """put_indexed stores the key as put does, adds `add` and discards `remove`."""
+        version = store.put_indexed(KEY, b"1", None, {"index/a": b"", "index/b": b"b"}, [])
+        assert store.get(KEY) == Item(b"1", version)
+        assert _contents(store, "index/") == {"index/a": b"", "index/b": b"b"}
+        version = store.put_indexed(KEY, b"2", version, {"index/c": b"c"}, ["index/a", "index/x"])
+        assert _contents(store, "index/") == {"index/b": b"b", "index/c": b"c"}
+        version = store.put_indexed(KEY, b"3", version, {}, ["index/b", "index/c"])
+        assert (store.get(KEY), _contents(store, "index/")) == (Item(b"3", version), {})
+
+    def test_put_indexed_honours_its_condition(self, store: StoreBackend) -> None:
+        """A put_indexed whose if_version does not hold adds and removes no entry."""
+        first = store.put_indexed(KEY, b"1", None, {"index/a": b"a"}, [])
+        second = store.put_indexed(KEY, b"2", first, {}, [])
+        stale = [(KEY, None), (KEY, first), (KEY, ""), ("keys/b", second), ("keys/b", "")]
+        for number, (key, version) in enumerate(stale):
+            with pytest.raises(ConflictError):
+                store.put_indexed(key, b"3", version, {f"index/{number}": b""}, ["index/a"])
+        assert store.get_many([KEY, "keys/b"]) == [Item(b"2", second), None]
+        assert _contents(store, "index/") == {"index/a": b"a"}
+
+    def test_put_indexed_has_one_winner(self, store: StoreBackend) -> None:
+        """Of several put_indexed that expect the same version, only one leaves its entries."""
+        version = None
+        for turn in range(4):
+            entries, old = [f"index/{turn}{n}" for n in range(4)], store.scan("index/", "", 10)
+            put = partial(unless_conflict, store.put_indexed, KEY, b"x", version, remove=old)
+            results = at_once(*(partial(put, add={entry: b""}) for entry in entries))
+            winners = {entry: won for entry, won in zip(entries, results, strict=True) if won}
+            assert len(winners) == 1
+            assert store.scan("index/", "", 10) == list(winners)
+            (version,) = winners.values()
 
     def test_log_reads_any_slice(self, logs: CheckpointerBackend) -> None:
         """read gives records[start:stop] as Python would, with the log's length and version."""
