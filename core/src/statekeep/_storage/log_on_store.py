@@ -21,8 +21,10 @@ from statekeep._storage.spaces import LOGS, SEGMENTS
 from statekeep.backend import (
     ANY,
     CheckpointerBackend,
+    Excerpt,
     Expected,
     Item,
+    LogExcerpt,
     LogSlice,
     Remains,
     StoreBackend,
@@ -68,6 +70,21 @@ class LogOverStore(CheckpointerBackend):
             if stored and stored.head.segments[: len(before.segments)] == before.segments:
                 raise CorruptDataError("one of its segments is missing")
         return None
+
+    def read_many(
+        self, keys: Sequence[str], start: int, limit: int, width: int | None
+    ) -> dict[str, LogExcerpt]:
+        """Those whose records are in the head. How large a segment is, only reading it tells."""
+        found = {}
+        for key, item in zip(keys, self._store.peek_many(keys, limit), strict=True):
+            with suppress(CorruptDataError, NewerDataError):
+                if item and item.size <= limit:
+                    head = _head(_parse(key, item.data))
+                    length = sum(count for _, count in head.segments) + len(head.tail)
+                    if (skip := len(head.tail) - len(span(start, None, length))) >= 0:
+                        records = [Excerpt(data, len(data)) for data in head.tail[skip:]]
+                        found[key] = LogExcerpt(records, length, head.version)
+        return found
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         return self._write(key, records, if_version, replace=False)

@@ -21,9 +21,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Final, NamedTuple, TypeAlias
 
 from statekeep._errors import BackendError, ConflictError
+from statekeep._runtime.parallel import in_parallel
 
 
 class Anything(enum.Enum):
@@ -46,6 +48,21 @@ class LogSlice(NamedTuple):
     """Some records of a log, with the whole log's length and version at the same instant."""
 
     records: Sequence[bytes]
+    length: int
+    version: str
+
+
+class Excerpt(NamedTuple):
+    """The first bytes of a value or a record, and the size of all of it."""
+
+    data: bytes
+    size: int
+
+
+class LogExcerpt(NamedTuple):
+    """A `LogSlice` whose records may be cut short."""
+
+    records: Sequence[Excerpt]
     length: int
     version: str
 
@@ -115,6 +132,18 @@ class StoreBackend(_Backend):
         """`get` for each key, in order. Override it to save round trips."""
         return [self.get(key) for key in keys]
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        """As `get_many`, but only the first `width` bytes of each value, and its size.
+
+        The default reads whole values, a few at a time. Override it if you can read less.
+        """
+
+        def peek(start: int) -> list[Excerpt | None]:
+            items = self.get_many(keys[start : start + 16])
+            return [item and Excerpt(item.data[:width], len(item.data)) for item in items]
+
+        return list(chain.from_iterable(in_parallel(peek, range(0, len(keys), 16), 4)))
+
     def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
         """`put` for each item. It need not be a transaction."""
         for key, data in items.items():
@@ -173,6 +202,18 @@ class CheckpointerBackend(_Backend):
     @abstractmethod
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         """Replace the whole log in one step, and return its new version."""
+
+    def read_many(
+        self, keys: Sequence[str], start: int, limit: int, width: int | None
+    ) -> dict[str, LogExcerpt]:
+        """`read(key, start, None)` for many logs in one round trip.
+
+        With a `width`, records may be cut to that many bytes. Leave out a log that is missing or
+        damaged, or for which you would return more than `limit` bytes. The core calls `read`
+        for whatever is left out, so the default leaves out all. It does the same for all the
+        logs if this raises `CorruptDataError`.
+        """
+        return {}
 
 
 def new_version() -> str:

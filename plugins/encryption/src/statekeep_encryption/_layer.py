@@ -8,10 +8,13 @@ from statekeep.backend import (
     Anything,
     CheckpointerBackend,
     CorruptDataError,
+    Excerpt,
     Expected,
     Item,
+    LogExcerpt,
     LogSlice,
     Remains,
+    StatekeepError,
     StoreBackend,
 )
 from statekeep_encryption._keyring import Keyring
@@ -96,6 +99,17 @@ class EncryptedLogs(_Layer[CheckpointerBackend], CheckpointerBackend):
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
         found = self.inner.read(key, start, stop)
         return found and found._replace(records=self.opened(key, found.records))
+
+    def read_many(
+        self, keys: Sequence[str], start: int, limit: int, width: int | None
+    ) -> dict[str, LogExcerpt]:
+        found = {}
+        # Only a whole record can be opened.
+        for key, log in self.inner.read_many(keys, start, limit, None).items():
+            with suppress(StatekeepError):
+                opened = self.opened(key, [record.data for record in log.records])
+                found[key] = log._replace(records=[Excerpt(data, len(data)) for data in opened])
+        return found
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         return self.inner.append(key, self._sealed(key, records), if_version)

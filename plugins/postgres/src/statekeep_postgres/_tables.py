@@ -9,9 +9,11 @@ from statekeep.backend import (
     CheckpointerBackend,
     ConflictError,
     CorruptDataError,
+    Excerpt,
     Expected,
     Item,
     LimitError,
+    LogExcerpt,
     LogSlice,
     Remains,
     Resender,
@@ -32,6 +34,23 @@ _NO_VERSION = "no version"
 
 _GET = "SELECT data, version FROM {}.statekeep_items WHERE key = %s"
 _GET_MANY = "SELECT key, data, version FROM {}.statekeep_items WHERE key = ANY (%b)"
+# The data is stored uncompressed, so the server fetches only the part that is asked for.
+_PEEK_MANY = """
+    SELECT key, substr(data, 1, %s), octet_length(data) FROM {}.statekeep_items WHERE key = ANY (%b)
+"""
+_READ_MANY = """
+    SELECT key, length, version, starts, sizes
+    FROM (VALUES (%s::bigint, %s::integer, %s::integer)) AS given (start, from_end, width),
+    {0}.statekeep_logs, LATERAL (
+        SELECT array_agg(substr(data, 1, width) ORDER BY position) AS starts,
+            array_agg(octet_length(data) ORDER BY position) AS sizes
+        FROM {0}.statekeep_records WHERE log = id AND position >= start + from_end * length
+    ) AS records
+    WHERE key = ANY (%b) AND %s >= (
+        SELECT coalesce(sum(least(octet_length(data), width)), 0)
+        FROM {0}.statekeep_records WHERE log = id AND position >= start + from_end * length
+    )
+"""
 _READ = """
     SELECT position, data, length, version FROM {0}.statekeep_logs
     LEFT JOIN LATERAL (
@@ -137,6 +156,11 @@ class PostgresStore(_Table, StoreBackend):
         found = {key: Item(data, version) for key, data, version in rows}
         return [found.get(key) for key in keys]
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        rows = self._select(_PEEK_MANY, (_width(width), list(keys))) if keys else []
+        found = {key: Excerpt(data, size) for key, data, size in rows}
+        return [found.get(key) for key in keys]
+
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         return self._put([key], [data], if_version)
 
@@ -204,6 +228,17 @@ class PostgresLogs(_Table, CheckpointerBackend):
             raise CorruptDataError("some of its records are missing")
         return LogSlice(records, length, version)
 
+    def read_many(
+        self, keys: Sequence[str], start: int, limit: int, width: int | None
+    ) -> dict[str, LogExcerpt]:
+        settled = [key for key in keys if key not in self._in_doubt]
+        rows = self._select(_READ_MANY, (*_from_either_end(start), _width(width), settled, limit))
+        return {
+            key: LogExcerpt(list(map(Excerpt, starts or (), sizes or ())), length, version)
+            for key, length, version, starts, sizes in rows
+            if len(sizes or ()) == len(span(start, None, length))
+        }
+
     def remains(self, key: str) -> Remains:
         rows = self._select(_READ, (0, 0, _FAR, 0, key))
         return Remains.of_log(sorted(row[:2] for row in rows if row[0] is not None))
@@ -230,6 +265,10 @@ class PostgresLogs(_Table, CheckpointerBackend):
 def _from_either_end(position: int) -> tuple[int, int]:
     """An offset, and how many times to add the log's length to it."""
     return max(-_FAR, min(position, _FAR)), int(position < 0)
+
+
+def _width(width: int | None) -> int:
+    return _MAX_WRITE_BYTES if width is None else min(width, _MAX_WRITE_BYTES)
 
 
 def _conflict() -> ConflictError:

@@ -13,8 +13,10 @@ from statekeep.backend import (
     CheckpointerBackend,
     ConflictError,
     CorruptDataError,
+    Excerpt,
     Expected,
     Item,
+    LogExcerpt,
     LogSlice,
     Remains,
     StoreBackend,
@@ -24,6 +26,7 @@ from statekeep.backend import (
 from statekeep_redis._server import Script, Server
 
 _GET, _READ, _WRITE = map(Script, ("get", "read", "write"))
+_PEEK, _READ_MANY = map(Script, ("peek", "read_many"))
 _VERSION = re.compile(rb"[0-9a-f]{24}")
 _CONFLICT, _DAMAGED = -1, -2
 _FAR = 2**40
@@ -86,6 +89,10 @@ class RedisStore(_Keys, StoreBackend):
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         return [None if item is None else _split(item) for item in self._look(_GET, keys)]
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        found = self._look(_PEEK, keys, min(width, _FAR))
+        return [each and Excerpt(_split(each[0]).data, each[1]) for each in found]
+
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         return self._put({key: data}, if_version)
 
@@ -134,6 +141,16 @@ class RedisLogs(_Keys, CheckpointerBackend):
             raise _damaged()
         version, length, records = found
         return LogSlice(records, length, _split(version).version)
+
+    def read_many(
+        self, keys: Sequence[str], start: int, limit: int, width: int | None
+    ) -> dict[str, LogExcerpt]:
+        answers = self._look(_READ_MANY, keys, start, limit, _FAR if width is None else width)
+        return {
+            keys[place]: LogExcerpt(list(map(Excerpt, starts, sizes)), length, version.decode())
+            for place, version, length, starts, sizes in answers
+            if _VERSION.match(version)
+        }
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         self._write("append", [key], records, if_version, version := new_version())

@@ -18,6 +18,7 @@ from statekeep.backend import (
     BackendError,
     ConflictError,
     CorruptDataError,
+    Excerpt,
     Expected,
     Item,
     PerProcess,
@@ -118,6 +119,9 @@ class S3Store(StoreBackend):
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         return each(self.get, keys)
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        return each(partial(self._peek, width), keys)
+
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
         if items:
             self._conditions.check()  # once, rather than on each thread
@@ -134,6 +138,24 @@ class S3Store(StoreBackend):
 
     def close(self) -> None:
         self._bucket.close()
+
+    def _peek(self, width: int, key: str) -> Excerpt | None:
+        try:
+            wanted = f"bytes=0-{_NONCE + width}"
+            reply = self._bucket.request("get_object", Key=self._path(key), Range=wanted)
+        except RefusedError:
+            return None
+        except BackendError as error:
+            # An object that was emptied has no such range.
+            if error.retryable:
+                raise
+        else:
+            # A server that ignores the range sends everything, and no total.
+            total = reply.get("ContentRange", "").rpartition("/")[2] or str(len(reply["Body"]))
+            if total.isdigit() and (size := int(total) - _TOMBSTONE_SIZE - 1) >= 0:
+                return Excerpt(reply["Body"][_NONCE + 1 :][: min(width, size)], size)
+        item = self.get(key)
+        return item and Excerpt(item.data[:width], len(item.data))
 
     def _path(self, key: str) -> str:
         return f"{self._prefix}{key_to_path(key)}{_SUFFIX}"

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from sqlite3 import Cursor
 from typing import Any, ClassVar, TypeVar
 
@@ -11,8 +13,10 @@ from statekeep.backend import (
     CheckpointerBackend,
     ConflictError,
     CorruptDataError,
+    Excerpt,
     Expected,
     Item,
+    LogExcerpt,
     LogSlice,
     Remains,
     StoreBackend,
@@ -25,6 +29,7 @@ from statekeep_sqlite._database import Database, change, fetch
 T = TypeVar("T")
 
 _POSITIONS = 2**32
+_WIDEST = 2**31 - 1
 _LARGE = 1_000_000
 _PAGES_WORTH_RETURNING = 16
 # Before version 3.32, a statement takes at most 999 parameters.
@@ -33,6 +38,10 @@ _KEYS_IN_A_STATEMENT = 990
 # A column takes any type, and the cast leaves it to the core's checksum to refuse a wrong one.
 _GET = "SELECT CAST(data AS BLOB), version FROM statekeep_items WHERE key = ?"
 _GET_MANY = "SELECT key, CAST(data AS BLOB), version FROM statekeep_items WHERE key IN ({})"
+_PEEK_MANY = """
+    SELECT key, substr(CAST(data AS BLOB), 1, ?), length(data) FROM statekeep_items
+    WHERE key IN ({})
+"""
 _DISCARD = "DELETE FROM statekeep_items WHERE key = ?"
 _INSERT = "INSERT INTO statekeep_items VALUES (?, ?, ?) ON CONFLICT (key) DO "
 _CREATE = _INSERT + "NOTHING"
@@ -53,6 +62,17 @@ _READ = """
         ON record.id >= (log.id << 32) + max(0, ? + (? < 0) * length)
         AND record.id < (log.id << 32) + min(length, ? + (? < 0) * length)
     WHERE key = ? ORDER BY record.id
+"""
+_READ_MANY = """
+    SELECT key, length, version, substr(CAST(data AS BLOB), 1, ?), length(data)
+    FROM statekeep_logs AS log
+    LEFT JOIN statekeep_records AS record
+        ON record.id >= (log.id << 32) + max(0, ? + (? < 0) * length)
+        AND record.id < (log.id << 32) + length
+    WHERE ? >= (
+        SELECT total(min(length(data), ?)) FROM statekeep_records
+        WHERE id >= (log.id << 32) + max(0, ? + (? < 0) * length) AND id < (log.id << 32) + length
+    ) AND key IN ({}) ORDER BY key, record.id
 """
 _REMAINS = """
     SELECT record.id - (log.id << 32), CAST(data AS BLOB) FROM statekeep_logs AS log
@@ -110,6 +130,11 @@ class SqliteStore(_Table, StoreBackend):
 
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         found = {key: Item(data, version) for key, data, version in self._rows_of(_GET_MANY, keys)}
+        return [found.get(key) for key in keys]
+
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        rows = self._rows_of(_PEEK_MANY, keys, min(width, _WIDEST))
+        found = {key: _excerpt(data, size) for key, data, size in rows}
         return [found.get(key) for key in keys]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
@@ -170,6 +195,19 @@ class SqliteLogs(_Table, CheckpointerBackend):
         if len(records) != len(span(start, stop, _checked(length))):
             raise CorruptDataError("some of its records are missing")
         return LogSlice(records, length, version)
+
+    def read_many(
+        self, keys: Sequence[str], start: int, limit: int, width: int | None
+    ) -> dict[str, LogExcerpt]:
+        low, most = _bounded(start), _WIDEST if width is None else min(width, _WIDEST)
+        rows = self._rows_of(_READ_MANY, keys, most, low, low, limit, most, low, low)
+        found = {}
+        for (key, length, version), group in groupby(rows, itemgetter(0, 1, 2)):
+            records = [_excerpt(data, size) for *_, data, size in group if size is not None]
+            with suppress(CorruptDataError):
+                if len(records) == len(span(start, None, _checked(length))):
+                    found[key] = LogExcerpt(records, length, version)
+        return found
 
     def remains(self, key: str) -> Remains | None:
         # If it is the file's own structure that is damaged, no write can mend it.
@@ -256,6 +294,11 @@ def _fill(cursor: Cursor, table: str, row: int, data: bytes) -> None:
     cursor.execute(f"UPDATE {table} SET data = zeroblob(?) WHERE rowid = ?", (len(data), row))
     with cursor.connection.blobopen(table, "data", row) as blob:
         blob.write(data)
+
+
+def _excerpt(data: bytes | None, size: int) -> Excerpt:
+    # substr gives NULL for an empty blob.
+    return Excerpt(data or b"", size)
 
 
 def _checked(length: object) -> int:

@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -9,6 +10,7 @@ from statekeep.backend import (
     ANY,
     CheckpointerBackend,
     ConflictError,
+    Excerpt,
     Item,
     StoreBackend,
     scan_all,
@@ -131,6 +133,17 @@ class ContractRules(Rules):
         found = store.get_many(["keys/b", "keys/c", KEY, KEY])
         assert [item and item.data for item in found] == [b"b", None, b"new", b"new"]
 
+    def test_peek_many_gives_the_start_and_the_size(self, store: StoreBackend) -> None:
+        """peek_many gives the first `width` bytes of each value and its whole size, or None."""
+        values = {f"keys/{size}": noise(size, size) for size in (0, 1, 15, 16, 17, 70_000)}
+        store.put_many({**values, KEY: b"deleted"}, None)
+        store.delete(KEY, ANY)
+        keys = [KEY, *values, "keys/missing", "keys/1"]
+        for width in (1, 16, 100_000):
+            excerpts = {key: Excerpt(data[:width], len(data)) for key, data in values.items()}
+            assert store.peek_many(keys, width) == [excerpts.get(key) for key in keys]
+        assert store.peek_many([], 16) == []
+
     def test_discard_removes_only_its_keys(self, store: StoreBackend) -> None:
         """discard removes the keys that it is given, and passes over those that are missing."""
         store.put_many({KEY: b"a", "keys/a0": b"a0", "keys/b": b"b"}, None)
@@ -185,6 +198,24 @@ class ContractRules(Rules):
                 assert found is not None
                 assert list(found.records) == records[start:stop], (start, stop)
                 assert (found.length, found.version) == (len(records), version)
+
+    def test_read_many_agrees_with_read(self, logs: CheckpointerBackend) -> None:
+        """read_many gives what read gives, within `limit` bytes a log, or leaves the log out."""
+        sizes = {"states/a": [5], "states/b": [0, 300, 7] * 4, "states/c": [9, 200_000, 3]}
+        for key, wanted in sizes.items():
+            logs.append(key, [noise(size, size + n) for n, size in enumerate(wanted)], None)
+        for start, width in product((0, 2, 20, -1, -20), (None, 8)):
+            found = logs.read_many([*sizes, "states/missing"], start, 10_000, width)
+            assert found.keys() <= sizes.keys()
+            for key, (records, length, version) in found.items():
+                whole = logs.read(key, start, None)
+                assert whole is not None
+                assert (length, version) == (whole.length, whole.version)
+                assert sum(len(record.data) for record in records) <= 10_000
+                for (data, size), record in zip(records, whole.records, strict=True):
+                    assert size == len(record)
+                    assert data in (record, record[:width])
+        assert logs.read_many([], 0, 10_000, None) == {}
 
     def test_log_writes_honour_their_condition(self, logs: CheckpointerBackend) -> None:
         """A stale append, rewrite or delete raises ConflictError and applies no part of itself."""
