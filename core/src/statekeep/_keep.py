@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
-from statekeep._admin import copy, dump, erase, files, upkeep
+from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, upkeep
 from statekeep._admin.inventory import Progress
 from statekeep._admin.repair import verify
 from statekeep._api.checkpointer import Checkpointer
@@ -14,7 +14,8 @@ from statekeep._api.conversation import Conversation
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
 from statekeep._errors import ConfigError, WrongTypeError
-from statekeep._records import Damage, DumpRecord, Pruning, Transfer, Usage
+from statekeep._records import Damage, DumpRecord, Expiry, Pruning, Transfer, Usage
+from statekeep._runtime import clock
 from statekeep._runtime.twins import off_loop, stream_twin, twin
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import NAMESPACES
@@ -147,6 +148,32 @@ class Keep:
         """`Checkpointer.prune` for every thread here and below, if given a rule, then `sweep`."""
         return upkeep.prune(self._namespace, keep_last, older_than, dry_run, progress)
 
+    def expire_threads(
+        self,
+        idle_for: float | timedelta,
+        *,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> Expiry:
+        """Erase the threads, here and below, that have had no activity for `idle_for` seconds.
+
+        A thread that is written to while this runs is kept whole. With `dry_run` it only counts.
+
+        Raises:
+            ConfigError: The store has format 1.
+        """
+        cutoff = clock.now() - clock.duration(idle_for, "idle_for")
+        return expiry.expire(self._namespace, cutoff, dry_run, progress)
+
+    def upgrade(self, *, progress: Progress | None = None) -> int:
+        """Move the whole store to format 2 in place, and return how many threads it listed.
+
+        Workers of this release may keep running. Stop those of format 1's release first: they
+        cannot open the store afterwards. If it is interrupted, call it again. On a store that is
+        upgraded already, it does nothing and returns 0.
+        """
+        return cataloguing.upgrade(Namespace(self._engine), progress)
+
     def sweep(self) -> int:
         """Free expired keys, removed messages and leftovers of crashes. Return the keys freed."""
         return upkeep.sweep(self._namespace)
@@ -218,6 +245,8 @@ class Keep:
     aexport_file = twin(export_file)
     aimport_file = twin(import_file)
     aprune = twin(prune)
+    aexpire_threads = twin(expire_threads)
+    aupgrade = twin(upgrade)
     asweep = twin(sweep)
     ausage = twin(usage)
     averify = twin(verify)

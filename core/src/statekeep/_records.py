@@ -59,6 +59,8 @@ class ThreadInfo(BaseModel):
     name: str | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     updated_at: datetime | None = None
+    #: Whose thread it is. `put_thread` keeps the stored owner unless this was set.
+    owner: str | None = None
 
     _version: str | None = PrivateAttr(None)
     _stored_time: datetime | None = PrivateAttr(None)
@@ -74,6 +76,26 @@ class ThreadInfo(BaseModel):
     __hash__ = None  # type: ignore[assignment]
 
 
+class ThreadSummary(_Record):
+    """A thread as `recent_threads` lists it."""
+
+    thread_id: str
+    name: str | None
+    owner: str | None
+    metadata: dict[str, Any]
+    created_at: datetime
+    #: The last write to its messages or state, to within a second.
+    active_at: datetime
+
+
+class ThreadPage(_Record):
+    """One page of `recent_threads`."""
+
+    threads: list[ThreadSummary]
+    #: Pass it as `cursor=` to get the next page. It is None on the last.
+    cursor: str | None
+
+
 class DumpRecord(_Record):
     """A key, a thread's record, its whole state or its whole conversation, still encoded."""
 
@@ -85,6 +107,8 @@ class DumpRecord(_Record):
     namespace: tuple[str, ...]
     name: str
     data: bytes = Field(default=b"", repr=False)
+    #: In format 2, when its thread was made and last active, in microseconds since 1970.
+    times: tuple[int, int] | None = Field(default=None, exclude_if=lambda times: times is None)
     expires_at: datetime | None = None
 
 
@@ -135,6 +159,14 @@ class Pruning(_Record):
     threads: int
     expired_keys: int
     #: Threads that were left alone.
+    damaged: list[Damage]
+
+
+class Expiry(_Record):
+    """What `Keep.expire_threads` removed, or would remove."""
+
+    threads: int
+    #: Idle threads that were left alone, because they could not be read.
     damaged: list[Damage]
 
 

@@ -2,10 +2,11 @@
 
 from statekeep._codec.rules import Rules
 from statekeep._keep import Keep
+from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
 
-__all__ = ["Retry", "adapt", "twin"]
+__all__ = ["Retry", "adapt", "compile_filter", "twin"]
 
 
 def adapt(keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool = True) -> Keep:

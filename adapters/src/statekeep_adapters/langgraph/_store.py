@@ -23,10 +23,10 @@ from langgraph.store.base import (
 )
 
 from statekeep import ConfigError, ConflictError, CorruptDataError, Entry, Lenient
-from statekeep.adapter import twin
+from statekeep.adapter import compile_filter, twin
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._copying import blocking
-from statekeep_adapters.langgraph._filters import check_labels, compile_filter, meets
+from statekeep_adapters.langgraph._filters import check_labels, meets
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._store_source import every_item
 from statekeep_adapters.langgraph._unreadable import UNREADABLE, report

@@ -10,22 +10,26 @@ from typing import NamedTuple
 
 from ormsgpack import packb
 
+from statekeep._admin import cataloguing
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
 from statekeep._codec import PLAIN
 from statekeep._errors import (
     ConflictError,
     CorruptDataError,
     NewerDataError,
+    StaleError,
     WrongTypeError,
 )
 from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
+from statekeep._storage.catalog import ThreadCard, Times
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Rows
-from statekeep._storage.spaces import LOGS, NAMESPACES
+from statekeep._storage.spaces import LOGS, NAMESPACES, THREADS
+from statekeep._storage.thread_info import check_info
 from statekeep.backend._format import FORMAT
 
 
@@ -56,7 +60,8 @@ def fetch(part: Part) -> tuple[Content | None, str | None]:
 def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
     """The same place as `part`, below `top`."""
     path = part.path if isinstance(part, Part) else part.namespace
-    return Part(reduce(Namespace.child, path, top), path, part.kind, part.name)
+    times = cataloguing.listed_times(part) if isinstance(part, Part) else part.times
+    return Part(reduce(Namespace.child, path, top), path, part.kind, part.name, times=times)
 
 
 def put(part: Part, content: Content, overwrite: bool) -> bool:
@@ -76,10 +81,13 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
 
 
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
-    for part, found in survey(lambda part: fetch(part)[0], Inventory(top), progress):
-        if isinstance(found, Damage):
-            yield found
-        elif found is not None:
+    def read(part: Part) -> tuple[Content | None, Times | None]:
+        return fetch(part)[0], cataloguing.listed_times(part)
+
+    for part, result in survey(read, Inventory(top), progress):
+        if isinstance(result, Damage):
+            yield result
+        elif (found := result[0]) is not None:
             value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
             yield DumpRecord(
                 format=top.engine.marker.format,
@@ -87,6 +95,7 @@ def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | 
                 namespace=part.path,
                 name=part.name,
                 data=value.data,
+                times=result[1] and (result[1].created, result[1].active),
                 expires_at=clock.to_datetime(value.expires) if value.expires else None,
             )
 
@@ -128,6 +137,9 @@ def content_of(record: DumpRecord) -> Content:
     if record.kind == NAMESPACES:
         return Value(b"")
     decoded = PLAIN.decode(record.data, None, True)
+    if record.kind == THREADS:
+        with Naming(f"The dumped thread {record.name!r}"):
+            check_info(decoded)
     if record.kind not in LOGS:
         expiry = record.expires_at
         expires = max(1, clock.from_datetime(expiry, "expires_at")) if expiry else NEVER
@@ -152,8 +164,13 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
                 return False
             if not overwrite:
                 raise _differs(part)
-        with suppress(ConflictError):
-            rows.swap(part.name, *value, row.version if row else None)
+        with suppress(StaleError):
+            if part.kind == THREADS:
+                info = PLAIN.decode(value.data, None, True)
+                times = Times(*part.times) if part.times else cataloguing.info_times(info)
+                ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
+            else:
+                rows.replace(part.name, row, *value)
             break
     return True
 
@@ -168,7 +185,8 @@ def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
         # A log that has only grown since an earlier copy loses nothing by being replaced.
         if present != bodies[: len(present)] and not overwrite:
             raise _differs(part)
-        log.rewrite(bodies)
+        moments = type(log).draft(bodies).times() if part.times is None else []
+        log.rewrite(bodies, Times(*part.times) if part.times else cataloguing.times_of(moments))
         return True
 
     return log.write(write)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from statekeep._admin import cataloguing
 from statekeep._admin.inventory import DATA, KINDS, Part, each_result
 from statekeep._admin.repair import forget_thread
 from statekeep._runtime.retry import Retry
@@ -26,11 +27,13 @@ def _erase(namespace: Namespace) -> None:
     for _ in Retry():
         for name in namespace.names(NAMESPACES):
             _erase(namespace.child(name))
+        cataloguing.erase(namespace)
         parts = (Part(namespace, (), kind, name) for kind in DATA for name in namespace.names(kind))
         for _part in each_result(Part.remove, parts):
             pass
         namespace.unlist()
         # A writer that saw the namespace still listed has left its data by now.
-        if not any(next(namespace.names(kind, page=1), None) for kind in KINDS):
+        has_data = any(next(namespace.names(kind, page=1), None) for kind in KINDS)
+        if not has_data and cataloguing.is_empty(namespace):
             return
         namespace.enlist()

@@ -34,6 +34,8 @@ class Part(NamedTuple):
     kind: Kind
     name: str
     in_pool: bool = False
+    #: In a copy, the times that the original's thread has in its catalog.
+    times: tuple[int, int] | None = None
 
     @property
     def key(self) -> str:

@@ -5,10 +5,9 @@ from contextlib import suppress
 
 from xxhash import xxh3_64_hexdigest
 
-from statekeep._admin import salvage
+from statekeep._admin import cataloguing, salvage
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.store import Store
-from statekeep._api.threads import check_record
 from statekeep._errors import (
     ConflictError,
     CorruptDataError,
@@ -19,11 +18,14 @@ from statekeep._errors import (
 from statekeep._limits import utf8
 from statekeep._records import Damage
 from statekeep._runtime import clock
+from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
+from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.journal import Journal
 from statekeep._storage.namespace import LISTED, Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, THREADS
+from statekeep._storage.thread_info import check_info
 from statekeep.backend import ANY, Expected
 
 LOST_AND_FOUND = "lost+found"
@@ -32,10 +34,11 @@ LOST_AND_FOUND = "lost+found"
 def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Damage]:
     results = survey(_check, Inventory(top), progress)
     found = [(part, damage) for part, damage in results if damage]
-    return [
+    damaged = [
         _repair(part, damage) if repair and not damage.is_newer else damage
         for part, damage in found
     ]
+    return damaged + cataloguing.verify(top, repair)
 
 
 def forget_thread(namespace: Namespace, thread_id: str) -> None:
@@ -57,7 +60,8 @@ def _check(part: Part) -> None:
     elif row := (rows := Rows(part.namespace, part.kind)).stored(part.name):
         value = rows.decode(part.name, row, raw=True)
         if part.kind == THREADS:
-            check_record(part.namespace, part.name, value)
+            with Naming(part.namespace.subject(THREADS, part.name)):
+                check_info(value)
 
 
 def _is_damaged(part: Part) -> bool:
@@ -85,10 +89,14 @@ def _repair(part: Part, damage: Damage) -> Damage:
         part.namespace.engine.store.put(part.key, LISTED, ANY)
         return damage.model_copy(update={"repaired": True})
     mend = _mend_log if part.kind in LOGS else _mend_value
-    retry = Retry()
+    retry, card = Retry(), ThreadCard(part.namespace, part.name)
     while True:
         try:
+            if part.kind != KEYS:
+                card.begin_removal()
             key, kept = mend(part, set_aside)
+            if part.kind != KEYS:
+                card.end()
         except (ConflictError, StaleError):
             retry.after_conflict()
             continue

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
+from statekeep._admin import cataloguing
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._messages.log import MessageLog
@@ -52,6 +53,8 @@ def prune(
             threads += part.kind == STATES
     if not dry_run:
         removed[KEYS] = sum(Rows(namespace, KEYS).sweep() for namespace in top.walk())
+        for namespace in top.walk():
+            cataloguing.sweep(namespace)
         top.engine.sweep()
     return Pruning(
         checkpoints=removed[STATES], threads=threads, expired_keys=removed[KEYS], damaged=damaged

@@ -18,6 +18,7 @@ from statekeep._states import retention
 from statekeep._states.batching import Attachment
 from statekeep._states.index import SAVE, Step
 from statekeep._states.log import Content, Save, StateLog
+from statekeep._storage.catalog import Times, remove_parts
 from statekeep._storage.spaces import STATES
 from statekeep.backend import ANY, Expected
 
@@ -250,7 +251,7 @@ class Checkpointer(Threads):
 
     def clear_state(self, thread_id: str) -> None:
         """Remove all of a thread's checkpoints. Its messages and its record stay."""
-        self._namespace.remove(STATES, thread_id)
+        remove_parts(self._namespace, thread_id, [STATES], Times.now())
 
     asave_state = twin(save_state, queue=_queue)
     aload_state = twin(load_state, queue=_queue)

@@ -14,6 +14,7 @@ from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, stored_id
 from statekeep._runtime.twins import twin
+from statekeep._storage.catalog import Times, remove_parts
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES
@@ -157,7 +158,7 @@ class Conversation:
         """Remove every message."""
         if if_version is ANY:
             # Without reading it, so that a damaged conversation can be cleared.
-            self._namespace.remove(MESSAGES, self._thread_id)
+            remove_parts(self._namespace, self._thread_id, [MESSAGES], Times.now())
         else:
             log = self._log()
             log.write(log.clear, if_version, fresh=True)

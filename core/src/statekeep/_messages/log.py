@@ -15,6 +15,7 @@ from xxhash import xxh3_128_intdigest
 from statekeep._errors import BackendError, CorruptDataError, LimitError, NewerDataError, StaleError
 from statekeep._runtime.ids import expand_id, shrink_id
 from statekeep._storage.cached_log import CachedLog
+from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.compression import decompress
 from statekeep._storage.headers import pack_header, parse_header
 from statekeep._storage.journal import Body
@@ -196,7 +197,15 @@ class MessageLog(CachedLog):
     def compact(self) -> None:
         """Remove the records of messages that were deleted, replaced or dropped."""
         if self.count() != self.journal.length:
-            self.replace_all(self.lines())
+            self.rewrite(as_log(self.lines()), NO_TIMES)
+
+    def time_of(self, position: int, body: Body) -> int:
+        kind, _, line = parse_record(body)
+        return line.created if kind == ADD else 0
+
+    def put_back(self, bodies: Sequence[Body]) -> None:
+        lines = [*MessageLog.draft(bodies).lines(), *self.lines()]
+        self.rewrite(as_log(list({line.stored_id: line for line in lines}.values())), NO_TIMES)
 
     def bodies(self) -> list[Body]:
         return as_log(self.lines())

@@ -15,6 +15,7 @@ from statekeep._states.delta_chains import DeltaChains
 from statekeep._states.index import ATTACH, FIRST, REPEATED, REPLACE, SAVE, Step, StepIndex, current
 from statekeep._states.series import Series, SeriesPacker
 from statekeep._storage.cached_log import CachedLog
+from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import check_condition
@@ -138,6 +139,9 @@ class StateLog(CachedLog):
         self._copy(names, draft)
         return draft.bodies()
 
+    def time_of(self, position: int, body: Body) -> int:
+        return Step.parse(position, body.header).created
+
     def values(self) -> Iterator[bytes]:
         for step in self.index.everything():
             if step.kind == ATTACH:
@@ -210,6 +214,11 @@ class StateLog(CachedLog):
         if self.journal.length:
             raise ConflictError(f"{self.subject} already exists.")
         self.rewrite(bodies)
+
+    def put_back(self, bodies: Sequence[Body]) -> None:
+        draft = StateLog.draft(bodies)
+        self._copy(self.names(), draft)
+        self.rewrite(draft.bodies(), NO_TIMES)
 
     def _try_attach(self, attachment: Attachment, *, fresh: bool) -> None:
         with self._lock:

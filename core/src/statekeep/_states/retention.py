@@ -5,6 +5,7 @@ from collections.abc import Collection
 from statekeep._errors import ConflictError
 from statekeep._states.index import REPLACE, SAVE
 from statekeep._states.log import Name, StateLog
+from statekeep._storage.catalog import NO_TIMES
 
 
 def prune(log: StateLog, keep_last: int | None, cutoff: int | None, dry_run: bool) -> int:
@@ -41,4 +42,4 @@ def delete(log: StateLog, track: str, ids: Collection[str]) -> int:
 
 def _remove(log: StateLog, doomed: set[Name]) -> None:
     # Items attached to a checkpoint that is not saved yet stay: its save may be on its way.
-    log.rewrite(log.selection(name for name in log.names() if name not in doomed))
+    log.rewrite(log.selection(name for name in log.names() if name not in doomed), NO_TIMES)

@@ -2,11 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from itertools import islice
 from typing import ClassVar, Self, TypeVar, TypeVarTuple
 
 from statekeep._codec import PLAIN
-from statekeep._errors import ConflictError, LimitError, NotFoundError, StaleError
+from statekeep._errors import BackendError, ConflictError, LimitError, NotFoundError, StaleError
+from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
+from statekeep._storage.catalog import GRAIN, ThreadCard, Times
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 
@@ -38,6 +42,9 @@ class CachedLog:
         self._lock = threading.Lock()
         self._is_cached = False
         self._is_sound = True
+        # Until then, the thread's card is recent enough. It is 0 in a format-1 store.
+        self._listed_until = 0
+        self._written: str | None = None
         self._epoch = journal.epoch
         self.reset()
 
@@ -99,21 +106,50 @@ class CachedLog:
             return self._attempt(operation, arguments, False, 0)
 
     def append(self, bodies: Sequence[Body]) -> None:
-        if self.journal.length or not self._home:
-            self.journal.append(bodies)
+        """Add records. It counts as activity in the thread catalog."""
+        journal = self.journal
+        if not self._home or (journal.length and clock.now() < self._listed_until):
+            journal.append(bodies)
         else:
-            self._home.before_create()
-            self.journal.append(bodies)
-            self._home.after_create()
+            card = self._before_write(bodies, Times.now())
+            journal.append(bodies)
+            self._after_write(card)
+        self._written = journal.version
 
-    def rewrite(self, bodies: Sequence[Body]) -> None:
-        """Replace the whole log, or remove it if there are no `bodies`."""
-        if self.journal.length or not bodies:
-            self.journal.rewrite(bodies)
-        else:
-            self.namespace.before_create()
-            self.journal.rewrite(bodies)
-            self.namespace.after_create()
+    def rewrite(self, bodies: Sequence[Body], times: Times | None = None) -> None:
+        """Replace the whole log, or remove it if there are no `bodies`.
+
+        It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
+        """
+        card = self._before_write(bodies, times or Times.now(), may_be_full=True)
+        self.journal.rewrite(bodies)
+        self._after_write(card)
+
+    def remove_version(self, version: str) -> bool:
+        """Remove the log if it has this version. The caller looks after the thread's card."""
+        if is_same := self.journal.version == version:
+            self.journal.rewrite([])
+        return is_same
+
+    def times(self) -> list[int]:
+        """The times in its first and last records that have one."""
+        journal = self.journal
+        ends = journal.forward(0, min(journal.length, 8)), journal.backward(journal.length, 8)
+        moments = ((self.time_of(*record) for record in records) for records in ends)
+        return [moment for each in moments for moment in islice(filter(None, each), 1)]
+
+    def last_time(self) -> int:
+        """The time in its last record, or 0 if that has none."""
+        last = self.journal.length - 1
+        return self.time_of(last, self.journal.body(last)) if last >= 0 else 0
+
+    def time_of(self, position: int, body: Body) -> int:
+        """When a record was written, or 0 if it does not say."""
+        raise NotImplementedError
+
+    def put_back(self, bodies: Sequence[Body]) -> None:
+        """Store a log that was removed again, before whatever has been written here since."""
+        raise NotImplementedError
 
     def version(self) -> str | None:
         return self.journal.version
@@ -145,6 +181,32 @@ class CachedLog:
     def shed(self, limit: int) -> None:
         """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
         self.journal.shed()
+
+    def _before_write(
+        self, bodies: Sequence[Body], times: Times, *, may_be_full: bool = False
+    ) -> ThreadCard | None:
+        """Prepare the thread's card, and return it if it has to be settled afterwards."""
+        card, journal = ThreadCard(self.namespace, self.name, times), self.journal
+        if not bodies:
+            card.begin_removal()
+        elif not journal.length:
+            card.begin()
+        elif self.namespace.engine.keeps_catalog():
+            # A full server takes a rewrite that leaves less, though not a card.
+            with suppress(BackendError) if may_be_full else nullcontext():
+                # Whoever else has written to the log has probably moved the card too.
+                active = card.touch(trust_cache=self._written == journal.version)
+                self._listed_until = active + GRAIN
+            return None
+        return card
+
+    def _after_write(self, card: ThreadCard | None) -> None:
+        if card and card.is_creating:
+            card.landed()
+        elif card:
+            # An unsettled card is safe, and a pop must go on to return its message.
+            with suppress(BackendError):
+                card.end()
 
     def _retry(self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], tail: int) -> T:
         def attempt() -> T:

@@ -1,13 +1,20 @@
 """What all the namespaces of one opened URI share: backends, codec, cache and threads."""
 
+import time
 from functools import partial
 
 from statekeep._codec import Codec
+from statekeep._errors import ConfigError
 from statekeep._runtime.cache import Cache
 from statekeep._runtime.workers import Workers, closed
 from statekeep._storage.fairness import Fairness
 from statekeep._storage.log_on_store import LogOverStore
 from statekeep.backend import CheckpointerBackend, Connection, PerProcess, StoreBackend
+
+#: How long a Keep goes on believing that its store is format 1. An upgrade waits this long.
+FORMAT_TRUSTED_SECONDS = 1.0
+#: The marker's detail that says that the thread catalog is not complete yet.
+UPGRADING = "upgrading"
 
 
 class Engine:
@@ -40,6 +47,30 @@ class Engine:
         if self._closing:
             raise closed()
         return self._workers.get()
+
+    def keeps_catalog(self) -> bool:
+        """Whether writes must keep the thread catalog. Ask before a write, and again after it."""
+        marker = self.marker
+        if marker.format < 2 and time.monotonic() - marker.read_at >= FORMAT_TRUSTED_SECONDS:
+            marker.refresh()
+        return marker.format >= 2
+
+    def has_catalog(self) -> bool:
+        """Whether the thread catalog lists every thread."""
+        marker = self.marker
+        if self._closed:
+            raise closed()
+        if marker.format < 2 or UPGRADING in marker.details:
+            marker.refresh()
+        return marker.format >= 2 and UPGRADING not in marker.details
+
+    def require_catalog(self, what: str) -> None:
+        if not self.has_catalog():
+            state = "has format 1" if self.marker.format < 2 else "has not finished its upgrade"
+            raise ConfigError(
+                f"{what} needs format 2, and the store at {self.marker.where} {state}. "
+                "Run `statekeep upgrade`, or call keep.upgrade()."
+            )
 
     def sweep(self) -> None:
         """Free what crashed writers left, in every namespace."""

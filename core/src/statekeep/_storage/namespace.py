@@ -57,6 +57,9 @@ class Namespace:
         for name in self.names(NAMESPACES):
             yield from self.child(name).walk()
 
+    def prefix(self, space: str) -> str:
+        return f"{space}{self._digest}/"
+
     def key(self, space: str, name: str) -> str:
         return f"{space}{self._digest}/{check_name(name, SPACES[space].noun).hex()}"
 
@@ -71,7 +74,7 @@ class Namespace:
         self, space: str, prefix: str = "", after: str | None = None, page: int = 1000
     ) -> Iterator[str]:
         """The names in a space, in code point order."""
-        root = f"{space}{self._digest}/"
+        root = self.prefix(space)
         start = utf8(prefix, "prefix")
         if len(start) > MAX_NAME_BYTES:
             return

@@ -96,12 +96,10 @@ class Rows:
     def replace(self, name: str, row: Row | None, data: bytes, expires: int) -> str:
         """Within `contend`, write over what `stored` gave: an expired row has a version too."""
         try:
-            return self.swap(name, data, expires, row.version if row else None)
+            key = self._namespace.key(self._space, name)
+            return self._put(key, data, expires, row.version if row else None)
         except ConflictError:
             raise StaleError from None
-
-    def swap(self, name: str, data: bytes, expires: int, stored_version: Expected) -> str:
-        return self._put(self._namespace.key(self._space, name), data, expires, stored_version)
 
     def put_many(self, values: Mapping[str, bytes], expires: int) -> None:
         keys = {self._namespace.key(self._space, name): data for name, data in values.items()}

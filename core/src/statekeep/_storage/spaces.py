@@ -27,6 +27,11 @@ SPACES: Final = {
 }
 LOGS: Final = tuple(name for name, space in SPACES.items() if space.is_log)
 
+# In format 2, each namespace has a thread catalog. It is derived data, which a copy builds anew.
+CARDS: Final = "cards"
+RECENT: Final = "recent"
+
 # The whole store has one each of these, and also `meta`, which holds the format marker.
 SEGMENTS: Final = "segments"
 CLAIMS: Final = "turns"
+SECRET: Final = "secret"

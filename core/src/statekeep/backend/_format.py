@@ -1,6 +1,7 @@
 """The marker that says, in the clear, a store's format version and its layers."""
 
 import json
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +30,8 @@ class Marker:
         self.format = FORMAT
         #: What format 2 adds. A release keeps the entries that it does not know.
         self.details: dict[str, Any] = {}
+        #: When the last read of it began, by the monotonic clock.
+        self.read_at = time.monotonic()
         self._store = store
         try:
             self.refresh()
@@ -48,6 +51,7 @@ class Marker:
 
     def refresh(self) -> str:
         """Read the marker again, and return its version."""
+        began = time.monotonic()
         if (item := self._store.get(_KEY)) is None:
             raise NotFoundError(f"There is no statekeep store at {self.where}.")
         number, layers, details = _decode(item.data, self.where)
@@ -60,6 +64,7 @@ class Marker:
         # In this order, so that no thread sees format 2 without its details.
         self.details = details
         self.format = number
+        self.read_at = began
         return item.version
 
     def update(self, **details: Any) -> None:

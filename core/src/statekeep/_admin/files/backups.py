@@ -23,7 +23,7 @@ def write(file: IO[bytes], records: Iterable[DumpRecord]) -> None:
     file.write(MAGIC + _VERSION)
     number = 0
     for number, record in enumerate(records, 1):
-        header = PLAIN.encode({name: v for name, v in vars(record).items() if name != "data"})
+        header = PLAIN.encode(record.model_dump(exclude={"data"}))
         _write_frame(file, number, header, record.data)
     _write_frame(file, number + 1, b"", b"")
 
