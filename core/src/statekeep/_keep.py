@@ -142,11 +142,14 @@ class Keep:
         *,
         keep_last: int | None = None,
         older_than: float | timedelta | datetime | None = None,
+        finished_tracks: bool = False,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Pruning:
         """`Checkpointer.prune` for every thread here and below, if given a rule, then `sweep`."""
-        return upkeep.prune(self._namespace, keep_last, older_than, dry_run, progress)
+        return upkeep.prune(
+            self._namespace, keep_last, older_than, dry_run, progress, finished_tracks
+        )
 
     def expire_threads(
         self,

@@ -160,6 +160,10 @@ class Pruning(_Record):
     expired_keys: int
     #: Threads that were left alone.
     damaged: list[Damage]
+    #: Tracks of finished subgraph calls. Their checkpoints count in `checkpoints`.
+    tracks: int = 0
+    #: Checkpoints that no rule keeps, but that stay because a later one needs them.
+    needed: int = 0
 
 
 class Expiry(_Record):

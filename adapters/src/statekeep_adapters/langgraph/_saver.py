@@ -164,14 +164,23 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         """Raises `ConflictError` if the target has checkpoints already."""
         self._checkpointer.copy_state(str(source_thread_id), str(target_thread_id))
 
-    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        """`keep_latest` also keeps the checkpoints that a `DeltaChannel` is rebuilt from."""
+    def prune(
+        self,
+        thread_ids: Sequence[str],
+        *,
+        strategy: str = "keep_latest",
+        finished_tracks: bool = False,
+    ) -> None:
+        """`keep_latest` also keeps the checkpoints that a `DeltaChannel` is rebuilt from.
+
+        With `finished_tracks` it keeps nothing of the subgraph calls that have finished.
+        """
         # LangGraph's server says "delete_all".
         if strategy not in ("keep_latest", "delete", "delete_all"):
             raise ConfigError(f"strategy must be 'keep_latest' or 'delete', not {strategy!r}.")
         for thread_id in _names(thread_ids, "thread_ids"):
             if strategy == "keep_latest":
-                self._checkpointer.prune(thread_id, keep_last=1)
+                self._checkpointer.prune(thread_id, keep_last=1, finished_tracks=finished_tracks)
             else:
                 self._checkpointer.clear_state(thread_id)
 

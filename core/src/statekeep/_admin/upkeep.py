@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 
 from statekeep._admin import cataloguing
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
-from statekeep._api.checkpointer import Checkpointer
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Pruning, Usage
+from statekeep._states import retention
+from statekeep._states.log import StateLog
+from statekeep._states.retention import Pruned, Rules
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, STATES
@@ -21,44 +23,39 @@ def prune(
     older_than: float | timedelta | datetime | None,
     dry_run: bool,
     progress: Progress | None,
+    finished_tracks: bool = False,
 ) -> Pruning:
-    def prune_thread(namespace: Namespace, thread_id: str, dry_run: bool) -> int:
-        return Checkpointer(namespace).prune(
-            thread_id, keep_last=keep_last, older_than=older_than, dry_run=dry_run
-        )
-
-    def tidy(part: Part) -> int:
+    def tidy(part: Part) -> Pruned | bool:
         if part.kind == KEYS:
             row = Rows(part.namespace, KEYS).stored(part.name)
             return row is not None and not row.is_live
         part.read(lambda log: None)  # sends a large log out of the pool
         if part.kind == STATES:
-            return prune_thread(part.namespace, part.name, dry_run)
+            states = StateLog.of(part.namespace, part.name)
+            return states.write(retention.prune, states, rules, dry_run, fresh=True)
         log = MessageLog.of(part.namespace, part.name, cached=False)
         log.write(log.compact)
-        return 0
+        return False
 
     kinds: list[Kind] = [KEYS if dry_run else MESSAGES]
-    if keep_last is not None or older_than is not None:
-        # A wrong rule is refused before anything is removed, and also in an empty store.
-        prune_thread(top, " ", dry_run=True)
+    if keep_last is not None or older_than is not None or finished_tracks:
+        rules = Rules.of(keep_last, older_than, finished_tracks)
         kinds.append(STATES)
-    removed: Counter[str] = Counter()
-    threads, damaged = 0, []
-    for part, result in survey(tidy, Inventory(top, kinds), progress):
+    counts: Counter[str] = Counter(checkpoints=0, threads=0, expired_keys=0)
+    damaged = []
+    for _, result in survey(tidy, Inventory(top, kinds), progress):
         if isinstance(result, Damage):
             damaged.append(result)
+        elif isinstance(result, Pruned):
+            counts.update(result._asdict(), threads=int(result.checkpoints > 0))
         elif result:
-            removed[part.kind] += result
-            threads += part.kind == STATES
+            counts["expired_keys"] += 1
     if not dry_run:
-        removed[KEYS] = sum(Rows(namespace, KEYS).sweep() for namespace in top.walk())
+        counts["expired_keys"] = sum(Rows(namespace, KEYS).sweep() for namespace in top.walk())
         for namespace in top.walk():
             cataloguing.sweep(namespace)
         top.engine.sweep()
-    return Pruning(
-        checkpoints=removed[STATES], threads=threads, expired_keys=removed[KEYS], damaged=damaged
-    )
+    return Pruning(**counts, damaged=damaged)
 
 
 def sweep(top: Namespace) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from statekeep._api.threads import Threads
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.shapes import M, new_model
-from statekeep._errors import ConfigError, EncodingError
+from statekeep._errors import EncodingError
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._records import Checkpoint, SavedState
 from statekeep._runtime import clock
@@ -220,23 +220,19 @@ class Checkpointer(Threads):
         *,
         keep_last: int | None = None,
         older_than: float | timedelta | datetime | None = None,
+        finished_tracks: bool = False,
         dry_run: bool = False,
     ) -> int:
         """Remove old checkpoints from each track, and return how many.
 
         The latest always stays, as do those that a kept one needs. Given both rules,
-        a checkpoint stays if either would keep it.
+        a checkpoint stays if either would keep it. `finished_tracks` also removes the whole
+        track of each subgraph call that has finished, unless a rule keeps the checkpoint that
+        made the call.
         """
-        check_counts(keep_last=keep_last)
-        if keep_last is None and older_than is None:
-            raise ConfigError("prune needs keep_last or older_than.")
-        cutoff = None
-        if isinstance(older_than, datetime):
-            cutoff = clock.from_datetime(older_than, "older_than") - 1
-        elif older_than is not None:
-            cutoff = clock.now() - clock.duration(older_than, "older_than")
+        rules = retention.Rules.of(keep_last, older_than, finished_tracks)
         log = self._log(thread_id)
-        return log.write(retention.prune, log, keep_last, cutoff, dry_run, fresh=True)
+        return log.write(retention.prune, log, rules, dry_run, fresh=True).checkpoints
 
     def delete_checkpoints(
         self, thread_id: str, checkpoint_ids: Iterable[str], *, track: str = ""

@@ -21,6 +21,8 @@ class Attachment:
     id: str
     items: Mapping[str, bytes]
     if_absent: Collection[str] = ()
+    #: When a rewrite first found the items without their checkpoint, or 0.
+    waiting_since: int = 0
     #: It is stored, or its call has failed. Either way, no later write may take it.
     is_settled: bool = False
 

@@ -10,6 +10,7 @@ from ormsgpack import packb
 
 from statekeep._codec import PLAIN
 from statekeep._errors import ConflictError, NewerDataError, NotFoundError, StaleError
+from statekeep._runtime import clock
 from statekeep._states.batching import Attachment, Batch
 from statekeep._states.delta_chains import DeltaChains
 from statekeep._states.index import ATTACH, FIRST, REPEATED, REPLACE, SAVE, Step, StepIndex, current
@@ -259,7 +260,8 @@ class StateLog(CachedLog):
             if step := self.index.find(*name):
                 draft.save(Save(step, self.state(step), self.attachments(*name)))
             else:
-                draft._attach_with_batch(Attachment(*name, self.attachments(*name)))
+                since = self.index.mentions(*name)[-1].created or clock.now()
+                draft._attach_with_batch(Attachment(*name, self.attachments(*name), (), since))
 
     def _require(self, track: str, checkpoint_id: str | None) -> Step:
         if step := self.index.find(track, checkpoint_id):
@@ -301,7 +303,8 @@ class StateLog(CachedLog):
                 at = self.journal.length + len(records)
                 plan = self._chains.plan(data, at, base.position if base else None, is_leaf=True)
                 novelty = REPEATED if earlier else self._novelty(*name, records)
-                step = Step(ATTACH, novelty, *name, keys=tuple(items), link=plan.link, position=at)
+                since, keys = attachment.waiting_since, tuple(items)
+                step = Step(ATTACH, novelty, *name, None, since, b"", False, keys, plan.link, at)
                 records.append((step, plan.content))
         return records
 

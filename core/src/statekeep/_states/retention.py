@@ -1,30 +1,95 @@
 """Which checkpoints a prune or a delete leaves, and the rewrite that follows."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple, Self
 
-from statekeep._errors import ConflictError
-from statekeep._states.index import REPLACE, SAVE
+from statekeep._errors import ConfigError, ConflictError
+from statekeep._limits import check_counts
+from statekeep._runtime import clock
+from statekeep._states.calls import has_finished
+from statekeep._states.index import REPLACE, SAVE, Step
 from statekeep._states.log import Name, StateLog
 from statekeep._storage.catalog import NO_TIMES
 
+# How long attachments wait for their checkpoint, from the first prune that finds them without it.
+_WAIT_MICROSECONDS = 24 * 3600 * 1_000_000
+_TIME_ORDERED_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-([67])[0-9a-f]{3}-[0-9a-f-]{17}")
 
-def prune(log: StateLog, keep_last: int | None, cutoff: int | None, dry_run: bool) -> int:
-    """Remove what neither rule keeps and no kept checkpoint needs. Return how many."""
-    doomed: set[Name] = set()
-    for track in log.index.tracks():
-        steps = list(log.index.newest_first(track))
-        kept: set[str] = set()
-        for rank, step in enumerate(steps):
-            if rank < (keep_last or 1) or (cutoff is not None and step.created > cutoff):
-                for needed in log.ancestry(step, only_needed=True):
-                    if needed.id in kept:
-                        break
-                    kept.add(needed.id)
-        doomed.update((track, step.id) for step in steps if step.id not in kept)
-    has_replaced = any(step.kind == REPLACE for step in log.index.everything())
-    if (doomed or has_replaced) and not dry_run:
-        _remove(log, doomed)
-    return len(doomed)
+
+class Rules(NamedTuple):
+    keep_last: int | None
+    #: Checkpoints that were made after this time stay.
+    cutoff: int | None
+    finished_tracks: bool
+
+    @classmethod
+    def of(
+        cls,
+        keep_last: int | None,
+        older_than: float | timedelta | datetime | None,
+        finished_tracks: bool,
+    ) -> Self:
+        check_counts(keep_last=keep_last)
+        if keep_last is None and older_than is None:
+            raise ConfigError("prune needs keep_last or older_than.")
+        cutoff = None
+        if isinstance(older_than, datetime):
+            cutoff = clock.from_datetime(older_than, "older_than") - 1
+        elif older_than is not None:
+            cutoff = clock.now() - clock.duration(older_than, "older_than")
+        return cls(keep_last, cutoff, finished_tracks)
+
+    def keeps(self, rank: int, step: Step) -> bool:
+        is_recent = self.cutoff is not None and step.created > self.cutoff
+        return is_recent or rank < (self.keep_last or 1)
+
+
+class Pruned(NamedTuple):
+    checkpoints: int = 0
+    tracks: int = 0
+    #: Checkpoints that stay only because a later one needs them.
+    needed: int = 0
+
+
+def prune(log: StateLog, rules: Rules, dry_run: bool) -> Pruned:
+    """Remove what no rule keeps and no kept checkpoint needs."""
+    histories = {track: list(log.index.newest_first(track)) for track in log.index.tracks()}
+    latest = {track: steps[0] for track, steps in histories.items() if steps}
+    wanted = {
+        (step.track, step.id): step
+        for steps in histories.values()
+        for rank, step in enumerate(steps)
+        if rules.keeps(rank, step)
+    }
+    tips = latest.values() if rules.finished_tracks else ()
+    finished = {tip.track for tip in tips if has_finished(tip, latest, wanted)}
+    wanted = {name: step for name, step in wanted.items() if step.track not in finished}
+    kept: set[Name] = set()
+    for step in wanted.values():
+        for needed in log.ancestry(step, only_needed=True):
+            if (needed.track, needed.id) in kept:
+                break
+            kept.add((needed.track, needed.id))
+    saved = {(step.track, step.id) for steps in histories.values() for step in steps}
+    doomed, records = saved - kept, log.index.everything()
+    unsaved = {(s.track, s.id): s for s in records if (s.track, s.id) not in saved}
+    late = {name for name, step in unsaved.items() if _is_late(step, latest)}
+    is_untidy = any(step.kind == REPLACE for step in records)
+    is_undated = any(not step.created for step in unsaved.values())
+    if (doomed or late or is_untidy or is_undated) and not dry_run:
+        _remove(log, doomed | late)
+    return Pruned(len(doomed), len(finished), len(kept) - len(wanted))
+
+
+def _is_late(attached: Step, latest: Mapping[str, Step]) -> bool:
+    """Whether attachments came after their checkpoint was removed, and not before its save."""
+    if attached.created and attached.created + _WAIT_MICROSECONDS < clock.now():
+        return True
+    newest = latest[attached.track].id if attached.track in latest else ""
+    own, other = map(_TIME_ORDERED_UUID.fullmatch, (attached.id, newest))
+    return bool(own and other and own[1] == other[1] and attached.id < newest)
 
 
 def delete(log: StateLog, track: str, ids: Collection[str]) -> int:
@@ -41,5 +106,4 @@ def delete(log: StateLog, track: str, ids: Collection[str]) -> int:
 
 
 def _remove(log: StateLog, doomed: set[Name]) -> None:
-    # Items attached to a checkpoint that is not saved yet stay: its save may be on its way.
     log.rewrite(log.selection(name for name in log.names() if name not in doomed), NO_TIMES)
