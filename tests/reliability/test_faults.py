@@ -251,10 +251,18 @@ def test_a_pop_returns_its_message_though_the_tidying_after_it_fails(keep, netwo
     assert network.spoiled[503]
 
 
-def test_a_failure_after_the_write_has_landed_does_not_say_that_nothing_was_written(keep, network):
-    tenant = keep.namespace("tenant")
+def test_a_failure_after_the_write_has_landed_does_not_say_that_nothing_was_written(
+    keep, network, monkeypatch
+):
+    monkeypatch.setattr("statekeep._storage.listings.LEASE_SECONDS", 0)
+    tenant, methods = keep.namespace("tenant"), []
     tenant.store.set("k", 1)
-    network.plan = lambda method, path: 503 if "/namespaces/" in path else None
+
+    def plan(method, path):
+        methods.append(method)
+        return 503 if "/namespaces/" in path and "PUT" in methods else None
+
+    network.plan = plan
     with pytest.raises(BackendError) as caught:
         tenant.store.modify("k", lambda n: n + 1)
     assert caught.value.outcome_unknown

@@ -58,6 +58,8 @@ def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
         with suppress(ConflictError):
             namespace.engine.store.delete(thread.key, info.version)
     listing.end()
+    if is_removed:
+        namespace.remove_declared(name)
     return is_removed
 
 

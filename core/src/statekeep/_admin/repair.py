@@ -22,7 +22,7 @@ from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
 from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.journal import Journal
-from statekeep._storage.namespace import LISTED, Namespace
+from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, THREADS
 from statekeep._storage.thread_info import check_info
@@ -52,11 +52,8 @@ def _check(part: Part) -> None:
     if part.kind in LOGS:
         part.read(lambda log: log.check())
     elif part.kind == NAMESPACES:
-        with suppress(CorruptDataError):
-            item = part.namespace.engine.store.get(part.key)
-            if item is None or item.data == LISTED:
-                return
-        raise CorruptDataError(f"The listing of the namespace {part.name!r} is damaged.")
+        if part.namespace.engine.listings.is_damaged(part.key):
+            raise CorruptDataError(f"The listing of the namespace {part.name!r} is damaged.")
     elif row := (rows := Rows(part.namespace, part.kind)).stored(part.name):
         value = rows.decode(part.name, row, raw=True)
         if part.kind == THREADS:
@@ -86,7 +83,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
         return key
 
     if part.kind == NAMESPACES:
-        part.namespace.engine.store.put(part.key, LISTED, ANY)
+        part.namespace.engine.listings.mend(part.key)
         return damage.model_copy(update={"repaired": True})
     mend = _mend_log if part.kind in LOGS else _mend_value
     retry, card = Retry(), ThreadCard(part.namespace, part.name)

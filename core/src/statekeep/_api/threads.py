@@ -42,6 +42,7 @@ class Threads:
 
     def delete_thread(self, thread_id: str) -> None:
         """Remove a thread's state, messages and info. If interrupted, call it again."""
+        self._namespace.remove_declared(thread_id)
         remove_parts(self._namespace, thread_id, (*LOGS, THREADS))
 
     def recent_threads(

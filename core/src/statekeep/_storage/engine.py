@@ -1,6 +1,7 @@
 """What all the namespaces of one opened URI share: backends, codec, cache and threads."""
 
 import time
+from collections.abc import Sequence
 from functools import partial
 
 from statekeep._codec import Codec
@@ -8,8 +9,11 @@ from statekeep._errors import ConfigError
 from statekeep._runtime.cache import Cache
 from statekeep._runtime.workers import Workers, closed
 from statekeep._storage.fairness import Fairness
+from statekeep._storage.listings import Listings
 from statekeep._storage.log_on_store import LogOverStore
+from statekeep._storage.spaces import LOGS, Declared, declared
 from statekeep.backend import CheckpointerBackend, Connection, PerProcess, StoreBackend
+from statekeep.backend._format import Marker
 
 #: How long a Keep goes on believing that its store is format 1. An upgrade waits this long.
 FORMAT_TRUSTED_SECONDS = 1.0
@@ -24,9 +28,12 @@ class Engine:
         self.marker = connection._marker
         self.codec = codec
         self.fairness = Fairness(connection.store)
+        self.listings = Listings(connection.store, self.marker)
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
         self._workers = PerProcess(partial(Workers, settings.workers))
-        self._logs = connection.checkpointer or LogOverStore(connection.store, self.cache.get)
+        self._logs = connection.checkpointer or LogOverStore(
+            connection.store, self.cache.get, partial(_log_spaces, self.marker)
+        )
         self._closing = False
         self._closed = False
 
@@ -72,11 +79,27 @@ class Engine:
                 "Run `statekeep upgrade`, or call keep.upgrade()."
             )
 
+    def check_open(self) -> None:
+        if self._closed:
+            raise closed()
+
+    def declared(self) -> list[Declared]:
+        """Later releases' spaces. It asks the backend, since one may be declared at any time."""
+        self.check_open()
+        self.marker.refresh()
+        return list(declared(self.marker.details).values())
+
     def sweep(self) -> None:
         """Free what crashed writers left, in every namespace."""
         self.logs.sweep()
         self.fairness.sweep()
         self.store.sweep()
+
+    def sweep_deleted(self, logs: Sequence[str], rows: Sequence[str]) -> None:
+        """Free what is left of these keys and spaces, at their own cost if the backend can."""
+        self.logs.sweep_deleted(logs)
+        self.fairness.sweep()
+        self.store.sweep_deleted([*logs, *rows])
 
     def close(self) -> None:
         """Let the async calls that have started finish, then close the backends."""
@@ -87,3 +110,8 @@ class Engine:
             self._closed = True
             self.cache.made = None
             self.connection.close()
+
+
+def _log_spaces(marker: Marker) -> list[str]:
+    marker.refresh()
+    return [*LOGS, *(name for name, space in declared(marker.details).items() if space.is_log)]

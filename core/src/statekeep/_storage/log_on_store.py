@@ -15,6 +15,7 @@ from xxhash import xxh3_128_hexdigest
 
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, NewerDataError
 from statekeep._runtime.cache import Cache
+from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.spaces import LOGS, SEGMENTS
@@ -56,8 +57,14 @@ class _Stored(NamedTuple):
 
 
 class LogOverStore(CheckpointerBackend):
-    def __init__(self, store: StoreBackend, cache: Callable[[], Cache]) -> None:
+    def __init__(
+        self,
+        store: StoreBackend,
+        cache: Callable[[], Cache],
+        log_spaces: Callable[[], Sequence[str]] = lambda: LOGS,
+    ) -> None:
         self._store = store
+        self._log_spaces = log_spaces
         self._cache = cache
 
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
@@ -115,8 +122,8 @@ class LogOverStore(CheckpointerBackend):
             prefix: list(group)
             for prefix, group in groupby(segments, lambda name: name[: len(_SEGMENTS) + 32])
         }
-        # The last pass, over every key, finds the logs of spaces that a newer release has added.
-        for space in (*LOGS, ""):
+        # The last pass, over every key, spares the logs of spaces that nobody has declared.
+        for space in (*self._log_spaces(), "") if groups else ():
             for key in scan_all(self._store, space) if groups else ():
                 listed = groups.pop(_segment_prefix(key), None)
                 # Under a head that cannot be read, there is no telling which segments are in use.
@@ -125,6 +132,22 @@ class LogOverStore(CheckpointerBackend):
                         self._collect(key, listed)
         for orphans in groups.values():
             self._store.discard(orphans)
+
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        def collect(key: str) -> None:
+            with suppress(CorruptDataError, NewerDataError):
+                self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
+
+        keys: list[str] = []
+        for place in places:
+            found = self._store.scan_deleted(place) if place.endswith("/") else [place]
+            if found is None:
+                # Only its head tells which namespace a segment is of, and that may be gone.
+                self.sweep()
+                return
+            keys += found
+        for _ in in_parallel(collect, keys):
+            pass
 
     def remains(self, key: str) -> Remains | None:
         found = {}

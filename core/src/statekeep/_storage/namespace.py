@@ -3,24 +3,15 @@
 import copy
 import hashlib
 import weakref
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from statekeep._codec import Codec
-from statekeep._errors import (
-    BackendError,
-    ConfigError,
-    ConflictError,
-    CorruptDataError,
-)
+from statekeep._errors import BackendError, ConfigError
 from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
 from statekeep._storage.engine import Engine
-from statekeep._storage.spaces import LOGS, NAMESPACES, SPACES
+from statekeep._storage.spaces import NAMESPACES, SPACES, Space, declared
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
-
-# Any content would do, since the key is the fact. None at all would look like damage.
-LISTED = b"1"
 
 
 class Namespace:
@@ -28,11 +19,13 @@ class Namespace:
         self.engine = engine
         self.codec: Codec = parent.codec if parent else engine.codec
         self.path: tuple[str, ...] = (*parent.path, name) if parent else ()
-        self._parent = parent
-        self._entry = parent.key(NAMESPACES, name) if parent else ""
+        #: The key that lists this namespace, then those that list the ones above it.
+        self.chain: tuple[str, ...] = (
+            (parent.key(NAMESPACES, name), *parent.chain) if parent else ()
+        )
         # Of fixed length however deep the path, and too costly for a tenant to collide.
-        self._digest = hashlib.sha256(self._entry.encode()).hexdigest()[:40] if parent else ""
-        self._listed = parent is None
+        self._digest = hashlib.sha256(self.chain[0].encode()).hexdigest()[:40] if parent else ""
+        self._was_listed = False
 
     def child(self, name: str) -> "Namespace":
         return Namespace(self.engine, self, name)
@@ -48,7 +41,6 @@ class Namespace:
         twin = copy.copy(self)
         if not isinstance(self.engine, weakref.ProxyTypes):
             twin.engine = weakref.proxy(self.engine)
-            twin._parent = self._parent and self._parent.weak()
         return twin
 
     def walk(self) -> Iterator["Namespace"]:
@@ -57,18 +49,22 @@ class Namespace:
         for name in self.names(NAMESPACES):
             yield from self.child(name).walk()
 
+    def space(self, space: str) -> Space:
+        return SPACES.get(space) or declared(self.engine.marker.details)[space].space
+
     def prefix(self, space: str) -> str:
         return f"{space}{self._digest}/"
 
     def key(self, space: str, name: str) -> str:
-        return f"{space}{self._digest}/{check_name(name, SPACES[space].noun).hex()}"
+        noun = (SPACES.get(space) or self.space(space)).noun
+        return f"{space}{self._digest}/{check_name(name, noun).hex()}"
 
     def subject(self, space: str, name: str) -> str:
         where = f" in the namespace {'/'.join(self.path)!r}" if self.path else ""
-        return f"{SPACES[space].subject} {name!r}{where}"
+        return f"{self.space(space).subject} {name!r}{where}"
 
     def backend(self, space: str) -> StoreBackend | CheckpointerBackend:
-        return self.engine.logs if space in LOGS else self.engine.store
+        return self.engine.logs if self.space(space).is_log else self.engine.store
 
     def names(
         self, space: str, prefix: str = "", after: str | None = None, page: int = 1000
@@ -79,14 +75,7 @@ class Namespace:
         if len(start) > MAX_NAME_BYTES:
             return
         cursor = root + utf8(after, "name")[:MAX_NAME_BYTES].hex() if after else ""
-        for key in scan_all(self.backend(space), root + start.hex(), cursor, page):
-            # Anything else was put there by something that is not statekeep.
-            try:
-                name = bytes.fromhex(key[len(root) :]).decode("utf-8", "surrogatepass")
-                check_name(name, "name")
-            except ValueError:
-                continue
-            yield name
+        yield from names_in(scan_all(self.backend(space), root + start.hex(), cursor, page))
 
     def remove(self, space: str, name: str) -> None:
         """Delete a row or a log without reading it, which also works if it is damaged."""
@@ -94,36 +83,39 @@ class Namespace:
         self.engine.cache.get().drop(key)
         self.backend(space).delete(key, ANY)
 
+    def remove_declared(self, thread_id: str) -> None:
+        """Delete what later releases keep of a thread in their own spaces."""
+        check_name(thread_id, "thread id")
+        for space in self.engine.declared():
+            if space.is_by_thread:
+                self.remove(space.name, thread_id)
+
     def before_create(self) -> None:
         """Call this before a write that may make a key, so that a crash leaves it listed."""
-        if not self._listed:
-            self.enlist()
+        engine = self.engine
+        # In format 1 a look here would come on top of the one after the write.
+        if self.chain and not (self._was_listed and engine.marker.format < 2):
+            if not engine.listings.was_just_seen(self.chain):
+                self.enlist()
+            self._was_listed = True
 
     def after_create(self) -> None:
-        """Call this after that write, in case another process has erased the namespace.
-
-        An erase unlists a namespace and then looks for data once more. So either it sees this
-        write, or this check sees that the namespace has to be listed again.
-        """
+        """Call this after that write, in case an erase has unlisted the namespace."""
         try:
-            self.enlist()
+            if self.chain and not self.engine.listings.is_leased(self.chain):
+                self.enlist()
         except BackendError as error:
             error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
             raise
 
     def enlist(self) -> None:
-        if self._parent:
-            store = self.engine.store
-            with suppress(ConflictError, CorruptDataError):
-                if store.get(self._entry) is None:
-                    store.put(self._entry, LISTED, None)
-            self._parent.enlist()
-            self._listed = True
+        if self.chain:
+            self.engine.check_open()
+            self.engine.listings.enlist(self.chain)
 
-    def unlist(self) -> None:
-        if self._parent:
-            self._listed = False
-            self.engine.store.delete(self._entry, ANY)
+    def unlist(self, if_version: str) -> None:
+        self._was_listed = False
+        self.engine.store.delete(self.chain[0], if_version)
 
     def to_dict(self) -> dict[str, Any]:
         connection = self.engine.connection
@@ -135,6 +127,17 @@ class Namespace:
     def __str__(self) -> str:
         where = f", namespace={self.path!r}" if self.path else ""
         return f"{self.engine.connection.uri!r}{where}"
+
+
+def names_in(keys: Iterable[str]) -> Iterator[str]:
+    for key in keys:
+        # Anything else was put there by something that is not statekeep.
+        try:
+            name = bytes.fromhex(key.partition("/")[2]).decode("utf-8", "surrogatepass")
+            check_name(name, "name")
+        except ValueError:
+            continue
+        yield name
 
 
 def not_portable(uri: str) -> ConfigError:

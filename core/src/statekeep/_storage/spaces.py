@@ -1,6 +1,13 @@
-"""Every space that this release stores. A backend's key is `<space><namespace>/<name>`."""
+"""Every space of a store. A backend's key is `<space><namespace>/<name>`.
 
-from typing import Final, NamedTuple
+This release's own are listed here. A later release declares each of its own in the format marker.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
+
+from statekeep._errors import NewerDataError
 
 
 class Space(NamedTuple):
@@ -35,3 +42,56 @@ RECENT: Final = "recent"
 SEGMENTS: Final = "segments"
 CLAIMS: Final = "turns"
 SECRET: Final = "secret"
+OWN: Final = {*SPACES, CARDS, RECENT, SEGMENTS, CLAIMS, SECRET, "meta"}
+
+#: The marker's detail `space:<name>` declares a space, and is a list of its traits.
+DECLARATION: Final = "space:"
+
+
+class Declared(NamedTuple):
+    """A later release's space, which each namespace has. This one moves and removes its bytes."""
+
+    name: str
+    #: Those that this release does not know are kept, and change nothing.
+    traits: tuple[str, ...]
+
+    @property
+    def is_log(self) -> bool:
+        return "log" in self.traits
+
+    @property
+    def is_by_thread(self) -> bool:
+        """Whether each name is a thread's id, and the entry goes when the thread does."""
+        return "thread" in self.traits
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its release can build it again, so that it is erased but not copied."""
+        return "derived" in self.traits
+
+    @property
+    def is_valid(self) -> bool:
+        # With a namespace's 40 digits, a longer name would not fit a backend's space.
+        words = (self.name, *self.traits)
+        return self.name not in OWN and all(
+            type(word) is str and re.fullmatch("[a-z]{1,24}", word) for word in words
+        )
+
+    @property
+    def space(self) -> Space:
+        return Space(f"The {self.name} entry", "name", self.is_log)
+
+
+def declared(details: Mapping[str, Any]) -> dict[str, Declared]:
+    """The spaces that a marker's details declare, in order of name."""
+    found = {}
+    for detail, traits in sorted(details.items()):
+        name = detail.removeprefix(DECLARATION)
+        if name != detail and name not in OWN:
+            if type(traits) is not list or not Declared(name, tuple(traits)).is_valid:
+                raise NewerDataError(
+                    f"The store declares the space {name!r} in a way that this release does not "
+                    "know. Upgrade statekeep."
+                )
+            found[name] = Declared(name, tuple(traits))
+    return found

@@ -104,8 +104,16 @@ class _Backend(ABC):
     def sweep(self) -> None:  # noqa: B027
         """Free what crashed writers and deleted data left behind, while others write.
 
-        An erase ends with this, so leave no copy of deleted content that is in your reach.
+        Leave no copy of deleted content that is in your reach.
         """
+
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        """Leave no copy of what was deleted from `places`. An erase ends with this.
+
+        Each is a key, or a space with its slash, which stands for every key in it. Override this
+        if `sweep` costs more as the store grows, and these can be swept alone.
+        """
+        self.sweep()
 
     def upgrade(self) -> None:  # noqa: B027
         """Rearrange what is stored, now that the store's marker says format 2.
@@ -153,6 +161,14 @@ class StoreBackend(_Backend):
         """Delete keys that nobody will use again, so no race need be guarded against."""
         for key in keys:
             self.delete(key, ANY)
+
+    def scan_deleted(self, prefix: str) -> list[str] | None:
+        """Every key with `prefix` that once existed and is deleted, or None if that is not known.
+
+        With it, erasing a namespace finds the remains of logs that are built on this store
+        without a look at the other namespaces. It need not give keys that were discarded.
+        """
+        return None
 
     def put_indexed(
         self,

@@ -38,6 +38,9 @@ class _Layer(Generic[B]):
     def sweep(self) -> None:
         self.inner.sweep()
 
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        self.inner.sweep_deleted(places)
+
     def upgrade(self) -> None:
         self.inner.upgrade()
 
@@ -73,6 +76,9 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
 
     def discard(self, keys: Sequence[str]) -> None:
         self.inner.discard(keys)
+
+    def scan_deleted(self, prefix: str) -> list[str] | None:
+        return self.inner.scan_deleted(prefix)
 
     def remains(self, key: str) -> Remains | None:
         try:

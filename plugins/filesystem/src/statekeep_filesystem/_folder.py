@@ -127,14 +127,20 @@ class Folder:
         return list(islice((key for key in keys if key and key > after), limit))
 
     @translated
-    def sweep(self) -> None:
+    def sweep(self, places: Iterable[str] = ("[a-z]*/",)) -> None:
+        """Remove all scratch files, and the empty folders of these keys and spaces."""
         for name in _names(self._locks):
             if re.fullmatch(r"[0-9a-f]{2}\.tmp", name):
                 self._in_stripe(int(name[:2], 16), _discard)
         # A long name's folders spell it out, and a writer that died may have left them empty.
-        for folder in sorted(Path(self._root).glob("[a-z]*/**/" + "[0-9a-z]" * 200), reverse=True):
-            with ignoring_failure():
-                folder.rmdir()
+        for place in places:
+            if place.endswith("/"):
+                folders = list(Path(self._root).glob(f"{place}**/" + "[0-9a-z]" * 200))
+            else:
+                folders = [up for up in Path(self.path(place, "")).parents if len(up.name) == 200]
+            for folder in sorted(folders, reverse=True):
+                with ignoring_failure():
+                    folder.rmdir()
 
     def _walk(self, folder: str, prefix: str, after: str) -> Iterator[str]:
         """Paths below `folder` in order. A name without a dot is a folder's."""

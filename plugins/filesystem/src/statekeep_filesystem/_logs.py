@@ -78,6 +78,9 @@ class FileLogs(CheckpointerBackend):
             with suppress(CorruptDataError, FileNotFoundError):
                 self._trim_if_torn(key)
 
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        """A deleted log has no torn end, and the store sweeps the rest of the folder."""
+
     def _read_locked(self, key: str, read: Callable[[str], LogSlice | None]) -> LogSlice | None:
         """A bad end may be a write under way. Under the lock it is a torn one, or damage."""
         with ignoring_failure():

@@ -1,6 +1,7 @@
 """The Store contract: a file for each key, holding a version and then the bytes."""
 
 import os
+from collections.abc import Sequence
 from io import FileIO
 
 from statekeep.backend import (
@@ -66,6 +67,9 @@ class FileStore(StoreBackend):
 
     def sweep(self) -> None:
         self.folder.sweep()
+
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        self.folder.sweep(places)
 
 
 def _read_version(file: FileIO) -> str:

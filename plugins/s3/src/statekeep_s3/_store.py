@@ -7,6 +7,7 @@ a nonce for this write and for a few before it, which says after a lost reply wh
 
 import os
 import re
+import sys
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
@@ -96,6 +97,12 @@ class S3Store(StoreBackend):
         return self._write(key, None, if_version) is not None
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        return self._list(prefix, after, limit, deleted=False)
+
+    def scan_deleted(self, prefix: str) -> list[str]:
+        return self._list(prefix, "", sys.maxsize, deleted=True)
+
+    def _list(self, prefix: str, after: str, limit: int, *, deleted: bool) -> list[str]:
         query: dict[str, Any] = {"Prefix": self._prefix + key_to_path(prefix)}
         if after >= prefix and after:
             query["StartAfter"] = self._prefix + key_to_path(after)
@@ -109,7 +116,7 @@ class S3Store(StoreBackend):
                 raise BackendError(f"The bucket {self._bucket.name!r} cannot be listed.") from None
             for entry in reply.get("Contents", ()):
                 key = path_to_key(entry["Key"].removeprefix(self._prefix), _SUFFIX)
-                if key and key > after and entry["Size"] != _TOMBSTONE_SIZE:
+                if key and key > after and (entry["Size"] == _TOMBSTONE_SIZE) == deleted:
                     keys.append(key)
             if not reply.get("IsTruncated"):
                 break
