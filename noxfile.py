@@ -60,7 +60,7 @@ def types(session: nox.Session) -> None:
     install(session, "types")
     names = [name for package in PACKAGES if package != "adapters" for name in modules(package)]
     session.run("mypy", *(f"--package={name}" for name in names))
-    scripts = ["noxfile.py", "packaging", "scripts", "examples/resume.py"]
+    scripts = ["noxfile.py", "packaging", "scripts", "examples/resume.py", "tests/type_checks.py"]
     session.run("mypy", *scripts, "examples/statekeep-lmdb/statekeep_lmdb.py")
 
 

@@ -19,12 +19,6 @@ MODULES = [
 ]
 # These follow another library's design, or pytest's, so describing each class is enough.
 CLASSES_ONLY = {"statekeep.compat", "statekeep.testing"}
-# Released without a docstring. Take a name out when it gets one, and add none.
-UNDESCRIBED = {
-    *("ANY", "Anything", "Expected", "Item", "TextPart", "hookimpl", "Connection.close"),
-    *("Conversation.thread_id", "Keep.aclose", "Keep.arecreate", "Store.arecreate"),
-    *("PerProcess.get", "Remains.of_log", "Transfer.is_complete", "Uri.parse", "Usage.total_bytes"),
-}
 _CODE = re.compile(r"(?s)```.*?```")
 
 
@@ -67,7 +61,7 @@ def undescribed(module, page):
 @pytest.mark.parametrize("module", MODULES)
 def test_every_public_name_has_a_description(page, module):
     found = set(undescribed(importlib.import_module(module), page))
-    assert found - UNDESCRIBED == set(), "Give each of these a docstring."
+    assert found == set(), "Give each of these a docstring."
 
 
 def test_a_mention_elsewhere_is_not_a_description(page):

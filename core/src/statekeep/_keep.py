@@ -119,6 +119,9 @@ class Keep:
 
         A path is replaced only once the new file is whole. For "chat", `messages_of` gives
         a thread's messages as plain data, if they are not those of its conversation.
+
+        Raises:
+            CorruptDataError: Something is damaged, and `skip_damaged` is not set.
         """
         return files.export(self._namespace, file, format, skip_damaged, messages_of, progress)
 
@@ -134,6 +137,10 @@ class Keep:
 
         What is already there is skipped. Different data is reported and left alone, unless
         `overwrite` is set.
+
+        Raises:
+            ConfigError: The file is neither a backup nor a chat file.
+            CorruptDataError: The backup is damaged or cut short.
         """
         return files.load(self._namespace, path, overwrite, encoding, progress)
 
@@ -194,7 +201,11 @@ class Keep:
         return verify(self._namespace, repair, progress)
 
     def to_dict(self) -> dict[str, Any]:
-        """How another process reconnects to this Keep. It holds no data and no secrets."""
+        """How another process reconnects to this Keep. It holds no data and no secrets.
+
+        Raises:
+            ConfigError: The store is in this process's memory.
+        """
         config = self._namespace.to_dict()
         if not self._namespace.codec.classes.rules.store_excluded:
             config["store_excluded"] = False
@@ -224,6 +235,7 @@ class Keep:
         store_excluded: bool = True,
         **options: Any,
     ) -> Self:
+        """`recreate`, without blocking the event loop."""
         options |= {"imports": imports, "store_excluded": store_excluded}
         return await off_loop(lambda: cls.recreate(config, types=types, **options))
 
@@ -233,6 +245,7 @@ class Keep:
             self._engine.close()
 
     async def aclose(self) -> None:
+        """`close`, without blocking the event loop."""
         await off_loop(self.close)
 
     async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -285,6 +298,12 @@ def open(
     `imports` names the packages whose modules may be imported to find a stored class.
     With `store_excluded=False`, fields with `exclude=True` and private attributes are not stored.
     With `create=False`, a store that does not exist raises `NotFoundError`.
+
+    Raises:
+        ConfigError: The URI or an option is wrong, or the store has other layers.
+        PluginError: The URI's backend is not installed, or is broken.
+        NewerDataError: A newer release made the store.
+        BackendError: The storage cannot be reached.
     """
     options |= {"imports": imports, "store_excluded": store_excluded}
     return Keep(open_root(uri, types, {**options, "create": create}))

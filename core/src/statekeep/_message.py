@@ -18,7 +18,7 @@ class _Model(BaseModel):
 
 
 class TextPart(_Model):
-    """Some text."""
+    """A piece of text in a message."""
 
     type: Literal["text"] = "text"
     text: str

@@ -1,10 +1,13 @@
 """The records that the public API takes and gives."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from typing_extensions import TypeVar
 
+#: What `as_type=` named.
+T = TypeVar("T", default=Any)
 Kind = Literal["namespaces", "keys", "threads", "states", "messages"]
 
 
@@ -12,10 +15,10 @@ class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class Entry(_Record):
+class Entry(_Record, Generic[T]):
     """A Store value, with the version that `if_version` takes."""
 
-    value: Any
+    value: T
     version: str
     expires_at: datetime | None
 
@@ -33,25 +36,25 @@ class Checkpoint(_Record):
     size: int = 0
 
 
-class SavedState(_Record):
+class SavedState(_Record, Generic[T]):
     """A checkpoint with its state and attachments, all from one moment."""
 
     checkpoint: Checkpoint
-    state: Any
+    state: T
     attachments: dict[str, Any]
 
 
-class MessageEntry(_Record):
+class MessageEntry(_Record, Generic[T]):
     """A message of a conversation, with what was stored beside it."""
 
     id: str
-    message: Any
+    message: T
     created_at: datetime
     metadata: dict[Any, Any]
 
 
 class ThreadInfo(BaseModel):
-    """A thread's record. `put_thread` sets `updated_at`, unless the caller chose a time."""
+    """A thread's name, owner and metadata. `put_thread` sets `updated_at`, unless you chose it."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
@@ -97,7 +100,7 @@ class ThreadPage(_Record):
 
 
 class DumpRecord(_Record):
-    """A key, a thread's record, its whole state or its whole conversation, still encoded."""
+    """A key, a thread's info, its whole state or its whole conversation, still encoded."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -113,7 +116,7 @@ class DumpRecord(_Record):
 
 
 class Location(_Record):
-    """A key, a namespace, or one part of a thread: its record, its state or its messages."""
+    """A key, a namespace, or one part of a thread: its info, its state or its messages."""
 
     kind: Kind
     #: Below the Keep that was asked.
@@ -148,6 +151,7 @@ class Transfer(_Record):
 
     @property
     def is_complete(self) -> bool:
+        """Whether nothing was in conflict, changed meanwhile or damaged."""
         return not (self.conflicts or self.changed or self.damaged)
 
 
@@ -179,7 +183,7 @@ class Usage(_Record):
 
     keys: int
     key_bytes: int
-    #: Each thread's state, conversation and record together.
+    #: Each thread's state, conversation and info together.
     threads: dict[str, int]
     namespaces: "dict[str, Usage]"
     #: What could not be measured in this namespace.
@@ -187,6 +191,7 @@ class Usage(_Record):
 
     @property
     def total_bytes(self) -> int:
+        """The bytes of the keys and threads here and in every namespace below."""
         below = sum(usage.total_bytes for usage in self.namespaces.values())
         return self.key_bytes + sum(self.threads.values()) + below
 

@@ -1,8 +1,10 @@
 """Checkpoints of an agent's state."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from statekeep._api.threads import Threads
 from statekeep._codec.lenient import Lenient
@@ -13,7 +15,7 @@ from statekeep._records import Checkpoint, SavedState
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, new_id
-from statekeep._runtime.twins import stream_twin, twin
+from statekeep._runtime.twins import Twins
 from statekeep._states import retention
 from statekeep._states.batching import Attachment
 from statekeep._states.index import SAVE, Step
@@ -22,9 +24,8 @@ from statekeep._storage.catalog import Times, remove_parts
 from statekeep._storage.spaces import STATES
 from statekeep.backend import ANY, Expected
 
-
-def _queue(_: object, thread_id: str) -> object:
-    return STATES, thread_id
+T = TypeVar("T")
+_queued = Twins(lambda _, thread_id: (STATES, thread_id), batch=8)
 
 
 class Checkpointer(Threads):
@@ -58,6 +59,11 @@ class Checkpointer(Threads):
         With `latest_if_newer`, it becomes the latest only if it is a child of the latest or has
         a higher id. Otherwise it goes into the history behind the newer checkpoints, so that
         a write that arrives late hides nothing. That case rewrites the thread's log.
+
+        Raises:
+            ConflictError: `if_latest` is not the latest checkpoint's id.
+            EncodingError: The state is None, or cannot be stored exactly.
+            LimitError: A name or a value is too large.
         """
         if (state.value if isinstance(state, Lenient) else state) is None:
             raise EncodingError("A state cannot be None, which load_state gives for no state.")
@@ -81,6 +87,20 @@ class Checkpointer(Threads):
         save = Save(step, data, items, is_new, if_latest, has_parent, latest_if_newer)
         return _checkpoint(log.write(log.save, save), notes)
 
+    @overload
+    def load_state(
+        self, thread_id: str, *, checkpoint_id: str | None = None, as_type: type[T], track: str = ""
+    ) -> T | None: ...
+    @overload
+    def load_state(
+        self,
+        thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> Any: ...
     def load_state(
         self,
         thread_id: str,
@@ -90,12 +110,30 @@ class Checkpointer(Threads):
         track: str = "",
         raw: bool = False,
     ) -> Any:
-        """The latest state, or the one with `checkpoint_id`. None if there is no such state."""
+        """The latest state, or the one with `checkpoint_id`. None if there is no such state.
+
+        Raises:
+            EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
+        """
         log = self._log(thread_id)
         data = log.read(log.load_state, _track(track), _id_or_none(checkpoint_id))
         with Naming(log.subject):
             return None if data is None else self._codec.decode(data, as_type, raw)
 
+    @overload
+    def load_checkpoint(
+        self, thread_id: str, *, checkpoint_id: str | None = None, as_type: type[T], track: str = ""
+    ) -> SavedState[T] | None: ...
+    @overload
+    def load_checkpoint(
+        self,
+        thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> SavedState | None: ...
     def load_checkpoint(
         self,
         thread_id: str,
@@ -105,11 +143,29 @@ class Checkpointer(Threads):
         track: str = "",
         raw: bool = False,
     ) -> SavedState | None:
-        """As `load_state`, with the checkpoint and its attachments from the same read."""
+        """As `load_state`, with the checkpoint and its attachments from the same read.
+
+        Raises:
+            EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
+        """
         log = self._log(thread_id)
         found = log.read(log.load, _track(track), [_id_or_none(checkpoint_id)])
         return self._open(log, found[0], as_type, raw) if found else None
 
+    @overload
+    def load_checkpoints(
+        self, thread_id: str, checkpoint_ids: Iterable[str], *, as_type: type[T], track: str = ""
+    ) -> Iterator[SavedState[T]]: ...
+    @overload
+    def load_checkpoints(
+        self,
+        thread_id: str,
+        checkpoint_ids: Iterable[str],
+        *,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> Iterator[SavedState]: ...
     def load_checkpoints(
         self,
         thread_id: str,
@@ -127,6 +183,20 @@ class Checkpointer(Threads):
             for content in found:
                 yield self._open(log, content, as_type, raw)
 
+    @overload
+    def lineage(
+        self, thread_id: str, *, checkpoint_id: str | None = None, as_type: type[T], track: str = ""
+    ) -> Iterator[SavedState[T]]: ...
+    @overload
+    def lineage(
+        self,
+        thread_id: str,
+        *,
+        checkpoint_id: str | None = None,
+        as_type: Any = None,
+        track: str = "",
+        raw: bool = False,
+    ) -> Iterator[SavedState]: ...
     def lineage(
         self,
         thread_id: str,
@@ -163,6 +233,10 @@ class Checkpointer(Threads):
         """Attach `items` to a checkpoint, which need not be saved yet.
 
         An item replaces one with the same key, unless that key is listed in `if_absent`.
+
+        Raises:
+            EncodingError: A value cannot be stored exactly.
+            LimitError: A name or a value is too large.
         """
         name = _track(track), check_id(checkpoint_id, "checkpoint id")
         encoded, absent = self._encode_items(items), set(check_many(if_absent, "if_absent"))
@@ -179,7 +253,11 @@ class Checkpointer(Threads):
         track: str = "",
         raw: bool = False,
     ) -> list[Checkpoint]:
-        """A track's checkpoints, newest first, starting after the checkpoint `before`."""
+        """A track's checkpoints, newest first, starting after the checkpoint `before`.
+
+        Raises:
+            NotFoundError: The track has no checkpoint `before`.
+        """
         check_counts(limit=limit)
         log = self._log(thread_id)
         cursor = _id_or_none(before.id if isinstance(before, Checkpoint) else before)
@@ -200,7 +278,12 @@ class Checkpointer(Threads):
         checkpoint_id: str | None = None,
         track: str = "",
     ) -> Checkpoint:
-        """Start a new thread from a checkpoint, copying it and its ancestors with their ids."""
+        """Start a new thread from a checkpoint, copying it and its ancestors with their ids.
+
+        Raises:
+            NotFoundError: There is no such checkpoint.
+            ConflictError: The new thread has checkpoints already.
+        """
         log, target = self._log(thread_id), self._log(new_thread_id)
         tip, bodies = log.read(log.branch, _track(track), _id_or_none(checkpoint_id))
         with Naming(log.subject):
@@ -209,7 +292,11 @@ class Checkpointer(Threads):
         return checkpoint
 
     def copy_state(self, thread_id: str, new_thread_id: str) -> None:
-        """Copy all of a thread's checkpoints, on every track, to a thread that has none."""
+        """Copy all of a thread's checkpoints, on every track, to a thread that has none.
+
+        Raises:
+            ConflictError: The new thread has checkpoints already.
+        """
         log, target = self._log(thread_id), self._log(new_thread_id)
         if bodies := log.read(log.bodies):
             target.write(target.create, bodies)
@@ -239,29 +326,30 @@ class Checkpointer(Threads):
     ) -> int:
         """Remove single checkpoints with their attachments, and return how many there were.
 
-        It raises `ConflictError` if a checkpoint that would stay needs one of them.
+        Raises:
+            ConflictError: A checkpoint that would stay needs one of them.
         """
         ids = set(check_many(checkpoint_ids, "checkpoint_ids"))
         log = self._log(thread_id)
         return log.write(retention.delete, log, track, ids, fresh=True)
 
     def clear_state(self, thread_id: str) -> None:
-        """Remove all of a thread's checkpoints. Its messages and its record stay."""
+        """Remove all of a thread's checkpoints. Its messages and its info stay."""
         remove_parts(self._namespace, thread_id, [STATES], Times.now())
 
-    asave_state = twin(save_state, queue=_queue)
-    aload_state = twin(load_state, queue=_queue)
-    aload_checkpoint = twin(load_checkpoint, queue=_queue)
-    aload_checkpoints = stream_twin(load_checkpoints, batch=8, queue=_queue)
-    alineage = stream_twin(lineage, batch=8, queue=_queue)
-    aattach = twin(attach, queue=_queue)
-    ahistory = twin(history, queue=_queue)
-    atracks = twin(tracks, queue=_queue)
-    afork = twin(fork, queue=_queue)
-    acopy_state = twin(copy_state, queue=_queue)
-    aprune = twin(prune, queue=_queue)
-    adelete_checkpoints = twin(delete_checkpoints, queue=_queue)
-    aclear_state = twin(clear_state, queue=_queue)
+    asave_state = _queued.twin(save_state)
+    aload_state = _queued.twin(load_state)
+    aload_checkpoint = _queued.twin(load_checkpoint)
+    aload_checkpoints = _queued.stream_twin(load_checkpoints)
+    alineage = _queued.stream_twin(lineage)
+    aattach = _queued.twin(attach)
+    ahistory = _queued.twin(history)
+    atracks = _queued.twin(tracks)
+    afork = _queued.twin(fork)
+    acopy_state = _queued.twin(copy_state)
+    aprune = _queued.twin(prune)
+    adelete_checkpoints = _queued.twin(delete_checkpoints)
+    aclear_state = _queued.twin(clear_state)
 
     def __repr__(self) -> str:
         return f"Checkpointer({self._namespace})"

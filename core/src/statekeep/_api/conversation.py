@@ -1,7 +1,9 @@
 """The messages of one thread."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from statekeep._errors import ConfigError
 from statekeep._limits import check_counts, check_id, check_many
@@ -13,18 +15,16 @@ from statekeep._records import MessageEntry
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, stored_id
-from statekeep._runtime.twins import twin
+from statekeep._runtime.twins import Twins
 from statekeep._storage.catalog import Times, remove_parts
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES
 from statekeep.backend import ANY, Expected
 
+T = TypeVar("T")
 _Metadata = Mapping[str, Any] | None
-
-
-def _queue(conversation: "Conversation", _: object) -> object:
-    return MESSAGES, conversation.thread_id
+_queued = Twins(lambda conversation, _: (MESSAGES, conversation.thread_id))
 
 
 class Conversation:
@@ -48,6 +48,7 @@ class Conversation:
 
     @property
     def thread_id(self) -> str:
+        """The id of the thread that these messages belong to."""
         return self._thread_id
 
     def add_messages(
@@ -62,6 +63,11 @@ class Conversation:
 
         A message whose id is known replaces the one with that id, in its place.
         `metadata` is one dict for all the messages, or a list with one for each.
+
+        Raises:
+            ConflictError: `if_version` is not the stored version.
+            EncodingError: A value cannot be stored exactly.
+            LimitError: A message is too large, or the conversation is at its `message_limit`.
         """
         values = check_many(messages, "messages")
         count = len(values)
@@ -80,6 +86,27 @@ class Conversation:
         log.write(log.add, list(lines.values()), self._limit(), if_version, not any(given))
         return names
 
+    @overload
+    def list_messages(
+        self,
+        *,
+        last: int | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        as_type: type[T],
+    ) -> list[T]: ...
+    @overload
+    def list_messages(
+        self,
+        *,
+        last: int | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        as_type: Any = None,
+        raw: bool = False,
+    ) -> list[Any]: ...
     def list_messages(
         self,
         *,
@@ -90,11 +117,36 @@ class Conversation:
         as_type: Any = None,
         raw: bool = False,
     ) -> list[Any]:
-        """Messages, oldest first: those that match `search`, the `last` of them, then a page."""
+        """Messages, oldest first: those that match `search`, the `last` of them, then a page.
+
+        Raises:
+            EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
+        """
         lines = self._select(last, search, offset, limit)
         with self._naming:
             return self._messages(lines, as_type, raw)
 
+    @overload
+    def entries(
+        self,
+        *,
+        last: int | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        as_type: type[T],
+    ) -> list[MessageEntry[T]]: ...
+    @overload
+    def entries(
+        self,
+        *,
+        last: int | None = None,
+        search: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        as_type: Any = None,
+        raw: bool = False,
+    ) -> list[MessageEntry]: ...
     def entries(
         self,
         *,
@@ -118,6 +170,10 @@ class Conversation:
                 for line in lines
             ]
 
+    @overload
+    def window(self, last: int, *, as_type: type[T]) -> list[T]: ...
+    @overload
+    def window(self, last: int, *, as_type: Any = None, raw: bool = False) -> list[Any]: ...
     def window(self, last: int, *, as_type: Any = None, raw: bool = False) -> list[Any]:
         """At most the `last` messages, leaving out tool results whose calls were cut off."""
         lines = self._select(last, None, 0, None)
@@ -125,6 +181,10 @@ class Conversation:
             start = safe_start(self._messages(lines, None, True))
             return self._messages(lines[start:], as_type, raw)
 
+    @overload
+    def get_message(self, id: str, *, as_type: type[T]) -> T | None: ...
+    @overload
+    def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any: ...
     def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any:
         """The message with this id, or None."""
         log = self._log()
@@ -137,8 +197,16 @@ class Conversation:
         log = self._log()
         return log.write(log.delete, check_id(id, "message id"))
 
+    @overload
+    def pop(self, *, as_type: type[T]) -> T | None: ...
+    @overload
+    def pop(self, *, as_type: Any = None, raw: bool = False) -> Any: ...
     def pop(self, *, as_type: Any = None, raw: bool = False) -> Any:
-        """Remove and return the newest message, or return None if there are none."""
+        """Remove and return the newest message, or return None if there are none.
+
+        Raises:
+            EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
+        """
         log, fairness = self._log(), self._namespace.engine.fairness
 
         def attempt() -> Any:
@@ -155,7 +223,11 @@ class Conversation:
         return message
 
     def clear(self, *, if_version: Expected = ANY) -> None:
-        """Remove every message."""
+        """Remove every message.
+
+        Raises:
+            ConflictError: `if_version` is not the stored version.
+        """
         if if_version is ANY:
             # Without reading it, so that a damaged conversation can be cleared.
             remove_parts(self._namespace, self._thread_id, [MESSAGES], Times.now())
@@ -182,6 +254,9 @@ class Conversation:
         """Replace the messages, in one step, by those that `serialize` gave.
 
         With `merge`, add them under their ids instead, keeping the other messages.
+
+        Raises:
+            ConfigError: `state` is not what `serialize` gives.
         """
         lines = json_state.from_state(state, self._codec)
         log, limit = self._log(), self._limit()
@@ -190,18 +265,18 @@ class Conversation:
         else:
             log.write(log.replace_all, limit.admit(lines, 0))
 
-    aadd_messages = twin(add_messages, queue=_queue)
-    alist_messages = twin(list_messages, queue=_queue)
-    aentries = twin(entries, queue=_queue)
-    awindow = twin(window, queue=_queue)
-    aget_message = twin(get_message, queue=_queue)
-    adelete_message = twin(delete_message, queue=_queue)
-    apop = twin(pop, queue=_queue)
-    aclear = twin(clear, queue=_queue)
-    aversion = twin(version, queue=_queue)
-    acount = twin(count, queue=_queue)
-    aserialize = twin(serialize, queue=_queue)
-    aupdate_from_state = twin(update_from_state, queue=_queue)
+    aadd_messages = _queued.twin(add_messages)
+    alist_messages = _queued.twin(list_messages)
+    aentries = _queued.twin(entries)
+    awindow = _queued.twin(window)
+    aget_message = _queued.twin(get_message)
+    adelete_message = _queued.twin(delete_message)
+    apop = _queued.twin(pop)
+    aclear = _queued.twin(clear)
+    aversion = _queued.twin(version)
+    acount = _queued.twin(count)
+    aserialize = _queued.twin(serialize)
+    aupdate_from_state = _queued.twin(update_from_state)
 
     def __len__(self) -> int:
         return self.count()

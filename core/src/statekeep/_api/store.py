@@ -1,25 +1,27 @@
 """Key-value data."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from statekeep._api.opening import reopen
 from statekeep._errors import ConfigError, NotFoundError
 from statekeep._limits import check_many, check_mapping
 from statekeep._records import Entry
 from statekeep._runtime import clock
-from statekeep._runtime.twins import off_loop, stream_twin, twin
+from statekeep._runtime.twins import Twins, off_loop
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Rows
 from statekeep._storage.spaces import KEYS
 from statekeep.backend import ANY, Expected
 
+T = TypeVar("T")
+D = TypeVar("D")
 _MISSING = object()
-
-
-def _queue(_: object, key: str) -> object:
-    return KEYS, key
+_reads = Twins()
+_queued = Twins(lambda _, key: (KEYS, key))
 
 
 class Store:
@@ -30,11 +32,27 @@ class Store:
         self._codec = namespace.codec
         self._rows = Rows(namespace, KEYS)
 
+    @overload
+    def get(self, key: str, *, as_type: type[T]) -> T | None: ...
+    @overload
+    def get(self, key: str, default: D, *, as_type: type[T]) -> T | D: ...
+    @overload
+    def get(
+        self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False
+    ) -> Any: ...
     def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:
-        """The value of `key`, or `default` if it is missing or has expired."""
+        """The value of `key`, or `default` if it is missing or has expired.
+
+        Raises:
+            EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
+        """
         row = self._rows.get(key)
         return self._rows.decode(key, row, as_type, raw) if row else default
 
+    @overload
+    def entry(self, key: str, *, as_type: type[T]) -> Entry[T] | None: ...
+    @overload
+    def entry(self, key: str, *, as_type: Any = None, raw: bool = False) -> Entry | None: ...
     def entry(self, key: str, *, as_type: Any = None, raw: bool = False) -> Entry | None:
         """The value of `key` with its version and expiry."""
         row = self._rows.get(key)
@@ -58,11 +76,21 @@ class Store:
         ttl: float | timedelta | None = None,
         if_version: Expected = ANY,
     ) -> str:
-        """Store `value` and return its version. `if_version=None` means that it must be new."""
+        """Store `value` and return its version. `if_version=None` means that it must be new.
+
+        Raises:
+            ConflictError: `if_version` is not the stored version.
+            EncodingError: A value cannot be stored exactly.
+            LimitError: A name or a value is too large.
+        """
         return self._rows.put(key, self._codec.encode(value), _expiry(ttl), if_version)
 
     def delete(self, key: str, *, if_version: Expected = ANY) -> bool:
-        """Remove `key`, and say whether it was there."""
+        """Remove `key`, and say whether it was there.
+
+        Raises:
+            ConflictError: `if_version` is not the stored version.
+        """
         return self._rows.delete(key, if_version)
 
     def modify(self, key: str, fn: Callable[[Any], Any], default: Any = None) -> Any:
@@ -70,6 +98,10 @@ class Store:
 
         `fn` runs again if another writer gets in between. A missing key gives it a copy
         of `default`.
+
+        Raises:
+            EncodingError: A value cannot be stored exactly.
+            BackendError: Other writers kept getting in first for two minutes.
         """
         codec, rows = self._codec, self._rows
 
@@ -90,6 +122,12 @@ class Store:
         for key, _ in self._rows.each(self._namespace.names(KEYS, prefix)):
             yield key
 
+    @overload
+    def items(self, prefix: str = "", *, as_type: type[T]) -> Iterator[tuple[str, T]]: ...
+    @overload
+    def items(
+        self, prefix: str = "", *, as_type: Any = None, raw: bool = False
+    ) -> Iterator[tuple[str, Any]]: ...
     def items(
         self, prefix: str = "", *, as_type: Any = None, raw: bool = False
     ) -> Iterator[tuple[str, Any]]:
@@ -101,6 +139,12 @@ class Store:
         """How many keys start with `prefix`."""
         return sum(1 for _ in self.keys(prefix))
 
+    @overload
+    def get_many(self, keys: Iterable[str], *, as_type: type[T]) -> dict[str, T]: ...
+    @overload
+    def get_many(
+        self, keys: Iterable[str], *, as_type: Any = None, raw: bool = False
+    ) -> dict[str, Any]: ...
     def get_many(
         self, keys: Iterable[str], *, as_type: Any = None, raw: bool = False
     ) -> dict[str, Any]:
@@ -109,7 +153,12 @@ class Store:
         return {key: self._rows.decode(key, row, as_type, raw) for key, row in rows}
 
     def set_many(self, mapping: Mapping[str, Any], *, ttl: float | timedelta | None = None) -> None:
-        """Store many values in few round trips. It is not a transaction."""
+        """Store many values in few round trips. It is not a transaction.
+
+        Raises:
+            EncodingError: A value cannot be stored exactly.
+            LimitError: A name or a value is too large.
+        """
         values = check_mapping(mapping, "mapping").items()
         encoded = {key: self._codec.encode(value, f"mapping[{key!r}]") for key, value in values}
         self._rows.put_many(encoded, _expiry(ttl))
@@ -121,7 +170,7 @@ class Store:
     @classmethod
     def recreate(
         cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
-    ) -> "Store":
+    ) -> Store:
         """Reconnect from `to_dict`. Secrets come from the environment or from `options`.
 
         It stays connected until it is collected. To choose when, use `Keep.recreate(config).store`.
@@ -131,20 +180,21 @@ class Store:
     @classmethod
     async def arecreate(
         cls, config: Mapping[str, Any], *, types: Iterable[type] = (), **options: Any
-    ) -> "Store":
+    ) -> Store:
+        """`recreate`, without blocking the event loop."""
         return await off_loop(lambda: cls.recreate(config, types=types, **options))
 
-    aget = twin(get)
-    aentry = twin(entry)
-    ahas = twin(has)
-    aset = twin(set, queue=_queue)
-    adelete = twin(delete, queue=_queue)
-    amodify = twin(modify, queue=_queue)
-    akeys = stream_twin(keys)
-    aitems = stream_twin(items)
-    acount = twin(count)
-    aget_many = twin(get_many)
-    aset_many = twin(set_many)
+    aget = _reads.twin(get)
+    aentry = _reads.twin(entry)
+    ahas = _reads.twin(has)
+    aset = _queued.twin(set)
+    adelete = _queued.twin(delete)
+    amodify = _queued.twin(modify)
+    akeys = _reads.stream_twin(keys)
+    aitems = _reads.stream_twin(items)
+    acount = _reads.twin(count)
+    aget_many = _reads.twin(get_many)
+    aset_many = _reads.twin(set_many)
 
     def __getitem__(self, key: str) -> Any:
         value = self.get(key, _MISSING)

@@ -11,8 +11,8 @@ class Retry:
     """Paces the tries of one operation with random pauses, and ends them at a deadline.
 
     The deadline is `timeout` seconds after the first try that fails, since that try may itself
-    have been a long wait. No pause is longer than `longest_pause`. Do not hold a lock while you
-    call its methods, because they sleep.
+    have been a long wait. No pause is longer than `longest_pause`. Make it just before the
+    first try, and hold no lock while you call its methods, because they sleep.
     """
 
     def __init__(self, timeout: float = 120, *, longest_pause: float = 0.5) -> None:

@@ -89,6 +89,27 @@ def stream_twin(
     return run
 
 
+class Twins:
+    """`twin` and `stream_twin` with their options fixed.
+
+    mypy keeps a method's overloads only through a function that has no other parameter.
+    """
+
+    def __init__(self, queue: Callable[[Any, Any], Hashable] | None = None, batch: int = 64):
+        self._queue = queue
+        self._batch = batch
+
+    def twin(
+        self, method: Callable[Concatenate[Any, P], T]
+    ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+        return twin(method, queue=self._queue)
+
+    def stream_twin(
+        self, method: Callable[Concatenate[Any, P], Iterator[T]]
+    ) -> Callable[Concatenate[Any, P], Stream[T]]:
+        return stream_twin(method, self._batch, queue=self._queue)
+
+
 async def off_loop(call: Callable[[], T]) -> T:
     """For opening and closing, when the Keep's own workers are not there."""
     workers = Workers(1)

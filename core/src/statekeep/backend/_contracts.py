@@ -29,17 +29,23 @@ from statekeep._runtime.parallel import in_parallel
 
 
 class Anything(enum.Enum):
+    """The type of `ANY`, for annotations."""
+
     ANY = "ANY"
 
     def __repr__(self) -> str:
         return "ANY"
 
 
+#: In place of a condition: whatever is stored, or nothing, will do.
 ANY: Final = Anything.ANY
+#: A condition on a write: a version, None for "must not exist", or `ANY`.
 Expected: TypeAlias = str | Anything | None
 
 
 class Item(NamedTuple):
+    """The bytes under a key, and their version."""
+
     data: bytes
     version: str
 
@@ -77,6 +83,7 @@ class Remains(NamedTuple):
 
     @classmethod
     def of_log(cls, records: Iterable[tuple[int, bytes]]) -> "Remains":
+        """The remains of a log, from each position and record that could be read."""
         listed = list(records)
         return cls(b"".join(record for _, record in listed), listed)
 

@@ -11,6 +11,7 @@ from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
 from statekeep.backend._options import Options
 
 hookspec = pluggy.HookspecMarker("statekeep")
+#: The decorator that marks a plugin's function as a hook.
 hookimpl = pluggy.HookimplMarker("statekeep")
 
 

@@ -24,6 +24,7 @@ class PerProcess(Generic[T]):
         _instances.add(self)
 
     def get(self) -> T:
+        """This process's value, which the first call makes."""
         if self.made is None:
             with self._lock:
                 if self.made is None:

@@ -30,6 +30,7 @@ class Uri:
 
     @classmethod
     def parse(cls, where: str | os.PathLike[str]) -> "Uri":
+        """Parse a URI or a path. One that is ambiguous raises `ConfigError`."""
         if isinstance(where, os.PathLike):
             return cls("file", path=os.fspath(where))
         if not isinstance(where, str):
