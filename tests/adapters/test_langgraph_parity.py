@@ -268,11 +268,14 @@ CHANGES = {
     "dataclass grew": ("@dataclass\nclass C: a: int", 1, "@dataclass\nclass C: a: int; b: int = 2"),
     "tuple grew": ("class C(NamedTuple): a: int", 1, "class C(NamedTuple): a: int; b: int = 2"),
     "class renamed": (f"{MODEL} a: int", 1, "class D(BaseModel): a: int\nC = D"),
-}
-# The stock saver passes the stored fields to the class. Ours does that once it is told to.
-CONVERSIONS = {
     "field renamed": (f"{MODEL} a: int", 1, f"{MODEL} b: int = Field(validation_alias='a')"),
     "dataclass to model": ("@dataclass\nclass C: a: int", 1, f"{MODEL} a: int"),
+    "field with a default renamed": (
+        f"{MODEL} a: int",
+        1,
+        f"{MODEL} b: Decimal = Field(0, validation_alias=AliasChoices('b', 'a'))",
+    ),
+    "tuple to model": ("class C(NamedTuple): a: int", 1, f"{MODEL} a: Decimal"),
     "model to dataclass": (f"{MODEL} a: int", 1, "@dataclass\nclass C: a: int"),
 }
 
@@ -295,17 +298,6 @@ def test_a_changed_class_loads_as_from_the_stock_saver(
     theirs, ours = load(stock), load(StatekeepSaver(memory_uri) if is_restarted else saver)
     assert type(ours) is type(theirs) is current
     assert repr(ours) == repr(theirs)
-
-
-@pytest.mark.parametrize(("old", "given", "new"), CONVERSIONS.values(), ids=CONVERSIONS)
-def test_a_larger_change_is_refused_until_it_is_registered(old, given, new, monkeypatch):
-    value = deploy(monkeypatch, old).C(a=given)
-    stock, saver = save(sqlite_saver(), value), save(StatekeepSaver("memory://"), value)
-    current = deploy(monkeypatch, new).C
-    with pytest.raises(statekeep.EncodingError, match="decode="):
-        load(saver)
-    saver.keep.register(current, decode=lambda fields: current(**fields))
-    assert same(load(saver), load(stock))
 
 
 def test_a_dropped_field_is_logged_and_the_rest_of_the_keep_refuses_it(monkeypatch, caplog):

@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import AliasChoices, ValidationError
 from pydantic_core import PydanticUndefined
 
 from statekeep._codec.rules import Rules
 from statekeep._codec.shapes import (
     DATACLASS,
     MODEL,
+    NAMED_TUPLE,
     FieldsShape,
     ObjectShape,
     is_blank,
@@ -34,6 +35,26 @@ class _TypedShape(FieldsShape):
 
     def default(self, name: str, fields: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+    def accepts(self, code: int) -> bool:
+        return code in (NAMED_TUPLE, DATACLASS, MODEL)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The field that takes each other name, which is how a pydantic field is renamed."""
+        found = {}
+        for name, field in getattr(self.cls, "__pydantic_fields__", {}).items():
+            alias = field.validation_alias
+            for choice in alias.choices if isinstance(alias, AliasChoices) else [alias]:
+                if isinstance(choice, str) and choice not in self.names:
+                    found[choice] = name
+        return found
+
+    def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
+        for alias, name in self.aliases.items():
+            if alias in stored and name not in stored:
+                stored[name] = stored.pop(alias)
+        super().drop_unknown(stored, given)
 
     def without_excluded(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The fields to store. One that is left out and has no default is stored as None."""
@@ -145,6 +166,8 @@ class DataclassShape(_TypedShape, ObjectShape):
         return [self.name, self.without_excluded(fields) if self.excluded else fields, others]
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
+        if len(parts) != 3:
+            return self._construct(parts[1] | (parts[3] or {}) if parts[2:] else parts[1])
         _, fields, others = parts
         if fields.keys() != self.names:
             self.drop_unknown(fields, ())
@@ -152,6 +175,15 @@ class DataclassShape(_TypedShape, ObjectShape):
         if self.validation and (serialized or (check and not self.validation.fit(fields))):
             self.retype(fields, None, fields, check, serialized)
         return self.assemble(fields | others)
+
+    def _construct(self, fields: dict[str, Any]) -> Any:
+        """From the fields of a model or a named tuple, which this class was when it was stored."""
+        self.drop_unknown(fields, ())
+        fields = self.completed(fields)
+        try:
+            return self.cls(**{name: v for name, v in fields.items() if self._fields[name].init})
+        except Exception as error:
+            raise self.failed("constructor", error) from error
 
 
 class ModelShape(_TypedShape):
@@ -200,13 +232,16 @@ class ModelShape(_TypedShape):
         return not any(self.validation.unstorable(fields, knows) for fields in own)
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
+        if len(parts) != 5:
+            # It was stored as a dataclass or a named tuple.
+            parts, check = [parts[0], parts[1], list(parts[1]), None, None], True
         _, fields, given, extra, private = parts
         given = set(given)
         if fields.keys() != self.names or (extra is None and self.takes_extra):
             given.update(extra or ())
             stored = fields | (extra or {})
             self.drop_unknown(stored, given)
-            given = stored.keys() & parts[2]
+            given = stored.keys() & {*parts[2], *map(self.aliases.get, parts[2])}
             fields, extra = self.completed(stored), stored if self.takes_extra else None
         if serialized or (check and not self.validation.fit(fields)):
             self.retype(fields, extra, given, check, serialized)
