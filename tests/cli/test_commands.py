@@ -13,7 +13,7 @@ import typer
 from statekeep import ThreadInfo
 from statekeep_cli import _catalog
 from statekeep_cli._app import app
-from support.command import PROGRAM, run, run_json
+from support.command import PROGRAM, on_a_terminal, run, run_json
 from support.packages import install_fake
 from support.programs import ROOT
 from support.stores import ODD_NAMES, fill, fill_with_odd_names
@@ -21,7 +21,7 @@ from support.stores import ODD_NAMES, fill, fill_with_odd_names
 NEVER_CREATE = [
     *(["threads"], ["show", "t"], ["history", "t"], ["diff", "t"], ["keys"], ["get", "k"]),
     *(["delete", "k"], ["du"], ["export", "out"], ["prune"], ["verify", "--repair"]),
-    *(["erase", "t", "--yes"], ["ui"], ["copy", "target"]),
+    *(["erase", "t", "--yes"], ["ui"], ["copy", "target"], ["erase", "--idle", "1d"]),
 ]
 
 
@@ -30,6 +30,7 @@ def test_only_commands_that_add_data_create_a_store(tmp_path, monkeypatch, uri):
     monkeypatch.chdir(tmp_path)
     for command in NEVER_CREATE:
         assert "no statekeep store" in run(*command, "--uri", uri, "-n", "a", status=1).err
+    assert "no statekeep store" in run("upgrade", "--uri", uri, status=1).err
     assert list(tmp_path.iterdir()) == []
 
 
@@ -50,7 +51,8 @@ def test_threads_are_listed_and_searched(keep):
         return [row["thread_id"] for row in run_json("threads", *options)]
 
     assert found() == ["graph", "old", "trip"]
-    assert found("--recent") == ["graph", "trip", "old"]
+    assert found("--recent") == ["old", "graph", "trip"]
+    assert run_json("threads")[1]["updated_at"].startswith("2001")
     assert found("--after", "graph", "--limit", 1) == found("--prefix", "o") == ["old"]
     assert found("-s", "hello") == found("-s", "U-7") == found("-s", "rip") == ["trip"]
     assert found("-s", "hotel") == ["graph"]
@@ -223,25 +225,13 @@ def test_the_inspector_names_its_extra(keep, monkeypatch):
     assert 'pip install ".[ui]"' in run("ui", status=1).err
 
 
-def on_a_terminal(*arguments):
-    pty = pytest.importorskip("pty")
-    ours, theirs = pty.openpty()
-    settings = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    with subprocess.Popen([*PROGRAM, *arguments], stdout=theirs, stderr=theirs, env=settings):
-        os.close(theirs)
-        output = b""
-        with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
-            while True:
-                output += screen.read(65536)
-    return output.decode()
-
-
 def test_stored_text_sends_no_control_codes(keep):
     text = "\x1b]0;title\x07\x1b[2J\x9b31m\r\x08\u202e[red]markup[/red]"
     call = {"id": text, "function": {"name": text, "arguments": text}}
     keep.conversation(text).add_messages([{"role": text, "content": text, "tool_calls": [call]}])
     keep.checkpointer.save_state(text, {text: text}, checkpoint_id=text, metadata={text: text})
     keep.checkpointer.put_thread(ThreadInfo(thread_id=text, name=text, metadata={text: text}))
+    keep.checkpointer.update_thread(text, owner=text)
     keep.namespace(text).store[text] = keep.store[text] = text
     commands = [
         ["threads"],

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
@@ -44,3 +46,20 @@ def run(*arguments, stdin=b"", status=0):
 
 def run_json(*arguments, **options):
     return json.loads(run(*arguments, "--json", **options).out)
+
+
+def on_a_terminal(*arguments, typed=b""):
+    """What a command shows to a person, who answers with `typed`."""
+    pty = pytest.importorskip("pty")
+    ours, theirs = pty.openpty()
+    settings = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen(
+        [*PROGRAM, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=settings
+    ):
+        os.close(theirs)
+        os.write(ours, typed)
+        output = b""
+        with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
+            while True:
+                output += screen.read(65536)
+    return output.decode()

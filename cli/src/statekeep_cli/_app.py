@@ -10,7 +10,17 @@ from typing import Annotated, Any
 import typer
 
 from statekeep import CorruptDataError, StatekeepError
-from statekeep_cli._commands import keys, setup, threads, transfer, upkeep
+from statekeep_cli._commands import (
+    erase,
+    keys,
+    listing,
+    prune,
+    setup,
+    threads,
+    transfer,
+    upkeep,
+    verify,
+)
 from statekeep_cli._terminal import note, safe, say
 
 app = typer.Typer(
@@ -21,10 +31,10 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Any]] = {
-    "Threads": [threads.threads, threads.show, threads.history, threads.diff],
+    "Threads": [listing.threads, threads.show, threads.history, threads.diff],
     "The Store": [keys.keys, keys.get, keys.set_, keys.delete],
     "Moving data": [transfer.copy, transfer.export, transfer.import_],
-    "Upkeep": [upkeep.du, upkeep.prune, upkeep.verify, upkeep.erase],
+    "Upkeep": [upkeep.du, prune.prune, verify.verify, erase.erase, upkeep.upgrade],
     "Tools": [setup.ui, setup.backends],
 }
 for panel, commands in _PANELS.items():
@@ -72,7 +82,9 @@ def main(arguments: list[str] | None = None) -> None:
         message = error.format_message()
         status = _fail(_with_advice(message), error.exit_code) if message else error.exit_code
     except CorruptDataError as error:
-        advice = "" if "backup" in str(error) else " `statekeep verify` finds all damage."
+        advice = " `statekeep verify` finds all damage."
+        if "backup" in str(error) or "`statekeep verify" in str(error):
+            advice = ""
         status = _fail(f"{error}{advice}")
     except StatekeepError as error:
         status = _fail(str(error))

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Annotated
 
@@ -24,6 +24,8 @@ Namespace = Annotated[
     typer.Option("--namespace", "-n", help="A namespace. Repeat it to go deeper."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]
 Limit = Annotated[int | None, typer.Option(min=0, help="Print at most this many.")]
 Thread = Annotated[str, typer.Argument(metavar="THREAD", help="A thread's id.")]
 TrackName = Annotated[
@@ -90,7 +92,7 @@ def duration(text: str, option: str) -> timedelta:
 def age(text: str, option: str) -> timedelta | datetime:
     """A duration with its unit, or a date, which is local unless it has a zone."""
     if re.fullmatch(r"[\d.]+", text.strip()):
-        # If a bare 30 meant days and were read as seconds, nearly everything would be pruned.
+        # If a bare 30 meant days and were read as seconds, nearly everything would be removed.
         raise typer.BadParameter(f"give a unit, as in {text}d or {text}s.", param_hint=option)
     try:
         return datetime.fromisoformat(text).astimezone()
@@ -99,3 +101,13 @@ def age(text: str, option: str) -> timedelta | datetime:
             message = f"{text!r} is not a date, such as 2026-01-31."
             raise typer.BadParameter(message, param_hint=option) from None
         return duration(text, option)
+
+
+def cutoff(text: str, option: str) -> datetime:
+    """The moment that an `age` names."""
+    given = age(text, option)
+    if isinstance(given, datetime):
+        return given
+    if given.days >= 365_000:
+        raise typer.BadParameter(f"{text!r} is over 1,000 years.", param_hint=option)
+    return datetime.now(UTC) - given

@@ -3,26 +3,39 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from statekeep import CorruptDataError, Entry, Keep, NotFoundError
+from statekeep import (
+    ConfigError,
+    CorruptDataError,
+    Entry,
+    Keep,
+    NewerDataError,
+    NotFoundError,
+    ThreadSummary,
+)
 from statekeep_cli import _langgraph
 from statekeep_cli._states import Track
 from statekeep_cli._transcript import Transcript, mentions
 
 T = TypeVar("T")
 
+UNREADABLE = (CorruptDataError, NewerDataError)
+
 _NOTICEABLE_SECONDS = 0.1
+_LARGEST_PAGE = 1000
 
 
 @dataclass
 class Summary:
     thread_id: str
     name: str | None = None
+    owner: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     messages: int = 0
     last_role: str = ""
@@ -34,6 +47,8 @@ class Summary:
     #: "interrupted" or "failed", if a graph stopped before its end.
     status: str | None = None
     damage: str | None = None
+    #: Says so if a newer release wrote some of the thread. That is not damage.
+    newer: str | None = None
 
 
 def thread_ids(
@@ -46,23 +61,64 @@ def thread_ids(
     try:
         found = keep.checkpointer.find_threads(search=search, raw=True)
         by_record = {info.thread_id for info in found}
-    except CorruptDataError:
-        by_record = None  # read each thread's info on its own instead
+    except UNREADABLE:
+        by_record = None
+    return matching(keep, ids, search, by_record, deep=deep)
+
+
+def matching(
+    keep: Keep,
+    ids: Iterable[str],
+    search: str,
+    by_record: set[str] | None = None,
+    *,
+    deep: bool = True,
+) -> Iterator[str]:
+    """Those of `ids` that hold `search`. Without `by_record`, each one's info is read in turn."""
 
     def matches(thread_id: str) -> bool:
         if mentions(thread_id, search) or thread_id in (by_record or ()):
             return True
         try:
             info = keep.checkpointer.get_thread(thread_id, raw=True) if by_record is None else None
-            if info and mentions([info.name, info.metadata], search):
+            if info and mentions([info.name, info.owner, info.metadata], search):
                 return True
             return deep and _holds(keep, thread_id, search)
-        except CorruptDataError:
-            return True  # it may hold the text, and its line will say that it is damaged
+        except UNREADABLE:
+            return True  # it may hold the text, and its line will say why it cannot be read
 
     if not deep:
         return filter(matches, ids)
     return filter(None, _side_by_side(lambda name: name if matches(name) else "", ids))
+
+
+def has_catalog(keep: Keep) -> bool:
+    """False on a store of format 1, and on one whose upgrade has not finished."""
+    try:
+        with suppress(*UNREADABLE):
+            keep.checkpointer.recent_threads(limit=1, raw=True)
+    except ConfigError:
+        return False
+    return True
+
+
+def require_catalog(keep: Keep, option: str) -> None:
+    if not has_catalog(keep):
+        raise ConfigError(
+            f"{option} needs format 2, and this store has format 1 or has not finished its "
+            "upgrade. Run `statekeep upgrade`."
+        )
+
+
+def recent(keep: Keep, owner: str | None, first_page: int | None) -> Iterator[ThreadSummary]:
+    """The catalog, latest activity first. A page is only read once it is needed."""
+    cursor, size = None, min(first_page or _LARGEST_PAGE, _LARGEST_PAGE)
+    while True:
+        page = keep.checkpointer.recent_threads(owner, limit=size, cursor=cursor, raw=True)
+        yield from page.threads
+        if page.cursor is None:
+            return
+        cursor, size = page.cursor, min(size * 8, _LARGEST_PAGE)
 
 
 def summaries(keep: Keep, ids: Iterable[str]) -> Iterator[Summary]:
@@ -74,7 +130,7 @@ def summary(keep: Keep, thread_id: str) -> Summary:
     times = []
     try:
         if info := keep.checkpointer.get_thread(thread_id, raw=True):
-            result.name, result.metadata = info.name, info.metadata
+            result.name, result.owner, result.metadata = info.name, info.owner, info.metadata
             times.append(info.updated_at)
         track = Track(keep, thread_id)
         if latest := track.latest:
@@ -89,6 +145,8 @@ def summary(keep: Keep, thread_id: str) -> Summary:
             times.append(line.created_at)
     except CorruptDataError as error:
         result.damage = str(error)
+    except NewerDataError as error:
+        result.newer = str(error)
     result.updated_at = max(filter(None, times), default=None)
     return result
 

@@ -3,6 +3,8 @@
 import json
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from decimal import InvalidOperation
 from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
@@ -28,9 +30,16 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
                 yield Change("added", _child(path, key), after=value)
     elif isinstance(before, list | tuple | deque):
         yield from _in_sequence(list(before), list(after), path)
-    # NaN does not equal itself.
-    elif before != after and repr(before) != repr(after):
+    elif _differ(before, after):
         yield Change("changed", path or "state", before, after)
+
+
+def _differ(before: Any, after: Any) -> bool:
+    # NaN does not equal itself, and a Decimal's signalling NaN raises if it is compared.
+    with suppress(InvalidOperation):
+        if before == after:
+            return False
+    return repr(before) != repr(after)
 
 
 def _in_sequence(before: Sequence[Any], after: Sequence[Any], path: str) -> Iterator[Change]:

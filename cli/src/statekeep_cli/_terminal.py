@@ -7,12 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import typer
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.text import Text
 
-from statekeep import jsonable
+from statekeep import Damage, jsonable
 
 # Control codes, the marks that break or reorder a line, and what UTF-8 cannot hold.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,6 +56,19 @@ def _print(spans: Iterable[Span], *, stderr: bool) -> None:
         print("".join(text for text, _ in cleaned), file=stream)
 
 
+def unreadable(damage: Damage, label: str = "Damaged") -> tuple[Span, Span]:
+    """A line about what could not be read. A newer release's data is never called damaged."""
+    return ("Newer: ", "yellow") if damage.is_newer else (f"{label}: ", "red"), safe(damage.problem)
+
+
+def fail_for(left_out: Sequence[Damage]) -> None:
+    """Name what a command had to leave out, and if there is any, exit with 1."""
+    for damage in left_out:
+        note(*unreadable(damage, "Left out"))
+    if left_out:
+        raise typer.Exit(1)
+
+
 def say_json(value: Any) -> None:
     print(json.dumps(jsonable(value), indent=2))
 
@@ -70,11 +90,14 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: str
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A `progress` callback that draws a bar, or None if there is no terminal to draw on."""
+    """A `progress` callback that draws a bar, or None if there is no terminal to draw on.
+
+    Until it is first called, the bar pulses beside the time that has passed.
+    """
     if not sys.stderr.isatty():
         yield None
         return
-    columns = label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    columns = label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)

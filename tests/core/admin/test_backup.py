@@ -36,13 +36,6 @@ def test_a_backup_restores_everything_once(keep, tmp_path):
     assert contents(other) == contents(keep)
 
 
-def test_a_backup_goes_through_pipes(keep, backup, tmp_path):
-    data = run("export", "-").data
-    assert data == backup.read_bytes()
-    run("import", "-", "--uri", tmp_path / "b", "-n", "restored", stdin=data)
-    assert contents(statekeep.open(tmp_path / "b").namespace("restored")) == contents(keep)
-
-
 def test_every_cut_and_every_changed_byte_is_refused_before_a_write(tmp_path):
     small, other, file = statekeep.open("memory://"), statekeep.open("memory://"), io.BytesIO()
     small.store["k"] = 1

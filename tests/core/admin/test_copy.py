@@ -31,15 +31,6 @@ def test_any_name_is_copied(keep):
     assert contents(other) == contents(keep)
 
 
-def test_one_namespace_keeps_its_name_or_takes_another(keep, folder, tmp_path):
-    fill(keep)
-    run("copy", folder, tmp_path / "b", "-n", "acme")
-    run("copy", folder, tmp_path / "b", "-n", "acme", "--to-namespace", "renamed")
-    acme = contents(keep.namespace("acme"))
-    copied = contents(statekeep.open(tmp_path / "b"))
-    assert copied == {"keys": {}, "threads": {}, "namespaces": {"acme": acme, "renamed": acme}}
-
-
 def test_different_data_is_reported_and_only_replaced_on_request(keep, folder, tmp_path):
     fill(keep)
     other = statekeep.open(tmp_path / "b")

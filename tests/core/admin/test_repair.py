@@ -13,24 +13,6 @@ from support.stores import contents, damage, files_with, fill
 WORDS = ["alpha", "bravo", "charlie", "delta", "echo"]
 
 
-def test_verify_names_each_damaged_thing_and_changes_nothing(keep, folder):
-    fill(keep)
-    assert run("verify").out == "Nothing is damaged.\n"
-    for text in (b"9.50", b"u-7", b"input", b"acme's own"):
-        damage(folder, text)
-    found = run_json("verify", status=1)
-    assert [(item["namespace"], item["kind"], item["name"]) for item in found] == [
-        ([], "keys", "order"),
-        ([], "threads", "trip"),
-        ([], "states", "trip"),
-        (["acme"], "messages", "trip"),
-    ]
-    assert run("verify", status=1).out.count("Damaged: ") == 4
-    assert "'order' is damaged" in run("get", "order", status=1).err
-    assert "DAMAGED" in run("threads").out
-    run("verify", "-n", "acme-corp")
-
-
 def test_a_repair_keeps_the_rest_and_the_old_bytes(keep, folder):
     ids = keep.conversation("t").add_messages(WORDS)
     keep.store.set_many({"a": "spoiled", "b": "sound"})

@@ -1,7 +1,6 @@
-"""threads, show, history and diff."""
+"""show, history and diff."""
 
 from collections.abc import Iterator
-from itertools import islice
 from textwrap import indent
 from typing import Annotated, Any
 
@@ -17,11 +16,10 @@ from statekeep_cli._arguments import (
     TrackName,
     Uri,
     opened,
-    point_below,
 )
 from statekeep_cli._chat import Piece, Turn, as_turn, is_message, paired
 from statekeep_cli._states import Track, compare
-from statekeep_cli._terminal import Span, note, progress_bar, safe, say, say_json, say_table
+from statekeep_cli._terminal import Span, note, safe, say, say_json, say_table
 from statekeep_cli._transcript import Transcript
 from statekeep_cli._wording import (
     a_few,
@@ -30,63 +28,13 @@ from statekeep_cli._wording import (
     moment,
     one_line,
     pretty,
-    relative,
     size,
-    within,
 )
 
 Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
 
 _COLORS = {"user": "cyan", "assistant": "green", "tool": "yellow"}
 _UNCUT = 10**12
-
-
-def threads(
-    search: Annotated[
-        str, typer.Option("--search", "-s", help="Look in ids, records, messages and states.")
-    ] = "",
-    prefix: Annotated[str, typer.Option(help="Only ids that start with this.")] = "",
-    after: Annotated[str | None, typer.Option(help="Start after this id.")] = None,
-    recent: Annotated[bool, typer.Option("--recent", help="Latest activity first.")] = False,
-    limit: Limit = None,
-    uri: Uri = None,
-    namespace: Namespace = None,
-    as_json: Json = False,
-) -> None:
-    """List and search threads."""
-    with opened(uri, namespace) as keep:
-        rows = []
-        with progress_bar("Reading") as progress:
-            matches = _catalog.thread_ids(keep, prefix, after, search)
-            ids = list(islice(matches, None if recent else limit))
-            for row in _catalog.summaries(keep, ids):
-                rows.append(row)
-                if progress:
-                    progress(len(rows), len(ids))
-        if recent:
-            rows.sort(key=lambda row: -row.updated_at.timestamp() if row.updated_at else 0)
-        if as_json:
-            return say_json([vars(row) for row in rows[:limit]])
-        headings = "THREAD", "NAME", "MESSAGES", "STATE", "UPDATED", "STATUS", "LAST MESSAGE"
-        say_table(headings, map(_thread_row, rows[:limit]), right="234")
-        if not rows and limit != 0:
-            nothing = "No threads match" if search or prefix or after else "There are no threads"
-            note(f"{nothing}{within(namespace)}.")
-        point_below(keep, "threads")
-    return None
-
-
-def _thread_row(row: _catalog.Summary) -> list[str]:
-    last = clipped(f"{row.last_role}: {row.last_message}", 60) if row.messages else ""
-    return [
-        row.thread_id,
-        clipped(row.name or "", 32),
-        f"{row.messages:,}" if row.messages else "",
-        "" if row.state_bytes is None else size(row.state_bytes),
-        relative(row.updated_at),
-        "DAMAGED" if row.damage else row.status or "",
-        last,
-    ]
 
 
 def show(
@@ -127,6 +75,8 @@ def show(
     if as_json:
         return say_json(result | (vars(saved) if saved else {}) | {"record": record})
     say((safe(thread_id), "bold"), f"  {safe(record.name)}" if record and record.name else "")
+    if record and record.owner:
+        say((f"owner {safe(record.owner)}", "dim"))
     if record and record.metadata:
         say((one_line(record.metadata, _UNCUT if full else 200), "dim"))
     for turn in paired(line.turn() for line in lines):

@@ -15,7 +15,7 @@ import typer
 import statekeep
 from statekeep import ConfigError, NotFoundError, Transfer
 from statekeep_cli._arguments import Json, Namespace, Uri, existing, opened, point_below
-from statekeep_cli._terminal import note, progress_bar, safe, say, say_json
+from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, unreadable
 from statekeep_cli._transcript import Transcript
 from statekeep_cli._wording import counted, place
 
@@ -101,7 +101,7 @@ def import_(
     """Import a backup or a chat file. Nothing is written unless the whole file is valid."""
     with _on_disk(file) as path:
         if dry_run:
-            count = statekeep.check_file(path, encoding=encoding)
+            count = _check(path, encoding)
             if as_json:
                 say_json({"records": count})
             else:
@@ -112,12 +112,17 @@ def import_(
                 pass
         except NotFoundError:
             # A bad file should not even leave an empty store behind.
-            statekeep.check_file(path, encoding=encoding)
+            _check(path, encoding)
         with opened(uri, namespace, create=True) as keep, progress_bar("Importing") as progress:
             report = keep.import_file(
                 path, overwrite=overwrite, encoding=encoding, progress=progress
             )
     _tell(report, "Imported", as_json)
+
+
+def _check(path: Path, encoding: str) -> int:
+    with progress_bar("Checking"):
+        return statekeep.check_file(path, encoding=encoding)
 
 
 @contextmanager
@@ -144,7 +149,7 @@ def _tell(
         present = f" {report.present:,} already there." if report.present else ""
         (note if is_quiet else say)(f"{verb} {counted(report.written, noun)}.{present}")
     for damage in report.damaged:
-        note(("Damaged: ", "red"), safe(damage.problem))
+        note(*unreadable(damage))
     for location in report.conflicts:
         note(("Differs: ", "red"), safe(place(location)))
     for location in report.changed:

@@ -1,15 +1,21 @@
-"""du, prune, verify and erase."""
+"""du and upgrade."""
 
+import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from statekeep import Damage, NotFoundError, Pruning, Usage
+from statekeep import Usage
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import Json, Limit, Namespace, Uri, age, existing
-from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, say_table
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri, Yes, existing, opened
+from statekeep_cli._terminal import fail_for, note, progress_bar, say, say_json, say_table
 from statekeep_cli._wording import counted, size
+
+_UPGRADE_PLAN = """\
+This moves the whole store to format 2, in place, and builds the catalog of its threads.
+Release f77ad9f cannot open the store afterwards, so stop its workers first.
+Workers of this release may keep running. If the upgrade is interrupted, run it again."""
 
 
 def du(
@@ -36,7 +42,7 @@ def du(
         say_table(("SIZE", "THREAD", "NAMESPACE"), cells, right="0")
         parts = f"{counted(len(rows), 'thread')} and {counted(keys, 'key')} ({size(key_bytes)})"
         say((f"{size(usage.total_bytes)} in all", "bold"), f": {parts}.")
-    _fail_for(damaged)
+    fail_for(damaged)
 
 
 def _levels(usage: Usage, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Usage]]:
@@ -45,116 +51,26 @@ def _levels(usage: Usage, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ..
         yield from _levels(below, (*path, name))
 
 
-def _fail_for(damaged: list[Damage]) -> None:
-    for damage in damaged:
-        note(("Left out: ", "red"), safe(damage.problem))
-    if damaged:
-        raise typer.Exit(1)
-
-
-def prune(
-    thread_id: Annotated[
-        str | None, typer.Argument(metavar="THREAD", help="Default: every thread.")
-    ] = None,
-    keep_last: Annotated[
-        int | None, typer.Option(min=1, help="Keep this many checkpoints of each track.")
-    ] = None,
-    older_than: Annotated[
-        str | None, typer.Option(help="Remove those older than this: 30d, or a date.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+def upgrade(
+    yes: Yes = False,
     uri: Uri = None,
-    namespace: Namespace = None,
+    namespace: Annotated[list[str] | None, typer.Option("--namespace", "-n", hidden=True)] = None,
     as_json: Json = False,
 ) -> None:
-    """Remove old checkpoints and expired keys. Every thread stays resumable."""
-    cutoff = None if older_than is None else age(older_than, "--older-than")
-    if thread_id is not None and keep_last is None and cutoff is None:
-        raise typer.BadParameter("give --keep-last or --older-than.", param_hint="THREAD")
-    rules: dict[str, Any] = {"keep_last": keep_last, "older_than": cutoff, "dry_run": dry_run}
-    with existing(uri, namespace) as keep, progress_bar("Pruning") as progress:
-        if thread_id is None:
-            report = keep.prune(**rules, progress=progress)
-        else:
-            _catalog.require(keep, thread_id)
-            count = keep.checkpointer.prune(thread_id, **rules)
-            report = Pruning(checkpoints=count, threads=min(count, 1), expired_keys=0, damaged=[])
+    """Move a store to format 2. Release f77ad9f cannot open it afterwards."""
+    if namespace:
+        raise typer.BadParameter("an upgrade covers the whole store.", param_hint="--namespace")
+    with opened(uri, None) as keep:
+        count, is_needed = 0, not _catalog.has_catalog(keep)
+        if is_needed:
+            note(_UPGRADE_PLAN)
+            if not yes and sys.stdin.isatty():
+                typer.confirm("Upgrade it?", abort=True, err=True)
+            with progress_bar("Upgrading") as progress:
+                count = keep.upgrade(progress=progress)
     if as_json:
-        say_json({**vars(report), "dry_run": dry_run})
+        say_json({"format": 2, "upgraded": is_needed, "threads": count})
+    elif is_needed:
+        say(f"The store now has format 2, and its catalog lists {counted(count, 'thread')}.")
     else:
-        say(
-            f"{'Would remove' if dry_run else 'Removed'} "
-            f"{counted(report.checkpoints, 'checkpoint')} from {counted(report.threads, 'thread')}"
-            f", and {counted(report.expired_keys, 'expired key')}."
-        )
-        if keep_last is None and cutoff is None:
-            note(("Checkpoints are only removed with --keep-last or --older-than.", "dim"))
-    _fail_for(report.damaged)
-
-
-def verify(
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Set damaged parts aside, and keep the rest.")
-    ] = False,
-    uri: Uri = None,
-    namespace: Namespace = None,
-    as_json: Json = False,
-) -> None:
-    """Read everything, and name what is damaged."""
-    with existing(uri, namespace) as keep, progress_bar("Verifying") as progress:
-        found = keep.verify(repair=repair, progress=progress)
-    if as_json:
-        say_json(found)
-    else:
-        for damage in found:
-            _say_damage(damage, namespace or [])
-        if not found:
-            say(("Nothing is damaged.", "green"))
-        elif not repair:
-            note("--repair sets the damaged parts aside and keeps the rest.")
-    if not all(damage.repaired for damage in found):
-        raise typer.Exit(1)
-
-
-def _say_damage(damage: Damage, top: list[str]) -> None:
-    say(("Repaired: ", "yellow") if damage.repaired else ("Damaged: ", "red"), safe(damage.problem))
-    if damage.repaired and (
-        noun := {"messages": "message", "states": "checkpoint"}.get(damage.kind)
-    ):
-        say(f"  Kept {counted(damage.kept, noun)}.")
-    if damage.set_aside:
-        where = "/".join([*top, *damage.namespace, "lost+found"])
-        say(safe(f"  The old bytes are in the namespace {where!r}, under {damage.set_aside}."))
-
-
-def erase(
-    thread_id: Annotated[
-        str | None, typer.Argument(metavar="THREAD", help="Default: the whole --namespace.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--everything", help="The whole store.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-    uri: Uri = None,
-    namespace: Namespace = None,
-) -> None:
-    """Remove a thread or a whole namespace for good."""
-    if everything == (thread_id is not None or bool(namespace)):
-        raise typer.BadParameter("name a thread or a --namespace, or else give --everything.")
-    with existing(uri, namespace) as keep:
-        where = f"the namespace {'/'.join(namespace)!r}" if namespace else "the whole store"
-        if thread_id is None:
-            what = f"{where} and everything in it"
-        elif _catalog.exists(keep, thread_id):
-            what = f"the thread {thread_id!r}" + (f" in {where}" if namespace else "")
-        else:
-            # An erase that was interrupted may have removed the thread but not its other copies.
-            if yes:
-                keep.erase_thread(thread_id)
-            raise NotFoundError(f"There is no thread {thread_id!r}.")
-        if not yes:
-            typer.confirm(safe(f"Erase {what}? This cannot be undone."), abort=True, err=True)
-        with progress_bar("Erasing"):
-            if thread_id is None:
-                keep.erase(everything=everything)
-            else:
-                keep.erase_thread(thread_id)
-    say(safe(f"Erased {what}."))
+        say("The store has format 2 already. Nothing was changed.")

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 from werkzeug.exceptions import HTTPException, SecurityError
 
-from statekeep import ConfigError, Keep, LimitError, NotFoundError, StatekeepError
+from statekeep import ConfigError, Keep, LimitError, NewerDataError, NotFoundError, StatekeepError
 from statekeep_cli import _terminal, _wording
 from statekeep_cli._inspector import links
 from statekeep_cli._inspector.pages import pages
@@ -66,6 +66,11 @@ def create_app(top: Keep) -> Flask:
         if isinstance(error, SecurityError):
             return Response("Open the inspector as 127.0.0.1.\n", 400, mimetype="text/plain")
         return render_template("error.html", message=error.description), error.code or 500
+
+    @app.errorhandler(NewerDataError)
+    def ask_for_newer(error: NewerDataError) -> tuple[str, int]:
+        heading = "A newer release wrote this"
+        return render_template("error.html", heading=heading, message=str(error)), 501
 
     @app.errorhandler(StatekeepError)
     def explain(error: StatekeepError) -> tuple[str, int]:

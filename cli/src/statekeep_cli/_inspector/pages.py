@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from flask import Blueprint, g, redirect, render_template
 from werkzeug import Response
 
-from statekeep import NotFoundError
+from statekeep import Entry, NewerDataError, NotFoundError
 from statekeep_cli import _catalog
 from statekeep_cli._chat import as_turn, is_message, paired
 from statekeep_cli._inspector import chart, tree
@@ -145,9 +145,14 @@ def timeline() -> str:
 
 @pages.get("/keys")
 def keys() -> str:
-    store = g.keep.store
-    names, paging = _page_of(key for key in store if mentions(key, given("q")))
-    rows = [(key, entry) for key in names if (entry := store.entry(key, raw=True))]
+    names, paging = _page_of(key for key in g.keep.store if mentions(key, given("q")))
+    rows: list[tuple[str, Entry | None, str | None]] = []
+    for name in names:
+        try:
+            if entry := g.keep.store.entry(name, raw=True):
+                rows.append((name, entry, None))
+        except NewerDataError as error:
+            rows.append((name, None, str(error)))
     return _render("keys.html", rows=rows, paging=paging)
 
 

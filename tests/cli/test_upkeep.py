@@ -1,16 +1,10 @@
-import asyncio
-import time
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 
 import pytest
 
-import statekeep
-from statekeep.backend import connect, scan_all
 from support.command import run, run_json
 from support.samples import texts
-from support.stores import contents, damage, files_with, fill
+from support.stores import contents, damage, fill
 
 
 def steps(keep, thread_id="t"):
@@ -58,18 +52,6 @@ def test_an_unclear_age_is_refused(aged, age):
     assert len(steps(aged)) == 4
 
 
-def test_prune_frees_expired_keys(keep, folder, monkeypatch):
-    keep.namespace("acme").store.set("brief", "fleeting", ttl=60)
-    keep.store["lasting"] = 1
-    later = time.time() + 61
-    monkeypatch.setattr(time, "time", lambda: later)
-    assert "and 1 expired key." in run("prune", "--dry-run").out
-    assert files_with(folder, b"fleeting")
-    assert asyncio.run(keep.aprune()).expired_keys == 1
-    assert not files_with(folder, b"fleeting")
-    assert list(keep.store) == ["lasting"]
-
-
 def test_prune_and_du_go_on_past_damage(aged, folder):
     aged.checkpointer.save_state("a", "spoiled")
     damage(folder, b"spoiled")
@@ -91,32 +73,6 @@ def test_du_puts_the_largest_first(keep):
     assert run("du").out.splitlines()[2].split()[1:] == ["kB", "middle", "acme"]
 
 
-@pytest.mark.parametrize("backend", ["file", "sqlite"])
-def test_erase_leaves_no_content_on_disk(request, backend, tmp_path):
-    uri = request.getfixturevalue(f"{backend}_uri")
-    with statekeep.open(uri) as keep:
-        fill(keep)
-        keep.conversation("other").add_messages(["bystander"])
-        secrets = [b"Hello", b"u-7", b"input", b"acme's own"]
-        assert all(files_with(tmp_path, text) for text in secrets)
-        run("erase", "trip", "--yes", "--uri", uri)
-        run("erase", "-n", "acme", "--yes", "--uri", uri)
-        assert not any(files_with(tmp_path, text) for text in secrets)
-        assert (keep.checkpointer.list_threads(), keep.namespaces()) == (["other"], ["acme-corp"])
-
-
-def test_erase_leaves_only_settings_in_any_backend(uri):
-    with statekeep.open(uri) as keep, closing(connect(uri)) as link:
-        for place in (keep, keep.namespace("acme").namespace("eu")):
-            place.conversation("t").add_messages(list(islice(texts(1000), 400)))
-            place.checkpointer.save_state("t", 1)
-            place.checkpointer.put_thread(statekeep.ThreadInfo(thread_id="t"))
-        run("erase", "t", "--yes", "--uri", uri)
-        run("erase", "-n", "acme", "--yes", "--uri", uri)
-        left = [key for part in (link.store, link.checkpointer) if part for key in scan_all(part)]
-    assert {key.partition("/")[0] for key in left} == {"meta"}
-
-
 def test_erase_asks_first(keep):
     fill(keep)
     before = contents(keep)
@@ -131,3 +87,33 @@ def test_erase_asks_first(keep):
     assert contents(keep) == before
     run("erase", "--everything", stdin=b"y\n")
     assert list(keep.dump()) == []
+
+
+@pytest.mark.parametrize("thread", [[], ["t"]])
+def test_prune_says_what_it_kept_and_which_tracks_went(keep, thread):
+    saver, call = keep.checkpointer, {"source": "loop", "step": 1, "parents": {"": "c1"}}
+    for n in range(6):
+        saver.save_state("t", n, checkpoint_id=f"c{n}", needs_parent=n > 2)
+    saver.save_state("t", 0, track="sub:1", metadata=call)
+    for rule in (["--keep-last", 1], ["--older-than", "0s"]):
+        report = run_json("prune", *thread, *rule, "--dry-run")
+        assert (report["checkpoints"], report["tracks"], report["needed"]) == (2, 0, 3)
+    said = run("prune", *thread, "--keep-last", 2, "--finished-tracks").out
+    assert "Removed 3 checkpoints" in said
+    assert "1 finished subgraph call." in said
+    assert "Kept 2 older checkpoints that a later one needs" in said
+    assert saver.tracks("t") == [""]
+    assert "Kept" not in run("prune", *thread, "--keep-last", 4).out
+    run("prune", *thread, "--finished-tracks", status=2)
+
+
+def test_prune_by_age_points_to_erase(aged):
+    assert "erase --idle" in run("prune", "--older-than", "1d").err
+
+
+def test_a_dry_run_erases_nothing(keep):
+    fill(keep)
+    before = contents(keep)
+    for what in (["trip"], ["-n", "acme"], ["--everything", "--yes"]):
+        assert run("erase", *what, "--dry-run").out.startswith("Would erase ")
+    assert contents(keep) == before

@@ -1,0 +1,117 @@
+"""upgrade, erase --idle, and the listings that use the thread catalog."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
+
+import pytest
+
+import statekeep
+from statekeep_cli._inspector.app import create_app
+from statekeep_memory._backend import MemoryLogs
+from support.command import on_a_terminal, run, run_json
+from support.formats import as_format_1
+from support.stores import contents
+
+AGES = {"b": 1, "d": 20, "a": 40, "c": 60}
+
+
+def add_chats(keep, ages=AGES):
+    for name, days in ages.items():
+        with patch("time.time", return_value=time.time() - days * 86_400):
+            keep.conversation(name).add_messages([{"role": "user", "content": f"{days} days"}])
+
+
+def found(*options):
+    return "".join(row["thread_id"] for row in run_json("threads", *options))
+
+
+@pytest.fixture
+def chats(keep):
+    add_chats(keep)
+    add_chats(keep.namespace("acme"))
+    for name, owner in zip("abcd", ["u1", "u1", "u10", "u1"], strict=True):
+        keep.checkpointer.update_thread(name, name=f"Chat {name}", owner=owner)
+    return keep
+
+
+@pytest.fixture
+def old(folder, monkeypatch):
+    uri = as_format_1(f"{folder.as_uri()}?sync=false")
+    monkeypatch.setenv("STATEKEEP_URI", uri)
+    with statekeep.open(uri) as keep:
+        add_chats(keep)
+        yield keep
+
+
+def test_threads_by_activity_and_by_owner(chats):
+    assert found("--recent") == "bdac"
+    assert found("--recent", "--limit", 2) == "bd"
+    assert found("--recent", "--limit", 0) == found("--owner", "u") == ""
+    assert found("--recent", "--prefix", "c", "--limit", 1) == found("--owner", "u10") == "c"
+    assert found("--recent", "--after", "b") == "dc"
+    assert found("--recent", "-s", "0 DAYS", "--limit", 2) == "da"
+    assert found("--recent", "-s", "u10") == found("-s", "u10") == "c"
+    assert found("--owner", "u1") == "abd"
+    assert found("--owner", "u1", "--after", "a", "--limit", 1) == "b"
+    assert found("--owner", "u1", "--recent") == "bda"
+
+
+def test_names_and_owners_are_shown(chats):
+    assert re.search(r"\nc +Chat c +u10 +1 +(59|60) d ago", run("threads", "--recent").out)
+    row = run_json("threads")[2]
+    assert (row["name"], row["owner"]) == ("Chat c", "u10")
+    assert "owner u10" in run("show", "c").out
+    client = create_app(chats).test_client()
+    assert all("owner u10" in client.get(page).text for page in ("/", "/chat?thread=c"))
+
+
+def test_recent_reads_only_the_threads_that_it_shows(memory_uri):
+    with statekeep.open(memory_uri) as keep:
+        add_chats(keep, {f"t{days}": days for days in range(50)})
+        with patch.object(MemoryLogs, "read", autospec=True, side_effect=MemoryLogs.read) as read:
+            assert found("--recent", "--limit", 2, "-u", memory_uri) == "t0t1"
+    names = {bytes.fromhex(call.args[1].rpartition("/")[2]) for call in read.call_args_list}
+    assert names == {b"t0", b"t1"}
+
+
+def test_erase_idle_counts_and_asks_first(chats):
+    before = contents(chats)
+    assert run("erase", "--idle", "30d", "--dry-run", "-y").out.startswith("Would erase 4 threads")
+    for answer in (b"n\n", b""):
+        assert "Erase 4 threads idle" in run("erase", "--idle", "30d", stdin=answer, status=1).err
+    assert run("erase", "--idle", "90d").out.startswith("Erased 0 threads")
+    assert contents(chats) == before
+    run("erase", "--idle", "30d", "-n", "acme", stdin=b"y\n")
+    assert (found(), found("-n", "acme")) == ("abcd", "bd")
+    day = (datetime.now(UTC) - timedelta(10)).date()
+    assert run_json("erase", "--idle", day, "--yes")["threads"] == 4
+    assert found() == found("-n", "acme") == "b"
+
+
+@pytest.mark.parametrize(
+    "wrong", ["30", "soon", "2999-01-01", "99999999w", "30d a", "30d --everything"]
+)
+def test_an_unclear_idle_erase_is_refused(chats, wrong):
+    assert "--idle" in run("erase", "--yes", "--idle", *wrong.split(), status=2).err
+    assert found() == "abcd"
+
+
+def test_format_1_is_listed_as_before_until_it_is_upgraded(old):
+    assert found("--recent", "--limit", 3) == "bda"
+    for command in ("threads --owner u1", "erase --idle 30d --yes"):
+        assert "`statekeep upgrade`" in run(*command.split(), status=1).err
+    run("upgrade", "-n", "acme", status=2)
+    result = run("upgrade")
+    assert "f77ad9f cannot open the store afterwards" in result.err
+    assert "4 threads" in result.out
+    assert [thread.thread_id for thread in old.checkpointer.recent_threads().threads] == [*AGES]
+    assert run_json("upgrade") == {"format": 2, "upgraded": False, "threads": 0}
+
+
+def test_on_a_terminal_an_upgrade_asks_and_shows_progress(old):
+    assert "Nothing was done" in on_a_terminal("upgrade", typed=b"n\n")
+    with pytest.raises(statekeep.ConfigError, match="has format 1"):
+        old.checkpointer.recent_threads()
+    assert re.search("Upgrading.*4/4", on_a_terminal("upgrade", typed=b"y\n"))
