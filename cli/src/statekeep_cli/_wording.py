@@ -66,4 +66,5 @@ def pretty(value: Any) -> str:
 
 
 def place(location: Location) -> str:
-    return f"the {_PARTS[location.kind]} {location.name!r}{within(location.namespace)}"
+    part = _PARTS.get(location.kind, f"{location.kind} entry")
+    return f"the {part} {location.name!r}{within(location.namespace)}"

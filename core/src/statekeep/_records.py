@@ -1,9 +1,9 @@
 """The records that the public API takes and gives."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from typing_extensions import TypeVar
 
 #: What `as_type=` named.
@@ -105,7 +105,8 @@ class DumpRecord(_Record):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     format: int = 1
-    kind: Kind
+    #: As in `Location`.
+    kind: Kind | str
     #: Below the Keep that was dumped.
     namespace: tuple[str, ...]
     name: str
@@ -113,12 +114,21 @@ class DumpRecord(_Record):
     #: In format 2, when its thread was made and last active, in microseconds since 1970.
     times: tuple[int, int] | None = Field(default=None, exclude_if=lambda times: times is None)
     expires_at: datetime | None = None
+    #: If `kind` is a space that a later release has added, the traits that it is declared with.
+    traits: tuple[str, ...] | None = Field(default=None, exclude_if=lambda traits: traits is None)
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if (self.kind in get_args(Kind)) != (self.traits is None):
+            raise ValueError(f"kind is one of {get_args(Kind)}, or else comes with traits")
+        return self
 
 
 class Location(_Record):
     """A key, a namespace, or one part of a thread: its info, its state or its messages."""
 
-    kind: Kind
+    #: One of these, or a space that a later release has added.
+    kind: Kind | str
     #: Below the Keep that was asked.
     namespace: tuple[str, ...]
     name: str

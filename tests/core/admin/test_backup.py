@@ -55,7 +55,7 @@ def test_every_cut_and_every_changed_byte_is_refused_before_a_write(tmp_path):
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        (lambda data: data.replace(b"backup 1\n", b"backup 12\n"), "has format '12'"),
+        (lambda data: data.replace(b"backup 2\n", b"backup 12\n"), "has format '12'"),
         (lambda data: data + data, "goes on after its end mark"),
         (lambda data: data[:-20], "cut short"),
     ],

@@ -6,7 +6,7 @@ from itertools import groupby
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
-from statekeep._admin.dump import Content, Value, counterpart, fetch, put
+from statekeep._admin.dump import Content, Value, counterpart, fetch, fitted, put
 from statekeep._admin.inventory import (
     KINDS,
     Inventory,
@@ -22,10 +22,12 @@ from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._records import Damage, Location, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import LOGS, NAMESPACES
+from statekeep._storage.spaces import NAMESPACES
 
-# A part's path, kind and name, which sort as an Inventory does, and its version.
-_Sighting = tuple[tuple[tuple[str, ...], int, str], str | None]
+# A part's path, the rank of its kind, its kind and its name, which sort as an Inventory does.
+_Place = tuple[tuple[str, ...], int, str, str]
+# With its version.
+_Sighting = tuple[_Place, str | None]
 
 
 def copy(
@@ -39,9 +41,10 @@ def copy(
         if content is None:
             return None, version
         twin = counterpart(target, part)
-        return attempt(twin, lambda: _put_and_check(twin, content, overwrite)), version
+        outcome = attempt(twin, lambda: _put_and_check(twin, fitted(twin, content), overwrite))
+        return outcome, version
 
-    parts, tally = Inventory(source), Tally()
+    parts, tally = Inventory(source, declared=True), Tally()
     meter = Meter(progress, parts, passes=2)
     # The versions that were copied go to disk, since there may be millions.
     with SpooledTemporaryFile(1_000_000) as ledger:
@@ -53,9 +56,9 @@ def copy(
         versions = meter.count(each_result(tolerant(_version), parts))
         now = (_sighting(part, version) for part, version in versions)
         unread = {(item.namespace, item.kind, item.name) for item in tally.damaged}
-        for path, kind, name in _differences(_replay(ledger), now):
-            if (path, KINDS[kind], name) not in unread:
-                tally.changed.append(Location(kind=KINDS[kind], namespace=path, name=name))
+        for path, _, kind, name in _differences(_replay(ledger), now):
+            if (path, kind, name) not in unread:
+                tally.changed.append(Location(kind=kind, namespace=path, name=name))
     return tally.report()
 
 
@@ -80,14 +83,15 @@ def _put_and_check(part: Part, content: Content, overwrite: bool) -> bool:
 def _version(part: Part) -> str | None:
     if part.kind == NAMESPACES:
         return ""
-    if part.kind in LOGS:
+    if part.is_log:
         return part.read(lambda log: log.journal.version, whole=False)
     row = Rows(part.namespace, part.kind).stored(part.name)
     return row.version if row else None
 
 
 def _sighting(part: Part, version: Any) -> _Sighting:
-    place = part.path, KINDS.index(part.kind), part.name
+    rank = len(KINDS) if part.declared else KINDS.index(part.kind)
+    place = part.path, rank, part.kind, part.name
     return place, version if isinstance(version, str) else None
 
 
@@ -97,9 +101,7 @@ def _replay(ledger: IO[bytes]) -> Iterator[_Sighting]:
         yield PLAIN.decode(ledger.read(size))
 
 
-def _differences(
-    before: Iterable[_Sighting], after: Iterable[_Sighting]
-) -> Iterator[tuple[tuple[str, ...], int, str]]:
+def _differences(before: Iterable[_Sighting], after: Iterable[_Sighting]) -> Iterator[_Place]:
     merged = heapq.merge(before, after, key=lambda sighting: sighting[0])
     for place, group in groupby(merged, lambda sighting: sighting[0]):
         first, second, *_ = *(version for _, version in group), None

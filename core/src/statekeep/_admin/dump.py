@@ -12,8 +12,9 @@ from ormsgpack import packb
 
 from statekeep._admin import cataloguing
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
-from statekeep._codec import PLAIN
+from statekeep._codec import PLAIN, needs_format_2
 from statekeep._errors import (
+    ConfigError,
     ConflictError,
     CorruptDataError,
     NewerDataError,
@@ -28,7 +29,7 @@ from statekeep._storage.catalog import ThreadCard, Times
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Rows
-from statekeep._storage.spaces import LOGS, NAMESPACES, THREADS
+from statekeep._storage.spaces import LOGS, NAMESPACES, THREADS, Declared
 from statekeep._storage.thread_info import check_info
 from statekeep.backend._format import FORMAT
 
@@ -49,7 +50,7 @@ def fetch(part: Part) -> tuple[Content | None, str | None]:
     """A part's content, or None if it has gone or expired, and its version."""
     if part.kind == NAMESPACES:
         return Value(b""), ""
-    if part.kind in LOGS:
+    if part.is_log:
         return part.read(lambda log: (log.bodies() or None, log.journal.version))
     row = Rows(part.namespace, part.kind).stored(part.name)
     if row is None:
@@ -61,11 +62,46 @@ def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
     """The same place as `part`, below `top`."""
     path = part.path if isinstance(part, Part) else part.namespace
     times = cataloguing.listed_times(part) if isinstance(part, Part) else part.times
-    return Part(reduce(Namespace.child, path, top), path, part.kind, part.name, times=times)
+    declared = part.declared if isinstance(part, Part) else _declared(part)
+    namespace = reduce(Namespace.child, path, top)
+    return Part(namespace, path, part.kind, part.name, times=times, declared=declared)
+
+
+def fitted(part: Part, content: Content) -> Content:
+    """`content` as the store of `part` may hold it. What format 1 cannot is a `ConfigError`."""
+    marker = part.namespace.engine.marker
+    if marker.format >= 2 or part.kind == NAMESPACES:
+        return content
+    fit, values = content, iter([content.data] if isinstance(content, Value) else [])
+    if not (part.declared or isinstance(content, Value)):
+        log = LOG_CLASSES[part.kind].draft(content)
+        fit, values = log.bodies(), log.values()
+    if part.declared:
+        lack = f"The space {part.kind!r}"
+    elif any(map(_has_newer_fields if part.kind == THREADS else needs_format_2, values)):
+        lack = part.namespace.subject(part.kind, part.name)
+    else:
+        return fit
+    if marker.is_format_2():
+        return content
+    raise ConfigError(
+        f"{lack} holds what only format 2 can, and the store at {marker.where} has format 1. "
+        "Run `statekeep upgrade` on it, or call keep.upgrade()."
+    )
+
+
+def _has_newer_fields(info: bytes) -> bool:
+    fields = PLAIN.decode(info, None, True)
+    return needs_format_2(info) or "owner" in fields or fields.keys() != check_info(fields).keys()
 
 
 def put(part: Part, content: Content, overwrite: bool) -> bool:
-    """Store `content`, and say whether that took a write. Other data is a `ConflictError`."""
+    """Store what `fitted` gave, and say whether that took a write.
+
+    Other data is a `ConflictError`.
+    """
+    if part.declared:
+        part.namespace.engine.declare(part.declared)
     if part.kind == NAMESPACES:
         part.namespace.child(part.name).enlist()
         return False
@@ -84,20 +120,25 @@ def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | 
     def read(part: Part) -> tuple[Content | None, Times | None]:
         return fetch(part)[0], cataloguing.listed_times(part)
 
-    for part, result in survey(read, Inventory(top), progress):
+    marker = top.engine.marker
+    format = 2 if marker.is_format_2() else 1
+    for part, result in survey(read, Inventory(top, declared=True), progress):
         if isinstance(result, Damage):
             yield result
         elif (found := result[0]) is not None:
             value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
             yield DumpRecord(
-                format=top.engine.marker.format,
+                format=format,
                 kind=part.kind,
                 namespace=part.path,
                 name=part.name,
                 data=value.data,
                 times=result[1] and (result[1].created, result[1].active),
                 expires_at=clock.to_datetime(value.expires) if value.expires else None,
+                traits=part.declared.traits if part.declared else None,
             )
+    if format == 1 and marker.is_format_2():
+        raise ConflictError("The store was upgraded to format 2 while it was read. Start again.")
 
 
 def dump(top: Namespace) -> Iterator[DumpRecord]:
@@ -120,8 +161,8 @@ def refuse_damage(damaged: list[Damage], advice: str = "") -> None:
 def restore(top: Namespace, records: Iterable[DumpRecord], *, overwrite: bool) -> int:
     written = 0
     for record in records:
-        content = content_of(record)
-        written += put(counterpart(top, record), content, overwrite)
+        content, part = content_of(record), counterpart(top, record)
+        written += put(part, fitted(part, content), overwrite)
     return written
 
 
@@ -136,11 +177,14 @@ def content_of(record: DumpRecord) -> Content:
         )
     if record.kind == NAMESPACES:
         return Value(b"")
-    decoded = PLAIN.decode(record.data, None, True)
+    declared = _declared(record)
+    is_log = declared.is_log if declared else record.kind in LOGS
+    # Only its own release knows what a declared space's row holds.
+    decoded = None if declared and not is_log else PLAIN.decode(record.data, None, True)
     if record.kind == THREADS:
         with Naming(f"The dumped thread {record.name!r}"):
             check_info(decoded)
-    if record.kind not in LOGS:
+    if not is_log:
         expiry = record.expires_at
         expires = max(1, clock.from_datetime(expiry, "expires_at")) if expiry else NEVER
         return Value(record.data, expires)
@@ -148,9 +192,18 @@ def content_of(record: DumpRecord) -> Content:
     if not pairs or any(type(p) is not list or list(map(type, p)) != [bytes] * 2 for p in pairs):
         raise CorruptDataError(f"The dumped thread {record.name!r} is malformed.")
     bodies = [Body(*pair) for pair in pairs]
-    with Naming(f"The dumped thread {record.name!r}"):
-        LOG_CLASSES[record.kind].draft(bodies).check(decode=False)
+    if not declared:
+        with Naming(f"The dumped thread {record.name!r}"):
+            LOG_CLASSES[record.kind].draft(bodies).check(decode=False)
     return bodies
+
+
+def _declared(record: DumpRecord) -> Declared | None:
+    if record.traits is None:
+        return None
+    if not (declared := Declared(record.kind, record.traits)).is_valid:
+        raise CorruptDataError(f"The dump declares a space {record.kind!r}, which cannot be one.")
+    return declared
 
 
 def _put_value(part: Part, value: Value, overwrite: bool) -> bool:

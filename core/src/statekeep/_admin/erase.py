@@ -14,7 +14,7 @@ from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
 from statekeep._storage.engine import Engine
 from statekeep._storage.namespace import Namespace, names_in
-from statekeep._storage.spaces import LOGS, NAMESPACES, OWN, THREADS, declared
+from statekeep._storage.spaces import LOGS, NAMESPACES, OWN, THREADS
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 def erase_remains(engine: Engine, threads: Iterable[tuple[Namespace, str]]) -> None:
     """Remove what repairs, crashes and the backend have left of threads that were deleted."""
-    later = (space.name for space in declared(engine.marker.details).values() if space.is_by_thread)
+    later = (space.name for space in engine.declared() if space.is_by_thread)
     spaces = (*LOGS, THREADS, *later)
     logs: list[str] = []
     rows: list[str] = []
@@ -48,7 +48,7 @@ def erase(top: Namespace) -> None:
     erased |= {namespace.path: namespace for namespace in _once_below(top)}
     logs: list[str] = []
     rows: list[str] = []
-    for space in (*KINDS, *declared(engine.marker.details)):
+    for space in list(engine.spaces):
         places = logs if top.space(space).is_log else rows
         places += (namespace.prefix(space) for namespace in erased.values())
     engine.sweep_deleted(logs, rows)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar, cast
 
+from statekeep._admin.declared_log import declared_log
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Location
@@ -10,7 +11,7 @@ from statekeep._runtime.parallel import in_parallel
 from statekeep._states.log import StateLog
 from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.spaces import NAMESPACES, SPACES
+from statekeep._storage.spaces import NAMESPACES, SPACES, Declared
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,18 +32,25 @@ class Part(NamedTuple):
 
     namespace: Namespace
     path: tuple[str, ...]
-    kind: Kind
+    kind: str
     name: str
     in_pool: bool = False
     #: In a copy, the times that the original's thread has in its catalog.
     times: tuple[int, int] | None = None
+    #: If `kind` is a later release's space, how that is declared.
+    declared: Declared | None = None
+
+    @property
+    def is_log(self) -> bool:
+        return self.declared.is_log if self.declared else self.kind in LOG_CLASSES
 
     @property
     def key(self) -> str:
         return self.namespace.key(self.kind, self.name)
 
     def log(self) -> CachedLog:
-        return LOG_CLASSES[self.kind].of(self.namespace, self.name, cached=False)
+        cls = declared_log(self.kind) if self.declared else LOG_CLASSES[self.kind]
+        return cls.of(self.namespace, self.name, cached=False)
 
     def read(self, operation: Callable[[CachedLog], T], *, whole: bool = True) -> T:
         """Run `operation(log)`. `whole` says that it needs more than the log's last record."""
@@ -70,19 +78,27 @@ class Part(NamedTuple):
 
 
 class Inventory:
-    """Parts in order of namespace, kind and name. Each pass lists them again."""
+    """Parts in order of namespace, kind and name. Each pass lists them again.
 
-    def __init__(self, top: Namespace, kinds: Sequence[Kind] = KINDS) -> None:
+    With `declared`, the kinds are followed by later releases' spaces, but for derived ones.
+    """
+
+    def __init__(
+        self, top: Namespace, kinds: Sequence[Kind] = KINDS, *, declared: bool = False
+    ) -> None:
+        self._has_declared = declared
         self._top = top
         self._kinds = kinds
 
     def __iter__(self) -> Iterator[Part]:
+        spaces = self._top.engine.declared() if self._has_declared else []
+        later = {space.name: space for space in spaces if not space.is_derived}
         # Listed first, or a copy into a namespace below the source would never end.
         for namespace in list(self._top.walk()):
             path = namespace.path[len(self._top.path) :]
-            for kind in self._kinds:
+            for kind in (*self._kinds, *later):
                 for name in namespace.names(kind):
-                    yield Part(namespace, path, kind, name)
+                    yield Part(namespace, path, kind, name, declared=later.get(kind))
 
 
 class Meter:

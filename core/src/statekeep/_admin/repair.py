@@ -32,7 +32,7 @@ LOST_AND_FOUND = "lost+found"
 
 
 def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Damage]:
-    results = survey(_check, Inventory(top), progress)
+    results = survey(_check, Inventory(top, declared=True), progress)
     found = [(part, damage) for part, damage in results if damage]
     damaged = [
         _repair(part, damage) if repair and not damage.is_newer else damage
@@ -49,8 +49,10 @@ def forget_thread(namespace: Namespace, thread_id: str) -> None:
 
 
 def _check(part: Part) -> None:
-    if part.kind in LOGS:
+    if part.is_log:
         part.read(lambda log: log.check())
+    elif part.declared:
+        Rows(part.namespace, part.kind).stored(part.name)
     elif part.kind == NAMESPACES:
         if part.namespace.engine.listings.is_damaged(part.key):
             raise CorruptDataError(f"The listing of the namespace {part.name!r} is damaged.")
@@ -82,6 +84,9 @@ def _repair(part: Part, damage: Damage) -> Damage:
         }
         return key
 
+    if part.declared:
+        problem = f"{damage.problem} It is a newer release's, which has to repair it."
+        return damage.model_copy(update={"problem": problem})
     if part.kind == NAMESPACES:
         part.namespace.engine.listings.mend(part.key)
         return damage.model_copy(update={"repaired": True})

@@ -11,7 +11,7 @@ from statekeep._runtime.workers import Workers, closed
 from statekeep._storage.fairness import Fairness
 from statekeep._storage.listings import Listings
 from statekeep._storage.log_on_store import LogOverStore
-from statekeep._storage.spaces import LOGS, Declared, declared
+from statekeep._storage.spaces import DECLARATION, LOGS, SPACES, Declared, declared
 from statekeep.backend import CheckpointerBackend, Connection, PerProcess, StoreBackend
 from statekeep.backend._format import Marker
 
@@ -27,6 +27,8 @@ class Engine:
         self.connection = connection
         self.marker = connection._marker
         self.codec = codec
+        #: This release's spaces, and the declared ones that `declared` or `declare` has seen.
+        self.spaces = dict(SPACES)
         self.fairness = Fairness(connection.store)
         self.listings = Listings(connection.store, self.marker)
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
@@ -87,7 +89,21 @@ class Engine:
         """Later releases' spaces. It asks the backend, since one may be declared at any time."""
         self.check_open()
         self.marker.refresh()
-        return list(declared(self.marker.details).values())
+        found = declared(self.marker.details)
+        self.spaces.update({name: space.space for name, space in found.items()})
+        return list(found.values())
+
+    def declare(self, space: Declared) -> None:
+        """Declare, in a format-2 store, a space whose entries are being copied to it."""
+        ours = declared(self.marker.details).get(space.name)
+        if ours is None and not (ours := {s.name: s for s in self.declared()}.get(space.name)):
+            self.marker.update(**{DECLARATION + space.name: list(space.traits)})
+        elif set(ours.traits) != set(space.traits):
+            raise ConfigError(
+                f"The store at {self.marker.where} declares the space {space.name!r} in another "
+                "way than the data for it does. Use the release that wrote them."
+            )
+        self.spaces[space.name] = space.space
 
     def sweep(self) -> None:
         """Free what crashed writers left, in every namespace."""

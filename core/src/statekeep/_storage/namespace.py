@@ -10,7 +10,7 @@ from statekeep._codec import Codec
 from statekeep._errors import BackendError, ConfigError
 from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
 from statekeep._storage.engine import Engine
-from statekeep._storage.spaces import NAMESPACES, SPACES, Space, declared
+from statekeep._storage.spaces import NAMESPACES, Space
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
 
@@ -50,13 +50,13 @@ class Namespace:
             yield from self.child(name).walk()
 
     def space(self, space: str) -> Space:
-        return SPACES.get(space) or declared(self.engine.marker.details)[space].space
+        return self.engine.spaces[space]
 
     def prefix(self, space: str) -> str:
         return f"{space}{self._digest}/"
 
     def key(self, space: str, name: str) -> str:
-        noun = (SPACES.get(space) or self.space(space)).noun
+        noun = self.engine.spaces[space].noun
         return f"{space}{self._digest}/{check_name(name, noun).hex()}"
 
     def subject(self, space: str, name: str) -> str:

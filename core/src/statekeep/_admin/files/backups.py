@@ -1,6 +1,7 @@
 """The backup file. docs/cli.md describes its format."""
 
 import os
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -9,18 +10,19 @@ from typing import IO
 from xxhash import xxh3_64
 
 from statekeep._codec import PLAIN
-from statekeep._errors import ConfigError, CorruptDataError
+from statekeep._errors import ConfigError, CorruptDataError, NewerDataError
 from statekeep._limits import check_name
 from statekeep._records import DumpRecord
 
 MAGIC = b"statekeep backup "
-_VERSION = b"1\n"
+# A backup has the format of its store, so a release refuses one whose data it could not read.
+_VERSIONS = (b"1\n", b"2\n")
 # The lengths of a frame's header and data, and a checksum of both seeded with its number.
 _FRAME = struct.Struct("<IQ8s")
 
 
-def write(file: IO[bytes], records: Iterable[DumpRecord]) -> None:
-    file.write(MAGIC + _VERSION)
+def write(file: IO[bytes], format: int, records: Iterable[DumpRecord]) -> None:
+    file.write(MAGIC + _VERSIONS[format - 1])
     number = 0
     for number, record in enumerate(records, 1):
         header = PLAIN.encode(record.model_dump(exclude={"data"}))
@@ -39,12 +41,13 @@ def read(file: IO[bytes]) -> Iterator[DumpRecord]:
             )
         return file.read(length)
 
-    if (version := take(len(_VERSION))) != _VERSION:
+    if (version := take(2)) not in _VERSIONS:
         version += b"" if version.endswith(b"\n") else file.readline(8)
-        raise ConfigError(
-            f"The backup has format {version.decode('latin-1').removesuffix(chr(10))!r}, "
-            "and this release reads format 1."
-        )
+        name = version.decode("latin-1").removesuffix("\n")
+        problem = f"The backup has format {name!r}, and this release reads formats 1 and 2."
+        if re.fullmatch("[1-9][0-9]*", name):
+            raise NewerDataError(f"{problem} Upgrade statekeep.")
+        raise ConfigError(problem)
     for number in count(1):
         start = file.tell()
         header_size, data_size, checksum = _FRAME.unpack(take(_FRAME.size))

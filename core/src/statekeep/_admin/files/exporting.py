@@ -49,7 +49,8 @@ def export(
 
     with _writing(target) as file:
         if format == "backup":
-            backups.write(file, sound(dump.records(top, progress)))
+            number = 2 if top.engine.marker.is_format_2() else 1
+            backups.write(file, number, sound(dump.records(top, progress)))
         else:
             for line in sound(_chat_lines(top, messages_of, progress)):
                 file.write(line)

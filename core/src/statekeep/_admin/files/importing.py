@@ -47,10 +47,14 @@ def load(
         part, content = dump.counterpart(top, item), dump.content_of(item)
         if isinstance(content, dump.Value) and content.has_expired:
             return None
-        return attempt(part, lambda: dump.put(part, content, overwrite))
+        return attempt(part, lambda: dump.put(part, dump.fitted(part, content), overwrite))
 
     tally = Tally()
     meter = Meter(progress, range(check_file(path, encoding=encoding)))
+    if not top.engine.marker.is_format_2():
+        for item in _read(path, encoding):
+            if isinstance(item, DumpRecord) and item.format > 1:
+                dump.fitted(dump.counterpart(top, item), dump.content_of(item))
 
     def small_items() -> Iterator[Chat | DumpRecord]:
         for item in meter.count(_read(path, encoding)):
