@@ -72,6 +72,8 @@ def _is_damaged(part: Part) -> bool:
 
 
 def _repair(part: Part, damage: Damage) -> Damage:
+    card = ThreadCard(part.namespace, part.name)
+
     def set_aside(data: bytes) -> str:
         owner = _prefix("key" if part.kind == KEYS else "thread", part.name)
         key = f"{owner}{part.kind}/{xxh3_64_hexdigest(data)}"
@@ -82,6 +84,9 @@ def _repair(part: Part, damage: Damage) -> Damage:
             "found_at": found_at,
             "data": data,
         }
+        # Only now is it sure that the part will change. One that is left alone keeps its card.
+        if part.kind != KEYS:
+            card.begin_removal()
         return key
 
     if part.declared:
@@ -91,11 +96,9 @@ def _repair(part: Part, damage: Damage) -> Damage:
         part.namespace.engine.listings.mend(part.key)
         return damage.model_copy(update={"repaired": True})
     mend = _mend_log if part.kind in LOGS else _mend_value
-    retry, card = Retry(), ThreadCard(part.namespace, part.name)
+    retry = Retry()
     while True:
         try:
-            if part.kind != KEYS:
-                card.begin_removal()
             key, kept = mend(part, set_aside)
             if part.kind != KEYS:
                 card.end()
