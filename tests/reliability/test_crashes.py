@@ -142,9 +142,9 @@ def test_a_killed_writer_loses_nothing_that_it_acknowledged(shared_uri, tmp_path
 
 
 def files_in(folder):
-    """Everything but the lock files, which hold nothing and stay."""
+    """Everything but the lock files and the stamp, which hold nothing and stay."""
     paths = (path for path in folder.rglob("*") if path.parent.name != ".locks" or path.suffix)
-    return {path: path.is_file() and path.read_bytes() for path in paths}
+    return {path: path.is_file() and path.read_bytes() for path in paths if path.suffix != ".stamp"}
 
 
 @pytest.mark.parametrize(

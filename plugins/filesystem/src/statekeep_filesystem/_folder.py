@@ -1,18 +1,19 @@
-"""The folder itself: its identity, lock files, atomic replacement and listing."""
+"""The folder itself: its identity, lock files, and finding, replacing and removing files."""
 
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from io import FileIO
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from statekeep.backend import BackendError, ConfigError, NotFoundError, key_to_path, path_to_key
+from statekeep.backend import ANY, BackendError, ConfigError, Expected, NotFoundError, check_version
 from statekeep_filesystem._failures import failure, ignoring_failure, is_failure, translated
+from statekeep_filesystem._layout import Layout
+from statekeep_filesystem._listing import GROUPS, names, scan, scan_twice, spaces
 from statekeep_filesystem._locks import holding
 from statekeep_filesystem._syncing import sync_file, sync_folder
 
@@ -20,7 +21,6 @@ T = TypeVar("T")
 
 # Keys share these lock files, which are never removed: unlinking one would let two writers in.
 _STRIPES = 256
-_OURS = re.compile(r"[0-9a-z/]+")
 _ID_FILE = re.compile(r"statekeep-[0-9a-f]{16}\.id")
 
 
@@ -46,7 +46,7 @@ def _write(file: FileIO, data: bytes | bytearray) -> None:
 class Folder:
     @translated
     def __init__(self, root: Path, *, sync: bool, create: bool) -> None:
-        self._root = str(root)
+        self.root = str(root)
         self._sync = sync
         self._locks = f"{root}/.locks"
         if root.exists() and not root.is_dir():
@@ -54,65 +54,108 @@ class Folder:
         if not root.is_dir():
             if not create:
                 raise NotFoundError(f"There is no statekeep store at {root}.")
-            self._make(self._root)
+            self._make(self.root)
         self._id_file = self._find_id_file(create)
+        self.layout = Layout(self.root, self._locks, self._flush_folder)
 
-    def path(self, key: str, suffix: str) -> str:
-        return f"{self._root}/{key_to_path(key)}{suffix}"
+    def open(self, key: str, suffix: str, mode: str = "r") -> FileIO | None:
+        for path in self.layout.paths(key, suffix):
+            try:
+                return FileIO(path, mode)
+            except FileNotFoundError:
+                continue
+        return None
+
+    def find(
+        self, key: str, suffix: str, if_version: Expected, version_of: Callable[[FileIO], str]
+    ) -> str | None:
+        """Check the condition, and give the path of the key's file. Call this under its lock."""
+        if if_version is not ANY:
+            if (file := self.open(key, suffix)) is None:
+                check_version(None, if_version)
+                return None
+            with file:
+                check_version(version_of(file), if_version)
+            return str(file.name)
+        for path in self.layout.paths(key, suffix):
+            try:
+                os.stat(path)
+            except FileNotFoundError:
+                continue
+            return path
+        return None
 
     def check_present(self) -> None:
         """A store that is gone is not empty, and one in its place may have other layers or keys."""
         if not os.access(self._id_file, os.F_OK):
             # This names the cause if the folder is missing or may not be entered.
-            os.stat(f"{self._root}/.")
+            os.stat(f"{self.root}/.")
             raise BackendError(
-                f"The store at {self._root} was removed or replaced while it was open. "
+                f"The store at {self.root} was removed or replaced while it was open. "
                 "Open it again."
             )
 
     @translated
     def content(self, key: str, suffix: str) -> bytes | None:
-        try:
-            return Path(self.path(key, suffix)).read_bytes()
-        except FileNotFoundError:
+        if (file := self.open(key, suffix)) is None:
             return None
+        with file:
+            return file.readall()
 
     def locked(self, key: str, work: Callable[[str], T]) -> T:
         """Call `work` under the key's lock, with the path of a scratch file that is its alone."""
         return self._in_stripe(zlib.crc32(key.encode()) % _STRIPES, work)
 
-    def replace(self, path: str, parts: Iterable[bytes], scratch: str) -> None:
+    def replace(
+        self,
+        key: str,
+        suffix: str,
+        path: str | None,
+        parts: Iterable[bytes],
+        scratch: str,
+        *,
+        commit: bool = True,
+    ) -> str:
+        """Write the file that `find` gave, or a new one. Return the folder that has changed."""
         try:
             with FileIO(scratch, "w") as file:
                 write_all(file, parts)
                 self.flush(file.fileno())
-            while not _rename(scratch, path):
-                self._make(os.path.dirname(path))
-            self._commit(path)
+            path = path or self.layout.place(key, suffix)
+            while not rename(scratch, path):
+                path = self._place_again(key, suffix, path)
+            folder = os.path.dirname(path)
+            if commit:
+                self.commit(folder)
         except BaseException as error:
             with ignoring_failure():
                 os.unlink(scratch)
             if not (is_failure(error) or isinstance(error, BackendError)):
                 # An interrupt may have come after a rename or a mkdir that later writes rely on.
-                while path != self._root:
+                while path and path != self.root:
                     path = os.path.dirname(path)
                     with ignoring_failure():
                         self._flush_folder(path)
             raise
+        return folder
 
-    def remove(self, path: str, scratch: str) -> bool:
+    def remove(self, path: str | None, scratch: str, *, commit: bool = True) -> str | None:
+        """Remove the file that `find` gave, if any. Return the folder that has changed."""
         # A crashed writer may have left this key's content there.
         _discard(scratch)
+        if path is None:
+            return None
+        os.unlink(path)
+        folder = self.prune(os.path.dirname(path))
+        if commit:
+            self.commit(folder)
+        return folder
+
+    def commit(self, folder: str) -> None:
         try:
-            os.unlink(path)
-        except FileNotFoundError:
-            return False
-        self._commit(path)
-        # The folders of a long name spell it out, so they go with it.
-        with ignoring_failure():
-            while os.path.dirname(path := os.path.dirname(path)) != self._root:
-                os.rmdir(path)
-        return True
+            self._flush_folder(folder)
+        except OSError as error:
+            raise failure(error, outcome_unknown=True) from error
 
     def flush(self, descriptor: int) -> None:
         if self._sync:
@@ -121,37 +164,42 @@ class Folder:
     @translated
     def scan(self, suffix: str, prefix: str, after: str, limit: int | None) -> list[str]:
         self.check_present()
-        space, slash, _ = prefix.partition("/")
-        paths = self._walk(space + slash if slash else "", key_to_path(prefix), key_to_path(after))
-        keys = (path_to_key(path, suffix) for path in paths)
-        return list(islice((key for key in keys if key and key > after), limit))
+        list_keys = scan_twice if self.layout.is_format_2() else scan
+        return list_keys(self.root, suffix, prefix, after, limit)
 
     @translated
-    def sweep(self, places: Iterable[str] = ("[a-z]*/",)) -> None:
-        """Remove all scratch files, and the empty folders of these keys and spaces."""
-        for name in _names(self._locks):
+    def sweep(self, places: Iterable[str] | None = None) -> None:
+        """Remove all scratch files, and the empty folders of these keys and spaces, or of all."""
+        for name in names(self._locks):
             if re.fullmatch(r"[0-9a-f]{2}\.tmp", name):
                 self._in_stripe(int(name[:2], 16), _discard)
-        # A long name's folders spell it out, and a writer that died may have left them empty.
-        for place in places:
-            if place.endswith("/"):
-                folders = list(Path(self._root).glob(f"{place}**/" + "[0-9a-z]" * 200))
-            else:
-                folders = [up for up in Path(self.path(place, "")).parents if len(up.name) == 200]
-            for folder in sorted(folders, reverse=True):
-                with ignoring_failure():
-                    folder.rmdir()
+        # A writer that died may have left them.
+        for place in [f"{space}/" for space in spaces(self.root)] if places is None else places:
+            for folder in reversed(self.layout.folders(place)):
+                self.prune(folder)
 
-    def _walk(self, folder: str, prefix: str, after: str) -> Iterator[str]:
-        """Paths below `folder` in order. A name without a dot is a folder's."""
-        names = _names(f"{self._root}/{folder}")
-        for path in sorted(folder + name if "." in name else f"{folder}{name}/" for name in names):
-            if path[-1] != "/":
-                if path > after and path.startswith(prefix):
-                    yield path
-            elif path >= after[: len(path)] and path.startswith(prefix[: len(path)]):
-                # Others' folders, such as lost+found, may not even be readable.
-                yield from self._walk(path, prefix, after) if _OURS.fullmatch(path) else ()
+    def alone(self, name: str, work: Callable[[], T]) -> T:
+        """Call `work` under the lock with this name."""
+        self.check_present()
+        self._make(self._locks)
+        return holding(f"{self._locks}/{name}", work)
+
+    def prune(self, folder: str) -> str:
+        """Folders spell out names, so empty ones go. Return the first that stays."""
+        with ignoring_failure():
+            while os.path.dirname(folder) != self.root or folder.endswith(GROUPS):
+                os.rmdir(folder)
+                if (folder := os.path.dirname(folder)) == self.root:
+                    break
+        return folder
+
+    def _place_again(self, key: str, suffix: str, path: str) -> str:
+        """The folder of `path` is missing. Only a group must never be made again."""
+        if path == self.layout.top_path(key, suffix):
+            self._make(os.path.dirname(path))
+            return path
+        self.layout.forget()
+        return self.layout.place(key, suffix)
 
     def _in_stripe(self, number: int, work: Callable[[str], T]) -> T:
         self.check_present()
@@ -171,13 +219,13 @@ class Folder:
         The folder's inode could not: a new folder often gets the number of the one just removed.
         """
         with ignoring_failure():
-            if names := list(filter(_ID_FILE.fullmatch, os.listdir(self._root))):
-                return f"{self._root}/{min(names)}"
+            if found := list(filter(_ID_FILE.fullmatch, os.listdir(self.root))):
+                return f"{self.root}/{min(found)}"
             if create:
-                path = f"{self._root}/statekeep-{os.urandom(8).hex()}.id"
+                path = f"{self.root}/statekeep-{os.urandom(8).hex()}.id"
                 FileIO(path, "x").close()
                 return path
-        return self._root
+        return self.root
 
     def _make(self, folder: str) -> None:
         parent = os.path.dirname(folder)
@@ -187,12 +235,6 @@ class Folder:
         with suppress(FileExistsError, FileNotFoundError):
             os.mkdir(folder)
         self._flush_folder(parent)
-
-    def _commit(self, path: str) -> None:
-        try:
-            self._flush_folder(os.path.dirname(path))
-        except OSError as error:
-            raise failure(error, outcome_unknown=True) from error
 
     def _flush_folder(self, folder: str) -> None:
         if self._sync:
@@ -204,7 +246,7 @@ def _discard(path: str) -> None:
         os.unlink(path)
 
 
-def _rename(source: str, target: str) -> bool:
+def rename(source: str, target: str) -> bool:
     """False if the target's folder is missing."""
     try:
         os.replace(source, target)
@@ -213,10 +255,3 @@ def _rename(source: str, target: str) -> bool:
             raise
         return False
     return True
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []

@@ -44,6 +44,12 @@ def _checksum(fields: bytes, salt: bytes, offset: int) -> bytes:
     return zlib.crc32(fields + salt + offset.to_bytes(8)).to_bytes(4)
 
 
+def is_log(path: str) -> bool:
+    """Other programs name their files `.log` too."""
+    with FileIO(path) as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
 def new_file(records: Sequence[bytes]) -> tuple[list[bytes], End]:
     parts, end = more_frames(End(os.urandom(8), _START, 0, 0), records)
     preamble = _PREAMBLE.pack(_MAGIC, end.salt, end.offset)

@@ -52,7 +52,10 @@ def holding(path: str, work: Callable[[], T]) -> T:
     try:
         # A descriptor for each holder, so that the lock also keeps threads apart.
         with _opening:
-            file = FileIO(path, "a+")
+            try:
+                file = FileIO(path, "r+")  # one system call fewer
+            except FileNotFoundError:
+                file = FileIO(path, "a+")
             _open.add(file)
         _lock(file)
         try:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from io import FileIO
 
 from statekeep.backend import (
-    ANY,
     CheckpointerBackend,
+    ConflictError,
     CorruptDataError,
     Expected,
     LogSlice,
@@ -27,11 +27,10 @@ class FileLogs(CheckpointerBackend):
 
     @translated
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
-        path = self._folder.path(key, _SUFFIX)
         try:
-            found = _read(path, start, stop, recover=False)
+            found = self._read(key, start, stop, recover=False)
         except CorruptDataError:
-            found = self._read_locked(key, lambda _: _read(path, start, stop, recover=True))
+            found = self._read_locked(key, lambda _: self._read(key, start, stop, recover=True))
         self._folder.check_present()
         return found
 
@@ -39,28 +38,22 @@ class FileLogs(CheckpointerBackend):
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         if if_version is None:
             return self.rewrite(key, records, None)
-        path = self._folder.path(key, _SUFFIX)
-        return self._folder.locked(key, lambda _: self._append(path, records, if_version))
+        return self._folder.locked(key, lambda _: self._append(key, records, if_version))
 
     @translated
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        path = self._folder.path(key, _SUFFIX)
         parts, end = new_file(records)
 
         def rewrite(scratch: str) -> None:
-            _check(path, if_version)
-            self._folder.replace(path, parts, scratch)
+            self._folder.replace(key, _SUFFIX, self._find(key, if_version), parts, scratch)
 
         self._folder.locked(key, rewrite)
         return end.version
 
     @translated
     def delete(self, key: str, if_version: Expected) -> bool:
-        path = self._folder.path(key, _SUFFIX)
-
         def delete(scratch: str) -> bool:
-            _check(path, if_version)
-            return self._folder.remove(path, scratch)
+            return self._folder.remove(self._find(key, if_version), scratch) is not None
 
         return self._folder.locked(key, delete)
 
@@ -75,11 +68,20 @@ class FileLogs(CheckpointerBackend):
     def sweep(self) -> None:
         for key in self._folder.scan(_SUFFIX, "", "", None):
             # Damage is left as it is, for verify to report.
-            with suppress(CorruptDataError, FileNotFoundError):
+            with suppress(CorruptDataError):
                 self._trim_if_torn(key)
 
     def sweep_deleted(self, places: Sequence[str]) -> None:
         """A deleted log has no torn end, and the store sweeps the rest of the folder."""
+
+    def _read(self, key: str, start: int, stop: int | None, *, recover: bool) -> LogSlice | None:
+        if (file := self._folder.open(key, _SUFFIX)) is None:
+            return None
+        with file:
+            return _read(file, start, stop, recover=recover)
+
+    def _find(self, key: str, if_version: Expected) -> str | None:
+        return self._folder.find(key, _SUFFIX, if_version, _version)
 
     def _read_locked(self, key: str, read: Callable[[str], LogSlice | None]) -> LogSlice | None:
         """A bad end may be a write under way. Under the lock it is a torn one, or damage."""
@@ -88,12 +90,9 @@ class FileLogs(CheckpointerBackend):
         # A read-only folder has no lock to take.
         return read("")
 
-    def _append(self, path: str, records: Sequence[bytes], if_version: str) -> str:
-        try:
-            file = FileIO(path, "r+")
-        except FileNotFoundError:
-            check_version(None, if_version)
-            raise
+    def _append(self, key: str, records: Sequence[bytes], if_version: str) -> str:
+        if (file := self._folder.open(key, _SUFFIX, "r+")) is None:
+            raise ConflictError("The log does not exist.")
         with file:
             end = self._trim(file)
             check_version(end.version, if_version)
@@ -115,13 +114,14 @@ class FileLogs(CheckpointerBackend):
         return new_end.version
 
     def _trim_if_torn(self, key: str) -> None:
-        path = self._folder.path(key, _SUFFIX)
-
         def trim(_: str) -> None:
-            with FileIO(path, "r+") as file:
-                self._trim(file)
+            if file := self._folder.open(key, _SUFFIX, "r+"):
+                with file:
+                    self._trim(file)
 
-        with FileIO(path) as file:
+        if (file := self._folder.open(key, _SUFFIX)) is None:
+            return
+        with file:
             is_torn = not LogFile(file).clean_end()
         if is_torn:
             self._folder.locked(key, trim)
@@ -137,20 +137,13 @@ class FileLogs(CheckpointerBackend):
         return end
 
 
-def _read(path: str, start: int, stop: int | None, *, recover: bool) -> LogSlice | None:
-    try:
-        file = FileIO(path)
-    except FileNotFoundError:
-        return None
-    with file:
-        log = LogFile(file)
-        end = log.clean_end() or (log.recover_end() if recover else None)
-        if end is None:
-            raise CorruptDataError
-        return LogSlice(log.records(end, span(start, stop, end.length)), end.length, end.version)
+def _version(file: FileIO) -> str:
+    return _read(file, 0, 0, recover=True).version
 
 
-def _check(path: str, if_version: Expected) -> None:
-    if if_version is not ANY:
-        found = _read(path, 0, 0, recover=True)
-        check_version(found.version if found else None, if_version)
+def _read(file: FileIO, start: int, stop: int | None, *, recover: bool) -> LogSlice:
+    log = LogFile(file)
+    end = log.clean_end() or (log.recover_end() if recover else None)
+    if end is None:
+        raise CorruptDataError
+    return LogSlice(log.records(end, span(start, stop, end.length)), end.length, end.version)

@@ -1,25 +1,32 @@
 """The Store contract: a file for each key, holding a version and then the bytes."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from io import FileIO
 
 from statekeep.backend import (
     ANY,
+    Anything,
+    BackendError,
     CorruptDataError,
     Expected,
     Item,
     Remains,
     StoreBackend,
-    check_version,
+    new_version,
 )
 from statekeep_filesystem._failures import translated
 from statekeep_filesystem._folder import Folder
+from statekeep_filesystem._upgrade import upgrade
 
 _SUFFIX = ".value"
-_VERSION_BYTES = 12
 # The version is a line of hex, so that the format marker reads as text.
-_LINE = 2 * _VERSION_BYTES + 1
+_LINE = 25
+# A file below this size is read in one piece, which takes fewer system calls.
+_SMALL = 1 << 14
+# Given a key and its scratch file, this returns the folder that it changed, if any.
+_Change = Callable[[str, str], str | None]
 
 
 class FileStore(StoreBackend):
@@ -28,35 +35,61 @@ class FileStore(StoreBackend):
 
     @translated
     def get(self, key: str) -> Item | None:
-        try:
-            with FileIO(self.folder.path(key, _SUFFIX)) as file:
-                version = _read_version(file)
-                item = Item(file.readall(), version)
-        except FileNotFoundError:
-            item = None
+        item = None
+        if file := self.folder.open(key, _SUFFIX):
+            with file:
+                start = file.read(_SMALL)
+                version = _version(file, start)
+                if len(start) < _SMALL and not file.read(1):
+                    item = Item(start[_LINE:], version)
+                else:
+                    file.seek(_LINE)
+                    item = Item(file.readall(), version)
         self.folder.check_present()
         return item
 
     @translated
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        path, version = self.folder.path(key, _SUFFIX), os.urandom(_VERSION_BYTES).hex()
+        version = new_version()
 
         def put(scratch: str) -> None:
-            _check(path, if_version)
-            self.folder.replace(path, (f"{version}\n".encode(), data), scratch)
+            path = self._find(key, if_version)
+            self.folder.replace(key, _SUFFIX, path, _content(version, data), scratch)
 
         self.folder.locked(key, put)
         return version
 
     @translated
     def delete(self, key: str, if_version: Expected) -> bool:
-        path = self.folder.path(key, _SUFFIX)
-
         def delete(scratch: str) -> bool:
-            _check(path, if_version)
-            return self.folder.remove(path, scratch)
+            return self.folder.remove(self._find(key, if_version), scratch) is not None
 
         return self.folder.locked(key, delete)
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
+        def put(key: str, scratch: str) -> str:
+            path, parts = self._find(key, if_version), _content(new_version(), items[key])
+            return self.folder.replace(key, _SUFFIX, path, parts, scratch, commit=False)
+
+        self._change_each(items, put)
+
+    def discard(self, keys: Sequence[str]) -> None:
+        self._change_each(keys, self._remove)
+
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        version = super().put_indexed(key, data, if_version, add, ())
+        # Not synced, since an old entry that comes back after a power cut is harmless.
+        with suppress(BackendError):
+            for old in remove:
+                self._change(old, self._remove)
+        return version
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self.folder.scan(_SUFFIX, prefix, after, limit)
@@ -71,19 +104,38 @@ class FileStore(StoreBackend):
     def sweep_deleted(self, places: Sequence[str]) -> None:
         self.folder.sweep(places)
 
+    def upgrade(self) -> None:
+        upgrade(self.folder)
+
+    def _change_each(self, keys: Iterable[str], change: _Change) -> None:
+        """Sync each folder once, at the end, however many of its files have changed."""
+        folders: set[str | None] = set()
+        try:
+            folders.update(self._change(key, change) for key in keys)
+        finally:
+            for folder in filter(None, folders):
+                self.folder.commit(folder)
+
+    @translated
+    def _change(self, key: str, change: _Change) -> str | None:
+        return self.folder.locked(key, partial(change, key))
+
+    def _remove(self, key: str, scratch: str) -> str | None:
+        return self.folder.remove(self._find(key, ANY), scratch, commit=False)
+
+    def _find(self, key: str, if_version: Expected) -> str | None:
+        return self.folder.find(key, _SUFFIX, if_version, _read_version)
+
+
+def _content(version: str, data: bytes) -> tuple[bytes, bytes]:
+    return f"{version}\n".encode(), data
+
 
 def _read_version(file: FileIO) -> str:
-    line = file.read(_LINE)
-    if len(line) < _LINE:
+    return _version(file, file.read(_LINE))
+
+
+def _version(file: FileIO, start: bytes) -> str:
+    if len(start) < _LINE:
         raise CorruptDataError(f"The file {file.name} is cut short.")
-    return line[:-1].decode("latin-1")
-
-
-def _check(path: str, if_version: Expected) -> None:
-    if if_version is ANY:
-        return
-    try:
-        with FileIO(path) as file:
-            check_version(_read_version(file), if_version)
-    except FileNotFoundError:
-        check_version(None, if_version)
+    return start[: _LINE - 1].decode("latin-1")

@@ -13,6 +13,7 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_folder(folder: str) -> None:
+    """If the folder has been removed, sync its removal."""
     if os.name == "nt":
         return
     opened: list[int] = []
@@ -22,7 +23,7 @@ def sync_folder(folder: str) -> None:
         if not _synced_fully(opened[0]):
             os.fsync(opened[0])
     except FileNotFoundError:
-        pass
+        sync_folder(os.path.dirname(folder))
     finally:
         if opened:
             os.close(opened[0])

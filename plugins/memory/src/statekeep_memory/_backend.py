@@ -1,8 +1,8 @@
 """Both contracts on dicts."""
 
-import heapq
 import itertools
 import threading
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
@@ -27,20 +27,48 @@ class _Shelf(Generic[T]):
         self._items: dict[str, tuple[T, str]] = {}
         self._lock = PerProcess(threading.Lock)
         self._versions = map(f"{new_version()}-{{}}".format, itertools.count())
+        # For scans: the keys in order, and those that may have come or gone since. A key is noted
+        # before it changes, so an interrupt or a fork cannot put the two out of step.
+        self._sorted: list[str] | None = None
+        self._changed: set[str] = set()
 
     def delete(self, key: str, if_version: Expected) -> bool:
         with self._lock.get():
             self._check(key, if_version)
+            self._note(key)
             return self._items.pop(key, None) is not None
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         with self._lock.get():
-            keys = [key for key in self._items if key.startswith(prefix) and key > after]
-        return heapq.nsmallest(limit, keys)
+            keys = self._in_order()
+            start = max(bisect_left(keys, prefix), bisect_right(keys, after))
+            stop = bisect_right(keys, prefix, key=lambda key: key[: len(prefix)])
+            return keys[start : min(stop, start + limit)]
+
+    def _in_order(self) -> list[str]:
+        keys = self._sorted
+        if keys is None:
+            self._changed.clear()
+            keys = self._sorted = sorted(self._items)
+        for key in self._changed:
+            at = bisect_left(keys, key)
+            keys[at : bisect_right(keys, key, at)] = [key] if key in self._items else []
+        self._changed.clear()
+        return keys
+
+    def _note(self, key: str) -> None:
+        if self._sorted is not None:
+            self._changed.add(key)
+            # Beyond this, sorting afresh is quicker.
+            if len(self._changed) > 100 + len(self._sorted) // 16:
+                self._sorted = None
+                self._changed.clear()
 
     def _check(self, key: str, if_version: Expected) -> T | None:
         content, version = self._items.get(key, (None, None))
         check_version(version, if_version)
+        if version is None and self._sorted is not None:
+            self._note(key)
         return content
 
     def _set(self, key: str, content: T, if_version: Expected) -> str:
