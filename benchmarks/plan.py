@@ -7,6 +7,8 @@ SCALES = {
     "checkpoints": (500, 5000),
     "messages": (10_000, 100_000),
     "threads": (10_000, 100_000),
+    "numbered keys": (10_000, 100_000),
+    "random keys": (10_000, 100_000),
     "MB of text": (10, 100),
     "MB of noise": (10, 100),
     "writers": (6, 64),

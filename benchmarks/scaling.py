@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,18 @@ def _threads(count: int) -> Job:
     return write, lambda keep: keep.checkpointer.list_threads(), names
 
 
+def _prefixes(count: int, prefix: Callable[[int], str]) -> Job:
+    names = [f"{prefix(n // 10)}/{n % 10}" for n in range(count)]
+    chosen = range(0, count, count // 100)
+
+    def read(keep: statekeep.Keep) -> list[list[str]]:
+        first = list(islice(keep.store.keys(), 10))
+        return [first, *(list(keep.store.keys(names[n][:-1])) for n in chosen)]
+
+    expected = [sorted(names)[:10], *(names[n : n + 10] for n in chosen)]
+    return lambda keep: keep.store.set_many(dict.fromkeys(names, 0)), read, expected
+
+
 def _large(state: list[Any]) -> Job:
     def write(keep: statekeep.Keep) -> None:
         for step in range(3):
@@ -74,6 +87,8 @@ _JOBS: dict[str, Callable[[int], Job]] = {
     "checkpoints": _checkpoints,
     "messages": _messages,
     "threads": _threads,
+    "numbered keys": lambda size: _prefixes(size, "tenants/acme/users/{:06}".format),
+    "random keys": lambda size: _prefixes(size, lambda n: random.Random(n).randbytes(8).hex()),
     "MB of text": lambda size: _large(texts(size * 100, 10_000)),
     "MB of noise": lambda size: _large([random.Random(0).randbytes(size * 1_000_000)]),
     "writers": _writers,
@@ -97,6 +112,6 @@ def _step(uri: str, job: str, size: int, name: str) -> Figures:
 
 def measure(folder: Path, backend: str, job: str, size: int) -> Figures:
     # 100,000 syncs would only measure the disk.
-    uri = local_uri(backend, folder) + ("?sync=false" if job == "threads" else "")
+    uri = local_uri(backend, folder) + ("?sync=false" if job.endswith(("threads", "keys")) else "")
     written = in_new_process(_step, uri, job, size, "write")
     return written | in_new_process(_step, uri, job, size, "read")
