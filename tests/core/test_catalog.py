@@ -1,14 +1,14 @@
 """Finding threads: their order, owners and pages, expiry, and the upgrade that builds it all."""
 
 import asyncio
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import statekeep
 from statekeep import ConfigError, ThreadInfo
-from statekeep.backend import ANY, connect, scan_all
+from statekeep.backend import ANY, connect
+from support.catalog import catalog_keys
 from support.formats import as_format_1
 from support.stores import contents
 
@@ -44,11 +44,6 @@ def chat(keep, clock, *names):
     for name in names:
         clock.tick()
         keep.conversation(name).add_messages([f"to {name}"])
-
-
-def catalog_keys(uri):
-    with closing(connect(uri)) as backends:
-        return [key for key in scan_all(backends.store) if key.startswith(("cards", "recent"))]
 
 
 def test_a_sidebar_on_every_backend(uri, clock):
@@ -209,7 +204,7 @@ def test_a_write_that_did_not_move_the_card_still_counts_for_expiry(keep, clock)
 
 @pytest.mark.parametrize("written", ["messages", "state", "both"])
 @pytest.mark.parametrize("before_delete", [1, 2])
-def test_a_thread_written_to_during_its_expiry_is_whole_or_new(
+def test_a_thread_written_to_during_its_expiry_is_kept_whole(
     keep, memory_uri, clock, monkeypatch, before_delete, written
 ):
     writer = statekeep.open(memory_uri)
@@ -229,12 +224,10 @@ def test_a_thread_written_to_during_its_expiry_is_whole_or_new(
         return delete(*arguments)
 
     monkeypatch.setattr(logs, "delete", overtaken)
-    # Only a write to the log that has gone already starts the thread anew.
-    is_new = (before_delete, written) == (2, "state")
-    assert keep.expire_threads(50).threads == is_new
+    assert keep.expire_threads(50).threads == 0
     history = [step.id for step in keep.checkpointer.history("t")]
-    assert history == ["new"] * (written != "messages") + ["old"] * (not is_new)
-    said = ["old", "x" * 200] * (not is_new) + ["new"] * (written != "state")
+    assert history == ["new"] * (written != "messages") + ["old"]
+    said = ["old", "x" * 200] + ["new"] * (written != "state")
     assert keep.conversation("t").list_messages() == said
     assert (listed(keep), keep.verify()) == (["t"], [])
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
-from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, upkeep
+from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, upgrade, upkeep
 from statekeep._admin.inventory import Progress
 from statekeep._admin.repair import verify
 from statekeep._api.checkpointer import Checkpointer
@@ -61,6 +61,7 @@ class Keep:
     def erase_thread(self, thread_id: str) -> None:
         """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
         self.checkpointer.delete_thread(thread_id)
+        cataloguing.erase_card(self._namespace, thread_id)
         erase.erase_remains(self._engine, [(self._namespace, thread_id)])
 
     def register(
@@ -182,7 +183,7 @@ class Keep:
         cannot open the store afterwards. If it is interrupted, call it again. On a store that is
         upgraded already, it does nothing and returns 0.
         """
-        return cataloguing.upgrade(Namespace(self._engine), progress)
+        return upgrade.upgrade(Namespace(self._engine), progress)
 
     def sweep(self) -> int:
         """Free expired keys, removed messages and leftovers of crashes. Return the keys freed."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ormsgpack import packb
 
-from statekeep._admin import cataloguing
+from statekeep._admin import thread_times
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
 from statekeep._codec import PLAIN, needs_format_2
 from statekeep._errors import (
@@ -61,7 +61,7 @@ def fetch(part: Part) -> tuple[Content | None, str | None]:
 def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
     """The same place as `part`, below `top`."""
     path = part.path if isinstance(part, Part) else part.namespace
-    times = cataloguing.listed_times(part) if isinstance(part, Part) else part.times
+    times = thread_times.listed_times(part) if isinstance(part, Part) else part.times
     declared = part.declared if isinstance(part, Part) else _declared(part)
     namespace = reduce(Namespace.child, path, top)
     return Part(namespace, path, part.kind, part.name, times=times, declared=declared)
@@ -118,7 +118,7 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
 
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
     def read(part: Part) -> tuple[Content | None, Times | None]:
-        return fetch(part)[0], cataloguing.listed_times(part)
+        return fetch(part)[0], thread_times.listed_times(part)
 
     marker = top.engine.marker
     format = 2 if marker.is_format_2() else 1
@@ -220,7 +220,7 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
         with suppress(StaleError):
             if part.kind == THREADS:
                 info = PLAIN.decode(value.data, None, True)
-                times = Times(*part.times) if part.times else cataloguing.info_times(info)
+                times = Times(*part.times) if part.times else thread_times.info_times(info)
                 ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
             else:
                 rows.replace(part.name, row, *value)
@@ -239,7 +239,7 @@ def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
         if present != bodies[: len(present)] and not overwrite:
             raise _differs(part)
         moments = type(log).draft(bodies).times() if part.times is None else []
-        log.rewrite(bodies, Times(*part.times) if part.times else cataloguing.times_of(moments))
+        log.rewrite(bodies, Times(*part.times) if part.times else thread_times.times_of(moments))
         return True
 
     return log.write(write)

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 
 from statekeep._admin import cataloguing
 from statekeep._admin.erase import erase_remains
 from statekeep._admin.inventory import LOG_CLASSES, Meter, Part, Progress, each_result, tolerant
 from statekeep._errors import ConflictError
 from statekeep._records import Damage, Expiry
+from statekeep._storage import marks
 from statekeep._storage.cached_log import CachedLog
-from statekeep._storage.cards import ALL, Card, Cards, position
+from statekeep._storage.cards import ALL, Card, Cards, digest, position
 from statekeep._storage.catalog import GRAIN, ThreadCard
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
@@ -23,11 +23,9 @@ def expire(top: Namespace, cutoff: int, dry_run: bool, progress: Progress | None
 
     def idle() -> Iterator[Part]:
         for namespace in top.walk():
-            cards = Cards(namespace)
-            entries = cards.entries(ALL, position(cutoff + 1))
-            while batch := list(islice(entries, 500)):
-                for card in cataloguing.cards_of(namespace, batch, tidy=not dry_run):
-                    yield Part(namespace, namespace.path[len(top.path) :], THREADS, card.thread_id)
+            entries = Cards(namespace).entries(ALL, position(cutoff + 1))
+            for card in cataloguing.cards_of(namespace, entries, tidy=not dry_run):
+                yield Part(namespace, namespace.path[len(top.path) :], THREADS, card.thread_id)
 
     work = tolerant(lambda thread: _expire(thread, cutoff, dry_run))
     removed, damaged = [], []
@@ -46,17 +44,18 @@ def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
     # The logs before the card: a write moves the card first, so one that the logs show is in it.
     logs = [LOG_CLASSES[space].of(namespace, name, cached=False) for space in LOGS]
     versions = {log: version for log in logs if (version := log.read(log.version, tail=1))}
+    card = Cards(namespace).get(digest(name))
+    if not card or marks.has(card.marks, marks.WRITE) or not _is_idle(card, list(versions), cutoff):
+        return False
     info, listing = Rows(namespace, THREADS).stored(name), ThreadCard(namespace, name)
-    card = listing.read()
-    if not card or not (versions or info) or not _is_idle(card, list(versions), cutoff):
-        return False
     if dry_run:
-        return True
-    if not listing.begin_removal(expected=card):
+        return bool(versions or info)
+    if not listing.begin_expiry(card):
         return False
-    if (is_removed := _remove_logs(versions)) and info:
+    is_removed = _remove_logs(versions)
+    if info and (is_removed or not versions):
         with suppress(ConflictError):
-            namespace.engine.store.delete(thread.key, info.version)
+            is_removed |= namespace.engine.store.delete(thread.key, info.version)
     listing.end()
     if is_removed:
         namespace.remove_declared(name)
@@ -74,15 +73,16 @@ def _remove_logs(versions: dict[CachedLog, str]) -> bool:
     """Remove all of a thread's logs if they have these versions, or else none of them.
 
     No backend deletes two logs in one step. So the smaller is read and goes first, and it is put
-    back if the other turns out to have been written to.
+    back if the other turns out to have been written to. It is not if the other has been deleted.
     """
     logs = sorted(versions, key=lambda log: log.journal.size)
     removed: list[tuple[CachedLog, list[Body]]] = []
     for log in logs:
         bodies = [] if log is logs[-1] else log.read(log.bodies)
-        if not log.write(log.remove_version, versions[log]):
+        if log.write(log.remove_version, versions[log]):
+            removed.append((log, bodies))
+        elif log.journal.length:
             for earlier, its_bodies in removed:
                 earlier.write(earlier.put_back, its_bodies)
             return False
-        removed.append((log, bodies))
-    return True
+    return bool(removed)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from statekeep._admin.declared_log import declared_log
+from statekeep._api.threads import thread_ids
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Location
@@ -11,7 +12,7 @@ from statekeep._runtime.parallel import in_parallel
 from statekeep._states.log import StateLog
 from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.spaces import NAMESPACES, SPACES, Declared
+from statekeep._storage.spaces import NAMESPACES, SPACES, THREADS, Declared
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -99,6 +100,13 @@ class Inventory:
             for kind in (*self._kinds, *later):
                 for name in namespace.names(kind):
                     yield Part(namespace, path, kind, name, declared=later.get(kind))
+
+
+def all_threads(top: Namespace) -> Iterator[Part]:
+    """A part for each thread here and below, whichever of its logs and its info it has."""
+    for namespace in top.walk():
+        for name in thread_ids(namespace, "", None, 1000):
+            yield Part(namespace, namespace.path[len(top.path) :], THREADS, name)
 
 
 class Meter:

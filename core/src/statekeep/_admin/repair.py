@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from xxhash import xxh3_64_hexdigest
 
-from statekeep._admin import cataloguing, salvage
+from statekeep._admin import catalog_check, salvage
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.store import Store
 from statekeep._errors import (
@@ -38,7 +38,7 @@ def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Dama
         _repair(part, damage) if repair and not damage.is_newer else damage
         for part, damage in found
     ]
-    return damaged + cataloguing.verify(top, repair)
+    return damaged + catalog_check.verify(top, repair)
 
 
 def forget_thread(namespace: Namespace, thread_id: str) -> None:

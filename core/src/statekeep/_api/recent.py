@@ -89,7 +89,7 @@ def _batches(
 def _summaries(
     namespace: Namespace, cards: list[Card], raw: bool
 ) -> Iterator[tuple[Card, ThreadSummary]]:
-    checked = (c if c.is_settled else ThreadCard(namespace, c.thread_id).truth(c) for c in cards)
+    checked = (ThreadCard(namespace, c.thread_id).truth(c) if c.marks else c for c in cards)
     cards = [card for card in checked if card]
     apart = Rows(namespace, THREADS).each(card.thread_id for card in cards if card.info is None)
     rows = dict(apart)

@@ -111,9 +111,7 @@ class CachedLog:
         if not self._home or (journal.length and clock.now() < self._listed_until):
             journal.append(bodies)
         else:
-            card = self._before_write(bodies, Times.now())
-            journal.append(bodies)
-            self._after_write(card)
+            self._write_listed(journal.append, bodies, Times.now())
         self._written = journal.version
 
     def rewrite(self, bodies: Sequence[Body], times: Times | None = None) -> None:
@@ -121,9 +119,7 @@ class CachedLog:
 
         It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
         """
-        card = self._before_write(bodies, times or Times.now(), may_be_full=True)
-        self.journal.rewrite(bodies)
-        self._after_write(card)
+        self._write_listed(self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
 
     def remove_version(self, version: str) -> bool:
         """Remove the log if it has this version. The caller looks after the thread's card."""
@@ -182,14 +178,20 @@ class CachedLog:
         """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
         self.journal.shed()
 
-    def _before_write(
-        self, bodies: Sequence[Body], times: Times, *, may_be_full: bool = False
-    ) -> ThreadCard | None:
-        """Prepare the thread's card, and return it if it has to be settled afterwards."""
+    def _write_listed(
+        self,
+        write: Callable[[Sequence[Body]], None],
+        bodies: Sequence[Body],
+        times: Times,
+        *,
+        may_be_full: bool = False,
+    ) -> None:
+        """`write(bodies)`, with what keeps the thread's card true before and after it."""
         card, journal = ThreadCard(self.namespace, self.name, times), self.journal
+        is_new = not journal.length
         if not bodies:
             card.begin_removal()
-        elif not journal.length:
+        elif is_new:
             card.begin()
         elif self.namespace.engine.keeps_catalog():
             # A full server takes a rewrite that leaves less, though not a card.
@@ -197,14 +199,17 @@ class CachedLog:
                 # Whoever else has written to the log has probably moved the card too.
                 active = card.touch(trust_cache=self._written == journal.version)
                 self._listed_until = active + GRAIN
-            return None
-        return card
-
-    def _after_write(self, card: ThreadCard | None) -> None:
-        if card and card.is_creating:
+            write(bodies)
+            return
+        try:
+            write(bodies)
+        except StaleError:
+            card.end()
+            raise
+        if bodies and is_new:
             card.landed()
-        elif card:
-            # An unsettled card is safe, and a pop must go on to return its message.
+        else:
+            # A pop must go on to return its message. In format 1, an upgrade may have begun.
             with suppress(BackendError):
                 card.end()
 

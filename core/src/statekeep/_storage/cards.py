@@ -7,11 +7,12 @@ newest first. Each card has one entry under `ALL`, and one under its owner.
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
-from statekeep._errors import ConflictError, NewerDataError
+from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
 from statekeep._runtime.error_context import Naming
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.headers import pack_header, parse_header
@@ -20,9 +21,10 @@ from statekeep._storage.spaces import CARDS, RECENT, SECRET
 from statekeep.backend import Item, scan_all
 
 ALL = "0" * 32
+BATCH = 500
 SECRET_KEY = f"{SECRET}/catalog"
 _END_OF_TIME = 16**14 - 1
-_FIELDS = (str, int, int, (bytes, type(None)), list, bool, list)
+_FIELDS = (str, int, int, (bytes, type(None)), list, list, list)
 # Any content would do, since the key is the fact. None at all would look like damage.
 ENTRY = b"1"
 
@@ -38,8 +40,8 @@ class Card(NamedTuple):
     info: bytes | None = b""
     #: At most one, unless the owner is being changed.
     owners: Sequence[str] = ()
-    #: False while a write may be making or removing the thread, or changing its info.
-    is_settled: bool = False
+    #: One for each write that may be making or removing the thread, or changing its info.
+    marks: Sequence[str] = ()
     #: The names of its entries.
     entries: Sequence[str] = ()
     version: str | None = None
@@ -98,9 +100,24 @@ class Cards:
         keys = list(map(self.key, threads))
         return list(map(_parse, keys, self._engine.store.get_many(keys))) if keys else []
 
-    def threads(self) -> Iterator[str]:
-        """The digest of each thread that has a card."""
-        return (key[len(self._cards) :] for key in scan_all(self._engine.store, self._cards))
+    def each(self, threads: Iterable[str]) -> Iterator[tuple[str, Card | Exception | None]]:
+        """Each digest with its card, or with the reason why that cannot be read."""
+        pending = iter(threads)
+        while batch := list(islice(pending, BATCH)):
+            try:
+                found = self.get_many(batch)
+            except (CorruptDataError, NewerDataError) as error:
+                if len(batch) == 1:
+                    yield batch[0], error
+                    continue
+                for thread in batch:
+                    yield from self.each([thread])
+            else:
+                yield from zip(batch, found, strict=True)
+
+    def all(self) -> Iterator[tuple[str, Card | Exception | None]]:
+        keys = scan_all(self._engine.store, self._cards)
+        return self.each(key[len(self._cards) :] for key in keys)
 
     def entries(self, owner: str = "", after: str = "", page: int = 1000) -> Iterator[Entry]:
         """Newest first, those under an owner's digest whose position follows `after`."""
@@ -119,7 +136,7 @@ class Cards:
             new = [start + os.urandom(4).hex() for start in starts]
             card = card._replace(entries=new)
         key = self.key(digest(card.thread_id))
-        fields = [*card[:4], list(card.owners), card.is_settled, list(card.entries)]
+        fields = [*card[:4], list(card.owners), list(card.marks), list(card.entries)]
         data, store = seal(seed_of(key), pack_header(fields)), self._engine.store
         if not new:
             return card._replace(version=store.put(key, data, card.version))
@@ -132,10 +149,10 @@ class Cards:
         store.delete(self.key(digest(card.thread_id)), card.version)
         store.discard(self.entry_keys(card.entries))
 
-    def entry_starts(self, card: Card) -> list[str]:
+    def entry_starts(self, card: Card, *, create: bool = True) -> list[str]:
         """The names that its entries should have, less their nonces."""
-        place = card.position
-        return [ALL + place, *(self.owner_digest(owner) + place for owner in card.owners)]
+        owners = (self.owner_digest(owner, create=create) for owner in card.owners)
+        return [start + card.position for start in (ALL, *owners)]
 
     def owner_digest(self, owner: str, *, create: bool = True) -> str:
         """A layer may hide values but never keys, so under one the digest has a secret key."""
@@ -160,6 +177,6 @@ def _parse(key: str, item: Item | None) -> Card | None:
     if item is None:
         return None
     fields = parse_header(bytes(unseal(seed_of(key), item.data)), _FIELDS)
-    if not all(type(name) is str for name in (*fields[4], *fields[6])):
+    if not all(type(name) is str for name in (*fields[4], *fields[5], *fields[6])):
         raise NewerDataError("its card in the catalog has an unknown form")
     return Card._make((*fields, item.version))

@@ -1,9 +1,10 @@
 """Keeping one thread's card true, though no transaction covers both it and the thread.
 
 A write that may make or remove the thread, or change its info, runs between `begin` and `end`.
-`begin` marks the card as unsettled, and a listing checks such a card against the thread itself.
-So a crash at any point neither hides a thread nor shows one that is gone. Each change of a card
-is conditional, and whoever loses a race reads the thread again.
+`begin` puts a mark on the card, and a listing checks a marked card against the thread itself.
+`end` takes off only its own mark. So a crash at any point, also beside another writer, neither
+hides a thread nor shows one that is gone. Each change of a card is conditional, and whoever
+loses a race reads the thread again.
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.retry import Retry
+from statekeep._storage import marks
 from statekeep._storage.cards import Card, Cards, digest
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
@@ -54,13 +56,15 @@ class ThreadCard:
         self._namespace = namespace
         self._engine = namespace.engine
         self._thread_id = thread_id
+        self._times = times
         self._cards = Cards(namespace)
         self._digest = digest(thread_id)
         self._key = self._cards.key(self._digest)
-        # What `begin` stored, if no other write was under way then.
+        self._mark = ""
+        self._is_removal = False
+        self._was_damaged = False
+        # What `begin` stored, if the card was true until then.
         self._begun: Card | None = None
-        self._times = times
-        self.is_creating = False
 
     def read(self) -> Card | None:
         """The card as it is stored now. A damaged one is removed, to be made again."""
@@ -68,49 +72,52 @@ class ThreadCard:
             card = self._cards.get(self._digest)
         except CorruptDataError:
             self._engine.store.delete(self._key, ANY)
-            card = None
+            self._was_damaged, card = True, None
         return self._remember(card)
 
     def touch(self, *, trust_cache: bool) -> int:
         """Before a write to a log that exists, move the card up. Return its `active`."""
         card = (self._cached() if trust_cache else None) or self.read()
         retry = Retry()
-        while card and card.active + GRAIN <= self._times.active:
+        while card and len(card.marks) == len(marks.live(card.marks)):
+            if card.active + GRAIN > self._times.active:
+                return card.active
             try:
                 return self._put(self._with_times(card)).active
             except ConflictError:
                 retry.after_conflict()
                 card = self.read()
-        if card is None:
-            self.settle()
-        return card.active if card else self._times.active
+        self.settle()
+        return self._times.active
 
-    def begin(self, owners: Sequence[str] = ()) -> None:
-        """Before a write that may make the thread, or give it one of `owners`."""
-        self.is_creating, card = True, self._cached()
+    def begin(self, owners: Sequence[str] | None = None) -> None:
+        """Before a write that may make a log, or one of the info, which then has `owners`."""
         self._namespace.before_create()
-        for _ in Retry() if self._engine.keeps_catalog() else ():
-            new = self._with_times(card)
+        if not self._engine.keeps_catalog():
+            return
+        card = self._cached()
+        for _ in Retry():
+            if card and card.marks and not self.truth(card):
+                card = _vacated(card)
             with suppress(ConflictError):
-                self._unsettle(new._replace(owners=list(dict.fromkeys([*new.owners, *owners]))))
-                return
-            card = self.read()
-
-    def begin_removal(self, expected: Card | None = None) -> bool:
-        """Before a write that may remove the thread. False if its card is not `expected`."""
-        for _ in Retry() if self._engine.keeps_catalog() else ():
-            if not (card := expected or self.read()):
+                card = self._put_mark(card, marks.WRITE, owners or ())
                 break
-            try:
-                self._unsettle(self._with_times(card))
-            except ConflictError:
-                if not expected:
-                    continue
+            card = self.read()
+        if card and marks.has(card.marks, marks.EXPIRY):
+            self._stop_expiry(with_info=owners is None)
+
+    def begin_removal(self) -> bool:
+        """Before a write that may remove the thread. False if there is no such thread."""
+        for _ in Retry() if self._engine.keeps_catalog() else ():
+            if not (card := self.read()) and not self.truth(self._with_times(None)):
                 return False
-            except BackendError:
-                pass  # a full disk or server must still be able to delete
-            break
+            if self._try_removal_mark(card, marks.REMOVAL):
+                break
         return True
+
+    def begin_expiry(self, card: Card) -> bool:
+        """Before removing the thread as idle. False if `card` has changed since it was read."""
+        return self._try_removal_mark(card, marks.EXPIRY)
 
     def end(self, *, exists: bool | None = None, info: bytes | None = None) -> None:
         """After that write. What the caller knows of its outcome spares reading the thread."""
@@ -118,16 +125,16 @@ class ThreadCard:
             return
         if (card := self._begun) and exists is not None:
             with suppress(ConflictError):
-                if exists:
-                    card = card if info is None else _with_info(card, info)
-                    self._put(card._replace(is_settled=True))
-                else:
+                if not exists:
                     self._delete(card)
+                    return
+                card = card if info is None else _with_info(card, info)
+                self._put(card._replace(marks=[]), may_fail=True)
                 return
-        self.settle()
+        self.settle(has_written=True)
 
     def landed(self, *, info: bytes | None = None) -> None:
-        """`end`, after a write that has made the thread or changed its info."""
+        """`end`, after a write that leaves the thread in being."""
         try:
             self._namespace.after_create()
             self.end(exists=True, info=info)
@@ -146,39 +153,50 @@ class ThreadCard:
         self.landed(info=data)
         return version
 
-    def settle(self, *, renew: bool = False) -> Card | None:
-        """Make the card agree with the thread. `renew` also stores its entries again."""
+    def settle(
+        self, *, has_written: bool = False, renew: bool = False, erase: bool = False
+    ) -> Card | None:
+        """Make the card agree with the thread, and return it if the thread exists.
+
+        `renew` stores its entries again. With `erase`, the card of a thread that is gone is
+        removed even if a writer has marked it.
+        """
         retry, card = Retry(), self.read()
         while True:
             try:
                 true = self.truth(self._with_times(card))
-                if true is None:
-                    if card:
-                        self._delete(card)
-                    return None
                 if card is None:
-                    # Unsettled and then checked again, since a removal may be finishing meanwhile.
-                    card = self._begun = self._put(true._replace(is_settled=False))
+                    if true is None:
+                        return None
+                    # Marked and then checked again, since a removal may be finishing meanwhile.
+                    card = self._put_mark(true, marks.WRITE)
                     continue
-                if true == card and not renew:
-                    return card
-                # Another's unsettled card may lack its entries, if that writer has died.
-                is_anothers = not card.is_settled and card != self._begun
-                return self._put(true, renew_entries=renew or is_anothers)
+                others = marks.live(mark for mark in card.marks if mark != self._mark)
+                if true is None and (erase or not marks.has(others, marks.WRITE)):
+                    self._delete(card)
+                    return None
+                new = (true or _vacated(card))._replace(marks=others)
+                if others:
+                    new = _with_owners(new, card.owners)
+                renew |= bool(card.marks) and self._mark not in card.marks
+                # After a write it is stored even if it is the same, so that whoever read the
+                # thread before that write has to read it again.
+                if has_written or renew or new != card:
+                    may_fail = has_written and (self._mark in card.marks or self._is_removal)
+                    new = self._put(new, renew_entries=renew, may_fail=may_fail)
+                return new if true else None
             except ConflictError:
                 retry.after_conflict()
                 card = self.read()
 
     def truth(self, card: Card) -> Card | None:
-        """`card`, settled by what the thread holds now. None if there is no such thread."""
+        """`card`, with what the thread holds now. None if there is no such thread."""
         try:
             row = Rows(self._namespace, THREADS).get(self._thread_id)
             card = _with_info(card, row.data if row else b"")
         except (CorruptDataError, NewerDataError):
             card = card._replace(info=None)
-        if card.info != b"" or any(map(self._has_log, LOGS)):
-            return card._replace(is_settled=True)
-        return None
+        return card if card.info != b"" or any(map(self._has_log, LOGS)) else None
 
     def _with_times(self, card: Card | None) -> Card:
         card, times = card or Card(self._thread_id, clock.now()), self._times
@@ -192,15 +210,48 @@ class ThreadCard:
         except (CorruptDataError, NewerDataError):
             return True
 
-    def _unsettle(self, card: Card) -> None:
-        is_alone = card.is_settled or card.version is None
-        stored = self._put(card._replace(is_settled=False), renew_entries=not is_alone)
-        self._begun = stored if is_alone else None
+    def _put_mark(self, card: Card | None, kind: str, owners: Sequence[str] = ()) -> Card:
+        self._mark = self._mark or marks.new(kind)
+        card = _with_owners(self._with_times(card), owners)
+        others = marks.live(mark for mark in card.marks if mark != self._mark)
+        # A marked card may lack its entries, if the writer that made it has died.
+        stored = self._put(
+            card._replace(marks=[*others, self._mark]), renew_entries=bool(card.marks)
+        )
+        self._begun = None if card.marks or self._was_damaged else stored
+        return stored
 
-    def _put(self, card: Card, *, renew_entries: bool = False) -> Card:
+    def _try_removal_mark(self, card: Card | None, kind: str) -> bool:
+        self._is_removal = True
+        try:
+            self._put_mark(card, kind)
+        except ConflictError:
+            return False
+        except BackendError:
+            pass  # a full disk or server must still be able to delete
+        return True
+
+    def _stop_expiry(self, *, with_info: bool) -> None:
+        """Give the thread's parts new versions, since an expiry only deletes those that it saw."""
+        logs, store = self._engine.logs, self._engine.store
+        for space in LOGS:
+            key = self._namespace.key(space, self._thread_id)
+            with suppress(ConflictError, CorruptDataError):
+                if log := logs.read(key, 0, None):
+                    logs.rewrite(key, log.records, log.version)
+        key = self._namespace.key(THREADS, self._thread_id)
+        with suppress(ConflictError, CorruptDataError):
+            if with_info and (item := store.get(key)):
+                store.put(key, item.data, item.version)
+
+    def _put(self, card: Card, *, renew_entries: bool = False, may_fail: bool = False) -> Card:
+        """`may_fail` is for after a write, whose mark keeps the listing true without this."""
         try:
             card = self._cards.put(card, renew_entries=renew_entries)
         except BackendError as error:
+            self._remember(None)
+            if may_fail:
+                return card
             error.outcome_unknown = False  # this is about the catalog, not the caller's write
             raise
         self._remember(card)
@@ -229,12 +280,21 @@ def _with_info(card: Card, info: bytes) -> Card:
     return card._replace(info=copied, owners=owners_in(info))
 
 
+def _with_owners(card: Card, owners: Sequence[str]) -> Card:
+    return card._replace(owners=sorted({*card.owners, *owners}))
+
+
+def _vacated(card: Card) -> Card:
+    """The card of a thread that is gone, as a new thread of the same id should find it."""
+    return card._replace(created=clock.now(), active=0, info=b"")
+
+
 def remove_parts(
     namespace: Namespace, thread_id: str, spaces: Sequence[str], times: Times = NO_TIMES
 ) -> None:
     """Delete a thread's logs or info without reading them, which also works on damage."""
     card = ThreadCard(namespace, thread_id, times)
-    card.begin_removal()
-    for space in spaces:
-        namespace.remove(space, thread_id)
-    card.end(exists=False if {*LOGS, THREADS} <= {*spaces} else None)
+    if card.begin_removal():
+        for space in spaces:
+            namespace.remove(space, thread_id)
+        card.end(exists=False if {*LOGS, THREADS} <= {*spaces} else None)

@@ -1,0 +1,31 @@
+"""A mark on a thread's card says that a write is under way: its kind, its time and a nonce."""
+
+import os
+from collections.abc import Iterable
+
+from statekeep._runtime import clock
+
+#: A write that may make the thread, or change its info.
+WRITE = "w"
+#: One that may remove it.
+REMOVAL = "r"
+#: A removal that gives way to any write.
+EXPIRY = "x"
+
+#: After this many microseconds, others take a mark's writer for dead.
+LIFETIME = 300_000_000
+# Writes that keep failing must not grow a card without end.
+_MOST = 32
+
+
+def new(kind: str) -> str:
+    return f"{kind}{clock.now():014x}{os.urandom(4).hex()}"
+
+
+def live(marks: Iterable[str]) -> list[str]:
+    now = clock.now()
+    return [mark for mark in marks if abs(now - int(mark[1:15], 16)) < LIFETIME][-_MOST:]
+
+
+def has(marks: Iterable[str], kind: str) -> bool:
+    return any(mark[0] == kind for mark in live(marks))

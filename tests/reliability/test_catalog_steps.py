@@ -1,0 +1,359 @@
+"""The thread catalog, with calls stopped and interleaved at each request to the backend."""
+
+import random
+import threading
+import uuid
+from contextlib import suppress
+from functools import cache
+from itertools import count, product
+
+import pytest
+
+import statekeep
+import statekeep_memory
+from statekeep import BackendError, ConfigError, ConflictError
+from statekeep._storage.marks import LIFETIME
+from statekeep.backend import ANY, _connection, connect
+from statekeep_memory._backend import MemoryLogs, MemoryStore
+from support.catalog import assert_catalog_is_true, catalog_keys
+from support.formats import as_format_1
+from support.scale import scaled
+
+OWNERS = ["ada", "bob"]
+READS = ["get", "get_many", "scan", "read"]
+ADDS = ["put", "put_indexed", "append", "rewrite"]
+
+
+def fill(keep, parts):
+    if "state" in parts:
+        keep.checkpointer.save_state("t", "old", checkpoint_id="old")
+    if "messages" in parts:
+        keep.conversation("t").add_messages(["old"], ids=["old"])
+    if "info" in parts:
+        owner = None if "format 1" in parts else "ada"
+        keep.checkpointer.update_thread("t", name="Old", owner=owner)
+
+
+@cache
+def backup():
+    with statekeep.open("memory://") as source:
+        fill(source, STARTS["whole"])
+        return list(source.dump())
+
+
+STARTS = {
+    "nothing": [],
+    "messages": ["messages"],
+    "info": ["info"],
+    "whole": ["state", "messages", "info"],
+    "damaged": ["messages", "damage"],
+    "format 1": ["messages", "info", "format 1"],
+}
+CALLS = {
+    "append": lambda keep: keep.conversation("t").add_messages(["new"], ids=["new"]),
+    "save": lambda keep: keep.checkpointer.save_state("t", "new", checkpoint_id="new"),
+    "give": lambda keep: keep.checkpointer.update_thread("t", owner="bob"),
+    "rename": lambda keep: keep.checkpointer.update_thread("t", name="New"),
+    "delete": lambda keep: keep.checkpointer.delete_thread("t"),
+    "clear": lambda keep: keep.conversation("t").clear(),
+    "pop": lambda keep: keep.conversation("t").pop(),
+    "erase thread": lambda keep: keep.erase_thread("t"),
+    "erase": lambda keep: keep.erase(everything=True),
+    "expire": lambda keep: keep.expire_threads(50),
+    "copy": lambda keep: keep.restore(backup(), overwrite=True),
+    "sweep": lambda keep: keep.sweep(),
+}
+SPECIAL = {"repair": lambda keep: keep.verify(repair=True), "upgrade": lambda keep: keep.upgrade()}
+CASES = [
+    *product(CALLS, ["nothing", "messages", "info", "whole"]),
+    ("repair", "damaged"),
+    ("delete", "damaged"),
+    ("upgrade", "format 1"),
+]
+
+
+class Killed(BaseException):
+    pass
+
+
+class Rig:
+    """Stores in memory. Each request of a call under `run` goes through that call's `step`."""
+
+    def __init__(self, monkeypatch, is_plain):
+        self.now, self.local, self.uri = 2 * 10**15, threading.local(), ""
+        monkeypatch.setattr("statekeep._runtime.clock.now", lambda: self.now)
+        monkeypatch.setattr("statekeep._runtime.retry.Retry._pause", lambda *_: None)
+        # The caller then makes all the calls of a parallel map, in order.
+        monkeypatch.setattr("statekeep._runtime.parallel._serve", lambda _: None)
+        for module in ("_storage.engine", "_admin.upgrade"):
+            monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0)
+        monkeypatch.setattr(statekeep_memory, "_named", {})
+        # Finding the plugins would take most of the time.
+        monkeypatch.setattr(_connection, "_load", cache(_connection._load))
+        self.is_plain = is_plain
+        # A database has these as one request each.
+        whole = [] if is_plain else ["put_indexed", "get_many", "discard"]
+        for cls, names in (
+            (MemoryStore, ["get", "put", "delete", "scan", *whole]),
+            (MemoryLogs, ["read", "append", "rewrite", "delete", "scan"]),
+        ):
+            for name in names:
+                monkeypatch.setattr(cls, name, self._stepped(name, getattr(cls, name)))
+
+    def _stepped(self, name, method):
+        def request(*arguments):
+            if not (step := getattr(self.local, "step", None)):
+                return method(*arguments)
+            self.local.step = None
+            try:
+                return step(name, lambda: method(*arguments))
+            finally:
+                self.local.step = step
+
+        return request
+
+    def start(self, start):
+        """A new store, whose thread has been idle for 100 seconds."""
+        name, parts = uuid.uuid4().hex, STARTS[start]
+        self.uri, store = f"memory://{name}", MemoryStore()
+        store.logs = None if self.is_plain else store.logs
+        statekeep_memory._named = {name: store}
+        self.observer = statekeep.open(as_format_1(self.uri) if "format 1" in parts else self.uri)
+        fill(self.observer, parts)
+        if "damage" in parts and self.is_plain:
+            store.put("messages/74", b"junk", ANY)
+        elif "damage" in parts:
+            store.logs.rewrite("messages/74", [b"junk"], store.logs.read("messages/74", 0, 0)[2])
+        self.now += 100_000_000
+
+    def run(self, call, step=None):
+        with statekeep.open(self.uri) as keep:
+            self.local.step = step
+            try:
+                return (CALLS | SPECIAL)[call](keep)
+            finally:
+                self.local.step = None
+
+    def check(self):
+        if self.observer._engine.has_catalog():
+            assert_catalog_is_true(self.observer, OWNERS)
+
+    def assert_sweep_leaves_no_trace(self):
+        self.now += LIFETIME
+        self.observer.sweep()
+        self.check()
+        assert self.observer.verify() == []
+        threads = self.observer.checkpointer.recent_threads().threads
+        assert len(catalog_keys(self.uri)) == sum(2 + bool(each.owner) for each in threads)
+
+    def contents(self):
+        saver = self.observer.checkpointer
+        return (
+            [checkpoint.id for checkpoint in saver.history("t")][::-1],
+            self.observer.conversation("t").list_messages(),
+            (info := saver.get_thread("t")) and (info.name, info.owner),
+        )
+
+
+@pytest.fixture(params=["with transactions", "a plain store"])
+def rig(request, monkeypatch):
+    return Rig(monkeypatch, is_plain=request.param == "a plain store")
+
+
+def requests_of(rig, call, start):
+    names = []
+    rig.start(start)
+    rig.run(call, lambda name, send: (names.append(name), send())[1])
+    return names
+
+
+def failing(fault, at):
+    number = count()
+
+    def step(name, send):
+        now = next(number)
+        if fault == "killed" and now >= at:
+            raise Killed
+        if fault == "refused" and now == at:
+            raise BackendError("Refused.")
+        if fault == "reply lost" and now == at:
+            with suppress(ConflictError):
+                send()
+            raise BackendError("No reply.", retryable=True, outcome_unknown=True)
+        return send()
+
+    return step
+
+
+# How many of the stops the short run makes.
+SHARES = {"killed": 1, "refused": 0.1, "reply lost": 0.25}
+
+
+@pytest.mark.parametrize("fault", SHARES)
+def test_a_call_stopped_at_any_request_hides_and_revives_nothing(rig, fault):
+    """A kill just after a request is one just before the next."""
+    choose, stops = random.Random(0), 0
+    for call, start in CASES:
+        names = requests_of(rig, call, start)
+        finished = rig.contents()
+        for at, name in enumerate(names):
+            # Kills between two reads leave the same, and a read has no outcome to lose.
+            if name in READS and fault != "refused":
+                continue
+            if choose.random() > scaled(SHARES[fault], 1):
+                continue
+            print(call, start, at, name)
+            rig.start(start)
+            with suppress(Killed, BackendError):
+                rig.run(call, failing(fault, at))
+            rig.check()
+            rig.run(call)
+            rig.check()
+            assert rig.contents() == finished
+            rig.assert_sweep_leaves_no_trace()
+            stops += 1
+    print(f"{stops} stops")
+
+
+@pytest.mark.parametrize("call", ["delete", "clear", "erase thread", "erase", "expire", "sweep"])
+@pytest.mark.parametrize("start", ["messages", "whole"])
+def test_a_store_that_fills_up_at_any_request_still_deletes(rig, call, start):
+    names = requests_of(rig, call, start)
+    finished = rig.contents()
+    for room in range(sum(name in ADDS for name in names) + 1):
+        adds = count()
+
+        def step(name, send, adds=adds, room=room):
+            if name in ADDS and next(adds) >= room:
+                raise BackendError("No space left.")
+            return send()
+
+        rig.start(start)
+        rig.run(call, step)
+        rig.check()
+        assert rig.contents() == finished
+
+
+def interleave(rig, calls, schedule, *, check_each_write):
+    """Run calls on threads, one request at a time. `schedule` gives whose request is next.
+
+    What the catalog shows after each write is what a kill of all the calls would leave.
+    """
+    turns = [threading.Semaphore(0) for _ in calls]
+    waiting, running, errors = threading.Semaphore(0), set(range(len(calls))), []
+
+    def work(number):
+        def step(name, send):
+            waiting.release()
+            turns[number].acquire()
+            try:
+                return send()
+            finally:
+                if check_each_write and name not in READS:
+                    rig.check()
+
+        try:
+            with suppress(ConfigError):  # before the upgrade
+                rig.run(calls[number], step)
+        except BaseException as error:
+            errors.append(error)
+        running.discard(number)
+        waiting.release()
+
+    for number in range(len(calls)):
+        threading.Thread(target=work, args=(number,), daemon=True).start()
+        waiting.acquire()
+    while running:
+        wanted = next(schedule, 0)
+        turns[wanted if wanted in running else min(running)].release()
+        waiting.acquire()
+    if errors:
+        raise errors[0]
+
+
+def assert_outcome(rig, calls, start):
+    states, messages, info = rig.contents()
+    removers = {"delete", "clear", "pop", "erase thread", "erase", "copy", "repair"} & set(calls)
+    if not removers:
+        assert ("new" in states, "new" in messages) == ("save" in calls, "append" in calls)
+    if {"delete", "erase thread", "erase"} & removers and "copy" not in calls:
+        assert "old" not in states + messages
+    if "expire" in calls and start == "whole" and not removers:
+        assert ("old" in states) == ("old" in messages)
+        assert info or "old" not in states
+
+
+@pytest.mark.timeout(scaled(300, 3600))
+def test_two_calls_interleaved_at_any_request_hide_and_revive_nothing(rig):
+    """The second call starts at a request of the first. It runs to its end, or they alternate."""
+    choose, runs = random.Random(0), []
+    for first, start in CASES:
+        extra = {"damaged": ["repair"], "format 1": ["upgrade"]}.get(start, [])
+        others = [*CALLS, *extra] if start != "damaged" else ["delete", "clear", "sweep", "repair"]
+        length = len(requests_of(rig, first, start))
+        runs += product([first], others, [start], range(length), [False, True])
+        if first == "upgrade":
+            runs += product(CALLS, [first], [start], range(8), [False, True])
+    for first, second, start, at, alternate in choose.sample(runs, scaled(120, 1500)):
+        print(first, second, start, at, alternate)
+        calls = [first, second]
+        if start == "format 1" and {"copy", "give"} & set(calls):
+            continue  # these need the upgrade to have ended
+        rest = choose.choices([0, 1], k=300) if alternate else [1] * 300
+        # An erase takes a writer's mark away, and a write that began in format 1 made none.
+        is_marked = start != "format 1" and not {"erase", "erase thread"} & set(calls)
+        rig.start(start)
+        interleave(rig, calls, iter([0] * at + rest), check_each_write=is_marked)
+        rig.check()
+        if start != "damaged":
+            assert_outcome(rig, calls, start)
+            rig.assert_sweep_leaves_no_trace()
+
+
+def expire_with(rig, write, at):
+    """Expire, with a write before one request. Return what the thread held just before it."""
+    number, seen = count(), []
+
+    def step(_, send):
+        if next(number) == at:
+            seen.append(rig.contents())
+            rig.run(write)
+        return send()
+
+    rig.run("expire", step)
+    return seen[0]
+
+
+def test_an_expiry_spares_a_thread_that_is_written_to_before_it_has_gone(rig):
+    for start, write in product(["messages", "info", "whole"], ["append", "save"]):
+        rig.start(start)
+        rig.run(write)
+        whole, spared = rig.contents(), 0
+        for at in range(len(requests_of(rig, "expire", start))):
+            rig.start(start)
+            states, messages, info = expire_with(rig, write, at)
+            if states or messages or (info and start == "info"):
+                assert rig.contents() == whole
+                spared += 1
+            rig.check()
+        assert spared
+
+
+def test_an_erase_leaves_no_card_of_a_writer_that_died(rig):
+    for call in ("erase thread", "erase"):
+        names = requests_of(rig, "give", "nothing")
+        rig.start("nothing")
+        with pytest.raises(Killed):
+            rig.run("give", failing("killed", len(names) - 2))
+        assert catalog_keys(rig.uri)
+        rig.run(call)
+        assert catalog_keys(rig.uri) == []
+
+
+def test_a_card_that_is_damaged_gets_its_owner_back_from_the_next_write(rig):
+    for call in ("append", "save"):
+        rig.start("info" if call == "save" else "whole")
+        store = connect(rig.uri).store
+        store.put(*store.scan("cards/", "", 1), b"junk", ANY)
+        rig.run(call)
+        rig.check()
