@@ -13,7 +13,7 @@ class Proxy:
 
     def __init__(self, server_port, marker):
         self.faults = []
-        self.requests = 0
+        self.requests = self.reply_bytes = 0
         self._server_port = server_port
         self._marker = marker
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -88,6 +88,7 @@ class Proxy:
             if server in self._deaf:
                 server.replied.set()
             else:
+                self.reply_bytes += len(reply)
                 client.sendall(reply)
         _end(client)
 

@@ -97,11 +97,12 @@ def is_checkpoint(state: object) -> bool:
 
 
 def own_tracks(checkpointer: Checkpointer, thread_id: str) -> list[str]:
-    return [
-        track
-        for track in checkpointer.tracks(thread_id)
-        if is_checkpoint(checkpointer.load_state(thread_id, track=track, raw=True))
-    ]
+    tracks = checkpointer.tracks(thread_id)
+    return [track for track in tracks if is_own(checkpointer, thread_id, track)]
+
+
+def is_own(checkpointer: Checkpointer, thread_id: str, track: str) -> bool:
+    return is_checkpoint(checkpointer.load_state(thread_id, track=track, raw=True))
 
 
 def checkpoint_of(saved: SavedState) -> Checkpoint:

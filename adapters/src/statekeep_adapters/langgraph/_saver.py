@@ -32,7 +32,7 @@ from statekeep_adapters.langgraph._layout import (
     is_checkpoint,
     pending_writes,
 )
-from statekeep_adapters.langgraph._listing import all_tracks, search
+from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._strict_source import strict
 from statekeep_adapters.langgraph._versions import next_version
@@ -151,14 +151,8 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Look through every thread. Raises `ConflictError` sooner than break a `DeltaChannel`."""
         runs = set(_names(run_ids, "run_ids"))
-        checkpointer = self._checkpointer
-        for thread_id, track, _ in all_tracks(checkpointer) if runs else ():
-            if doomed := [
-                checkpoint.id
-                for checkpoint in checkpointer.history(thread_id, track=track, raw=True)
-                if "run_id" in checkpoint.metadata and str(checkpoint.metadata["run_id"]) in runs
-            ]:
-                checkpointer.delete_checkpoints(thread_id, doomed, track=track)
+        for (thread_id, track, _), ids in made_by(self._checkpointer, runs) if runs else ():
+            self._checkpointer.delete_checkpoints(thread_id, ids, track=track)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ConflictError` if the target has checkpoints already."""

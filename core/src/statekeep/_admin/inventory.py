@@ -1,7 +1,8 @@
 """Everything in a namespace and below it, and work on all of it in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar, cast
 
 from statekeep._admin.declared_log import declared_log
 from statekeep._api.threads import thread_ids
@@ -10,9 +11,10 @@ from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Location
 from statekeep._runtime.parallel import in_parallel
 from statekeep._states.log import StateLog
+from statekeep._storage.bulk import pages
 from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.spaces import NAMESPACES, SPACES, THREADS, Declared
+from statekeep._storage.spaces import NAMESPACES, SPACES, STATES, THREADS, Declared
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -63,6 +65,18 @@ class Part(NamedTuple):
             return operation(log)
 
         return log.read(run, tail=64 if whole else 1)
+
+    def write(self, operation: Callable[[Any], T]) -> T:
+        """Run `operation(log)`, which may need the whole log and may change it."""
+        # A busy thread's saves queue behind its cached log, where they cannot overtake a prune.
+        log = LOG_CLASSES[self.kind].of(self.namespace, self.name, cached=self.kind == STATES)
+
+        def run() -> list[T]:
+            return [] if self.in_pool and log.journal.size > LARGE_BYTES else [operation(log)]
+
+        if done := log.write(run, fresh=True):
+            return done[0]
+        raise _LargeError
 
     def remove(self) -> None:
         self.namespace.remove(self.kind, self.name)
@@ -140,10 +154,27 @@ def each_result(work: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T,
 
 
 def survey(
-    work: Callable[[Part], R], parts: Inventory, progress: Progress | None
+    work: Callable[[Part], R],
+    parts: Inventory,
+    progress: Progress | None,
+    in_bulk: Callable[[Namespace, str, list[str]], Mapping[str, R]] | None = None,
 ) -> Iterator[tuple[Part, R | Damage]]:
-    """`work` on every part. One that cannot be read gives its `Damage` and stops nothing."""
-    return Meter(progress, parts).count(each_result(tolerant(work), parts))
+    """`work` on every part. One that cannot be read gives its `Damage` and stops nothing.
+
+    `in_bulk` is asked first, about a page of names at a time. It gives the results that it can.
+    """
+
+    def results() -> Iterator[tuple[Part, R | Damage]]:
+        if in_bulk is None:
+            yield from each_result(tolerant(work), parts)
+            return
+        for (namespace, kind), alike in groupby(parts, lambda part: (part.namespace, part.kind)):
+            for page in pages(alike):
+                known = in_bulk(namespace, kind, [part.name for part in page])
+                yield from ((part, known[part.name]) for part in page if part.name in known)
+                yield from each_result(tolerant(work), (p for p in page if p.name not in known))
+
+    return Meter(progress, parts).count(results())
 
 
 def tolerant(work: Callable[[Part], R]) -> Callable[[Part], R | Damage]:

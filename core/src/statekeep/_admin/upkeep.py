@@ -1,9 +1,11 @@
 """Work on a whole namespace and all below it: prune, sweep and usage."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from statekeep._admin import cataloguing
+from statekeep._admin.headers import from_headers
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Pruning, Usage
@@ -15,6 +17,8 @@ from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, STATES
 
 _Path = tuple[str, ...]
+# The start of a log's last record says how many bytes come before it.
+_SIZE_BYTES = 256
 
 
 def prune(
@@ -25,17 +29,25 @@ def prune(
     progress: Progress | None,
     finished_tracks: bool = False,
 ) -> Pruning:
-    def tidy(part: Part) -> Pruned | bool:
-        if part.kind == KEYS:
-            row = Rows(part.namespace, KEYS).stored(part.name)
-            return row is not None and not row.is_live
-        part.read(lambda log: None)  # sends a large log out of the pool
-        if part.kind == STATES:
-            states = StateLog.of(part.namespace, part.name)
-            return states.write(retention.prune, states, rules, dry_run, fresh=True)
-        log = MessageLog.of(part.namespace, part.name, cached=False)
-        log.write(log.compact)
+    def tidy_log(log: StateLog | MessageLog) -> Pruned | bool:
+        if isinstance(log, StateLog):
+            return retention.prune(log, rules, dry_run)
+        log.compact()
         return False
+
+    def tidy(part: Part) -> Pruned | bool:
+        if part.kind != KEYS:
+            return part.write(tidy_log)
+        row = Rows(part.namespace, KEYS).stored(part.name)
+        return row is not None and not row.is_live
+
+    def in_bulk(namespace: Namespace, kind: str, names: list[str]) -> Mapping[str, Pruned | bool]:
+        if kind != KEYS:
+            # A conversation's last record says whether it has any to remove.
+            return from_headers(tidy_log, namespace, kind, names, 0 if kind == STATES else -1)
+        return {
+            name: False for name, size in Rows(namespace, KEYS).live_sizes(names).items() if size
+        }
 
     kinds: list[Kind] = [KEYS if dry_run else MESSAGES]
     if keep_last is not None or older_than is not None or finished_tracks:
@@ -43,7 +55,7 @@ def prune(
         kinds.append(STATES)
     counts: Counter[str] = Counter(checkpoints=0, threads=0, expired_keys=0)
     damaged = []
-    for _, result in survey(tidy, Inventory(top, kinds), progress):
+    for _, result in survey(tidy, Inventory(top, kinds), progress, in_bulk):
         if isinstance(result, Damage):
             damaged.append(result)
         elif isinstance(result, Pruned):
@@ -67,7 +79,7 @@ def usage(top: Namespace, progress: Progress | None) -> Usage:
     threads: defaultdict[_Path, Counter[str]] = defaultdict(Counter)
     below: defaultdict[_Path, list[str]] = defaultdict(list)
     damaged: defaultdict[_Path, list[Damage]] = defaultdict(list)
-    for part, size in survey(_size, Inventory(top), progress):
+    for part, size in survey(_size, Inventory(top), progress, _sizes):
         if isinstance(size, Damage):
             damaged[part.path].append(size)
         elif part.kind == NAMESPACES:
@@ -94,3 +106,11 @@ def _size(part: Part) -> int:
         return part.read(lambda log: log.journal.size, whole=False)
     row = None if part.kind == NAMESPACES else Rows(part.namespace, part.kind).get(part.name)
     return len(row.payload) if row else 0
+
+
+def _sizes(namespace: Namespace, kind: str, names: list[str]) -> dict[str, int]:
+    if kind in LOGS:
+        return from_headers(lambda log: log.journal.size, namespace, kind, names, -1, _SIZE_BYTES)
+    return (
+        dict.fromkeys(names, 0) if kind == NAMESPACES else Rows(namespace, kind).live_sizes(names)
+    )

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeVar, overload
 
 from statekeep._api.threads import Threads
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.shapes import M, new_model
-from statekeep._errors import EncodingError
+from statekeep._errors import CorruptDataError, EncodingError, NewerDataError
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._records import Checkpoint, SavedState
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, new_id
-from statekeep._runtime.twins import Twins
+from statekeep._runtime.twins import Twins, stream_twin
 from statekeep._states import retention
 from statekeep._states.batching import Attachment
 from statekeep._states.index import SAVE, Step
 from statekeep._states.log import Content, Save, StateLog
+from statekeep._storage.bulk import slices
 from statekeep._storage.catalog import Times, remove_parts
 from statekeep._storage.spaces import STATES
 from statekeep.backend import ANY, Expected
@@ -262,8 +263,40 @@ class Checkpointer(Threads):
         log = self._log(thread_id)
         cursor = _id_or_none(before.id if isinstance(before, Checkpoint) else before)
         steps = log.read(log.history, _track(track), cursor, limit)
-        with Naming(log.subject):
-            return [self._describe(step, raw) for step in steps]
+        return self._describe_all(log, steps, raw)
+
+    def histories(
+        self,
+        *,
+        track: str | None = None,
+        raw: bool = False,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> Iterator[tuple[str, list[Checkpoint]]]:
+        """A thread's id and a `history`, for each track of every thread, lazily and in few reads.
+
+        They come in order of thread and track. `track` chooses one track in each thread.
+        With `on_error`, a thread or track that is damaged, newer or cannot be decoded is left
+        out, and its error is passed to that function.
+        """
+        only = None if track is None else _track(track)
+
+        def tolerating(read: Callable[..., list[T]], *arguments: object) -> list[T]:
+            try:
+                return read(*arguments)
+            except (CorruptDataError, EncodingError, NewerDataError) as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+                return []
+
+        def steps_of(log: StateLog) -> list[list[Step]]:
+            return [log.history(name, None, None) for name in log.tracks() if only in (None, name)]
+
+        for thread_id, found in slices(self._namespace, STATES, self._namespace.names(STATES)):
+            log = self._log(thread_id)
+            for steps in tolerating(log.read_from, found, steps_of, log):
+                if history := tolerating(self._describe_all, log, steps, raw):
+                    yield thread_id, history
 
     def tracks(self, thread_id: str) -> list[str]:
         """The names of the thread's tracks that have a checkpoint, sorted."""
@@ -344,6 +377,7 @@ class Checkpointer(Threads):
     alineage = _queued.stream_twin(lineage)
     aattach = _queued.twin(attach)
     ahistory = _queued.twin(history)
+    ahistories = stream_twin(histories)
     atracks = _queued.twin(tracks)
     afork = _queued.twin(fork)
     acopy_state = _queued.twin(copy_state)
@@ -359,6 +393,10 @@ class Checkpointer(Threads):
 
     def _describe(self, step: Step, raw: bool = False) -> Checkpoint:
         return _checkpoint(step, self._codec.decode_metadata(step.metadata, raw))
+
+    def _describe_all(self, log: StateLog, steps: list[Step], raw: bool) -> list[Checkpoint]:
+        with Naming(log.subject):
+            return [self._describe(step, raw) for step in steps]
 
     def _open(self, log: StateLog, content: Content, as_type: Any, raw: bool) -> SavedState:
         decode = self._codec.decode

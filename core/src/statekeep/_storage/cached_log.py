@@ -13,6 +13,7 @@ from statekeep._runtime.error_context import name_subject
 from statekeep._storage.catalog import GRAIN, ThreadCard, Times
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
+from statekeep.backend import LogSlice
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -81,6 +82,17 @@ class CachedLog:
         except StaleError:
             pass
         return self._retry(operation, arguments, tail)
+
+    def read_from(
+        self, found: LogSlice | None, operation: Callable[[*Ts], T], *arguments: *Ts
+    ) -> T:
+        """As `read`, but on the log as a batch has just `found` it, which saves the round trip."""
+        try:
+            with self._lock:
+                return self._attempt(operation, arguments, True, 0, found)
+        except StaleError:
+            pass
+        return self._retry(operation, arguments, 0)
 
     def write(self, operation: Callable[[*Ts], T], *arguments: *Ts, fresh: bool = False) -> T:
         """Run an operation that may change the log.
@@ -221,7 +233,12 @@ class CachedLog:
         return self.namespace.engine.fairness.contend(self.journal.key, attempt)
 
     def _attempt(
-        self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], fresh: bool, tail: int
+        self,
+        operation: Callable[[*Ts], T],
+        arguments: tuple[*Ts],
+        fresh: bool,
+        tail: int,
+        found: LogSlice | None = None,
     ) -> T:
         """One try, under the lock. From the cache, only an answer that a write proved counts."""
         journal = self.journal
@@ -231,7 +248,9 @@ class CachedLog:
             journal.forget()
         self._is_sound = False
         try:
-            if fresh := fresh or not journal.length:
+            if found:
+                journal.adopt(found)
+            elif fresh := fresh or not journal.length:
                 journal.refresh(tail or self._usual_tail)
             self._follow_journal()
             before = journal.version

@@ -75,6 +75,14 @@ class Journal:
         if found := self.backend.read(self.key, -max(tail, 1), None):
             self._reach_end(found)
 
+    def adopt(self, found: LogSlice) -> None:
+        """As `refresh`, from records that were read up to the log's end."""
+        if (found.version, found.length) != (self.version, self.length):
+            self.forget()
+        elif self.length - len(found.records) in self._buffer:
+            return
+        self._reach_end(found)
+
     def body(self, position: int) -> Body:
         content = self._content(position)
         end = _FRAME.size + _FRAME.unpack_from(content)[3]

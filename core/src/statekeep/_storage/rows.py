@@ -15,6 +15,7 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
+from statekeep._storage.bulk import pages
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.namespace import Namespace
@@ -24,6 +25,9 @@ T = TypeVar("T")
 
 NEVER = 0
 _PAGE = 64
+# A checksum and an expiry come before the payload.
+_FRONT = 16
+_PEEK_BYTES = 256
 
 
 class Row(NamedTuple):
@@ -33,7 +37,7 @@ class Row(NamedTuple):
 
     @property
     def is_live(self) -> bool:
-        return self.expires == NEVER or self.expires > clock.now()
+        return _is_live(self.expires)
 
     @property
     def data(self) -> bytes:
@@ -73,6 +77,25 @@ class Rows:
             for name, row in zip(page, self._fetch(page), strict=True):
                 if row and (expired or row.is_live):
                     yield name, row
+
+    def live_sizes(self, names: Sequence[str]) -> dict[str, int]:
+        """The size of each payload, or 0 if it has expired, from the start of the row alone.
+
+        Read those that are left out singly. Only a short row is held against its checksum.
+        """
+        keys = [self._namespace.key(self._space, name) for name in names]
+        try:
+            found = self._engine.store.peek_many(keys, _PEEK_BYTES)
+        except CorruptDataError:
+            return {}
+        sizes = {}
+        for name, key, start in zip(names, keys, found, strict=True):
+            with suppress(CorruptDataError):
+                if start:
+                    is_whole = len(start.data) >= start.size
+                    content = unseal(seed_of(key), start.data) if is_whole else start.data[8:]
+                    sizes[name] = start.size - _FRONT if _is_live(_expiry(content)) else 0
+        return sizes
 
     def put(self, name: str, data: bytes, expires: int, if_version: Expected) -> str:
         if if_version is ANY:
@@ -131,7 +154,7 @@ class Rows:
 
     def sweep(self) -> int:
         freed = 0
-        names = self._namespace.names(self._space)
+        names = self._not_known_live()
         while page := list(islice(names, _PAGE)):
             for name, row in self._undamaged(page):
                 # One that has changed is no longer expired.
@@ -140,6 +163,11 @@ class Rows:
                         key = self._namespace.key(self._space, name)
                         freed += self._engine.store.delete(key, row.version)
         return freed
+
+    def _not_known_live(self) -> Iterator[str]:
+        for page in pages(self._namespace.names(self._space)):
+            sizes = self.live_sizes(page)
+            yield from (name for name in page if not sizes.get(name))
 
     def _undamaged(self, names: list[str]) -> list[tuple[str, Row]]:
         """A damaged row may be wanted yet, and must not stop the others from being swept."""
@@ -192,4 +220,12 @@ def _open(key: str, item: Item | None) -> Row | None:
     if item is None:
         return None
     content = unseal(seed_of(key), item.data)
-    return Row(content[8:], item.version, int.from_bytes(content[:8], "little"))
+    return Row(content[8:], item.version, _expiry(content))
+
+
+def _expiry(content: bytes | memoryview) -> int:
+    return int.from_bytes(content[:8], "little")
+
+
+def _is_live(expires: int) -> bool:
+    return expires == NEVER or expires > clock.now()
