@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import pytest
+from ormsgpack import packb, unpackb
 
 import statekeep
 from statekeep import ConfigError, ConflictError, NewerDataError
@@ -48,6 +49,16 @@ def test_what_needs_format_2_is_refused(new, old, tmp_path, what):
     assert list(old.dump()) == []
     old._engine.marker.update()
     assert new.copy_to(old).written == 1
+
+
+def test_a_headers_optional_fields_stay_out(new, old):
+    new.checkpointer.save_state("t", 1)
+    [record] = new.dump()
+    [(header, payload)] = unpackb(record.data)
+    fields = [field for field in unpackb(header) if type(field) is not dict]
+    later = record.model_copy(update={"data": packb([[packb([*fields, {"a": 1}]), payload]])})
+    assert [old.restore([later]) for _ in range(2)] == [1, 0]
+    assert [unpackb(stored.data) for stored in old.dump()] == [[[packb(fields), payload]]]
 
 
 def test_a_refused_import_writes_nothing(new, old, tmp_path):
