@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 
 import pytest
 
@@ -10,6 +11,7 @@ from statekeep import ConfigError, ThreadInfo
 from statekeep.backend import ANY, connect
 from support.catalog import catalog_keys
 from support.formats import as_format_1
+from support.released import write_metadata
 from support.stores import contents
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -325,3 +327,41 @@ def test_a_write_that_began_before_an_upgrade_is_listed(memory_uri, monkeypatch)
     monkeypatch.setattr(worker._engine.logs, "append", stalled)
     worker.conversation("t").add_messages(["late"])
     assert listed(worker) == ["t"]
+
+
+def test_a_rotation_of_keys_keeps_every_owner_s_threads(sqlite_uri, clock, encryption_key):
+    encryption = import_module("statekeep_encryption")
+    uri, new = f"encrypted+{sqlite_uri}", encryption.generate_key()
+    with statekeep.open(uri, keys=[encryption_key, new]) as keep:
+        chat(keep, clock, "a", "b")
+        keep.checkpointer.update_thread("a", owner="ada")
+    with statekeep.open(uri, keys=[new, encryption_key]) as worker:
+        chat(worker, clock, "b")
+        encryption.rotate(uri, keys=[new, encryption_key])
+        worker.checkpointer.update_thread("b", owner="ada")
+        chat(worker, clock, "b")
+    with statekeep.open(uri, keys=new) as keep:
+        assert (listed(keep, owner="ada"), keep.verify()) == (["b", "a"], [])
+
+
+def test_a_damaged_secret_is_only_replaced_for_the_whole_store(encrypted_uri):
+    with statekeep.open(encrypted_uri, cache_bytes=0) as keep:
+        tenants = [keep.namespace("a"), keep.namespace("b")]
+        for tenant in tenants:
+            tenant.checkpointer.update_thread("t", owner="ada")
+        keep._engine.store.put("secret/catalog", b"junk", ANY)
+        assert [damage.repaired for damage in tenants[0].verify(repair=True)] == [False]
+        assert all(damage.repaired for damage in keep.verify(repair=True))
+        assert [listed(tenant, owner="ada") for tenant in tenants] == [["t"], ["t"]]
+
+
+def test_the_releases_example_backend_has_a_catalog(released_tree, tmp_path, monkeypatch, clock):
+    example = released_tree / "examples" / "statekeep-lmdb"
+    write_metadata(example, tmp_path)
+    monkeypatch.syspath_prepend(example)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    test_a_sidebar_on_every_backend(f"lmdb://{tmp_path}/new", clock)
+    with statekeep.open(as_format_1(f"lmdb://{tmp_path}/old")) as keep:
+        chat(keep, clock, "a", "b")
+        assert (keep.upgrade(), listed(keep)) == (2, ["b", "a"])

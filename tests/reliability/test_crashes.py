@@ -7,15 +7,22 @@ import time
 from collections import Counter
 from itertools import count
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
 import statekeep
+from statekeep._runtime import clock
+from statekeep._storage.marks import LIFETIME
 from statekeep.backend import connect
+from support.catalog import assert_catalog_is_true
 from support.children import FORK, child
+from support.formats import as_format_1
 from support.scale import scaled
 
 KINDS = ["save"] * 5 + ["append"] * 5 + ["set"] * 2 + ["prune", "prune", "remove", "delete"]
+KINDS += ["give", "give", "expire"]
+OWNERS = ["u1", "u10"]
 
 
 class Contents(NamedTuple):
@@ -24,6 +31,7 @@ class Contents(NamedTuple):
     checkpoints: tuple = ()
     messages: tuple = ()
     value: int | None = None
+    owner: str | None = None
 
 
 def kind_of(step):
@@ -51,17 +59,25 @@ def perform(keep, step, before):
             keep.conversation("t").delete_message(before.messages[0])
         case "delete":
             keep.checkpointer.delete_thread("t")
+        case "give":
+            keep.checkpointer.update_thread("t", owner=OWNERS[step % 2])
+        case "expire":
+            # Later than the marks of killed writers last, since an expiry gives way to those.
+            with patch.object(clock, "now", lambda now=clock.now: now() + LIFETIME):
+                keep.expire_threads(0)
 
 
 def predict(step, before):
-    checkpoints, messages, value = before
+    checkpoints, messages, value, _ = before
     return {
-        "save": Contents((*checkpoints, step), messages, value),
-        "append": Contents(checkpoints, (*messages, f"{step}a", f"{step}b"), value),
-        "set": Contents(checkpoints, messages, step),
-        "prune": Contents(checkpoints[-2:], messages, value),
-        "remove": Contents(checkpoints, messages[1:], value),
-        "delete": Contents((), (), value),
+        "save": before._replace(checkpoints=(*checkpoints, step)),
+        "append": before._replace(messages=(*messages, f"{step}a", f"{step}b")),
+        "set": before._replace(value=step),
+        "prune": before._replace(checkpoints=checkpoints[-2:]),
+        "remove": before._replace(messages=messages[1:]),
+        "delete": Contents(value=value),
+        "give": before._replace(owner=OWNERS[step % 2]),
+        "expire": Contents(value=value),
     }[kind_of(step)]
 
 
@@ -71,7 +87,9 @@ def observe(keep):
     assert all(entry.message == payload(int(entry.id[:-1])) for entry in entries)
     value = keep.store.get("k")
     assert value is None or value == payload(value[0])
-    return Contents(checkpoints, tuple(entry.id for entry in entries), value and value[0])
+    assert_catalog_is_true(keep, OWNERS)
+    info, messages = keep.checkpointer.get_thread("t"), tuple(entry.id for entry in entries)
+    return Contents(checkpoints, messages, value and value[0], info and info.owner)
 
 
 def write_until_killed(uri, first, contents, acknowledge):
@@ -132,13 +150,40 @@ def test_a_killed_writer_loses_nothing_that_it_acknowledged(shared_uri, tmp_path
         assert keep.verify() == []
         assert observe(keep) == contents
         assert not list(tmp_path.rglob("*.tmp"))
-        keep.checkpointer.delete_thread("t")
+        keep.erase_thread("t")
         keep.store.delete("k")
     connection = connect(shared_uri)
     left = connection.store.scan("", "", 1000)
     connection.close()
-    assert [key for key in left if not key.startswith("meta/")] == []
+    assert [key for key in left if not key.startswith(("meta/", "secret/"))] == []
     print(f"{kills} kills in {step - 1} steps: {dict(interrupted)}; {landed} had landed")
+
+
+def test_an_upgrade_that_is_killed_again_and_again_hides_nothing(shared_uri, monkeypatch):
+    monkeypatch.setattr("statekeep._admin.upgrade.FORMAT_TRUSTED_SECONDS", 0)
+    names = [f"{number:02}" for number in range(scaled(12, 60))]
+
+    def upgrade(last):
+        def progress(done, _):
+            if done == last:  # the next threads are being entered meanwhile
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        statekeep.open(shared_uri).upgrade(progress=progress)
+
+    with statekeep.open(as_format_1(shared_uri)) as keep:
+        for name in names:
+            keep.conversation(name).add_messages([name])
+    for last in range(1, len(names) // 2, 3):
+        with child(upgrade, last) as upgrader:
+            upgrader.process.join()
+        assert upgrader.process.exitcode == -signal.SIGKILL
+        with statekeep.open(shared_uri) as keep:
+            keep.checkpointer.delete_thread(names.pop(last))
+    with statekeep.open(shared_uri) as keep:
+        assert keep.upgrade() == len(names)
+        assert keep.checkpointer.list_threads() == names
+        assert_catalog_is_true(keep)
+        assert keep.verify() == []
 
 
 def files_in(folder):

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 import pytest
@@ -15,13 +15,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 import statekeep
-from statekeep import ANY, ConflictError, LimitError, NotFoundError, ThreadInfo
+from statekeep import ANY, ConfigError, ConflictError, LimitError, NotFoundError, ThreadInfo
 from statekeep._runtime import clock as _clock
+from support.catalog import assert_catalog_is_true
+from support.formats import as_format_1
 from support.scale import scaled
 
 NAMES = ["a", "A/é", "a" * 150]
 TRACKS = ["", "sub"]
 IDS = ["1", "2", "3", "4"]
+OWNERS = ["u1", "u10"]
 PATHS = [(), ("x",), ("x", "y")]
 
 
@@ -66,6 +69,9 @@ class Tenant:
     #: Each is a value and when it expires.
     keys: dict = field(default_factory=dict)
     records: dict = field(default_factory=dict)
+    owners: dict = field(default_factory=dict)
+    #: When each thread last got a checkpoint or a new message.
+    written: dict = field(default_factory=dict)
     states: dict = field(default_factory=lambda: defaultdict(State))
     #: By thread and id, each a message and its metadata.
     messages: dict = field(default_factory=lambda: defaultdict(dict))
@@ -73,6 +79,10 @@ class Tenant:
     def threads(self):
         parts = (self.states, self.messages, self.records)
         return sorted({name for part in parts for name, content in part.items() if content})
+
+    def remove(self, name):
+        for part in (self.states, self.messages, self.records, self.owners):
+            part.pop(name, None)
 
 
 class Clock:
@@ -120,8 +130,8 @@ class Driver:
     Arguments are few and drawn with weights, so that rules keep meeting the same data.
     """
 
-    def __init__(self, handles, clock):
-        self.handles, self.clock = handles, clock
+    def __init__(self, handles, clock, *, has_catalog=True):
+        self.handles, self.clock, self.has_catalog = handles, clock, has_catalog
         self.tenants = defaultdict(Tenant)
         self.versions = defaultdict(list)
         self.document = []
@@ -235,6 +245,7 @@ class Driver:
             self.clock.moment(),
         )
         assert made.parent_id == track[made.id].parent_id
+        self.model.written[self.name] = self.clock.moment()
         if items := options.get("attachments"):
             self.state.attached.setdefault((self.track, made.id), {}).update(items)
 
@@ -356,7 +367,7 @@ class Driver:
         part = self.pick(["state", "messages", "all"])
         if part == "all":
             self.checkpointer.delete_thread(self.name)
-            self.model.records.pop(self.name, None)
+            self.model.remove(self.name)
         elif part == "state":
             self.checkpointer.clear_state(self.name)
         else:
@@ -385,6 +396,49 @@ class Driver:
         red = [name for name, title in sorted(self.model.records.items()) if title == "Red"]
         assert [info.thread_id for info in self.checkpointer.find_threads(search="rED")] == red
 
+    @rule(2)
+    def update_thread(self):
+        changes = {"name": self.pick(["Red", "Blue"])}
+        if self.has_catalog and self.pick([True, False]):
+            changes["owner"] = self.model.owners[self.name] = self.pick([*OWNERS, None])
+        info = self.checkpointer.update_thread(self.name, **changes)
+        assert (info.name, info.owner) == (changes["name"], self.model.owners.get(self.name))
+        self.model.records[self.name] = info.name
+
+    @rule(3)
+    def recent_threads(self):
+        owner, limit, model = self.pick([None, *OWNERS], 3, 1, 1), self.pick([1, 2, 50]), self.model
+        with expecting(ConfigError, when=not self.has_catalog):
+            pages = [self.checkpointer.recent_threads(owner, limit=limit)]
+            while cursor := pages[-1].cursor:
+                pages.append(self.checkpointer.recent_threads(owner, limit=limit, cursor=cursor))
+            found = [thread for page in pages for thread in page.threads]
+            assert sorted((each.thread_id, each.name, each.owner) for each in found) == [
+                (name, model.records.get(name), model.owners.get(name))
+                for name in model.threads()
+                if owner in (None, model.owners.get(name))
+            ]
+            assert all(newer.active_at >= older.active_at for newer, older in pairwise(found))
+            for each in found:
+                assert model.written.get(each.thread_id, each.created_at) <= each.active_at
+                assert each.active_at <= self.clock.moment()
+
+    @rule()
+    def expire_threads(self):
+        """`recent_threads` has its times checked, so they say which threads are idle."""
+        seconds, dry_run = self.pick([1, 4]), self.pick([False, True])
+        with expecting(ConfigError, when=not self.has_catalog):
+            idle = [
+                (tenant, each.thread_id)
+                for path, tenant in self.tenants.items()
+                if path[: len(self.path)] == self.path
+                for each in self.open(self.handles[0], path).checkpointer.recent_threads().threads
+                if each.active_at <= self.clock.moment(-seconds)
+            ]
+            assert self.way(self.keep).expire_threads(seconds, dry_run=dry_run).threads == len(idle)
+            for tenant, name in () if dry_run else idle:
+                tenant.remove(name)
+
     def message_id(self):
         return self.pick([*IDS, *list(self.messages)[-4:]])
 
@@ -409,6 +463,8 @@ class Driver:
             )
             assert [name or made for name, made in zip(given, ids, strict=True)] == ids
             assert len(set(ids) - set(self.messages)) == new
+            if new:
+                self.model.written[self.name] = self.clock.moment()
             self.messages.update({i: (v, metadata) for i, v in zip(ids, values, strict=True)})
             for name in list(self.messages)[:-limit] if over else ():
                 del self.messages[name]
@@ -475,6 +531,7 @@ class Driver:
             self.model, keep = model, self.open(root, path)
             assert dict(keep.store.items()) == self.live()
             assert keep.checkpointer.list_threads() == self.model.threads()
+            assert_catalog_is_true(keep, OWNERS)
             for name in self.model.threads():
                 entries = keep.conversation(name).entries()
                 found = [(entry.id, (entry.message, entry.metadata)) for entry in entries]
@@ -525,3 +582,24 @@ def test_two_handles_agree_with_the_model(uri, monkeypatch):
         )
     assert is_slow or set(steps) == {method.__name__ for method in RULES}
     print(f"{steps.total()} steps")
+
+
+@pytest.mark.parametrize("seed", range(scaled(3, 20)))
+def test_the_model_holds_across_an_upgrade(memory_uri, monkeypatch, seed):
+    clock, choose = Clock(), random.Random(seed)
+    monkeypatch.setattr(_clock, "now", clock)
+    for module in ("_storage.engine", "_admin.upgrade"):
+        monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0)
+    with statekeep.open(as_format_1(memory_uri)) as first, statekeep.open(memory_uri) as second:
+        driver = Driver([first, second], clock, has_catalog=False)
+        for _ in range(60):
+            driver.run(choose.choice(RULES), choose)
+        assert first.upgrade() == sum(len(each.threads()) for each in driver.tenants.values())
+        driver.compare_everything(second)
+        driver.has_catalog = True
+        # Format 1 does not record the time of every write, such as an edit or a copy.
+        for tenant in driver.tenants.values():
+            tenant.written.clear()
+        for _ in range(60):
+            driver.run(choose.choice(RULES), choose)
+        driver.compare_everything(first)

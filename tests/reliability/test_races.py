@@ -1,5 +1,6 @@
 """Processes that write the same data at once."""
 
+import os
 import random
 import time
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,9 @@ import pytest
 
 import statekeep
 from statekeep import ConflictError
+from support.catalog import assert_catalog_is_true
 from support.children import FORK, child, in_children
+from support.formats import as_format_1
 from support.scale import scaled
 
 PROCESSES = 8
@@ -93,6 +96,7 @@ def test_nothing_is_lost_doubled_or_invented(shared_uri):
         history = keep.checkpointer.history("shared")
         assert_each_once_in_order(keep.store["shared"], rounds)
         assert keep.verify() == []
+        assert_catalog_is_true(keep)
     assert_whole_batches(messages)
     assert_each_once_in_order([entry for entry, _ in messages[::2]], rounds)
     assert_each_once_in_order(entries, rounds)
@@ -141,9 +145,62 @@ def test_an_erase_never_hides_what_is_written_beside_it(shared_uri):
         for turn in range(rounds):
             tenant = keep.namespace(f"tenant {turn}")
             user = tenant.namespace("user")
+            assert_catalog_is_true(user)
             if len(user.store) or len(user.conversation("chat")):
                 assert f"tenant {turn}" in keep.namespaces()
                 assert tenant.namespaces() == ["user"]
+
+
+def use_threads(keep, choose, owners):
+    saver, name = keep.checkpointer, choose.choice("abc")
+    choose.choice(
+        [
+            lambda: keep.conversation(name).add_messages(["said"]),
+            lambda: keep.conversation(name).pop(),
+            lambda: saver.save_state(name, "saved"),
+            lambda: saver.clear_state(name),
+            lambda: saver.update_thread(name, name="Named", owner=choose.choice(owners)),
+            lambda: saver.delete_thread(name),
+        ]
+    )()
+
+
+def test_the_catalog_hides_and_revives_no_thread(shared_uri):
+    """After each round, the first process compares it with the threads while the rest wait."""
+    owners = ["u1", "u10"]
+
+    def work(number, start):
+        choose = random.Random(number)
+        with statekeep.open(shared_uri) as keep:
+            for _ in range(scaled(3, 30)):
+                start()
+                for _ in range(3):
+                    use_threads(keep, choose, owners)
+                if number == 0:
+                    choose.choice([keep.sweep, lambda: keep.expire_threads(0)])()
+                start()
+                if number == 0:
+                    assert_catalog_is_true(keep, owners)
+                    assert keep.verify() == []
+
+    in_children(4, work)
+
+
+def test_an_upgrade_beside_writers_hides_and_revives_no_thread(shared_uri, monkeypatch):
+    for module in ("_storage.engine", "_admin.upgrade"):
+        monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0.05)
+
+    def write(keep, n):
+        keep.conversation(f"{os.getpid()} {n % 8}").add_messages([n])
+        keep.checkpointer.delete_thread(f"{os.getpid()} {(n + 3) % 8}")
+        use_threads(keep, random.Random(n), [None])
+
+    with statekeep.open(as_format_1(shared_uri)) as keep:
+        keep.conversation("idle").add_messages(["from before"])
+        with flat_out(shared_uri, write, rivals=2):
+            assert keep.upgrade()
+        assert_catalog_is_true(keep)
+        assert keep.verify() == []
 
 
 @contextmanager
