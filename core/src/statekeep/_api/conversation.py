@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from statekeep._errors import ConfigError
@@ -122,9 +122,13 @@ class Conversation:
         Raises:
             EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
         """
-        lines = self._select(last, search, offset, limit)
+        payloads: Sequence[bytes | memoryview]
+        if search:
+            payloads = [line.payload for line in self._select(last, search, offset, limit)]
+        else:
+            payloads = self._page(MessageLog.payloads, last, offset, limit)
         with self._naming:
-            return self._messages(lines, as_type, raw)
+            return self._codec.decode_each(map(decompress, payloads), as_type, raw)
 
     @overload
     def entries(
@@ -302,13 +306,18 @@ class Conversation:
     def _messages(self, lines: Sequence[StoredMessage], as_type: Any, raw: bool) -> list[Any]:
         return self._codec.decode_each((decompress(line.payload) for line in lines), as_type, raw)
 
+    def _page(self, read: Callable[..., T], last: int | None, offset: int, limit: int | None) -> T:
+        check_counts(last=last, offset=offset, limit=limit)
+        log = self._log()
+        return log.read(read, log, last, offset, limit, tail=min(last or 1, 1000))
+
     def _select(
         self, last: int | None, search: str | None, offset: int, limit: int | None
     ) -> Sequence[StoredMessage]:
+        if not search:
+            return self._page(MessageLog.page, last, offset, limit)
         check_counts(last=last, offset=offset, limit=limit)
         log = self._log()
-        if not search:
-            return log.read(log.page, last, offset, limit, tail=min(last or 1, 1000))
         matches = matcher(search)
         lines = log.read(log.lines)
         with self._naming:

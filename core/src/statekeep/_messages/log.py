@@ -14,11 +14,11 @@ from xxhash import xxh3_128_intdigest
 
 from statekeep._errors import BackendError, CorruptDataError, LimitError, NewerDataError, StaleError
 from statekeep._runtime.ids import expand_id, shrink_id
-from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.compression import decompress
 from statekeep._storage.headers import pack_header, parse_header
 from statekeep._storage.journal import Body
+from statekeep._storage.key_index import IndexedLog, allows_index, key_hash
 from statekeep._storage.rows import check_condition
 from statekeep._storage.spaces import MESSAGES
 from statekeep.backend import Expected
@@ -28,6 +28,13 @@ ADD, REPLACE, DELETE = range(3)
 _HEADER = (int, int, (str, bytes), int, bytes)
 _DEAD_RECORDS_ALLOWED = 64
 _TAIL_BYTES = 1_000_000
+_WHOLE_BYTES = 16_000_000
+# Looking up one id in the key index costs about as much as reading this many records.
+_RECORDS_PER_ID = 32
+# More ids than this that are in the log are likely to be neighbours.
+_FEW_IDS = 4
+
+_Bytes = bytes | memoryview
 
 
 class StoredMessage(NamedTuple):
@@ -36,7 +43,7 @@ class StoredMessage(NamedTuple):
     stored_id: str | bytes
     created: int
     metadata: bytes
-    payload: bytes | memoryview
+    payload: _Bytes
 
     @property
     def id(self) -> str:
@@ -95,19 +102,35 @@ class Limit(NamedTuple):
         )
 
 
-class MessageLog(CachedLog):
+class MessageLog(IndexedLog):
     space = MESSAGES
     _usual_tail = 1
 
+    @staticmethod
+    def hash_of(body: Body) -> int:
+        """Replacements have a key of their own, so that they hide no message's first record."""
+        kind, _, stored_id, *_ = parse_header(body.header, _HEADER)
+        return key_hash(stored_id, kind == REPLACE)
+
     def reset(self) -> None:
+        super().reset()
         self._index: OrderedDict[str | bytes, _Known] = OrderedDict()
         self._indexed = 0
         self._longest_id = 0
         self._count = 0, 0
         self._tail = _Tail()
+        self._whole: list[bytes] = []
+        self._whole_weight = 0
 
     def weight(self) -> int:
-        return self.journal.weight + self._tail.weight + (350 + self._longest_id) * len(self._index)
+        known = (350 + self._longest_id) * len(self._index)
+        unpacked = self._tail.weight + self._whole_weight
+        return self.journal.weight + self.keys.weight + unpacked + known
+
+    def shed(self, limit: int) -> None:
+        super().shed(limit)
+        if self.weight() > limit // 2:
+            self._whole, self._whole_weight = [], 0
 
     def count(self) -> int:
         length = self.journal.length
@@ -147,7 +170,7 @@ class MessageLog(CachedLog):
         return lines
 
     def find(self, message_id: str) -> StoredMessage | None:
-        known = self._known().get(shrink_id(message_id))
+        known = self._look_up(shrink_id(message_id), 1)
         return parse_record(self.journal.body(known.position))[2] if known else None
 
     def page(self, last: int | None, offset: int, limit: int | None) -> Sequence[StoredMessage]:
@@ -157,16 +180,26 @@ class MessageLog(CachedLog):
         first = offset + (0 if last is None else max(0, self.count() - last))
         return self.lines(first, None if limit is None else first + limit)
 
+    def payloads(self, last: int | None, offset: int, limit: int | None) -> Sequence[_Bytes]:
+        """Those of `page`. Many agents read all of them each turn, so they are kept unpacked."""
+        journal, is_whole = self.journal, last is None and limit is None and not offset
+        if not is_whole or self.count() != journal.length or journal.size > _WHOLE_BYTES:
+            return [line.payload for line in self.page(last, offset, limit)]
+        # Every record adds a message, so no header has anything to say.
+        new = list(map(decompress, journal.payloads(len(self._whole), journal.length)))
+        self._whole += new
+        self._whole_weight += sum(map(len, new)) + 50 * len(new)
+        return self._whole.copy()
+
     def add(
         self, lines: Sequence[StoredMessage], limit: Limit, if_version: Expected, all_new: bool
     ) -> None:
         """Append messages, or replace those whose ids are here. `all_new` says that none is."""
         check_condition(self.subject, self.journal.version, if_version)
-        index = {} if all_new else self._known()
         count = self.count()
         changes, added = [], []
         for line in lines:
-            if (known := index.get(line.stored_id)) is None:
+            if all_new or (known := self._look_up(line.stored_id, len(lines))) is None:
                 added.append(line)
             elif known.digest != line.digest():
                 changes.append(_record(REPLACE, count, line._replace(created=known.created)))
@@ -231,7 +264,7 @@ class MessageLog(CachedLog):
         if not changes:
             return
         length = self.journal.length + len(changes)
-        if count and length <= 2 * count + _DEAD_RECORDS_ALLOWED:
+        if count and length <= 2 * count + _DEAD_RECORDS_ALLOWED and not self.wants_rewrite:
             self.append(changes)
             self._count = length, count
         else:
@@ -254,6 +287,27 @@ class MessageLog(CachedLog):
                     yield line
         if left:
             raise CorruptDataError("it holds fewer messages than it says")
+
+    def _look_up(self, stored_id: str | bytes, among: int) -> _Known | None:
+        """One `among` so many ids. Where the key index leaves a doubt, the whole log decides."""
+        journal = self.journal
+        is_many = among * _RECORDS_PER_ID > journal.length
+        if self._indexed or is_many or not allows_index(self._home):
+            return self._known().get(stored_id)
+        if (first := self.keys.newest(key_hash(stored_id))) is None:
+            return None
+        if among > _FEW_IDS and not journal.has(first):
+            near = first - first % _RECORDS_PER_ID
+            journal.fetch(near, min(near + _RECORDS_PER_ID, journal.length))
+        kind, _, added = parse_record(journal.body(first))
+        if (kind, added.stored_id) == (DELETE, stored_id):
+            return None
+        last = self.keys.newest(key_hash(stored_id, True), after=first) or first
+        line = parse_record(journal.body(last))[2]
+        may_be_dropped = journal.length - first > self.count()
+        if added.stored_id == line.stored_id == stored_id and not may_be_dropped:
+            return _Known(last, line.created, line.digest())
+        return self._known().get(stored_id)
 
     def _known(self) -> "OrderedDict[str | bytes, _Known]":
         index = self._index

@@ -18,7 +18,7 @@ _RECORD_COST = 128
 # A delta may spell out this much of the state's end, which compression then finds again.
 _MOSTLY_REPEATED = 2048
 _CHAIN_FACTOR = 3
-# A load reads the log from the snapshot on, other tracks and attachments included.
+# A load may read the log from the snapshot on, other tracks and attachments included.
 _SPAN_FACTOR = 4
 _SPAN_SLACK = 256_000
 _RECENT = 3
@@ -118,14 +118,21 @@ class DeltaChains:
             return built
         journal = self._journal
         wanted = link = self._link_at(position)
-        if link.base and position - link.base not in self._held:
-            journal.fetch(max(0, position - link.root), position)
         links = []
+        window = 2 * _STRIDE
         while link.base > 0 and position not in self._held:
             links.append((position, link))
+            root = max(0, position - link.root)
             position -= link.base
-            if position not in self._held:
-                link = self._link_at(position)
+            if position in self._held:
+                break
+            if not journal.has(position):
+                # Deltas lie close together, back to an anchor. Only anchors come before that.
+                count, gap = (1, link.base) if link.is_anchor else (window, position - root)
+                start = position + 1 - count if journal.is_worth_skipping(gap) else root
+                journal.fetch(max(root, start), position + 1)
+                window *= 2
+            link = self._link_at(position)
         if position in self._held:
             data, chain = self._held[position]
         else:

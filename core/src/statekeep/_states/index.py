@@ -9,12 +9,16 @@ from statekeep._errors import NewerDataError
 from statekeep._runtime.ids import expand_id, shrink_id
 from statekeep._states.delta_chains import Link
 from statekeep._storage.headers import pack_header, parse_header
-from statekeep._storage.journal import Journal
+from statekeep._storage.journal import Body, Journal
+from statekeep._storage.key_index import key_hash
 
 SAVE, REPLACE, ATTACH = range(3)
 # What a record says about earlier ones, so that a search for an id can stop at it:
 # nothing; that none has its id; that all their ids sort before its id.
 REPEATED, FIRST, HIGHEST = range(3)
+
+# Further behind than this, it is cheaper to start again from the end.
+_MOST_TO_CATCH_UP = 256
 
 _ID = (str, bytes)
 _HEADER = (int, int, str, _ID, (*_ID, type(None)), int, bytes, bool, list, int, int, int, bool)
@@ -49,13 +53,40 @@ class Step(NamedTuple):
         return Step._make((*fields[:8], tuple(fields[8]), Link._make(fields[9:]), position))
 
 
-class StepIndex:
-    """Covers the newest records, and reaches further back only when a question needs it."""
+def track_hash(body: Body) -> int | None:
+    """The key index lists the tracks that have a checkpoint."""
+    kind, _, track, *_ = parse_header(body.header, _HEADER)
+    return key_hash(track) if kind == SAVE else None
 
-    def __init__(self, journal: Journal) -> None:
+
+class Mentions:
+    """The records of one checkpoint."""
+
+    __slots__ = ("current", "keys", "steps")
+
+    def __init__(self) -> None:
+        #: Oldest first.
+        self.steps: list[Step] = []
+        #: The one that holds its state.
+        self.current: Step | None = None
+        #: Those of its attachments.
+        self.keys: set[str] = set()
+
+
+class StepIndex:
+    """Covers the newest records, and reaches further back only when a question needs it.
+
+    `may_have` says, without reading the log, whether a track can be in it.
+    """
+
+    def __init__(self, journal: Journal, may_have: Callable[[str], bool]) -> None:
         self._journal = journal
-        self._low = self._high = journal.length
-        self._mentions: dict[tuple[str, str], list[Step]] = {}
+        self._may_have = may_have
+        self._start_at_end()
+
+    def _start_at_end(self) -> None:
+        self._low = self._high = self._journal.length
+        self._mentions: dict[tuple[str, str], Mentions] = {}
         self._order: defaultdict[str, deque[str]] = defaultdict(deque)
         self._newest: Step | None = None
         self._highest = ""
@@ -63,25 +94,27 @@ class StepIndex:
         self._ceiling: str | None = None
         self.weight = 0
 
-    def mentions(self, track: str, checkpoint_id: str) -> list[Step]:
-        """Every record of one checkpoint, oldest first."""
+    def mentions(self, track: str, checkpoint_id: str) -> Mentions:
         key = track, checkpoint_id
 
         def complete() -> bool:
-            if (found := self._mentions.get(key)) and found[0].novelty:
+            if (found := self._mentions.get(key)) and found.steps[0].novelty:
                 return True
             return self._ceiling is not None and self._ceiling < checkpoint_id
 
         self._reach(complete)
-        return self._mentions.get(key, [])
+        return self._mentions.get(key) or Mentions()
 
     def find(self, track: str, checkpoint_id: str | None) -> Step | None:
         """A checkpoint by id, or the latest."""
         if checkpoint_id is None:
             return next(self.newest_first(track), None)
-        return current(self.mentions(track, checkpoint_id))
+        return self.mentions(track, checkpoint_id).current
 
     def newest_first(self, track: str, expected: int = 16) -> Iterator[Step]:
+        self._catch_up()
+        if self._low and track not in self._order and not self._may_have(track):
+            return
         taken = 0
         while True:
             self._reach(lambda: len(self._order.get(track, ())) > taken, expected)  # noqa: B023
@@ -90,7 +123,7 @@ class StepIndex:
                 return
             taken += 1
             expected = max(expected, 2 * taken)
-            if step := current(self._mentions[track, order[-taken]]):
+            if step := self._mentions[track, order[-taken]].current:
                 yield step
 
     def newest(self) -> Step | None:
@@ -100,7 +133,7 @@ class StepIndex:
 
     def everything(self) -> list[Step]:
         self._reach(lambda: False, self._low)
-        steps = (step for found in self._mentions.values() for step in found)
+        steps = (step for found in self._mentions.values() for step in found.steps)
         return sorted(steps, key=lambda step: step.position)
 
     def tracks(self) -> list[str]:
@@ -118,21 +151,30 @@ class StepIndex:
             self._note(step, is_newest=True)
             self._high += 1
 
-    def _reach(self, enough: Callable[[], bool], expected: int = 64) -> None:
+    def _catch_up(self) -> None:
         journal = self._journal
-        if self._high < journal.length:
+        if journal.length - self._high > _MOST_TO_CATCH_UP:
+            self._start_at_end()
+        elif self._high < journal.length:
             for position, body in journal.forward(self._high, journal.length):
                 self.appended(Step.parse(position, body.header))
+
+    def _reach(self, enough: Callable[[], bool], expected: int = 64) -> None:
+        self._catch_up()
         if self._low and not enough():
-            for position, body in journal.backward(self._low, expected):
+            for position, body in self._journal.backward(self._low, expected):
                 self._note(Step.parse(position, body.header), is_newest=False)
                 self._low = position
                 if enough():
                     return
 
     def _note(self, step: Step, *, is_newest: bool) -> None:
-        found = self._mentions.setdefault((step.track, step.id), [])
-        found.insert(len(found) if is_newest else 0, step)
+        if (found := self._mentions.get((step.track, step.id))) is None:
+            found = self._mentions[step.track, step.id] = Mentions()
+        found.steps.insert(len(found.steps) if is_newest else 0, step)
+        found.keys.update(step.keys)
+        if step.kind != ATTACH and (is_newest or found.current is None):
+            found.current = step
         if step.kind == SAVE:
             order = self._order[step.track]
             (order.append if is_newest else order.appendleft)(step.id)
@@ -142,12 +184,4 @@ class StepIndex:
         if step.novelty == HIGHEST and (self._ceiling is None or not is_newest):
             self._ceiling = step.id
         names = step.track, step.id, step.parent_id, *step.keys
-        self.weight += 800 + len(step.metadata) + sum(map(getsizeof, names)) + 50 * len(step.keys)
-
-
-def current(mentions: list[Step]) -> Step | None:
-    """The record that holds a checkpoint's state, among those that mention it."""
-    for step in reversed(mentions):
-        if step.kind != ATTACH:
-            return step
-    return None
+        self.weight += 1000 + len(step.metadata) + sum(map(getsizeof, names)) + 100 * len(step.keys)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain, dropwhile, islice, takewhile
+from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
 from ormsgpack import packb
@@ -13,11 +13,21 @@ from statekeep._errors import ConflictError, NewerDataError, NotFoundError, Stal
 from statekeep._runtime import clock
 from statekeep._states.batching import Attachment, Batch
 from statekeep._states.delta_chains import DeltaChains
-from statekeep._states.index import ATTACH, FIRST, REPEATED, REPLACE, SAVE, Step, StepIndex, current
+from statekeep._states.index import (
+    ATTACH,
+    FIRST,
+    REPEATED,
+    REPLACE,
+    SAVE,
+    Mentions,
+    Step,
+    StepIndex,
+    track_hash,
+)
 from statekeep._states.series import Series, SeriesPacker
-from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.journal import Body, Journal
+from statekeep._storage.key_index import IndexedLog, allows_index, key_hash
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import check_condition
 from statekeep._storage.spaces import STATES
@@ -56,8 +66,9 @@ class Save(NamedTuple):
     latest_if_newer: bool = False
 
 
-class StateLog(CachedLog):
+class StateLog(IndexedLog):
     space = STATES
+    hash_of = staticmethod(track_hash)
 
     def __init__(self, journal: Journal, namespace: Namespace | None = None, name: str = ""):
         super().__init__(journal, namespace, name)
@@ -65,15 +76,21 @@ class StateLog(CachedLog):
         self._is_saving = False
 
     def reset(self) -> None:
-        journal = self.journal
-        self.index = StepIndex(journal)
+        super().reset()
+        journal, keys, home = self.journal, self.keys, self._home
+
+        # Not a method: a log that the cache lets go is freed at once only if it is in no cycle.
+        def may_have(track: str) -> bool:
+            return not allows_index(home) or keys.newest(key_hash(track)) is not None
+
+        self.index = StepIndex(journal, may_have)
         self._packer = SeriesPacker(journal)
         self._chains = DeltaChains(
             journal, self._packer, lambda at: Step.parse(at, journal.body(at).header).link
         )
 
     def weight(self) -> int:
-        held = self._packer.weight() + self._chains.weight()
+        held = self._packer.weight() + self._chains.weight() + self.keys.weight
         return self.journal.weight + self.index.weight + held
 
     def shed(self, limit: int) -> None:
@@ -100,7 +117,7 @@ class StateLog(CachedLog):
 
     def attachments(self, track: str, checkpoint_id: str) -> dict[str, bytes]:
         items: dict[str, bytes] = {}
-        for step in self.index.mentions(track, checkpoint_id):
+        for step in self.index.mentions(track, checkpoint_id).steps:
             if step.kind == ATTACH:
                 items.update(self._items(step))
         return items
@@ -141,7 +158,8 @@ class StateLog(CachedLog):
         return draft.bodies()
 
     def time_of(self, position: int, body: Body) -> int:
-        return Step.parse(position, body.header).created
+        step = Step.parse(position, body.header)
+        return 0 if step.kind == ATTACH else step.created
 
     def values(self) -> Iterator[bytes]:
         for step in self.index.everything():
@@ -158,9 +176,12 @@ class StateLog(CachedLog):
         """Add or replace a checkpoint. The attachments that are waiting go in the same write."""
         try:
             self._is_saving = True
+            if self.wants_rewrite:
+                self.rewrite(self.bodies(), NO_TIMES)
+                self._follow_journal()
             step, index = save.step, self.index
-            earlier = [] if save.is_new else index.mentions(step.track, step.id)
-            replaced = current(earlier)
+            earlier = Mentions() if save.is_new else index.mentions(step.track, step.id)
+            replaced = earlier.current
             if save.if_latest is not ANY or not save.has_parent or save.latest_if_newer:
                 latest = index.find(step.track, None)
                 latest_id = latest.id if latest else None
@@ -179,7 +200,7 @@ class StateLog(CachedLog):
             plan = self._chains.plan(save.state, position, base.position if base else None)
             step = step._replace(
                 kind=REPLACE if replaced else SAVE,
-                novelty=REPEATED if earlier else self._novelty(step.track, step.id, records),
+                novelty=REPEATED if earlier.steps else self._novelty(step.track, step.id, records),
                 link=plan.link,
                 position=position,
             )
@@ -260,7 +281,7 @@ class StateLog(CachedLog):
             if step := self.index.find(*name):
                 draft.save(Save(step, self.state(step), self.attachments(*name)))
             else:
-                since = self.index.mentions(*name)[-1].created or clock.now()
+                since = self.index.mentions(*name).steps[-1].created or clock.now()
                 draft._attach_with_batch(Attachment(*name, self.attachments(*name), (), since))
 
     def _require(self, track: str, checkpoint_id: str | None) -> Step:
@@ -295,14 +316,14 @@ class StateLog(CachedLog):
             name = attachment.track, attachment.id
             earlier = self.index.mentions(*name)
             ahead = (step for step, _ in records if (step.track, step.id) == name)
-            present = {key for step in chain(earlier, ahead) for key in step.keys}
-            taken = present.intersection(attachment.if_absent)
+            coming = {key for step in ahead for key in step.keys}
+            taken = {key for key in attachment.if_absent if key in earlier.keys or key in coming}
             if items := {key: data for key, data in attachment.items.items() if key not in taken}:
                 data = packb(list(items.values()))
                 base = self.index.newest() if len(data) >= _DIFF_ATTACHMENTS_FROM else None
                 at = self.journal.length + len(records)
                 plan = self._chains.plan(data, at, base.position if base else None, is_leaf=True)
-                novelty = REPEATED if earlier else self._novelty(*name, records)
+                novelty = REPEATED if earlier.steps else self._novelty(*name, records)
                 since, keys = attachment.waiting_since, tuple(items)
                 step = Step(ATTACH, novelty, *name, None, since, b"", False, keys, plan.link, at)
                 records.append((step, plan.content))

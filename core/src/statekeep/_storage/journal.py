@@ -12,19 +12,22 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
-from xxhash import xxh3_64
+from xxhash import xxh3_64, xxh3_64_digest
 
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, StaleError
 from statekeep._storage.checksum import seed_of, unseal
+from statekeep._storage.log_on_store import LogOverStore
 from statekeep.backend import CheckpointerBackend, LogSlice
 
 # Stamp, previous stamp, bytes in the log before this record, length of the header.
 _FRAME = struct.Struct("<4s4sQI")
+_HEADER_SIZE = struct.Struct("<24xI")
 _STAMP, _PREVIOUS = slice(8, 12), slice(12, 16)
 _NO_STAMP = bytes(4)
 _CATCH_UP = 64
 _BATCH_BYTES = 16_000_000
 _RESENDS = 3
+_ROUND_TRIP_BYTES = 32_000
 
 
 class Body(NamedTuple):
@@ -64,16 +67,34 @@ class Journal:
 
     def refresh(self, tail: int) -> None:
         """Learn the log's present end, in one read if it has only grown by a little."""
+        news = None
         if self.length:
             found = self.backend.read(self.key, self.length, self.length + _CATCH_UP)
             if found and (found.version, found.length) == (self.version, self.length):
                 return
-            if found and self._continued_by(found) and len(found.records) < _CATCH_UP:
-                self._reach_end(found)
+            news = found if found and self._continued_by(found) else None
+            if news and self.length + len(news.records) == news.length:
+                self._reach_end(news)
                 return
-        self.forget()
-        if found := self.backend.read(self.key, -max(tail, 1), None):
-            self._reach_end(found)
+        end = self.backend.read(self.key, -max(tail, 1), None)
+        if news and end and end.version == news.version:
+            # It has only grown, so what is known stays true. The gap is read if it is needed.
+            self._check_chain(self.length, news.records)
+            self._keep(self.length, news.records)
+        else:
+            self.forget()
+        if end:
+            self._reach_end(end)
+
+    def has(self, position: int) -> bool:
+        """Whether this record is at hand."""
+        return position in self._buffer
+
+    def is_worth_skipping(self, count: int) -> bool:
+        """Whether so many records, of the usual size, cost more to read than a round trip."""
+        is_large = count * self.size >= _ROUND_TRIP_BYTES * self.length
+        # A log on a plain store is read in whole segments, whichever records are asked for.
+        return is_large and not isinstance(self._backend, LogOverStore)
 
     def adopt(self, found: LogSlice) -> None:
         """As `refresh`, from records that were read up to the log's end."""
@@ -96,6 +117,19 @@ class Journal:
             if position not in self._buffer:
                 self.fetch(position, min(stop, position + self._batch()))
             yield position, self.body(position)
+
+    def payloads(self, start: int, stop: int) -> list[bytes]:
+        """The payloads of `forward`, several times as quickly."""
+        payloads: list[bytes] = []
+        seed, header_size, front = self._seed, _HEADER_SIZE.unpack_from, _HEADER_SIZE.size
+        for first in range(start, stop, batch := self._batch()):
+            self.fetch(first, end := min(stop, first + batch))
+            for position in range(first, end):
+                record = self._buffer[position]
+                if len(record) < front or xxh3_64_digest(record[8:], seed ^ position) != record[:8]:
+                    self._content(position)  # raises
+                payloads.append(record[front + header_size(record)[0] :])
+        return payloads
 
     def backward(self, stop: int, expected: int) -> Iterator[tuple[int, Body]]:
         """The records before `stop`, newest first, read in batches that start at `expected`."""
