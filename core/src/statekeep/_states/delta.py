@@ -20,6 +20,8 @@ _HEAD, _TAIL = 128, 2048
 _AHEAD = 8192
 _BEHIND = 1024
 _MOST_PIECES = 2048
+# The step in which a run ends is compared about twice.
+_LONGEST_STEP = 131_072
 
 
 def diff(base: bytes, target: bytes) -> bytes:
@@ -100,7 +102,7 @@ def _longest(limit: int, same: Callable[[int, int], bool]) -> int:
     """The length of a run, up to `limit`, given a test for any part of it."""
     low, step = 0, 32
     while low < limit and same(low, high := min(low + step, limit)):
-        low, step = high, step * 8
+        low, step = high, min(step * 8, _LONGEST_STEP)
     high = min(low + step, limit)
     while high - low > 1:
         middle = (low + high) // 2

@@ -192,18 +192,21 @@ class IndexedLog(CachedLog):
         return _without_pages(super().bodies())
 
     def _indexed_from(self, first: int, bodies: Sequence[Body]) -> Sequence[Body]:
-        if first + len(bodies) <= _BLOCK or not allows_index(self._home):
+        carriers = filter(_carried_by, range(first, first + len(bodies)))
+        if not any(carriers) or not allows_index(self._home):
             return bodies
         return _Indexer(self.journal, self.hash_of, first).index(bodies)
 
 
-def _carried_by(position: int) -> Iterator[tuple[_Span, int]]:
+def _carried_by(position: int) -> list[tuple[_Span, int]]:
     """Each span that has a page in this record, and the page's number."""
+    found = []
     for level, size in enumerate(_SIZES):
         if position < size:
-            return
+            break
         if _OFFSETS[level] <= (past := position % size) < _OFFSETS[level + 1]:
-            yield _Span(level, position - past), past - _OFFSETS[level]
+            found.append((_Span(level, position - past), past - _OFFSETS[level]))
+    return found
 
 
 def _page_of(records: Iterator[tuple[int, Body]], hash_of: HashOf) -> _Page:
