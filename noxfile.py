@@ -47,6 +47,12 @@ def pytest(session: nox.Session, *arguments: str, **environment: str) -> None:
     session.run("pytest", "-q", *(session.posargs or arguments), env=environment)
 
 
+def benchmark(session: nox.Session, module: str) -> None:
+    install(session, "test", requirements="benchmarks")
+    path = os.pathsep.join([".", "tests"])
+    session.run("python", "-m", module, *session.posargs, env={"PYTHONPATH": path})
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     session.install(*nox.project.dependency_groups(PYPROJECT, "lint"))
@@ -137,6 +143,10 @@ def benchmark_types(session: nox.Session) -> None:
 @nox.session
 def benchmarks(session: nox.Session) -> None:
     """The comparisons behind docs/performance.md."""
-    install(session, "test", requirements="benchmarks")
-    path = os.pathsep.join([".", "tests"])
-    session.run("python", "-m", "benchmarks", *session.posargs, env={"PYTHONPATH": path})
+    benchmark(session, "benchmarks")
+
+
+@nox.session
+def mechanisms(session: nox.Session) -> None:
+    """What each special mechanism buys, for docs/performance.md."""
+    benchmark(session, "benchmarks.mechanisms")

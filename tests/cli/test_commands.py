@@ -51,7 +51,7 @@ def test_threads_are_listed_and_searched(keep):
         return [row["thread_id"] for row in run_json("threads", *options)]
 
     assert found() == ["graph", "old", "trip"]
-    assert found("--recent") == ["old", "graph", "trip"]
+    assert found("--recent") == ["graph", "trip", "old"]
     assert run_json("threads")[1]["updated_at"].startswith("2001")
     assert found("--after", "graph", "--limit", 1) == found("--prefix", "o") == ["old"]
     assert found("-s", "hello") == found("-s", "U-7") == found("-s", "rip") == ["trip"]

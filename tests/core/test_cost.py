@@ -40,7 +40,9 @@ def test_600_checkpoints_store_at_most_3_times_their_content(tmp_path, shape):
             assert state == STATES[shape](said[:n])
 
 
-def test_s3_requests(moto, s3_uri):
+def test_s3_requests(moto, s3_uri, monkeypatch):
+    # With a stopped clock the thread's card never moves. test_catalog_cost.py counts that.
+    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: 1_800_000_000_000_000)
     said = chat_messages(10_000)
     with statekeep.open(s3_uri) as keep:
         chat = keep.conversation("t")
@@ -81,22 +83,23 @@ def reads(uri, action):
 
 
 @pytest.mark.parametrize(
-    "action",
+    ("action", "expected"),
     [
-        lambda keep: keep.conversation("t").add_messages(["one more"]),
-        lambda keep: keep.conversation("t").list_messages(last=20),
-        lambda keep: len(keep.conversation("t")),
+        # The log's end, and the thread's card.
+        (lambda keep: keep.conversation("t").add_messages(["one more"]), 2),
+        (lambda keep: keep.conversation("t").list_messages(last=20), 1),
+        (lambda keep: len(keep.conversation("t")), 1),
     ],
     ids=["append", "last 20", "len"],
 )
-def test_the_end_of_a_conversation_costs_the_same_at_any_length(uri, action):
+def test_the_end_of_a_conversation_costs_the_same_at_any_length(uri, action, expected):
     costs = []
     for count in (500, 5000):
         with statekeep.open(uri) as keep:
             keep.conversation("t").add_messages(chat_messages(count))
         costs.append(reads(uri, action))
     (calls, size), (later_calls, later_size) = costs
-    assert calls == later_calls == 1
+    assert calls == later_calls == expected
     assert later_size <= 1.1 * size
 
 

@@ -6,7 +6,9 @@ import gc
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -170,9 +172,10 @@ def test_a_writer_that_pauses_between_tries_holds_no_lock(memory_uri, monkeypatc
         seen.append(ThreadPoolExecutor(1).submit(keep.conversation("t").count).result(60))
 
     monkeypatch.setattr(keep._engine.logs, "append", overtaken)
-    monkeypatch.setattr("statekeep.backend.Retry.after_conflict", read_meanwhile)
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=read_meanwhile)
+    monkeypatch.setattr("statekeep._runtime.retry.time", clock)
     keep.conversation("t").add_messages(["mine"])
-    assert seen == [2, 3, 4]
+    assert seen == [3, 4, 5]
 
 
 LATE = """

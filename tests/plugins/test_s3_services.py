@@ -219,7 +219,7 @@ def test_erasing_leaves_no_content_where_delete_objects_fails(moto, s3_uri, serv
         for thread in "ab":
             keep.conversation(thread).add_messages([os.urandom(300_000) for _ in range(3)])
             keep.erase_thread(thread)
-    assert max(moto.objects(s3_uri).values()) < 100
+    assert max(moto.objects(s3_uri).values()) < 200  # the format marker is the largest
     assert methods(moto).count("POST") == (2 if server == "fails inside a 200" else 1)
 
 

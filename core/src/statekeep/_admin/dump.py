@@ -25,7 +25,7 @@ from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
-from statekeep._storage.catalog import ThreadCard, Times
+from statekeep._storage.catalog import ThreadCard, Times, info_times
 from statekeep._storage.headers import pack_header
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
@@ -226,7 +226,7 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
         with suppress(StaleError):
             if part.kind == THREADS:
                 info = PLAIN.decode(value.data, None, True)
-                times = Times(*part.times) if part.times else thread_times.info_times(info)
+                times = Times(*part.times) if part.times else info_times(info["updated_at"])
                 ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
             else:
                 rows.replace(part.name, row, *value)

@@ -6,7 +6,7 @@ from statekeep._admin.inventory import LOG_CLASSES, Part
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._runtime import clock
 from statekeep._storage.cards import Cards, digest
-from statekeep._storage.catalog import Times
+from statekeep._storage.catalog import Times, info_times
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import LOGS, THREADS
 from statekeep._storage.thread_info import check_info
@@ -23,7 +23,7 @@ def stored_times(thread: Part) -> Times:
         return times_of(moments)
     with suppress(CorruptDataError, NewerDataError):
         if row := (rows := Rows(thread.namespace, THREADS)).get(thread.name):
-            return info_times(rows.decode(thread.name, row, raw=True))
+            return info_times(check_info(rows.decode(thread.name, row, raw=True))["updated_at"])
     return Times()
 
 
@@ -42,9 +42,3 @@ def times_of(moments: list[int]) -> Times:
     # A time that a caller chose may lie ahead, and would then hold the card there.
     latest = clock.now()
     return Times(*(max(1, min(pick(moments), latest)) for pick in (min, max)))
-
-
-def info_times(info: object) -> Times:
-    with suppress(AttributeError, ValueError):
-        return Times(max(1, clock.from_datetime(check_info(info)["updated_at"], "updated_at")))
-    return Times()

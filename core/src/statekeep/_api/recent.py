@@ -33,7 +33,7 @@ def recent_page(
     if limit is None:
         raise ConfigError("recent_threads needs a limit. Pass a page's cursor to get the next.")
     check_counts(1, limit=limit)
-    owner = None if owner is None else check_id(owner, "owner")
+    owner = None if owner is None else check_id(owner, "thread's owner")
     if cursor is not None and not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
         raise ConfigError("This is not the cursor of a page that recent_threads gave.")
     matches = compile_filter({} if where is None else check_mapping(where, "where"))

@@ -13,7 +13,7 @@ from statekeep._records import ThreadInfo, ThreadPage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.twins import twin
-from statekeep._storage.catalog import ThreadCard, remove_parts
+from statekeep._storage.catalog import NO_TIMES, ThreadCard, info_times, remove_parts
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Row, Rows, check_condition
 from statekeep._storage.spaces import LOGS, THREADS
@@ -192,7 +192,9 @@ class Threads:
         return self._codec.encode(fields | owner, "thread")
 
     def _store(self, info: ThreadInfo, row: Row | None) -> str:
-        return ThreadCard(self._namespace, info.thread_id).put_info(self._encode(info), row)
+        # A thread that is brought in with its own `updated_at` is at least that old.
+        times = NO_TIMES if row else info_times(info.updated_at)
+        return ThreadCard(self._namespace, info.thread_id, times).put_info(self._encode(info), row)
 
 
 def thread_ids(

@@ -62,3 +62,8 @@ class Retry:
             # `random` would repeat in processes that seed it alike.
             time.sleep(seconds * os.urandom(1)[0] / 255)
         self._tried_at = time.monotonic()
+
+
+def without_pauses() -> Retry:
+    """For a step under a log's lock. It only loses to writes that are brief and rare."""
+    return Retry(longest_pause=0)

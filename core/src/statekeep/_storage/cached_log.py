@@ -223,6 +223,12 @@ class CachedLog:
         except StaleError:
             card.end()
             raise
+        except BackendError as error:
+            # The mark is harmless, and taking it off is not worth waiting for a lost server.
+            if not (error.retryable or error.outcome_unknown):
+                with suppress(BackendError):
+                    card.end()
+            raise
         if bodies and is_new:
             card.landed()
         else:

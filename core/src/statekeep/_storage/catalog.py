@@ -9,6 +9,7 @@ loses a race reads the thread again.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from statekeep._errors import (
@@ -19,7 +20,7 @@ from statekeep._errors import (
     StaleError,
 )
 from statekeep._runtime import clock
-from statekeep._runtime.retry import Retry
+from statekeep._runtime.retry import without_pauses
 from statekeep._storage import marks
 from statekeep._storage.cards import Card, Cards, digest
 from statekeep._storage.namespace import Namespace
@@ -47,6 +48,13 @@ class Times(NamedTuple):
 
 #: For a write that is not activity.
 NO_TIMES = Times()
+
+
+def info_times(updated_at: object) -> Times:
+    """What the time in a thread's info says of the thread."""
+    if isinstance(updated_at, datetime) and updated_at.utcoffset() is not None:
+        return Times(created=max(1, clock.from_datetime(updated_at, "updated_at")))
+    return NO_TIMES
 
 
 class ThreadCard:
@@ -78,7 +86,7 @@ class ThreadCard:
     def touch(self, *, trust_cache: bool) -> int:
         """Before a write to a log that exists, move the card up. Return its `active`."""
         card = (self._cached() if trust_cache else None) or self.read()
-        retry = Retry()
+        retry = without_pauses()
         while card and len(card.marks) == len(marks.live(card.marks)):
             if card.active + GRAIN > self._times.active:
                 return card.active
@@ -96,7 +104,7 @@ class ThreadCard:
         if not self._engine.keeps_catalog():
             return
         card = self._cached()
-        for _ in Retry():
+        for _ in without_pauses():
             if card and card.marks and not self.truth(card):
                 card = _vacated(card)
             with suppress(ConflictError):
@@ -108,7 +116,7 @@ class ThreadCard:
 
     def begin_removal(self) -> bool:
         """Before a write that may remove the thread. False if there is no such thread."""
-        for _ in Retry() if self._engine.keeps_catalog() else ():
+        for _ in without_pauses() if self._engine.keeps_catalog() else ():
             if not (card := self.read()) and not self.truth(self._with_times(None)):
                 return False
             if self._try_removal_mark(card, marks.REMOVAL):
@@ -161,7 +169,7 @@ class ThreadCard:
         `renew` stores its entries again. With `erase`, the card of a thread that is gone is
         removed even if a writer has marked it.
         """
-        retry, card = Retry(), self.read()
+        retry, card = without_pauses(), self.read()
         while True:
             try:
                 true = self.truth(self._with_times(card))

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_hexdigest
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, NewerDataError
 from statekeep._runtime.cache import Cache
 from statekeep._runtime.parallel import in_parallel
-from statekeep._runtime.retry import Retry
+from statekeep._runtime.retry import without_pauses
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.spaces import LOGS, SEGMENTS
 from statekeep.backend import (
@@ -182,7 +182,7 @@ class LogOverStore(CheckpointerBackend):
                     self._advance(key, created.head, created)
             return version
         stored: _Stored | None = self._cache().get(("head", key))
-        for _ in Retry():
+        for _ in without_pauses():
             if stored is None or stored.head.version != if_version:
                 stored = self._load(key)
             check_version(stored.head.version if stored else None, if_version)
@@ -253,7 +253,7 @@ class LogOverStore(CheckpointerBackend):
         return LogSlice((records + head.tail)[skip : skip + len(wanted)], length, head.version)
 
     def _drop(self, key: str, if_version: str | None) -> bool:
-        retry = Retry()
+        retry = without_pauses()
         while True:
             stored = self._load(key)
             check_version(stored.head.version if stored else None, if_version)
@@ -263,7 +263,7 @@ class LogOverStore(CheckpointerBackend):
 
     def _collect(self, key: str, listed: list[str]) -> None:
         """Remove those of the `listed` segments that the log does not and never will use."""
-        for _ in Retry() if listed else ():
+        for _ in without_pauses() if listed else ():
             stored = self._load(key)
             used = stored.head.segments if stored else []
             garbage = sorted(set(listed) - {_segment_key(key, name) for name, _ in used})
