@@ -7,6 +7,7 @@ import itertools
 import resource
 import signal
 import sys
+from base64 import b64encode
 from collections.abc import Iterable
 from datetime import date
 from fractions import Fraction
@@ -18,7 +19,7 @@ import pytest
 from ormsgpack import Ext, packb
 from typing_extensions import TypedDict
 
-from statekeep import CorruptDataError, EncodingError, Lenient, LimitError, NewerDataError
+from statekeep import ConfigError, EncodingError, Lenient, LimitError, NewerDataError
 from statekeep._codec import Codec
 from support.children import in_child
 from support.values import Box, Colour, Note
@@ -76,9 +77,33 @@ def test_what_a_newer_release_wrote_is_not_damage(code, content, how):
         Codec().decode(data, **how)
 
 
-def test_a_malformed_value_is_damage():
-    with pytest.raises(CorruptDataError):
-        Codec().decode(packb(Ext(10, packb("not a day"))))
+NO_VALUES = [b"\xc1", b"\x92\x01", packb(Ext(10, packb("not a day"))), packb([Ext(35, b"")])]
+
+
+@pytest.mark.parametrize("data", NO_VALUES)
+def test_a_value_that_passes_its_checksum_is_never_damage(keep, monkeypatch, data):
+    with monkeypatch.context() as patch:
+        patch.setattr(keep.store._codec, "encode", lambda *_, **__: data)
+        keep.store["t"] = keep.checkpointer.save_state("t", 1).id
+        keep.conversation("t").add_messages([1])
+    before = keep.usage().total_bytes
+    assert [(found.is_newer, found.repaired) for found in keep.verify(repair=True)] == [
+        (True, False)
+    ] * 3
+    assert keep.usage().total_bytes == before
+    for read in (keep.store.get, keep.checkpointer.load_state):
+        with pytest.raises(NewerDataError, match="Upgrade"):
+            read("t")
+    with pytest.raises(NewerDataError, match="Upgrade"):
+        keep.conversation("t").list_messages()
+
+
+@pytest.mark.parametrize("data", NO_VALUES)
+def test_bad_bytes_in_a_serialized_conversation_are_the_callers_mistake(keep, data):
+    state = {"messages": [{"$statekeep": b64encode(data).decode()}]}
+    with pytest.raises(ConfigError, match="not what serialize") as caught:
+        keep.conversation("t").update_from_state(state)
+    assert not isinstance(caught.value, NewerDataError)
 
 
 def doubled(wrap):
@@ -92,6 +117,7 @@ TEXT = "a" * 10**6
 HUGE = {
     "list": lambda: [TEXT] * 2000,
     "keys": lambda: [{TEXT: 1}] * 2000,
+    "a long list in a state": lambda: {"rows": [{"text": TEXT}] * 2000},
     "numbers": lambda: [[1.5] * 20_000] * 20_000,
     "models": lambda: {"messages": [Note(body=TEXT)] * 2000},
     "in a model": lambda: Note(body=[Box(TEXT)] * 2000),
@@ -108,8 +134,9 @@ def test_a_huge_value_is_refused_in_little_memory(name):
     def refuse():
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 300_000_000, -1))
-        with pytest.raises(LimitError, match="the limit is 500,000,000"):
-            Codec(lambda: True).encode(HUGE[name](), runs=True)
+        for runs in (False, True):
+            with pytest.raises(LimitError, match="the limit is 500,000,000"):
+                Codec(lambda: True).encode(HUGE[name](), runs=runs)
 
     in_child(refuse)
 

@@ -171,3 +171,24 @@ def test_text_that_is_attached_and_then_saved_is_stored_about_once(memory_uri):
     assert cold.usage().total_bytes < 50 * 2000
     *earlier, last = cold.checkpointer.load_checkpoints("t", ids)
     assert [saved.attachments["reply"] for saved in earlier] == last.state
+
+
+class Slotted(Note):
+    __slots__ = ("_cache",)
+
+
+def test_models_with_slots_of_their_own_keep_their_fields():
+    slotted = Slotted(body=1)
+    object.__setattr__(slotted, "_cache", {"body": 2})
+    # The first has one part more than other models, and the root model has two fewer.
+    models = [Note(body=0)] * 8 + [slotted, slotted, RootModel[int](3)]
+    assert reloaded(models) == models
+
+
+@pytest.mark.parametrize(
+    ("count", "last"),
+    [(64, (1,)), (65, bytearray()), (97, {1: 2}), (2000, 1.0), (2**16 - 1, 1), (2**16, True)],
+)
+def test_a_long_list_has_the_same_bytes_in_batches(count, last):
+    state = {"items": ["a" * 2000 if count < 100 else 0] * (count - 1) + [last]}
+    assert Codec().encode(state, runs=True) == Codec().encode(state)

@@ -12,7 +12,7 @@ from ormsgpack import packb
 
 from statekeep._admin import thread_times
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
-from statekeep._codec import PLAIN, needs_format_2
+from statekeep._codec import PLAIN, UnreadableError, needs_format_2
 from statekeep._errors import (
     ConfigError,
     ConflictError,
@@ -185,8 +185,12 @@ def content_of(record: DumpRecord) -> Content:
         return Value(b"")
     declared = _declared(record)
     is_log = declared.is_log if declared else record.kind in LOGS
-    # Only its own release knows what a declared space's row holds.
-    decoded = None if declared and not is_log else PLAIN.decode(record.data, None, True)
+    try:
+        # Only its own release knows what a declared space's row holds.
+        decoded = None if declared and not is_log else PLAIN.decode(record.data, None, True)
+    except UnreadableError as error:
+        # No checksum vouches for these bytes.
+        raise CorruptDataError(f"The dumped value {record.name!r} is malformed.") from error
     if record.kind == THREADS:
         with Naming(f"The dumped thread {record.name!r}"):
             check_info(decoded)

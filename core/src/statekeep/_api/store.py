@@ -46,8 +46,7 @@ class Store:
         Raises:
             EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
         """
-        row = self._rows.get(key)
-        return self._rows.decode(key, row, as_type, raw) if row else default
+        return self._rows.value(key, default, as_type, raw)
 
     @overload
     def entry(self, key: str, *, as_type: type[T]) -> Entry[T] | None: ...

@@ -5,15 +5,15 @@ from typing import Any
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.coercion import decode_as
-from statekeep._codec.decoder import decode, decode_each, needs_format_2
+from statekeep._codec.decoder import UnreadableError, decode, decode_each, needs_format_2
 from statekeep._codec.encoder import Encoder
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.registry import Registry
 from statekeep._codec.rules import Rules
-from statekeep._errors import ConfigError, CorruptDataError
+from statekeep._errors import ConfigError
 from statekeep._limits import check_mapping
 
-__all__ = ["PLAIN", "Codec", "needs_format_2"]
+__all__ = ["PLAIN", "Codec", "UnreadableError", "needs_format_2"]
 
 
 class Codec:
@@ -66,7 +66,7 @@ class Codec:
     def decode_metadata(self, data: bytes, raw: bool) -> dict[str, Any]:
         metadata = self.decode(data, None, raw) if data else {}
         if type(metadata) is not dict:
-            raise CorruptDataError("its metadata is malformed")
+            raise UnreadableError("its metadata has a form that this release does not know")
         return metadata
 
 

@@ -8,11 +8,15 @@ import typing
 from collections import abc, deque
 from collections.abc import Iterator
 from datetime import date, datetime
+from functools import cached_property
+from operator import itemgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as schemas
+
+from statekeep._codec.interrupts import is_native
 
 _ANY: Any = schemas.any_schema()
 _DEEPEST = 8
@@ -41,6 +45,23 @@ class FieldTypes:
         }
         self._validator = SchemaValidator(schemas.typed_dict_schema(checked))
         self.fit = self._validator.isinstance_python
+        self._checked = {name: field["schema"] for name, field in checked.items()}
+
+    @cached_property
+    def _columns(self) -> dict[str, SchemaValidator]:
+        return {name: SchemaValidator(schemas.list_schema(s)) for name, s in self._checked.items()}
+
+    def all_fit(self, instances: list[dict[str, Any]]) -> bool:
+        """`fit` for many, a field at a time, which is quicker."""
+        try:
+            for name, validator in self._columns.items():
+                if not validator.isinstance_python(list(map(itemgetter(name), instances))):
+                    return False
+        except KeyError as error:
+            if not is_native(error):
+                raise
+            return all(map(self.fit, instances))
+        return True
 
     def misfits(self, fields: dict[str, Any]) -> list[str]:
         try:

@@ -4,12 +4,11 @@ import dataclasses
 import enum
 import sys
 from collections.abc import Callable, Collection, Iterable
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from statekeep._codec import kinds, numpy_kinds, pandas_kinds
 from statekeep._codec.models import DataclassShape, ModelShape
 from statekeep._codec.registry import Registry, imported
 from statekeep._codec.rules import Rules
@@ -23,12 +22,14 @@ from statekeep._codec.shapes import (
     class_name,
     readable,
 )
-from statekeep._codec.standard import FORMS, Form, UnstorableError
+from statekeep._codec.standard import FORMS, KIND, Form, UnstorableError
 from statekeep._errors import ConfigError, EncodingError, WrongTypeError
 from statekeep._limits import check_many
 
+if TYPE_CHECKING:
+    from statekeep._codec.kinds import Kind
+
 NATIVE = frozenset({type(None), bool, int, float, str, bytes, list, dict})
-KINDS = {kind.name: kind for kind in (*kinds.KINDS, *numpy_kinds.KINDS, *pandas_kinds.KINDS)}
 # A program may make a class for each request, and these tables must not keep them all.
 _MOST_CLASSES = 2000
 
@@ -122,9 +123,9 @@ class Classes:
         if shape:
             self.registry.remember(cls, shape.signature)
             return Form(shape.code, shape.flatten, True, shape.validation)
-        for kind in KINDS.values():
+        for kind in known_kinds().values():
             if kind.holds(cls, imported):
-                return Form(kinds.KIND, partial(_flatten_kind, kind), parts=True)
+                return Form(KIND, partial(_flatten_kind, kind), parts=True)
         raise UnstorableError(
             f"a {readable(class_name(cls))} cannot be stored exactly. Convert it, or "
             "give its class to register() with encode= and decode="
@@ -154,7 +155,15 @@ class Classes:
         return known[cls]
 
 
-def _flatten_kind(kind: kinds.Kind, value: Any) -> list[Any]:
+@cache
+def known_kinds() -> "dict[str, Kind]":
+    """By name. Few programs store any, so they are imported when first needed."""
+    from statekeep._codec import kinds, numpy_kinds, pandas_kinds  # noqa: PLC0415
+
+    return {kind.name: kind for kind in (*kinds.KINDS, *numpy_kinds.KINDS, *pandas_kinds.KINDS)}
+
+
+def _flatten_kind(kind: "Kind", value: Any) -> list[Any]:
     return [kind.name, kind.flatten(value)]
 
 

@@ -1,15 +1,16 @@
 """Bytes to values."""
 
+import sys
 from collections.abc import Iterable
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
+from operator import length_hint
 from typing import Any
 
 from ormsgpack import Ext, packb, unpackb
 
-from statekeep._codec.classes import KINDS, Classes
-from statekeep._codec.interrupts import is_native, raise_if_interrupt, try_from_entry
-from statekeep._codec.kinds import KIND, SERIALIZED
+from statekeep._codec.classes import Classes, known_kinds
+from statekeep._codec.interrupts import is_native, raise_if_interrupt
 from statekeep._codec.runs import CELLS, kinds_in, unpack_run
 from statekeep._codec.shapes import (
     ARRAY_16,
@@ -22,11 +23,23 @@ from statekeep._codec.shapes import (
     PlainShape,
     Shape,
 )
-from statekeep._codec.standard import BUILDERS, FROZENSET, PAIRS, RUN, SET, WIDTHS, newer
-from statekeep._errors import CorruptDataError, EncodingError, NewerDataError
+from statekeep._codec.standard import (
+    BUILDERS,
+    FROZENSET,
+    KIND,
+    PAIRS,
+    RUN,
+    SERIALIZED,
+    SET,
+    WIDTHS,
+    newer,
+)
+from statekeep._errors import EncodingError, NewerDataError
 from statekeep._limits import MAX_DEPTH
 
 _BATCH = 32
+_MANY = sys.maxsize
+_DEEPEST = 2 * MAX_DEPTH + 20
 # The codes that this release knows, and the most parts that each holds, if it has a fixed number.
 _WIDTHS: dict[int, int | None] = {
     **dict.fromkeys([*BUILDERS, RUN]),
@@ -43,22 +56,44 @@ _WIDTHS: dict[int, int | None] = {
 _KIND_START = bytes([KIND, 0x92])
 
 
+class UnreadableError(NewerDataError):
+    """Bytes that are no value. If they passed a checksum, they are as some release wrote them."""
+
+    def __init__(self, problem: str = "a stored value has a form that this release does not know"):
+        super().__init__(problem)
+
+
+class _Placeholders(repeat):  # type: ignore[type-arg]
+    """An `ext_hook` that gives `slice(code, data)` for each extension, and counts them.
+
+    It runs no Python code, since ormsgpack discards whatever a hook raises, an interrupt included.
+    Each call takes the function to call from the `repeat`, which so counts down.
+    """
+
+    __slots__ = ()
+    __call__: Any = property(next)
+
+
 def decode(data: bytes, classes: Classes | None, *, or_plain: bool = False) -> Any:
     """Rebuild a value. With no `classes`, instances become plain data.
 
     With `or_plain`, so do the instances whose class cannot be found.
     """
     try:
-        return _Reading(classes, or_plain).read(data)
+        hook = _Placeholders(slice, _MANY)
+        value = unpackb(data, ext_hook=hook)
+        if count := _MANY - length_hint(hook):
+            return _Reading(classes, or_plain).filled(value, count, 0)
+        return value
     except (NewerDataError, MemoryError, RecursionError):
         raise
     except Exception as error:
         failure = error
-    raise_if_interrupt(failure, lambda: _Reading(classes, or_plain).read(data))
+    raise_if_interrupt(failure, lambda: _Reading(classes, or_plain).read(data, 0))
     if isinstance(failure, EncodingError):
         raise failure
     if classes is None:
-        raise CorruptDataError("a stored value is malformed") from failure
+        raise UnreadableError from failure
     # A raw read runs none of the program's code. If it passes, that code is what failed.
     decode(data, None)
     raise EncodingError(f"The stored value's classes failed to load it: {failure!r}") from failure
@@ -76,18 +111,27 @@ def needs_format_2(data: bytes) -> bool:
     """Whether an encoded value holds something that only a format-2 store may hold."""
     if _KIND_START not in data:
         return False
-    search = _Search(None, False)
     try:
-        search.read(data)
+        pending = [unpackb(data, ext_hook=slice)]
+        while pending:
+            item = pending.pop()
+            if type(item) is slice:
+                if item.start >= KIND:
+                    return True
+                if _KIND_START in item.stop:
+                    pending.append(unpackb(item.stop, ext_hook=slice))
+            elif type(item) in (list, dict):
+                pending += item if type(item) is list else item.values()
     except ValueError as error:
-        raise_if_interrupt(error, partial(_Search(None, False).read, data))
-        raise CorruptDataError("a stored value is malformed") from error
-    return search.is_found
+        if is_native(error):
+            raise UnreadableError from error
+        raise
+    return False
 
 
 class _Reading:
-    _depth = 0
-    _failure: BaseException | None = None
+    """Turns the placeholders in one unpacked value into what they stand for."""
+
     _has_plain = False
 
     def __init__(self, classes: Classes | None, or_plain: bool) -> None:
@@ -95,47 +139,48 @@ class _Reading:
         self._or_plain = or_plain
         self._shapes: dict[tuple[int, str], Shape] = {}
 
-    def read(self, data: bytes) -> Any:
-        try:
-            return unpackb(data, ext_hook=self._extension)
-        except ValueError as error:
-            failure = self._behind(error)
-        raise failure
+    def read(self, data: bytes, depth: int) -> Any:
+        return self.filled(unpackb(data, ext_hook=slice), _MANY, depth)
 
-    def _behind(self, error: ValueError) -> BaseException:
-        """ormsgpack raises a ValueError in place of whatever the hook raised."""
-        failure, self._failure = self._failure, None
-        return failure if failure and is_native(error) else error
+    def filled(self, value: Any, count: int, depth: int) -> Any:
+        """`value`, which has at most `count` placeholders. Each level of them takes one frame."""
+        if depth > _DEEPEST:
+            raise ValueError("nested too deep")
+        hook, left = _Placeholders(slice, _MANY), _MANY
+        holders: list[Any] = [top := [value]]
+        for holder in holders:
+            for key, item in enumerate(holder) if type(holder) is list else holder.items():
+                kind = type(item)
+                if kind is slice:
+                    code, data = item.start, item.stop
+                    if code not in _WIDTHS:
+                        raise newer(f"the extension code {code}")
+                    flat = unpackb(data, ext_hook=hook)
+                    if inner := left - length_hint(hook):
+                        left -= inner
+                        try:
+                            flat = self.filled(flat, inner, depth + 1)
+                        except EncodingError:
+                            if (fewer := self._without_unknown_fields(code, data)) is None:
+                                raise
+                            flat = self.read(fewer, depth + 1)
+                    holder[key] = self._built(code, flat, data[0] != ARRAY_16)
+                    if not (count := count - 1):
+                        return top[0]
+                elif (kind is dict or kind is list) and item:
+                    holders.append(item)
+        return top[0]
 
-    @try_from_entry
-    def _extension(self, code: int, data: bytes) -> Any:
-        try:
-            if code not in _WIDTHS:
-                raise newer(f"the extension code {code}")
-            depth = self._depth
-            if depth > 2 * MAX_DEPTH + 20:
-                raise ValueError("nested too deep")
-            self._depth = depth + 1
-            # Not through `read`, which would double the stack that a deep value takes.
-            try:
-                flat = unpackb(data, ext_hook=self._extension)
-            except ValueError as error:
-                self._depth = depth + 1
-                flat = self._without_unknown_fields(code, data, self._behind(error))
-            self._depth = depth
-            if (width := _WIDTHS[code]) and type(flat) is list and len(flat) > width:
-                raise newer(f"the extension code {code} with {len(flat)} parts")
-            if ENUM <= code <= CUSTOM:
-                shape = self._shapes.get((code, flat[0])) or self._shape(code, flat[0])
-                return shape.build(flat, data[0] != ARRAY_16)
-            if code == RUN:
-                return unpack_run(flat, partial(self._shape, MODEL))
-            return self._kind(*flat) if code == KIND else self._standard(code, flat)
-        except BaseException as error:
-            super().__setattr__("_failure", error)  # see `try_from_entry`
-            raise
-
-    def _standard(self, code: int, flat: Any) -> Any:
+    def _built(self, code: int, flat: Any, check: bool) -> Any:
+        if (width := _WIDTHS[code]) and type(flat) is list and len(flat) > width:
+            raise newer(f"the extension code {code} with {len(flat)} parts")
+        if ENUM <= code <= CUSTOM:
+            shape = self._shapes.get((code, flat[0])) or self._shape(code, flat[0])
+            return shape.build(flat, check)
+        if code == RUN:
+            return unpack_run(flat, partial(self._shape, MODEL))
+        if code == KIND:
+            return self._kind(*flat)
         try:
             return BUILDERS[code](flat)
         except TypeError as error:
@@ -148,7 +193,7 @@ class _Reading:
         if name == SERIALIZED and len(parts) <= 4:
             code, serialized, fits, flat = parts
             return self._shape(code, flat[0]).build(flat, fits, serialized)
-        kind = KINDS.get(name)
+        kind = known_kinds().get(name)
         if kind is None or len(parts) > kind.width:
             raise newer(f"a {name!r:.80}")
         if kind.library is None:
@@ -171,14 +216,13 @@ class _Reading:
         self._shapes[code, name] = shape
         return shape
 
-    def _without_unknown_fields(self, code: int, data: bytes, failure: BaseException) -> Any:
-        """Read an instance again without the fields that would be dropped.
+    def _without_unknown_fields(self, code: int, data: bytes) -> bytes | None:
+        """A packed instance less the fields that would be dropped, if it has any.
 
         A field that a later release of the program added may hold a class that it added too.
         """
-        may_drop = self._classes and self._classes.rules.drop_unknown_fields
-        if not may_drop or not isinstance(failure, EncodingError):
-            raise failure
+        if not self._classes or not self._classes.rules.drop_unknown_fields:
+            return None
         flat = unpackb(data, ext_hook=Ext)
         before = packb(flat)
         if code == RUN:
@@ -191,22 +235,4 @@ class _Reading:
         elif code == KIND and flat[0] == SERIALIZED:
             code, _, _, inner = flat[1]
             self._shape(code, inner[0]).drop_unknown(inner[1], inner[2] if code == MODEL else ())
-        if (after := packb(flat)) == before:
-            raise failure
-        return self.read(after)
-
-
-class _Search(_Reading):
-    """Looks through the extensions for one of format 2, and builds nothing."""
-
-    is_found = False
-
-    @try_from_entry
-    def _extension(self, code: int, data: bytes) -> Any:
-        try:
-            self.is_found |= code >= KIND
-            if not self.is_found and _KIND_START in data:
-                self.read(data)
-        except BaseException as error:
-            super().__setattr__("_failure", error)  # see `try_from_entry`
-            raise
+        return None if (after := packb(flat)) == before else after

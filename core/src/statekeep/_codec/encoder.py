@@ -10,9 +10,9 @@ from typing import Any
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.lenient import Lenient
-from statekeep._codec.packing import Packing, pack_plain
+from statekeep._codec.packing import Packing, pack_natively
 from statekeep._codec.runs import RunWriter
-from statekeep._codec.sizes import too_large
+from statekeep._codec.sizes import SAFE_WEIGHT, too_large, weigh
 from statekeep._codec.standard import UnstorableError
 from statekeep._codec.walk import Walk
 from statekeep._limits import MAX_VALUE_BYTES
@@ -30,13 +30,20 @@ class Encoder:
         lenient = _STRICT
         if type(value) is Lenient:
             lenient, value = value, value.value
-        if data := pack_plain(value):
-            return data
+        weighed = data = None
+        try:
+            if not runs:
+                weight, is_plain = weighed = weigh([value])
+                if is_plain and weight <= SAFE_WEIGHT:
+                    return pack_natively(value)
+        except UnstorableError:
+            weighed = None
         packing = Packing(self._classes, self._is_format_2, value, what, lenient.convert)
         native = RunWriter(packing, self._has_quick_runs).pack if runs else packing.pack
-        data = None
         try:  # noqa: SIM105  (`suppress` would take as long as packing a small value)
-            data = native(value)
+            data = (
+                packing.pack_weighed(value, packing.admit(*weighed)) if weighed else native(value)
+            )
         except (UnstorableError, RecursionError):
             pass
         if data is None:

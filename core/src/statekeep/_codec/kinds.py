@@ -18,10 +18,6 @@ from typing import Any, NamedTuple
 
 from statekeep._codec.standard import UnstorableError
 
-KIND = 38
-# The name under which a model or a dataclass is stored if a field went through its serializer.
-SERIALIZED = "serialized"
-
 
 class Kind(NamedTuple):
     name: str

@@ -1,6 +1,6 @@
 """The native route of one encoding, and what that route shares with the walk."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,12 +8,18 @@ import ormsgpack
 from ormsgpack import Ext, Fragment, packb
 
 from statekeep._codec.classes import Classes
-from statekeep._codec.interrupts import is_native, raise_if_interrupt, try_from_entry
-from statekeep._codec.kinds import KIND, SERIALIZED
+from statekeep._codec.interrupts import is_native, raise_if_interrupt
 from statekeep._codec.lenient import Converter
 from statekeep._codec.shapes import MODEL, mark_unchecked
-from statekeep._codec.sizes import ITEM_WEIGHT, SAFE_WEIGHT, NotNativeError, measure, weigh
-from statekeep._codec.standard import Form, UnstorableError
+from statekeep._codec.sizes import (
+    ITEM_WEIGHT,
+    SAFE_WEIGHT,
+    UNCOUNTED,
+    NotNativeError,
+    measure,
+    weigh,
+)
+from statekeep._codec.standard import FORMS, KIND, SERIALIZED, Form, UnstorableError
 from statekeep._errors import LimitError
 
 _EXACT = (
@@ -40,9 +46,8 @@ class NeedsFormat2Error(UnstorableError):
 class Packing:
     # How many parts the converter has replaced so far.
     conversions = 0
-    _depth = 0
-    _weight = 0
-    _failure: BaseException | None = None
+    # Of all that has been weighed so far.
+    weight = 0
     _format_2: bool | None = None
     # What `measure` returned, once the value proved heavy.
     _is_clear: bool | None = None
@@ -61,35 +66,57 @@ class Packing:
         self._whole = whole
         self._convert = convert
 
-    def weigh(self, scale: Callable[[list[Any]], int | None], items: list[Any]) -> None:
-        """Make sure that packing these items is safe."""
-        if not self._is_clear:
-            weight = scale(items)
-            self._weight += CALL_WEIGHT + (SAFE_WEIGHT if weight is None else weight)
-            if self._weight > SAFE_WEIGHT:
-                self.add_weight(0)
-                if weight is None and not self._is_clear:
-                    raise NotNativeError
+    def weigh(self, scale: Callable[[list[Any]], tuple[int, bool]], items: list[Any]) -> bool:
+        """Make sure that packing these items is safe. Return True if they need no extension."""
+        return not self._is_clear and self.admit(*scale(items))
 
-    def pack(self, value: Any, *, is_weighed: bool = False) -> bytes:
-        """Raise `UnstorableError` if it takes the walk."""
-        if not is_weighed:
-            self.weigh(weigh, [value])
-        self._depth += 1
-        try:
-            return packb(value, self._hook if self._depth <= _NATIVE_LEVELS else None, _EXACT)
-        except TypeError as error:
-            if not is_native(error):
-                raise
-        finally:
-            self._depth -= 1
-        failure, self._failure = self._failure, None
-        raise failure or NotNativeError
+    def admit(self, weight: int, is_plain: bool) -> bool:
+        """`weigh`, given what the scale said."""
+        self.weight += CALL_WEIGHT + weight
+        if self.weight > SAFE_WEIGHT:
+            self.add_weight(0)
+            if weight >= UNCOUNTED and not self._is_clear:
+                raise NotNativeError
+        return is_plain
 
     def add_weight(self, weight: int) -> None:
-        self._weight += weight
-        if self._weight > SAFE_WEIGHT and self._is_clear is None:
+        self.weight += weight
+        if self.weight > SAFE_WEIGHT and self._is_clear is None:
             self._is_clear = measure(self._whole, self.what, self._parts_of)
+
+    def pack(self, value: Any, depth: int = 0) -> bytes:
+        """Raise `UnstorableError` if it takes the walk."""
+        return self.pack_weighed(value, self.weigh(weigh, [value]), depth)
+
+    def pack_weighed(self, value: Any, is_plain: bool, depth: int = 0) -> bytes:
+        if is_plain or depth >= _NATIVE_LEVELS:
+            return pack_natively(value)
+        failures: list[BaseException] = []
+        hook = self._hook(depth + 1, failures)
+        try:
+            next(hook)
+            return pack_natively(value, hook.send)
+        except NotNativeError:
+            if not failures:
+                raise
+        finally:
+            next(hook, None)
+        raise failures.pop()
+
+    def _hook(self, depth: int, failures: list[BaseException]) -> Generator[Any, Any, None]:
+        """Is sent each value that needs an extension, and at last None.
+
+        ormsgpack discards whatever a hook raises, so a hook must save its own exception. A signal
+        that arrives while ormsgpack works is raised as Python code next starts. For a function
+        that is before any `try`, but a generator resumes inside one.
+        """
+        try:
+            value = yield None
+            while value is not None:
+                value = yield self.extension(value, depth)
+        except BaseException as error:
+            failures.append(error)
+            raise
 
     def is_format_2(self) -> bool:
         if self._format_2 is None:
@@ -97,7 +124,7 @@ class Packing:
         return self._format_2
 
     def form(self, cls: type) -> Form:
-        form = self.classes.form(cls)
+        form = FORMS.get(cls) or self.classes.form(cls)
         if form.code == KIND and not self.is_format_2():
             raise NeedsFormat2Error(f"a {cls.__module__}.{cls.__qualname__}")
         return form
@@ -127,29 +154,23 @@ class Packing:
             return flat, fits, list(serialized)
         return flat, fits, []
 
-    @try_from_entry
-    def _hook(self, value: Any) -> Ext | Fragment:
+    def extension(self, value: Any, depth: int) -> Ext | Fragment:
+        """What is packed in place of a value that MessagePack lacks."""
         try:
-            try:
-                form = self.form(type(value))
-            except UnstorableError:
-                if (stand_in := self.stand_in(value)) is NotImplemented:
-                    raise
-                return fragment(self.pack(stand_in))
-            flat, fits, serialized = self.flatten(form, value)
-            if form.validation is None:
-                return Ext(form.code, self.pack(flat))
-            before = self.conversions
-            if form.code == MODEL and not flat[3] and not flat[4]:
-                # The names weigh too little to count.
-                self.weigh(weigh, list(flat[1].values()))
-                data = self.pack(flat, is_weighed=True)
-            else:
-                data = self.pack(flat)
-            return extension(form, data, fits and before == self.conversions, serialized)
-        except BaseException as error:
-            super().__setattr__("_failure", error)  # see `try_from_entry`
-            raise
+            form = self.form(type(value))
+        except UnstorableError:
+            if (stand_in := self.stand_in(value)) is NotImplemented:
+                raise
+            return fragment(self.pack(stand_in, depth))
+        flat, fits, serialized = self.flatten(form, value)
+        # The names of a model and of its fields weigh too little to count.
+        is_bare_model = form.code == MODEL and not flat[3] and not flat[4]
+        parts = [*flat[1].values()] if is_bare_model else [flat]
+        before, is_plain = self.conversions, not self._is_clear and self.admit(*weigh(parts))
+        data = pack_natively(flat) if is_plain else self.pack_weighed(flat, False, depth)
+        if form.validation is None:
+            return Ext(form.code, data)
+        return extension(form, data, fits and before == self.conversions, serialized)
 
     def _parts_of(self, value: Any) -> Iterable[Any]:
         try:
@@ -162,14 +183,12 @@ class Packing:
         return [flat[1], *flat[3:]] if form.code == MODEL else [flat]
 
 
-def pack_plain(value: Any) -> bytes | None:
-    """The bytes of a value that needs no extension and is not heavy, as most values are."""
+def pack_natively(value: Any, hook: Callable[[Any], Any] | None = None) -> bytes:
     try:
-        weight = weigh([value], only_plain=True)
-        return None if weight is None or weight > SAFE_WEIGHT else packb(value, None, _EXACT)
+        return packb(value, hook, _EXACT)
     except TypeError as error:
         if is_native(error):
-            return None
+            raise NotNativeError from None
         raise
 
 

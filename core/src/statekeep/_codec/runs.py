@@ -1,4 +1,4 @@
-"""A state's long lists of models, such as its messages.
+"""A state's long lists, such as its messages. Each is packed in batches, and models as a run.
 
 A call for each model costs more than packing it does. A run is one extension that holds
 a table of the kinds of model in it, then four cells for each model: its kind's tag, its fields,
@@ -10,12 +10,12 @@ those types have not changed, and the models load with no check.
 
 import os
 import struct
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from gc import get_referents
-from operator import call
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -36,13 +36,14 @@ _WIDEST = 64
 CELLS = 4
 # Short batches reuse one small buffer, where a large one would be grown and mapped afresh.
 _BATCH = 64 * CELLS
+_BATCH_WEIGHT = 64_000
+_LONG = 64
 # MessagePack's headers: an extension's marker, length and code; an array's marker and length.
 _EXTENSION, _ARRAY = struct.Struct(">BIB"), struct.Struct(">BI")
 _EXT_32, _ARRAY_16, _ARRAY_32 = 0xC9, 0xDC, 0xDD
 
 _Chunks = list[bytes | memoryview]
-# The fields that a model was given, its tag, and how many fields its class has.
-_Seen = tuple[object, int, int]
+_STATE = "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__", "__dict__"
 
 
 class Kind(NamedTuple):
@@ -88,6 +89,9 @@ class RunWriter:
                 if is_long and (not is_inside or self._is_quick()):
                     with suppress(_NoRunError):
                         chunks = self._run(item)
+                elif len(item) >= _LONG and not is_inside:
+                    # A copy, since the header must hold if another thread adds to the list.
+                    chunks = self._long_list(item.copy())
             elif kind is not str and kind is not int and item is not None and level < _LEVELS:
                 chunks = self._instance(item, level)
             if chunks:
@@ -120,34 +124,46 @@ class RunWriter:
         return _extension(form.code, _filled(rest, marks))
 
     def _run(self, models: list[Any]) -> _Chunks:
-        packing = self._packing
+        packing, models = self._packing, models.copy()
+        classes = list(map(type, models))
         try:
-            found = {cls: packing.classes.model_shape(cls) for cls in set(map(type, models))}
+            found = {cls: packing.classes.model_shape(cls) for cls in set(classes)}
         except UnstorableError:
             raise _NoRunError from None
         for shape in found.values():
             if not shape.suits_a_run(models, packing.classes.knows):
                 raise _NoRunError
         if not self._is_quick():
-            cells, before = _cells(models, found, is_signed=False), packing.conversions
-            fit = {cls: shape.validation.fit for cls, shape in found.items()}
-            if all(map(call, map(fit.__getitem__, map(type, models)), cells[2::CELLS])):
+            cells, before = _cells(models, classes, found, is_signed=False), packing.conversions
+            if _all_fit(found, classes, cells[2::CELLS]):
                 chunks = self._packed(cells)
                 if before == packing.conversions:
                     return chunks
-        return self._packed(_cells(models, found, is_signed=True))
+        return self._packed(_cells(models, classes, found, is_signed=True))
 
     def _packed(self, cells: list[Any]) -> _Chunks:
         # The values of all the dicts of fields, in one call. Their names weigh too little to count.
         contents = get_referents(*cells[2::CELLS])
         contents += filter(None, cells[3::CELLS])
         contents += filter(None, cells[4::CELLS])
-        self._packing.weigh(weigh_many, contents)
-        chunks: _Chunks = [_ARRAY.pack(_ARRAY_32, len(cells))]
-        for first in range(0, len(cells), _BATCH):
-            batch = self._packing.pack(cells[first : first + _BATCH], is_weighed=True)
-            chunks.append(memoryview(batch)[3 if batch[0] == _ARRAY_16 else 1 :])
-        return _extension(RUN, chunks)
+        is_plain = self._packing.weigh(weigh_many, contents)
+        header = _ARRAY.pack(_ARRAY_32, len(cells))
+        return _extension(RUN, [header, *self._batches(cells, _BATCH, is_plain)])
+
+    def _long_list(self, items: list[Any]) -> _Chunks:
+        """The bytes that one call would give."""
+        packing, count = self._packing, len(items)
+        before = packing.weight
+        is_plain = packing.weigh(weigh_many, items)
+        size = max(_LONG // 2, count * _BATCH_WEIGHT // (packing.weight - before + 1))
+        short = count < 2**16
+        header = bytes([_ARRAY_16 if short else _ARRAY_32]) + count.to_bytes(2 if short else 4)
+        return [header, *self._batches(items, min(size, 2**16 - 1), is_plain)]
+
+    def _batches(self, items: list[Any], size: int, is_plain: bool) -> _Chunks:
+        pack = self._packing.pack_weighed
+        batches = [pack(items[at : at + size], is_plain) for at in range(0, len(items), size)]
+        return [memoryview(batch)[3 if batch[0] == _ARRAY_16 else 1 :] for batch in batches]
 
 
 def _filled(rest: bytes, marks: dict[bytes, _Chunks]) -> _Chunks:
@@ -162,27 +178,56 @@ def _extension(code: int, chunks: _Chunks) -> _Chunks:
     return [_EXTENSION.pack(_EXT_32, sum(map(len, chunks)), code), *chunks]
 
 
-def _cells(models: list[Any], found: dict[type, ModelShape], *, is_signed: bool) -> list[Any]:
+def _cells(
+    models: list[Any], classes: list[type], found: dict[type, ModelShape], *, is_signed: bool
+) -> list[Any]:
+    extras, givens, privates, fields = _states(models, classes)
+    widths = {cls: len(shape.names) for cls, shape in found.items()}
+    if list(map(len, fields)) != list(map(widths.__getitem__, classes)):
+        try:
+            fields = [found[type(model)].fields(model) for model in models]
+        except UnstorableError:
+            raise _NoRunError from None
+    # Most often the models of a class were all given the same fields, and the class can be the key.
+    keys: list[Any] = classes
+    examples = dict(zip(keys, givens, strict=True))
+    if list(map(examples.__getitem__, keys)) == givens:
+        distinct = {cls: (cls, frozenset(given)) for cls, given in examples.items()}
+    else:
+        keys = list(zip(classes, map(frozenset, givens), strict=True))
+        distinct = {key: key for key in set(keys)}
+    tags: dict[Any, int] = {}
     kinds: dict[int, Kind] = {}
-    # Comparing with the last model of the same class is quicker than a lookup.
-    latest: defaultdict[type, _Seen] = defaultdict(lambda: ((), 0, 0))
-    cells: list[Any] = [None]
-    for model in models:
-        given, tag, width = latest[type(model)]
-        if model.__pydantic_fields_set__ != given:
-            given = frozenset(model.__pydantic_fields_set__)
-            tag, kind = _tagged(found[type(model)], given, is_signed)
-            if kinds.setdefault(tag, kind) != kind:
-                raise _NoRunError
-            given, tag, width = latest[type(model)] = given, tag, len(kind.fields)
-        if len(fields := model.__dict__) != width:
-            try:
-                fields = found[type(model)].fields(model)
-            except UnstorableError:
-                raise _NoRunError from None
-        cells += tag, fields, model.__pydantic_extra__, model.__pydantic_private__
+    for key, (cls, given) in distinct.items():
+        tags[key], kind = _tagged(found[cls], given, is_signed)
+        if kinds.setdefault(tags[key], kind) != kind:
+            raise _NoRunError
+    cells: list[Any] = [None] * (1 + CELLS * len(models))
     cells[0] = [[tag, *kind] for tag, kind in sorted(kinds.items())]
+    for at, column in enumerate([map(tags.__getitem__, keys), fields, extras, privates], 1):
+        cells[at::CELLS] = column
     return cells
+
+
+def _states(models: list[Any], classes: list[type]) -> list[list[Any]]:
+    """A column for each name in `_STATE`."""
+    # The collector lists a model's state and then its class, in a quarter of the time that
+    # lookups take. A root model, or one with slots of its own, has other parts.
+    parts, step = get_referents(*models), len(_STATE) + 1
+    if (
+        len(parts) == step * len(models)
+        and all(map(is_, parts, attrgetter(*_STATE)(models[0])))
+        and all(map(is_, parts[step - 1 :: step], classes))
+    ):
+        return [parts[at::step] for at in range(len(_STATE))]
+    return [list(map(attrgetter(name), models)) for name in _STATE]
+
+
+def _all_fit(found: dict[Any, Any], keys: list[Any], fields: list[dict[str, Any]]) -> bool:
+    """Whether each model's fields have the types of the shape that its key stands for."""
+    groups: dict[Any, list[dict[str, Any]]] = {key: [] for key in found}
+    deque(map(list.append, map(groups.__getitem__, keys), fields), maxlen=0)
+    return all(found[key].validation.types.all_fit(group) for key, group in groups.items())
 
 
 @lru_cache(maxsize=256)
@@ -206,8 +251,7 @@ def unpack_run(cells: list[Any], find: Callable[[str], Shape]) -> list[Any]:
         raise ValueError
     is_as_stored = all(_is_as_stored(found[tag], kind) for tag, kind in kinds.items())
     if is_as_stored and not all(signed.values()):
-        fit = {tag: shape.validation.fit for tag, shape in found.items()}
-        is_as_stored = all(map(call, map(fit.__getitem__, tags), fields))
+        is_as_stored = _all_fit(found, tags, fields)
     if not is_as_stored:
         return [
             found[tag].build([kinds[tag].name, own, kinds[tag].given, *rest], not signed[tag])

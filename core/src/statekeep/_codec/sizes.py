@@ -18,10 +18,13 @@ from statekeep._limits import MAX_DEPTH, MAX_VALUE_BYTES
 ITEM_WEIGHT = 32
 # Up to this weight, packing is safe and quick. A heavier value is measured first.
 SAFE_WEIGHT = 32_000_000
+UNCOUNTED = 2**62
 _MOST_ITEMS = SAFE_WEIGHT // ITEM_WEIGHT
 _DEEPEST = 5 * MAX_DEPTH
 _MANY = 32
-_PLAIN = {type(None), bool, int, float, str, bytes, list, dict}
+_NUMBERS, _CONTAINERS = {bool, int, float}, {list, dict}
+_SIZED = {str, bytes, *_CONTAINERS}
+_PLAIN = {type(None), *_NUMBERS, *_SIZED}
 _BUFFERS = {bytearray, memoryview}
 
 
@@ -33,26 +36,23 @@ def too_large(what: str) -> LimitError:
     return LimitError(f"The {what} takes too many bytes; the limit is {MAX_VALUE_BYTES:,}.")
 
 
-def weigh(pending: list[Any], *, only_plain: bool = False) -> int | None:
-    """The weight of these items and of the lists and dicts in them.
+def weigh(pending: list[Any]) -> tuple[int, bool]:
+    """The weight of these items and of the lists and dicts in them, and whether all are plain.
 
-    It is None if there are too many to count, or if `only_plain` and one would need the hook.
-    A bytearray or a memoryview is refused, since ormsgpack would write it as bytes.
+    The weight is `UNCOUNTED` if there are too many to count. A bytearray or a memoryview is
+    refused, since ormsgpack would write it as bytes.
     """
-    weight = 0
+    weight, is_plain = 0, True
+    many: list[Any] = []
     for item in pending:
         kind = type(item)
         if kind is str:
             weight += len(item)
-        elif item is None:
-            continue
         elif kind is dict or kind is list:
             if not item:
                 continue
             if len(item) >= _MANY or len(pending) >= _MANY * _MANY:
-                more = weigh_many([item], only_plain=only_plain)
-                if more is None or (weight := weight + more) > SAFE_WEIGHT:
-                    return None
+                many.append(item)
             elif kind is list:
                 pending += item
             else:
@@ -62,43 +62,52 @@ def weigh(pending: list[Any], *, only_plain: bool = False) -> int | None:
         elif kind is bytes:
             weight += len(item)
         elif kind not in _PLAIN:
-            if only_plain:
-                return None
             if kind in _BUFFERS:
                 raise NotNativeError
-    return weight + ITEM_WEIGHT * len(pending)
+            is_plain = False
+    if many:
+        more, are_plain = weigh_many(many)
+        weight, is_plain = weight + more, is_plain and are_plain
+    return weight + ITEM_WEIGHT * len(pending), is_plain
 
 
-def weigh_many(level: list[Any], *, only_plain: bool = False) -> int | None:
+def weigh_many(level: list[Any]) -> tuple[int, bool]:
     """As `weigh`, with a few native calls for each level of nesting and none for each item."""
-    weight = 0
+    weight, is_plain = 0, True
     for _ in range(_DEEPEST):
         weight += ITEM_WEIGHT * len(level)
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
-            if only_plain:
-                return None
             if kinds & _BUFFERS:
                 raise NotNativeError
-            level = [item for item in level if type(item) in _PLAIN]
-        level = list(filter(None, level))
-        length = sum(map(length_hint, level))
+            level, is_plain = [item for item in level if type(item) in _PLAIN], False
+        if kinds.isdisjoint(_SIZED):
+            return weight, is_plain
+        if len(kinds) > 1:
+            level = list(filter(None, level))
+        length = sum(map(length_hint if kinds & _NUMBERS else len, level))
         weight += length
-        if weight > SAFE_WEIGHT:
-            return None
-        if (
+        if weight > SAFE_WEIGHT or (
             length > 8 * _MOST_ITEMS
             and length - sum(map(len, _only(str, level) + _only(bytes, level))) > _MOST_ITEMS
         ):
-            return None
+            break
         # The items of the lists and the values of the dicts.
-        if not (inner := get_referents(*level)):
-            return weight
+        if kinds.isdisjoint(_CONTAINERS) or not (inner := get_referents(*level)):
+            return weight, is_plain
         if dict in kinds:
-            keys = chain.from_iterable(level if len(kinds) == 1 else _only(dict, level))
-            weight += sum(map(length_hint, keys))
+            weight += _weigh_keys(level if len(kinds) == 1 else _only(dict, level), len(inner))
         level = inner
-    return None
+    return UNCOUNTED, False
+
+
+def _weigh_keys(dicts: list[dict[Any, Any]], most: int) -> int:
+    """The weight of at most so many keys, or more. Many dicts tend to have the same few."""
+    if len(dicts) >= _MANY:
+        longest = max(map(length_hint, set().union(*dicts)), default=0)
+        if longest <= ITEM_WEIGHT:
+            return longest * most
+    return sum(map(length_hint, chain.from_iterable(dicts)))
 
 
 def _only(kind: type, items: Iterable[Any]) -> list[Any]:

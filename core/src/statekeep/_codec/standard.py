@@ -37,7 +37,9 @@ def newer(what: str) -> NewerDataError:
     )
 
 
-SET, FROZENSET, PAIRS, RUN = 2, 3, 4, 31
+SET, FROZENSET, PAIRS, RUN, KIND = 2, 3, 4, 31, 38
+# The kind under which a model or a dataclass is stored if a field went through its serializer.
+SERIALIZED = "serialized"
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from ormsgpack import Ext, packb
 
-from statekeep._codec.kinds import KIND
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.packing import CALL_WEIGHT, NeedsFormat2Error, Packing, extension, fragment
 from statekeep._codec.shapes import ENUM
 from statekeep._codec.sizes import ITEM_WEIGHT
-from statekeep._codec.standard import PAIRS, Form, UnstorableError
+from statekeep._codec.standard import KIND, PAIRS, Form, UnstorableError
 from statekeep._errors import ConfigError, EncodingError, LimitError
 from statekeep._limits import MAX_DEPTH
 

@@ -24,6 +24,7 @@ from statekeep.backend import ANY, Expected, Item
 T = TypeVar("T")
 
 NEVER = 0
+_NO_EXPIRY = bytes(8)
 _PAGE = 64
 # A checksum and an expiry come before the payload.
 _FRONT = 16
@@ -64,6 +65,21 @@ class Rows:
             return self._namespace.codec.decode(row.data, as_type, raw)
         except StatekeepError as error:
             name_subject(self._namespace.subject(self._space, name), error)
+            raise
+
+    def value(self, name: str, default: Any, as_type: Any, raw: bool) -> Any:
+        """`get` and then `decode`, without making a `Row`, which is a sixth of a quick read."""
+        namespace = self._namespace
+        key = namespace.key(self._space, name)
+        try:
+            if (item := self._engine.store.get(key)) is None:
+                return default
+            content = unseal(seed_of(key), item.data)
+            if content[:8] != _NO_EXPIRY and int.from_bytes(content[:8], "little") <= clock.now():
+                return default
+            return namespace.codec.decode(decompress(content[8:]), as_type, raw)
+        except StatekeepError as error:
+            name_subject(namespace.subject(self._space, name), error)
             raise
 
     def get(self, name: str) -> Row | None:

@@ -125,7 +125,7 @@ class SqliteStore(_Table, StoreBackend):
         self._vacuum = vacuum
 
     def get(self, key: str) -> Item | None:
-        rows = self.database.query(_GET, (key,))
+        rows = self.database.run(fetch, (_GET, (key,)), False)
         return tuple.__new__(Item, rows[0]) if rows else None
 
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
@@ -138,8 +138,9 @@ class SqliteStore(_Table, StoreBackend):
         return [found.get(key) for key in keys]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        run = self.database.write if len(data) < _LARGE else self.database.transact
-        return run(_put, key, data, if_version)
+        if len(data) < _LARGE:
+            return self.database.run(_put, (key, data, if_version), True)
+        return self.database.transact(_put, key, data, if_version)
 
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
         def put_each(cursor: Cursor) -> None:
