@@ -13,6 +13,7 @@ from statekeep._errors import ConflictError, CorruptDataError
 from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
 from statekeep._storage.engine import Engine
+from statekeep._storage.listings import Closed
 from statekeep._storage.namespace import Namespace, names_in
 from statekeep._storage.spaces import LOGS, NAMESPACES, OWN, THREADS
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
@@ -54,20 +55,20 @@ def erase(top: Namespace) -> None:
     engine.sweep_deleted(logs, rows)
 
 
-def _erase(namespace: Namespace, closed: dict[str, str | None]) -> list[Namespace]:
+def _erase(namespace: Namespace, closed: dict[str, Closed | None]) -> list[Namespace]:
     """Empty and unlist a namespace and those below it, and return them."""
     erased = [namespace]
     for _ in Retry():
         listing = namespace.chain[0] if namespace.chain else None
         if listing and listing not in closed:
             closed |= namespace.engine.listings.close([listing])
-        version = closed.pop(listing) if listing else None
+        own = closed.pop(listing) if listing else None
         for name in namespace.names(NAMESPACES):
             erased += _erase(namespace.child(name), closed)
         _empty(namespace)
-        if version:
+        if own:
             try:
-                namespace.unlist(version)
+                namespace.unlist(own)
             except ConflictError:
                 continue  # it may have been leased since
         # A writer that saw the namespace still listed has left its data by now.

@@ -62,6 +62,16 @@ class _Look(NamedTuple):
         )
 
 
+class Closed(NamedTuple):
+    """A listing that an erase is about to remove."""
+
+    version: str
+    #: Whether another process may have a lease on it, which has to run out.
+    is_leased: bool = False
+    #: A full store refuses to close a listing, so its leases are waited for once it is removed.
+    is_still_open: bool = False
+
+
 class Listings:
     """A `chain` is the key that lists a namespace, then its parent's, and so on to the root."""
 
@@ -88,13 +98,17 @@ class Listings:
             self._looks.clear()
         self._looks[chain[0]] = look._replace(is_leased=is_leased)
 
-    def close(self, keys: Iterable[str]) -> dict[str, str | None]:
-        """End the leases on these listings. Return the versions at which each has none."""
+    def close(self, keys: Iterable[str]) -> dict[str, Closed | None]:
+        """End the leases on these listings. One that does not exist gives None."""
         closed = dict(in_parallel(lambda key: (key, self._close(key)), keys))
-        _process.get().epoch = object()
-        if any(must_wait for _, must_wait in closed.values()):
-            time.sleep(LEASE_SECONDS * _WAIT_FACTOR)
-        return {key: version for key, (version, _) in closed.items()}
+        _end_leases(any(each and each.is_leased for each in closed.values()))
+        return closed
+
+    def remove(self, key: str, closed: Closed) -> None:
+        """Raises `ConflictError` if the listing has changed since it was closed."""
+        self._store.delete(key, closed.version)
+        if closed.is_still_open:
+            _end_leases(of_others=True)
 
     def is_damaged(self, key: str) -> bool:
         try:
@@ -134,25 +148,36 @@ class Listings:
                     return True
         return False
 
-    def _close(self, key: str) -> tuple[str | None, bool]:
-        """The listing's version once closed, and whether another process may have a lease."""
+    def _close(self, key: str) -> Closed | None:
         retry = Retry()
         while True:
             item = state = None
             with suppress(CorruptDataError):
                 if (item := self._store.get(key)) is None:
-                    return None, False
+                    return None
                 state = _state(key, item)
             if item is None or state is None:
                 self.mend(key)
             elif state in (_PLAIN, _CLOSED):
                 # Another erase may have closed it only just now.
-                return item.version, state == _CLOSED
+                return Closed(item.version, is_leased=state == _CLOSED)
             else:
-                with suppress(ConflictError):
+                try:
                     version = self._store.put(key, _encode(key, _CLOSED), item.version)
-                    return version, state != _process.get().id
+                    return Closed(version, is_leased=state != _process.get().id)
+                except ConflictError:
+                    pass
+                except BackendError as error:
+                    if error.outcome_unknown:
+                        raise
+                    return Closed(item.version, is_still_open=True)
             retry.after_conflict()
+
+
+def _end_leases(of_others: bool) -> None:
+    _process.get().epoch = object()
+    if of_others:
+        time.sleep(LEASE_SECONDS * _WAIT_FACTOR)
 
 
 def _encode(key: str, state: bytes) -> bytes:

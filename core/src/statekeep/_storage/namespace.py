@@ -10,6 +10,7 @@ from statekeep._codec import Codec
 from statekeep._errors import BackendError, ConfigError
 from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
 from statekeep._storage.engine import Engine
+from statekeep._storage.listings import Closed
 from statekeep._storage.spaces import NAMESPACES, Space
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
 
@@ -113,9 +114,9 @@ class Namespace:
             self.engine.check_open()
             self.engine.listings.enlist(self.chain)
 
-    def unlist(self, if_version: str) -> None:
+    def unlist(self, closed: Closed) -> None:
         self._was_listed = False
-        self.engine.store.delete(self.chain[0], if_version)
+        self.engine.listings.remove(self.chain[0], closed)
 
     def to_dict(self) -> dict[str, Any]:
         connection = self.engine.connection
