@@ -26,7 +26,6 @@ from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
 from statekeep._storage.catalog import ThreadCard, Times, info_times
-from statekeep._storage.headers import pack_header
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Rows
@@ -76,7 +75,7 @@ def fitted(part: Part, content: Content) -> Content:
     fit, values = content, iter([content.data] if isinstance(content, Value) else [])
     if not (part.declared or isinstance(content, Value)):
         log = LOG_CLASSES[part.kind].draft(content)
-        fit, values = list(map(_without_optional_fields, content)), log.values()
+        fit, values = log.bodies_for_format_1(), log.values()
     if part.declared:
         lack = f"The space {part.kind!r}"
     elif any(map(_has_newer_fields if part.kind == THREADS else needs_format_2, values)):
@@ -89,11 +88,6 @@ def fitted(part: Part, content: Content) -> Content:
         f"{lack} holds what only format 2 can, and the store at {marker.where} has format 1. "
         "Run `statekeep upgrade` on it, or call keep.upgrade()."
     )
-
-
-def _without_optional_fields(body: Body) -> Body:
-    *fields, last = PLAIN.decode(body.header, None, True)
-    return Body(pack_header(fields), body.payload) if type(last) is dict else body
 
 
 def _has_newer_fields(info: bytes) -> bool:
