@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -43,6 +44,55 @@ def test_calls_at_once_get_threads_up_to_the_limit():
 
     with statekeep.open("memory://", workers=3) as keep:
         assert len(set(asyncio.run(main(keep)))) == 3
+
+
+def test_a_busy_loop_gets_its_results_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("statekeep._runtime.workers._LONGEST_PASS_SECONDS", 600)
+    done = []
+
+    async def main(keep):
+        calls = asyncio.gather(*(keep.arun(done.append, n) for n in range(100)))
+        counts = [0]
+        while not calls.done():
+            time.sleep(0.002)  # the loop's other work, which leaves the GIL to the workers
+            counts.append(len(done))
+            await asyncio.sleep(0)
+        return max(after - before for before, after in pairwise(counts))
+
+    with statekeep.open("memory://") as keep:
+        assert asyncio.run(main(keep)) <= 12
+
+
+@pytest.mark.parametrize("blocked_by", ["a call", "close", "another loop"])
+def test_calls_finish_though_their_loop_is_blocked(blocked_by, monkeypatch):
+    longest = 0.05 if blocked_by == "a call" else 600
+    monkeypatch.setattr("statekeep._runtime.workers._LONGEST_PASS_SECONDS", longest)
+    done = threading.Semaphore(0)
+
+    async def main(keep):
+        calls = asyncio.gather(*(keep.arun(done.release) for _ in range(40)))
+        await asyncio.sleep(0)
+        if blocked_by == "a call":
+            assert all(done.acquire(timeout=60) for _ in range(40))
+        elif blocked_by == "close":
+            keep.close()
+        else:
+            assert all(done.acquire(timeout=60) for _ in range(4))
+            assert ThreadPoolExecutor(1).submit(asyncio.run, keep.arun(int, 1)).result(60) == 1
+        await calls
+
+    with statekeep.open("memory://") as keep:
+        asyncio.run(main(keep))
+
+
+def test_calls_that_wait_on_storage_take_every_worker():
+    together = threading.Barrier(32)
+
+    async def main(keep):
+        return await asyncio.gather(*(keep.arun(together.wait, 60) for _ in range(32)))
+
+    with statekeep.open("memory://") as keep:
+        assert sorted(asyncio.run(main(keep))) == list(range(32))
 
 
 def test_a_thread_that_a_call_starts_is_no_daemon():

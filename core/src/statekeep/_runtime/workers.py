@@ -7,6 +7,7 @@ ends by itself, so they need no exit hook. docs/architecture.md says why this is
 
 import contextvars
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -15,12 +16,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from statekeep._errors import BackendError
 
 if TYPE_CHECKING:
-    from asyncio import Future
+    from asyncio import AbstractEventLoop, Future
 
 T = TypeVar("T")
 
 # Also the longest that an idle worker delays the end of a program that did not close its Keep.
 _IDLE_SECONDS = 0.2
+_STARTS_PER_PASS = 4
+# A loop that takes longer over one pass may be blocked until a job is done.
+_LONGEST_PASS_SECONDS = 1.0
 
 
 class _Job(NamedTuple):
@@ -76,6 +80,46 @@ class _Queues:
         return job
 
 
+class _Pace:
+    """Lets only a few jobs start for each pass of the event loop that submits them.
+
+    Otherwise the workers take the GIL from a busy loop, and then hand it hundreds of results for
+    one pass. A loop with time to spare makes its passes at once, so jobs that wait on storage
+    still run side by side.
+    """
+
+    def __init__(self) -> None:
+        self._loop_id = 0
+        self._started = 0
+        self._deadline = 0.0
+
+    def follow(self, loop: "AbstractEventLoop") -> None:
+        """Pace only the loop that submitted last, since another may be blocked on its calls."""
+        if self._loop_id != id(loop):
+            self.reset()
+            self._loop_id = id(loop)
+
+    def reset(self) -> None:
+        self._started = 0
+
+    def must_wait(self) -> bool:
+        return self._started >= _STARTS_PER_PASS and time.monotonic() < self._deadline
+
+    def count(self, job: _Job, on_pass: Callable[[], None]) -> None:
+        """Count `job` as started. After the last that may, have the loop call `on_pass`."""
+        loop = job.future.get_loop()
+        if id(loop) != self._loop_id or job.future.cancelled():
+            return
+        self._started += 1
+        if self._started == _STARTS_PER_PASS:
+            self._deadline = time.monotonic() + _LONGEST_PASS_SECONDS
+        if self._started % _STARTS_PER_PASS == 0:
+            try:
+                loop.call_soon_threadsafe(on_pass)
+            except RuntimeError:  # the loop is closed
+                self.reset()
+
+
 class Workers:
     """At most `limit` threads, started as they are needed.
 
@@ -88,6 +132,7 @@ class Workers:
         self._lock = threading.Lock()
         self._news = threading.Condition(self._lock)
         self._queues = _Queues(spare=(limit - 1) // 2)
+        self._pace = _Pace()
         self._threads: set[threading.Thread] = set()
         self._busy = 0
         self._closed = False
@@ -100,6 +145,7 @@ class Workers:
         with self._lock:
             if self._closed:
                 raise closed()
+            self._pace.follow(future.get_loop())
             self._queues.ready.append(job)
             has_worker = self._wake_one()
         if not has_worker:
@@ -125,7 +171,8 @@ class Workers:
     def _wake_one(self) -> bool:
         """See that a worker will look at the ready jobs. False if there is none and can be none."""
         if len(self._threads) > self._busy:
-            self._news.notify()
+            if not self._pace.must_wait():
+                self._news.notify()
         elif len(self._threads) < self._limit:
             thread = threading.Thread(target=self._work, name="statekeep", daemon=False)
             try:
@@ -135,6 +182,12 @@ class Workers:
                 return bool(self._threads)
             self._threads.add(thread)
         return True
+
+    def _on_pass(self) -> None:
+        with self._lock:
+            self._pace.reset()
+            if self._queues.ready:
+                self._news.notify()
 
     def _work(self) -> None:
         with self._lock:
@@ -161,10 +214,10 @@ class Workers:
 
     def _next(self, idle_seconds: float) -> _Job | None:
         with self._lock:
-            job, is_wanted = self._queues.take(), True
-            while job is None and is_wanted and not self._closed:
+            job, is_wanted = self._take(idle_seconds), True
+            while job is None and (is_wanted or self._queues.ready) and not self._closed:
                 is_wanted = self._news.wait(idle_seconds)
-                job = self._queues.take()
+                job = self._take(idle_seconds)
             if job is None:
                 self._threads.discard(threading.current_thread())
                 return None
@@ -172,6 +225,14 @@ class Workers:
             if self._queues.ready:
                 self._wake_one()
             return job
+
+    def _take(self, idle_seconds: float) -> _Job | None:
+        # The loop makes no pass while its own thread runs the jobs, or closes the Keep.
+        if idle_seconds and not self._closed and self._pace.must_wait():
+            return None
+        if job := self._queues.take():
+            self._pace.count(job, self._on_pass)
+        return job
 
 
 def closed() -> BackendError:
