@@ -53,36 +53,36 @@ def _floor() -> AbstractContextManager[Any]:
 
 
 @contextmanager
-def _ours(uri: str) -> Iterator[Any]:
+def open_ours(uri: str) -> Iterator[Any]:
     with statekeep.open(uri) as keep:
         yield StatekeepSaver(keep)
 
 
 @contextmanager
-def _postgres(uri: str) -> Iterator[Any]:
+def open_postgres(uri: str) -> Iterator[Any]:
     with PostgresSaver.from_conn_string(uri) as saver:
         saver.setup()
         yield saver
 
 
-def _script(turns: int) -> list[tuple[str, str]]:
+def script_of(turns: int) -> list[tuple[str, str]]:
     return list(zip(texts(turns, 300, seed=1), texts(turns, 1000, seed=2), strict=True))
 
 
-def _graph(saver: Any, state: Any, replies: Iterator[str]) -> Any:
+def chat_graph(saver: Any, state: Any, replies: Iterator[str]) -> Any:
     builder: Any = StateGraph(state)
     builder.add_node("model", lambda _: {"messages": [AIMessage(next(replies))]})
     return builder.add_edge(START, "model").compile(checkpointer=saver)
 
 
 def _check(state: dict[str, Any], turns: int) -> None:
-    expect([m.content for m in state["messages"]], [t for turn in _script(turns) for t in turn])
+    expect([m.content for m in state["messages"]], [t for turn in script_of(turns) for t in turn])
 
 
 def _converse(opener: Opener, state: Any, turns: int) -> Figures:
-    script = _script(turns)
+    script = script_of(turns)
     with opener() as saver:
-        graph = _graph(saver, state, (reply for _, reply in script))
+        graph = chat_graph(saver, state, (reply for _, reply in script))
         gc.collect()  # now, so that garbage from the imports is not collected in a timed turn
         times = []
         for question, _ in script:
@@ -96,7 +96,7 @@ def _converse(opener: Opener, state: Any, turns: int) -> Figures:
 
 def _first_load(opener: Opener, state: Any, turns: int) -> float:
     with opener() as saver:
-        seconds, snapshot = timed(partial(_graph(saver, state, iter(())).get_state, CONFIG))
+        seconds, snapshot = timed(partial(chat_graph(saver, state, iter(())).get_state, CONFIG))
     _check(snapshot.values, turns)
     return seconds
 
@@ -116,16 +116,20 @@ def measure(folder: Path, saver: str, turns: int) -> Figures:
     if saver in ("postgresql", "PostgresSaver"):
         with postgres_server() as server:
             size = "SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables"
-            opener: Opener = partial(_ours if saver == "postgresql" else _postgres, server.uri)
+            opener: Opener = partial(
+                open_ours if saver == "postgresql" else open_postgres, server.uri
+            )
             return _run(opener, turns, lambda: int(server.sql(size)[0][0]))
     if saver in ("redis", "ValkeySaver"):
         with redis_server("valkey-server", folder) as server:
             opener = partial(
-                _ours if saver == "redis" else ValkeySaver.from_conn_string, server.uri
+                open_ours if saver == "redis" else ValkeySaver.from_conn_string, server.uri
             )
             return _run(opener, turns, lambda: int(server.client.info("memory")["used_memory"]))
     if saver in ("file", "sqlite"):
-        return _run(partial(_ours, local_uri(saver, folder)), turns, partial(folder_bytes, folder))
+        return _run(
+            partial(open_ours, local_uri(saver, folder)), turns, partial(folder_bytes, folder)
+        )
     state = {"SqliteSaver": MessagesState, "DeltaChannel": DeltaState}[saver]
     return _run(partial(_sqlite, folder), turns, partial(folder_bytes, folder), state)
 

@@ -15,6 +15,9 @@ SCALES = {
 }
 
 
+COLD, SIDEBAR, CROWD = ("cold", 1000), ("sidebar", 100_000), ("crowd", 200)
+
+
 class Group(NamedTuple):
     """Cases that are run alternately. Each case is the arguments for the module's `measure`."""
 
@@ -24,7 +27,7 @@ class Group(NamedTuple):
     cases: list[tuple[Any, ...]]
 
 
-def _each(*contenders: str, then: tuple[int, ...] = ()) -> list[tuple[Any, ...]]:
+def _each(*contenders: str, then: tuple[Any, ...] = ()) -> list[tuple[Any, ...]]:
     return [(contender, *then) for contender in contenders]
 
 
@@ -33,6 +36,10 @@ GROUPS = [
     Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
     Group("graphs", 5, _each("postgresql", "PostgresSaver", then=(500,))),
     Group("graphs", 9, _each("redis", "ValkeySaver", then=(500,))),
+    # These two take long to set up, so each repeats its measurement within one run.
+    Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
+    Group("service", 1, _each("postgresql", "PostgresSaver", then=SIDEBAR)),
+    Group("service", 5, _each("postgresql", "AsyncPostgresSaver", then=CROWD)),
     Group("sessions", 15, _each(*LOCAL, "SQLiteSession")),
     Group("restoring", 3, _each("s3", "S3SessionManager", "S3Storage")),
     Group("key_values", 7, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor")),
@@ -64,7 +71,7 @@ class Comparison(NamedTuple):
     peer: str
     # The peer's figure over ours should be at least this.
     target: float | None = None
-    arguments: tuple[int, ...] = ()
+    arguments: tuple[Any, ...] = ()
 
 
 def _graph(
@@ -78,6 +85,13 @@ def _totals(ours: tuple[str, ...], peer: str, *targets: float | None) -> list[Co
     return [_graph(works[f], f, ours, peer, t) for f, t in zip(works, targets, strict=True)]
 
 
+def _service(
+    work: str, figure: str, case: tuple[str, int], target: float | None = None
+) -> Comparison:
+    peer = "AsyncPostgresSaver" if case == CROWD else "PostgresSaver"
+    return Comparison(work, "service", figure, ("postgresql",), peer, target, case)
+
+
 COMPARISONS = [
     *_totals(LOCAL, "SqliteSaver", 2.5, 200, 1 / 1.5),
     _graph("each of the last 50 turns", "last turns", LOCAL, "SqliteSaver", 4),
@@ -86,6 +100,11 @@ COMPARISONS = [
     *_totals(("postgresql",), "PostgresSaver", 2.5, 50, None),
     *_totals(("redis",), "ValkeySaver", 2.5, 50, None),
     _graph("500 turns", "total", ("file",), "floor", None),
+    _service("Cold worker, a turn after 1,000", "turn", COLD),
+    _service("Sidebar, newest 20 of 100,000", "all", SIDEBAR),
+    _service("Sidebar, one owner's newest 20", "owner", SIDEBAR),
+    _service("200 async threads, the loop's worst gap", "gap", CROWD, 1),
+    _service("200 async threads, two turns each", "total", CROWD),
     Comparison("Session, append", "sessions", "append", LOCAL, "SQLiteSession", 1),
     Comparison("Session, last 20", "sessions", "last 20", LOCAL, "SQLiteSession", 1),
     Comparison("Session, all", "sessions", "all", LOCAL, "SQLiteSession"),

@@ -36,7 +36,9 @@ def _cell(figure: str, samples: list[float]) -> str:
     if _is_size(figure):
         return f"{median / 1e6:.3g} MB"
     scale, unit = (1, "s") if median >= 1 else (1e3, "ms") if median >= 1e-3 else (1e6, "µs")
-    low, _, high = statistics.quantiles(samples) if len(samples) > 1 else samples * 3
+    if len(samples) == 1:
+        return f"{median * scale:.3g} {unit}"
+    low, _, high = statistics.quantiles(samples)
     return f"{median * scale:.3g} {unit} ±{(high - low) / 2 / median:.0%}"
 
 
