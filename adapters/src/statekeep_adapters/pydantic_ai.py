@@ -15,7 +15,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import statekeep
-from statekeep.adapter import Retry, twin
+from statekeep.adapter import Retry, has_catalog, twin
+from statekeep_adapters._catalog import EVERY_THREAD, Label, Labels, as_owner, lists_owners
 from statekeep_adapters._reading import or_plain, skipping_unreadable
 from statekeep_adapters._setup import by_name, needs_extra
 from statekeep_adapters._stand_ins import StandIns, as_json
@@ -40,6 +41,8 @@ _last_read: ContextVar[str | None] = ContextVar("last_read", default=None)
 _DELETED = "deleted"
 # What only `write_details` changes. The first releases have neither.
 _DETAILS = {"title", "metadata"} & ConversationRecord.__dataclass_fields__.keys()
+# How far the catalog's time of a thread may be behind its last write.
+_CATALOG_LAG_SECONDS = 1
 _storable = StandIns(as_json, ("pydantic_ai.",))
 
 
@@ -53,10 +56,32 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     async def read_records(
         self, *, scope: str | None = None, limit: int | None = None
     ) -> list[ConversationRecord]:
-        names = await self._data.checkpointer.alist_threads()
-        found = await asyncio.gather(*(self._queued(name, self._listed, name) for name in names))
-        records = [record for record in found if record and scope in (None, record.scope)]
-        return sorted(records, key=lambda record: record.updated_at, reverse=True)[:limit]
+        threads, owner = self._data.checkpointer, as_owner(scope)
+        found: dict[str, ConversationRecord | None] = {}
+
+        async def newest(names: list[str]) -> list[ConversationRecord]:
+            names = [name for name in names if name not in found]
+            read = await asyncio.gather(*(self._queued(name, self._listed, name) for name in names))
+            found.update(zip(names, read, strict=True))
+            records = [r for r in found.values() if r and scope in (None, r.scope)]
+            return sorted(records, key=lambda record: record.updated_at, reverse=True)[:limit]
+
+        if limit == 0:
+            return []
+        if not (owner or limit) or not await self.keep.arun(self._can_list, owner):
+            return await newest(await threads.alist_threads())
+        size = limit + 1 if limit else EVERY_THREAD
+        while True:
+            # From the top each time, since a cursor would pass over a thread that has just moved.
+            page = await threads.arecent_threads(owner, limit=size, raw=True)
+            records = await newest([thread.thread_id for thread in page.threads])
+            if page.cursor is None or (
+                len(records) == limit
+                and records[-1].updated_at.timestamp()
+                >= page.threads[-1].active_at.timestamp() + _CATALOG_LAG_SECONDS
+            ):
+                return records
+            size *= 2
 
     async def read_entry(self, entry_id: str) -> ConversationEntry:
         return (await self.read_history(entry_id, limit=1))[0]
@@ -79,17 +104,26 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
                 ids=[entry.id for entry in entries],
                 metadata=[{"parent_id": entry.parent_id} for entry in entries],
             )
+        labels = self._labels
+        early: list[str] = []
+        if record.scope != (stored.scope if stored else None):
+            # First, so that no crash can hide a conversation from its scope's listing.
+            early = labels.put(name, _label(record))
         try:
             for _ in Retry():
                 if stored:
                     record = replace(record, **{key: getattr(stored, key) for key in _DETAILS})
                 if self._swap(name, record, latest):
-                    return
+                    break
                 stored, latest = self._expect(name, expected_revision)
         except (ConversationConflict, statekeep.EncodingError):
             for entry in new_entries:
                 conversation.delete_message(entry.id)
+            if early:
+                labels.settle(name, clear=early)
             raise
+        if labels.put(name, _label(record)):
+            labels.settle(name)
 
     def _write_details(
         self,
@@ -106,6 +140,8 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
                 raise ConversationConflict(conversation_id)
             record = replace(stored, **details)
             if self._swap(conversation_id, record, latest):
+                if "title" in details:
+                    self._labels.settle(conversation_id, clear=["name"])
                 return record
             retry.after_conflict()
 
@@ -131,6 +167,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
             for entry in entries:
                 conversation.delete_message(entry.id)
         checkpointer.delete_checkpoints(conversation_id, [c.id for c in [marker, *history]])
+        self._labels.settle(conversation_id, clear=["name", "owner"])
 
     def _read_history(
         self, head_id: str | None, *, limit: int | None = None
@@ -152,6 +189,19 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     write_details = twin(_write_details, queue=by_name)
     delete_record = twin(_delete_record, queue=by_name)
     read_history = twin(_read_history, queue=lambda _, head_id: _last_read.get() or head_id)
+
+    def _can_list(self, owner: str | None) -> bool:
+        if owner is None:
+            return has_catalog(self.keep)
+        return lists_owners(self._data, "pydantic-ai", self._labels.settle)
+
+    @property
+    def _labels(self) -> Labels:
+        def stored(name: str) -> Label | None:
+            record, _ = self._latest(name)
+            return _label(record) if record else None
+
+        return Labels(self._data, stored)
 
     def _line(self, name: str, head_id: str, limit: int | None) -> list[ConversationEntry]:
         """The history up to an entry, or nothing if this thread does not hold it."""
@@ -207,3 +257,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
                 name, _storable(state, "record"), if_latest=latest
             )
         return None
+
+
+def _label(record: ConversationRecord) -> Label:
+    return Label(name=getattr(record, "title", None), owner=record.scope)

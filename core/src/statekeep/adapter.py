@@ -5,8 +5,10 @@ from statekeep._keep import Keep
 from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
+from statekeep._storage.catalog import remove_parts
+from statekeep._storage.spaces import THREADS
 
-__all__ = ["Retry", "adapt", "compile_filter", "twin"]
+__all__ = ["Retry", "adapt", "compile_filter", "delete_thread_info", "has_catalog", "twin"]
 
 
 def adapt(keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool = True) -> Keep:
@@ -24,3 +26,17 @@ def adapt(keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool
         store_excluded and inherited.store_excluded,
     )
     return Keep(namespace.with_codec(namespace.codec.following(rules)), is_owner=False)
+
+
+def has_catalog(keep: Keep) -> bool:
+    """Whether the store has format 2, and no upgrade is under way.
+
+    Once it is true it costs no request, and on a format-1 store at most one a second.
+    """
+    engine = keep._namespace.engine
+    return engine.keeps_catalog() and engine.has_catalog()
+
+
+def delete_thread_info(keep: Keep, thread_id: str) -> None:
+    """Remove a thread's name, owner and metadata. Its state and its messages stay."""
+    remove_parts(keep._namespace, thread_id, [THREADS])

@@ -18,7 +18,7 @@ from google.adk.events import Event
 from google.adk.sessions import State
 
 import statekeep
-from statekeep.adapter import Retry
+from statekeep.adapter import Retry, has_catalog
 from statekeep_adapters._reading import or_plain
 from statekeep_adapters._stand_ins import StandIns, as_json_or_text
 from statekeep_adapters.adk._framework import (
@@ -97,6 +97,8 @@ class User:
             self.save(name, head, None, created_at)
         except statekeep.ConflictError:
             raise taken from None
+        if has_catalog(self.keep):
+            checkpointer.update_thread(name, owner=self.id)
         return head
 
     def head(self, name: str) -> Head | None:

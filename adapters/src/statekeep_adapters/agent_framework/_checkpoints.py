@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from agent_framework import WorkflowCheckpoint, WorkflowCheckpointException
@@ -28,7 +29,7 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
         time = datetime.fromisoformat(checkpoint.timestamp)
         await self._data.checkpointer.asave_state(
             checkpoint.workflow_name,
-            statekeep.Lenient(checkpoint, as_listed, name="checkpoint"),
+            statekeep.Lenient(checkpoint, partial(as_listed, self.keep), name="checkpoint"),
             checkpoint_id=checkpoint.checkpoint_id,
             parent_id=checkpoint.previous_checkpoint_id,
             created_at=time if time.tzinfo else time.replace(tzinfo=UTC),

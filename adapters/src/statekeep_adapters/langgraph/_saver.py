@@ -35,6 +35,7 @@ from statekeep_adapters.langgraph._layout import (
 from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._strict_source import strict
+from statekeep_adapters.langgraph._thread_owners import OwnerSource, ThreadOwners, owner_of
 from statekeep_adapters.langgraph._versions import next_version
 
 if TYPE_CHECKING:
@@ -59,12 +60,23 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     """A checkpointer for sync and async graphs. `where` is a `Keep` or a URI.
 
     With `store_excluded=False` it leaves out a model's private attributes and its fields with
-    `exclude=True`, as the stock savers do.
+    `exclude=True`, as the stock savers do. `owner` is a config key, or a function of the config,
+    that gives a thread its owner in `recent_threads`.
+
+    Raises:
+        ConfigError: `owner` was given, and the store has format 1.
     """
 
-    def __init__(self, where: Where = None, *, store_excluded: bool = True) -> None:
+    def __init__(
+        self, where: Where = None, *, owner: OwnerSource | None = None, store_excluded: bool = True
+    ) -> None:
         super().__init__(where, store_excluded)
         self._checkpointer = self._data.checkpointer
+        try:
+            self._owners = None if owner is None else ThreadOwners(self.keep, owner)
+        except ConfigError:
+            self.close()
+            raise
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         place = Place.of(config)
@@ -106,10 +118,13 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         draft = Draft(Place.of(config), checkpoint, get_checkpoint_metadata(config, metadata))
+        owner = self._owners.named_by(config) if self._owners else None
         if writes := _transcripts.writes_in(checkpoint["channel_values"]):
             _transcripts.put(self._checkpointer, draft, writes, new_versions)
         else:
             draft.save(self._checkpointer)
+        if self._owners and owner:
+            self._owners.saved(self._checkpointer, draft.parent, checkpoint["id"], owner)
         return draft.parent.at(checkpoint["id"]).config()
 
     def put_writes(
@@ -147,6 +162,8 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
 
     def delete_thread(self, thread_id: str) -> None:
         self._checkpointer.delete_thread(str(thread_id))
+        if self._owners:
+            self._owners.forget(str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Look through every thread. Raises `ConflictError` sooner than break a `DeltaChannel`."""
@@ -156,7 +173,10 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ConflictError` if the target has checkpoints already."""
-        self._checkpointer.copy_state(str(source_thread_id), str(target_thread_id))
+        threads, source, target = self._checkpointer, str(source_thread_id), str(target_thread_id)
+        threads.copy_state(source, target)
+        if self._owners and (owner := owner_of(threads, source)) and not owner_of(threads, target):
+            threads.update_thread(target, owner=owner)
 
     def prune(
         self,

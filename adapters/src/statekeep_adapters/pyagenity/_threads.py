@@ -1,10 +1,13 @@
 """A thread's `ThreadInfo` and its owner. Both are in the metadata of its record."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 
 import statekeep
-from statekeep.adapter import Retry, twin
+from statekeep.adapter import Retry, has_catalog, twin
 from statekeep_adapters._builtins import warn_of_loss
+from statekeep_adapters._catalog import EVERY_THREAD, as_owner, lists_owners
 from statekeep_adapters._reading import each_readable
 from statekeep_adapters._stand_ins import StandIns, through_json
 from statekeep_adapters._values import ModelKeepOwner
@@ -17,6 +20,9 @@ from statekeep_adapters.pyagenity._framework import (
 
 # The framework's own checkpointers store a model's JSON, and validate it when they load it.
 storable = StandIns(through_json)
+# Listings go by a record's own time, and the catalog has that only if it is in the metadata.
+_TIME = "updated_at"
+_OLDEST = datetime.min.replace(tzinfo=UTC)
 
 
 def by_thread(_: object, config: Config) -> str:
@@ -54,9 +60,8 @@ class Threads(ModelKeepOwner):
         offset: int | None = None,
         limit: int | None = None,
     ) -> list[ThreadInfo]:
-        threads = self._data.checkpointer
-        records = each_readable(threads.find_threads, threads.list_threads, threads.get_thread)
-        records.sort(key=lambda record: record.updated_at or 0, reverse=True)
+        records = self._records(as_owner(config["user_id"]) if self._isolates(config) else None)
+        records.sort(key=lambda record: record.updated_at or _OLDEST, reverse=True)
         found = [info for r in records if isinstance(info := r.metadata.get("info"), ThreadInfo)]
         if self._isolates(config):
             found = [info for info in found if str(info.user_id) == str(config["user_id"])]
@@ -70,9 +75,7 @@ class Threads(ModelKeepOwner):
         return allowed
 
     def get_thread_owner(self, thread_id: str | int) -> str | int | None:
-        metadata = self._record(str(thread_id)).metadata
-        owner: str | int | None = getattr(metadata.get("info"), "user_id", None)
-        return metadata.get("owner") if owner is None else owner
+        return _owner_in(self._record(str(thread_id)))
 
     aput_thread = twin(put_thread, queue=by_thread)
     aget_thread = twin(get_thread, queue=by_thread)
@@ -82,6 +85,36 @@ class Threads(ModelKeepOwner):
 
     def _record(self, name: str) -> statekeep.ThreadInfo:
         return self._data.checkpointer.get_thread(name) or statekeep.ThreadInfo(thread_id=name)
+
+    def _records(self, owner: str | None) -> list[statekeep.ThreadInfo]:
+        """Those of `owner`, and perhaps others."""
+        threads = self._data.checkpointer
+        if owner is None or not lists_owners(self._data, "pyagenity", self._fill_in):
+            return each_readable(threads.find_threads, threads.list_threads, threads.get_thread)
+        page = partial(threads.recent_threads, owner, limit=EVERY_THREAD)
+        return each_readable(
+            lambda: [
+                statekeep.ThreadInfo(
+                    thread_id=t.thread_id, metadata=t.metadata, updated_at=t.metadata.get(_TIME)
+                )
+                for t in page().threads
+            ],
+            lambda: [thread.thread_id for thread in page(raw=True).threads],
+            threads.get_thread,
+        )
+
+    def _fill_in(self, name: str) -> None:
+        """Give the catalog the owner of a record from format 1, which keeps its time."""
+        for _ in Retry():
+            record = self._record(name)
+            if _TIME in record.metadata or not isinstance(record.metadata.get("info"), ThreadInfo):
+                return
+            # A copy, since `put_thread` renews the time of a record that was read.
+            copy = statekeep.ThreadInfo(**vars(record))
+            _set_owner(copy, record.updated_at)
+            with suppress(statekeep.ConflictError):
+                self._data.checkpointer.put_thread(copy, if_version=record.version)
+                return
 
     def _isolates(self, config: Config) -> bool:
         scope = isolation_scope(config)
@@ -106,16 +139,32 @@ class Threads(ModelKeepOwner):
             record = self._record(name)
             if self._is_denied(config, record):
                 raise StorageError("Thread is owned by a different user")
+            is_listed = has_catalog(self.keep)
             if info:
                 record.name, record.metadata["info"] = info.thread_name, info
-            elif "owner" in record.metadata:
+            elif "owner" in record.metadata and (_TIME in record.metadata or not is_listed):
                 break
             if user:
                 record.metadata.setdefault("owner", user)
+            if is_listed:
+                _set_owner(record, datetime.now(UTC))
             with suppress(statekeep.ConflictError):
                 self._data.checkpointer.put_thread(record, if_version=record.version)
                 break
+        # An upgrade may have ended just now.
+        if _TIME not in record.metadata and has_catalog(self.keep):
+            self._fill_in(name)
         return name
+
+
+def _owner_in(record: statekeep.ThreadInfo) -> str | int | None:
+    owner: str | int | None = getattr(record.metadata.get("info"), "user_id", None)
+    return record.metadata.get("owner") if owner is None else owner
+
+
+def _set_owner(record: statekeep.ThreadInfo, time: datetime | None) -> None:
+    record.owner = as_owner(_owner_in(record))
+    record.updated_at = record.metadata[_TIME] = time
 
 
 def thread_of(config: Config) -> str:

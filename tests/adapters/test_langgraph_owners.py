@@ -1,0 +1,160 @@
+"""`StatekeepSaver(owner=)`, and what a turn costs with the catalog kept."""
+
+# ruff: noqa: E402
+import asyncio
+import statistics
+import threading
+from uuid import UUID
+
+import pytest
+
+import statekeep
+from statekeep._runtime import clock
+from support.formats import as_format_1
+from support.packages import require
+from support.programs import wait_until
+
+require("langgraph")
+
+from langgraph.graph import START, MessagesState, StateGraph
+
+from statekeep_adapters.langgraph import StatekeepSaver
+from support.graphs import chat, say, thread
+
+ANN, BOB = thread(user_id="ann"), thread(user_id="bob")
+
+
+def owners(saver):
+    return {t.thread_id: t.owner for t in saver.keep.checkpointer.recent_threads().threads}
+
+
+def worker(uri):
+    return chat(StatekeepSaver(uri, owner="user_id"))
+
+
+@pytest.mark.parametrize(
+    ("source", "config", "owner"),
+    [
+        ("user_id", ANN, "ann"),
+        ("user_id", thread(user_id=7), "7"),
+        ("user_id", thread(user_id=UUID(int=1)), str(UUID(int=1))),
+        ("user_id", thread() | {"metadata": {"user_id": "ann"}}, "ann"),
+        ("user_id", thread(), None),
+        (lambda config: config["configurable"]["user"]["id"], thread(user={"id": "ann"}), "ann"),
+    ],
+)
+def test_the_owner_comes_from_the_config(source, config, owner):
+    saver = StatekeepSaver("memory://", owner=source)
+    asyncio.run(chat(saver).ainvoke({"messages": ["Hi"]}, config))
+    assert owners(saver) == {"t": owner}
+
+
+@pytest.mark.parametrize("owner", [{"id": "ann"}, "a" * 5000], ids=["dict", "long"])
+def test_a_bad_owner_is_refused_before_any_checkpoint(owner):
+    graph = worker("memory://")
+    with pytest.raises(statekeep.ConfigError, match="An owner"):
+        say(graph, "Hi", thread(user_id=owner))
+    assert graph.checkpointer.keep.checkpointer.history("t") == []
+
+
+def test_a_format_1_store_takes_no_owner(memory_uri):
+    with pytest.raises(statekeep.ConfigError, match="`statekeep upgrade`"):
+        StatekeepSaver(as_format_1(memory_uri), owner="user_id")
+    assert say(chat(StatekeepSaver(memory_uri)), "Hi", ANN) == ["Hi", "seen 1"]
+
+
+def test_the_first_owner_stays_and_a_copy_has_it_too(memory_uri):
+    say(worker(memory_uri), "Hi", ANN)
+    say(graph := worker(memory_uri), "Hi", BOB)
+    graph.checkpointer.copy_thread("t", "copy")
+    assert owners(graph.checkpointer) == {"t": "ann", "copy": "ann"}
+
+
+@pytest.mark.parametrize("config", [ANN, BOB])
+def test_a_deleted_threads_id_gets_an_owner_again(memory_uri, config):
+    say(graph := worker(memory_uri), "Hi", ANN)
+    statekeep.open(memory_uri).checkpointer.delete_thread("t")
+    say(graph, "Hi", config)
+    assert owners(graph.checkpointer) == {"t": config["configurable"]["user_id"]}
+
+
+@pytest.mark.parametrize("mender", ["same", "new", "knew the deleted thread"])
+def test_the_next_write_mends_a_failure_before_the_owner(memory_uri, monkeypatch, mender):
+    def fail(*_, **__):
+        raise statekeep.BackendError("Down.")
+
+    graphs = {name: worker(memory_uri) for name in ("same", "new", "knew the deleted thread")}
+    say(graphs["knew the deleted thread"], "Hi", ANN)
+    (saver := graphs["same"].checkpointer).delete_thread("t")
+    with monkeypatch.context() as patch:
+        patch.setattr(statekeep.Checkpointer, "update_thread", fail)
+        with pytest.raises(statekeep.BackendError):
+            say(graphs["same"], "Hi", ANN)
+    assert owners(saver) == {"t": None}
+    say(graphs[mender], "Hi", ANN)
+    assert owners(saver) == {"t": "ann"}
+
+
+def test_subgraphs_do_not_read_the_owner_again(monkeypatch):
+    builder = StateGraph(MessagesState).add_node("inner", chat(None)).add_edge(START, "inner")
+    graph = builder.compile(checkpointer=StatekeepSaver("memory://", owner="user_id"))
+    say(graph, "Hi", ANN)
+    monkeypatch.setattr(statekeep.Checkpointer, "get_thread", None)
+    assert len(say(graph, "Again", ANN)) == 4
+
+
+@pytest.mark.parametrize(("pause", "model", "moves"), [(0, 0, 0), (60, 0, 1), (60, 5, 2)])
+def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, moves):
+    import psycopg  # noqa: PLC0415 (not every environment has it)
+
+    now, sent, execute = [clock.now()], [], psycopg.Connection.execute
+
+    def answer(_):
+        now[0] += model * 1_000_000
+        return "Yes"
+
+    def counted(link, statement, parameters=None, **options):
+        sent.append(repr(parameters))
+        return execute(link, statement, parameters, **options)
+
+    monkeypatch.setattr(clock, "now", lambda: now[0])
+    monkeypatch.setattr(psycopg.Connection, "execute", counted)
+    with StatekeepSaver(postgres_uri, owner="user_id") as saver:
+        graph, trips = chat(saver, answer=answer), []
+        for _ in range(2):
+            say(graph, "Hi", ANN)
+        for _ in range(21):
+            now[0] += pause * 1_000_000
+            sent.clear()
+            say(graph, "Hi", ANN)
+            trips.append(len(sent))
+            print(len(sent), [s[:40] for s in sent if "states" not in s])
+            assert sum("cards/" in each or "threads/" in each for each in sent) == moves
+        assert owners(saver) == {"t": "ann"}
+    # A turn's writes share appends as their timing allows, and one write in 32 checks fairness.
+    assert statistics.median(trips) <= 5 + moves
+
+
+def test_concurrent_async_writes_share_appends(monkeypatch):
+    saver, released, appends = StatekeepSaver("memory://"), threading.Event(), []
+    say(chat(saver), "Hi")
+    config, logs = saver.get_tuple(thread()).config, saver.keep._engine.logs
+    append, waiting = logs.append, saver.keep.checkpointer._log("t").batch.waiting
+
+    def held(*arguments):
+        appends.append(len(arguments[1]))
+        return released.wait(60) and append(*arguments)
+
+    async def main():
+        calls = asyncio.gather(*(saver.aput_writes(config, [("n", n)], str(n)) for n in range(16)))
+        try:
+            await asyncio.to_thread(wait_until, lambda: waiting[15], "16 waiting writes")
+        finally:
+            released.set()
+        await calls
+
+    waiting.clear()
+    monkeypatch.setattr(logs, "append", held)
+    asyncio.run(main())
+    assert len(saver.get_tuple(thread()).pending_writes) == 16
+    assert len(appends) <= 2
