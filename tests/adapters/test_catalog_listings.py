@@ -68,7 +68,7 @@ def count_reads(monkeypatch, keep):
 @pytest.mark.parametrize("kind", [Conversations, GraphThreads])
 @pytest.mark.parametrize("is_old", [False, True])
 def test_an_owner_finds_their_threads_across_an_upgrade(memory_uri, monkeypatch, kind, is_old):
-    monkeypatch.setattr("statekeep._admin.cataloguing.FORMAT_TRUSTED_SECONDS", 0)
+    monkeypatch.setattr("statekeep._admin.upgrade.FORMAT_TRUSTED_SECONDS", 0)
     threads = kind(as_format_1(memory_uri) if is_old else memory_uri)
     keep = threads.adapter.keep
 

@@ -127,11 +127,12 @@ def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, mov
             now[0] += pause * 1_000_000
             sent.clear()
             say(graph, "Hi", ANN)
-            trips.append(len(sent))
-            print(len(sent), [s[:40] for s in sent if "states" not in s])
+            # One write in 32 also looks whether another writer is waiting for the log.
+            trips.append(sum("turns/" not in each for each in sent))
             assert sum("cards/" in each or "threads/" in each for each in sent) == moves
         assert owners(saver) == {"t": "ann"}
-    # A turn's writes share appends as their timing allows, and one write in 32 checks fairness.
+    # A turn's writes share appends as their timing allows.
+    assert max(trips) <= 6 + moves
     assert statistics.median(trips) <= 5 + moves
 
 

@@ -471,10 +471,10 @@ def test_a_workflow_keeps_a_class_that_was_registered_with_the_framework():
 
 def test_a_format_1_store_refuses_a_workflows_class_and_registered_instance(memory_uri):
     place = Workflow()
-    storage = place.ours(as_format_1(memory_uri))
+    keep = statekeep.open(as_format_1(memory_uri))
     af.register_checkpoint_type(Plain)
     for value in (Plain, [Plain(3)]):
         with pytest.raises(statekeep.EncodingError, match=r"Plain.*`statekeep upgrade`"):
-            through(place, storage, value)
-    assert storage.keep.checkpointer.list_threads() == []
-    assert through(place, storage, [3]) == [3]
+            through(place, place.ours(keep), value)
+    assert keep.checkpointer.list_threads() == []
+    assert through(place, place.ours(keep), [3]) == [3]
