@@ -39,7 +39,7 @@ GROUPS = [
     # These two take long to set up, so each repeats its measurement within one run.
     Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=SIDEBAR)),
-    Group("service", 5, _each("postgresql", "AsyncPostgresSaver", then=CROWD)),
+    Group("service", 3, _each("postgresql", "AsyncPostgresSaver", then=CROWD)),
     Group("sessions", 15, _each(*LOCAL, "SQLiteSession")),
     Group("restoring", 3, _each("s3", "S3SessionManager", "S3Storage")),
     Group("key_values", 7, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor")),

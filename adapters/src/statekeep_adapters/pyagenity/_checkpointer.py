@@ -122,7 +122,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         if not self._allows(config):
             return None
         # 10xgraph names its graph's class. Reading into the base class would drop fields.
-        bound = getattr(self, "state_type", AgentState)
+        bound: Any = getattr(self, "state_type", AgentState)
         state: _State | None = self._data.checkpointer.load_state(
             thread_of(config), track=track, as_type=None if bound is AgentState else bound
         )
