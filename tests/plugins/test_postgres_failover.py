@@ -109,9 +109,12 @@ def test_no_write_returns_before_the_standby_has_it(primary, standby, uri):
     assert (refused.value.retryable, refused.value.outcome_unknown) == (True, False)
 
 
-def test_a_write_that_only_the_primary_has_is_not_taken_for_done(primary):
+def test_a_write_that_only_the_primary_has_is_not_taken_for_done(primary, monkeypatch):
+    # With a stopped clock the thread's card stays where it is, so the append is the only write.
+    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: 1_800_000_000_000_000)
     uri = primary.new_uri()
-    statekeep.open(uri).close()
+    with statekeep.open(uri) as keep:
+        keep.conversation("t").add_messages(["safe"])
     primary.configure("synchronous_standby_names", "absent")
     with statekeep.open(uri, timeout=1) as keep, ThreadPoolExecutor(1) as pool:
         write = pool.submit(keep.conversation("t").add_messages, ["unsafe"])
@@ -122,4 +125,4 @@ def test_a_write_that_only_the_primary_has_is_not_taken_for_done(primary):
             write.result()
         primary.configure("synchronous_standby_names", "")
         primary.configure("default_transaction_read_only", "off")
-        assert keep.conversation("t").list_messages() == ["unsafe"]
+        assert keep.conversation("t").list_messages() == ["safe", "unsafe"]

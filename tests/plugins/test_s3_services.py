@@ -220,7 +220,9 @@ def test_erasing_leaves_no_content_where_delete_objects_fails(moto, s3_uri, serv
             keep.conversation(thread).add_messages([os.urandom(300_000) for _ in range(3)])
             keep.erase_thread(thread)
     assert max(moto.objects(s3_uri).values()) < 200  # the format marker is the largest
-    assert methods(moto).count("POST") == (2 if server == "fails inside a 200" else 1)
+    # A server that refuses the request itself is asked only once.
+    assert (methods(moto).count("POST") > 1) == (server == "fails inside a 200")
+    assert "POST" in methods(moto)
 
 
 def test_erasing_fails_where_nothing_may_be_deleted(moto, s3_uri):

@@ -116,6 +116,7 @@ def test_a_lost_reply_is_settled_after_others_have_written(keep, proxy, other):
     assert keep.store.delete("n")
     assert other.store["n"] == "again"
 
+    proxy.marker = b"deleted since"  # the append, and not the write of the card before it
     proxy.lose_reply(lambda: other.checkpointer.delete_thread("t"))
     keep.conversation("t").add_messages(["deleted since"])
     assert other.checkpointer.list_threads() == []

@@ -166,7 +166,9 @@ def interrupt_everywhere(uri, interrupter, cases):
         finish()
 
 
-def test_only_the_interrupted_call_fails(uri):
+def test_only_the_interrupted_call_fails(uri, monkeypatch):
+    # An erase that follows an interrupted one waits for a lease to run out.
+    monkeypatch.setattr("statekeep._storage.listings.LEASE_SECONDS", 0.002)
     passes = scaled(2 if uri.startswith("memory") else 1, 3)
     interrupter = Interrupter(points(uri), passes, errors=(KeyboardInterrupt, TimeLimitError))
     interrupt_everywhere(uri, interrupter, [Upkeep(), Keys(), Messages(), Checkpoints()])

@@ -15,7 +15,7 @@ class Proxy:
         self.faults = []
         self.requests = self.reply_bytes = 0
         self._server_port = server_port
-        self._marker = marker
+        self.marker = marker
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._sockets = []
@@ -76,7 +76,7 @@ class Proxy:
     def _requests(self, client, server):
         while request := client.recv(1 << 20):
             self.requests += 1
-            if self.faults and self._marker in request:
+            if self.faults and self.marker in request:
                 self.faults.pop(0)(request, client, server)
                 break
             if client not in self._deaf:

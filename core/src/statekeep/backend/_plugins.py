@@ -1,5 +1,6 @@
 """Finding plugins through entry points, and importing only the one that is asked for."""
 
+from contextlib import suppress
 from typing import Any
 
 import importlib_metadata
@@ -8,6 +9,11 @@ import pluggy
 from statekeep._errors import PluginError, UnknownSchemeError
 from statekeep.backend import _hooks
 from statekeep.backend._options import Options
+
+# Client libraries import this, and Python refuses to once the main thread has returned. A program
+# may open its first store that late.
+with suppress(RuntimeError):
+    import concurrent.futures.thread  # noqa: F401
 
 _GROUP = "statekeep.backends"
 # Where each of our own schemes comes from: its folder, and its extra if it has one.
