@@ -12,6 +12,7 @@ import pytest
 import statekeep
 from statekeep import BackendError, CorruptDataError, NewerDataError
 from statekeep_sqlite import _pool
+from support.formats import as_format_1
 from support.released import run_script
 
 
@@ -193,6 +194,8 @@ with statekeep.open(sys.argv[1]) as keep:
 """
     if made_by_the_release:
         run_script(released_python, add, sqlite_uri)
+    else:
+        as_format_1(sqlite_uri)  # with this release's tables
     with statekeep.open(sqlite_uri) as keep:
         chat = keep.conversation("t")
         chat.add_messages([len(chat)])
