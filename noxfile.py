@@ -34,6 +34,8 @@ OLDEST_TESTS = [
 
 
 def install(session: nox.Session, *groups: str, requirements: str | None = None) -> None:
+    # uv installs no bytecode, so with this set each child process would compile every import.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
     editable = [argument for package in PACKAGES for argument in ("-e", package)]
     pinned = ["-r", f"{requirements}/requirements.txt"] if requirements else []
     session.install(*editable, *nox.project.dependency_groups(PYPROJECT, *groups), *pinned)
