@@ -8,6 +8,7 @@ import pytest
 
 import statekeep
 from statekeep import ConfigError, ThreadInfo
+from statekeep.adapter import fill_in_owners
 from statekeep.backend import ANY, connect
 from support.catalog import catalog_keys
 from support.formats import as_format_1
@@ -275,6 +276,19 @@ def test_verify_finds_and_repairs_a_harmed_catalog(keep, memory_uri, clock, spac
     assert (keep.verify(), keep.checkpointer.recent_threads()) == ([], before)
     keep.sweep()
     assert (listed(keep, owner="ada"), len(catalog_keys(memory_uri))) == (["a"], 5)
+
+
+def test_owners_are_filled_in_once_and_again_after_an_import_from_format_1(keep, file_uri):
+    visited = []
+    keep.checkpointer.save_state("a", 1)
+    for _ in range(2):
+        fill_in_owners(keep, "framework", visited.append)
+    assert visited == ["a"]
+    with statekeep.open(as_format_1(file_uri)) as old:
+        old.checkpointer.save_state("b", 1)
+        old.copy_to(keep)
+    fill_in_owners(keep, "framework", visited.append)
+    assert visited == ["a", "a", "b"]
 
 
 def test_verify_finds_a_card_whose_thread_is_gone(keep, memory_uri, clock):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import statekeep
-from statekeep.adapter import Retry, delete_thread_info, has_catalog
+from statekeep.adapter import Retry, delete_thread_info, fill_in_owners, has_catalog
 from statekeep_adapters._reading import skipping_unreadable
 
 #: The catalog's limit for a name or an owner, in characters.
@@ -20,19 +20,15 @@ def as_owner(value: object) -> str | None:
 
 
 def lists_owners(keep: statekeep.Keep, framework: str, fill_in: Callable[[str], object]) -> bool:
-    """Whether the catalog has the owner of each of a framework's threads.
+    """Whether the catalog has the owner of each of a framework's threads."""
 
-    An upgrade knows no framework's layout, so it leaves the owners empty. The first call after it
-    runs `fill_in` on every thread, and then stores a key that says so.
-    """
-    if not has_catalog(keep):
-        return False
-    if not keep.store.has(key := f"{framework}/owners listed"):
-        for name in keep.checkpointer.list_threads():
-            with skipping_unreadable(name):
-                fill_in(name)
-        keep.store.set(key, True)
-    return True
+    def if_readable(name: str) -> None:
+        with skipping_unreadable(name):
+            fill_in(name)
+
+    if can_list := has_catalog(keep):
+        fill_in_owners(keep, framework, if_readable)
+    return can_list
 
 
 class Label(NamedTuple):

@@ -1,14 +1,28 @@
 """What an adapter for a framework needs beside `statekeep` itself."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 from statekeep._codec.rules import Rules
+from statekeep._errors import ConflictError
 from statekeep._keep import Keep
+from statekeep._records import Entry
 from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
 from statekeep._storage.catalog import remove_parts
 from statekeep._storage.spaces import THREADS
+from statekeep._storage.thread_info import OWNERS_FILLED_IN
 
-__all__ = ["Retry", "adapt", "compile_filter", "delete_thread_info", "has_catalog", "twin"]
+__all__ = [
+    "Retry",
+    "adapt",
+    "compile_filter",
+    "delete_thread_info",
+    "fill_in_owners",
+    "has_catalog",
+    "twin",
+]
 
 
 def adapt(keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool = True) -> Keep:
@@ -35,6 +49,25 @@ def has_catalog(keep: Keep) -> bool:
     """
     engine = keep._namespace.engine
     return engine.keeps_catalog() and engine.has_catalog()
+
+
+def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object]) -> None:
+    """Call `fill_in(thread_id)` for each thread, unless that is done already for `framework`.
+
+    Threads from format 1 have no owners, and the core knows no framework's layout. So call this
+    before you list by owner. It does the work once after an upgrade, and once more after each copy
+    or import of format-1 threads. Otherwise it costs one read.
+    """
+    store = keep.store
+    if (entry := store.entry(OWNERS_FILLED_IN)) is None:
+        entry = Entry(value=[], version=store.set(OWNERS_FILLED_IN, []), expires_at=None)
+    if framework in entry.value:
+        return
+    for thread_id in keep.checkpointer.list_threads():
+        fill_in(thread_id)
+    # An import removes the key, so after one that ran meanwhile the work is not marked as done.
+    with suppress(ConflictError):
+        store.set(OWNERS_FILLED_IN, [*entry.value, framework], if_version=entry.version)
 
 
 def delete_thread_info(keep: Keep, thread_id: str) -> None:

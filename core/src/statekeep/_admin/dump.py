@@ -29,8 +29,8 @@ from statekeep._storage.catalog import ThreadCard, Times, info_times
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Rows
-from statekeep._storage.spaces import LOGS, NAMESPACES, THREADS, Declared
-from statekeep._storage.thread_info import check_info
+from statekeep._storage.spaces import KEYS, LOGS, NAMESPACES, STATES, THREADS, Declared
+from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
 from statekeep.backend._format import FORMAT
 
 
@@ -107,13 +107,17 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
         return False
     write = _put_value if isinstance(content, Value) else _put_log
     try:
-        return write(part, content, overwrite)  # type: ignore[arg-type]
+        is_written = write(part, content, overwrite)  # type: ignore[arg-type]
     except CorruptDataError:
         if not overwrite:
             raise
-    # Restoring over damage is what a backup is for.
-    part.remove()
-    return write(part, content, overwrite)  # type: ignore[arg-type]
+        # Restoring over damage is what a backup is for.
+        part.remove()
+        is_written = write(part, content, overwrite)  # type: ignore[arg-type]
+    is_from_format_1 = part.times is None and part.kind in (STATES, THREADS)
+    if is_from_format_1 and part.namespace.engine.marker.format >= 2:
+        part.namespace.remove(KEYS, OWNERS_FILLED_IN)
+    return is_written
 
 
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:

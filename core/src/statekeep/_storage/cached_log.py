@@ -19,7 +19,7 @@ from statekeep.backend import LogSlice
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-_OVERHEAD = 3500
+_OVERHEAD = 4200
 # An operation raises these before it changes anything, so the cache is still right.
 _REFUSALS = (ConflictError, LimitError, NotFoundError)
 

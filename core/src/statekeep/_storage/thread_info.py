@@ -5,6 +5,8 @@ from typing import Any
 from statekeep._codec import PLAIN
 from statekeep._errors import NewerDataError
 
+#: The Store key that lists the frameworks whose threads have had their owners filled in.
+OWNERS_FILLED_IN = "statekeep/owners filled in"
 _REQUIRED = {"name", "metadata", "updated_at"}
 
 
