@@ -13,6 +13,14 @@ PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pypr
 PACKAGES = ["core", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
+# These build packages or fail over real servers, and would take `nox` past ten minutes.
+DEPLOYMENT_TESTS = [
+    "tests/test_installing.py",
+    "tests/release",
+    "tests/plugins/test_postgres_failover.py",
+    "tests/plugins/test_redis_failover.py",
+]
+IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
 OLDEST_TESTS = [
     "10xgraph",
     "adk",
@@ -80,10 +88,17 @@ def imports(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Everything but the frameworks, on the Python that runs nox (or on `--force-python`)."""
+    """All but the frameworks and deployment, on nox's Python (or on `--force-python`)."""
     install(session, "test")
-    ignored = [f"--ignore={folder}" for folder in FRAMEWORK_TESTS]
-    pytest(session, "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", *ignored)
+    ignored = [f"--ignore={path}" for path in FRAMEWORK_TESTS + DEPLOYMENT_TESTS]
+    pytest(session, *IN_PARALLEL, *ignored)
+
+
+@nox.session
+def deployment(session: nox.Session) -> None:
+    """Installing, running beside the first release, and failovers."""
+    install(session, "test")
+    pytest(session, *IN_PARALLEL, *DEPLOYMENT_TESTS)
 
 
 @nox.session(python="3.13")

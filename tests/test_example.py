@@ -40,7 +40,7 @@ def test_tool_calls_are_readable(file_uri, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("backend", ["file", "s3"])
+@pytest.mark.parametrize("backend", ["file", "minio"])
 def test_50_real_conversations_read_back_exactly(request, backend):
     uri = request.getfixturevalue(f"{backend}_uri")
     assert resume(uri, airline_file(), "--turns", "3").stdout.count("started") == 50

@@ -10,6 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from support.programs import ROOT
+from support.scale import scaled
 
 UV = find_uv_bin()
 
@@ -55,8 +56,13 @@ def install(installer, folder, *arguments):
     return programs
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-@pytest.mark.parametrize("route", ["path", "git", "wheels"])
+@pytest.mark.parametrize(
+    ("route", "installer"),
+    [
+        *[("path", "pip"), ("git", "uv"), ("wheels", "uv")],
+        *scaled([], [("path", "uv"), ("git", "pip"), ("wheels", "pip")]),
+    ],
+)
 def test_each_route_gives_a_working_install(request, clone, tmp_path, installer, route):
     if route == "wheels":
         folder = request.getfixturevalue("wheels")

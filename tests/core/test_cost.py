@@ -9,6 +9,7 @@ import pytest
 import statekeep
 from statekeep.backend import Item, LogSlice
 from support.samples import texts
+from support.scale import scaled
 
 IMAGE = random.Random(0).randbytes(1_000_000)
 
@@ -116,7 +117,7 @@ def test_the_latest_state_costs_the_same_after_any_history(memory_uri):
     assert reads(memory_uri, resume)[1] < 40_000
 
 
-@pytest.mark.parametrize("backend", ["memory", "file"])
+@pytest.mark.parametrize("backend", scaled(["memory"], ["memory", "file"]))
 def test_a_page_of_10_000_threads_reads_only_its_names(request, backend):
     uri = request.getfixturevalue(f"{backend}_uri")
     with statekeep.open(uri, **({"sync": False} if backend == "file" else {})) as keep:

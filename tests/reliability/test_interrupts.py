@@ -128,14 +128,15 @@ def actions(case):
 
 def points(uri):
     """The core is the same on every backend, so a quick run leaves most of it to memory's."""
-    in_library = 40 if uri.startswith("s3") else 1
+    in_ours, in_library = (6, 300) if uri.startswith("s3") else (1, 1)
 
     def wanted(filename):
         if LONG or uri.startswith("memory"):
             return 1
         if filename.startswith(CORE):
-            return filename.startswith(CONTRACTS) or filename.endswith("log_on_store.py")
-        return 1 if "statekeep_" in filename else in_library
+            is_backend = filename.startswith(CONTRACTS) or filename.endswith("log_on_store.py")
+            return in_ours if is_backend else 0
+        return in_ours if "statekeep_" in filename else in_library
 
     return wanted
 
@@ -172,7 +173,7 @@ def test_only_the_interrupted_call_fails(uri, monkeypatch):
     passes = scaled(2 if uri.startswith("memory") else 1, 3)
     interrupter = Interrupter(points(uri), passes, errors=(KeyboardInterrupt, TimeLimitError))
     interrupt_everywhere(uri, interrupter, [Upkeep(), Keys(), Messages(), Checkpoints()])
-    assert len(interrupter.caught) > 50
+    assert len(interrupter.caught) > 20
     assert not any(isinstance(error, statekeep.CorruptDataError) for error in interrupter.caught)
 
 

@@ -188,13 +188,20 @@ def many_keys(keep, name):
     "use",
     [long_history, long_ids, large_states, many_messages, long_message_ids, long_names, many_keys],
 )
-def test_memory_stays_within_the_budget_whatever_the_threads_hold(tmp_path, use):
+def test_memory_stays_within_the_budget_whatever_the_threads_hold(sqlite_uri, use):
     budget = 1_000_000
-    with statekeep.open(tmp_path, sync=False, cache_bytes=budget) as keep:
+    with statekeep.open(sqlite_uri, sync=False, cache_bytes=budget) as keep:
         use(keep, "so that all modules are loaded")
         held = held_after(lambda: [use(keep, f"thread {n}") for n in range(20)])
     assert held <= budget
     print(f"{use.__name__} holds {held / budget:.0%} of the budget")
+
+
+def test_a_folder_remembers_its_groups_within_a_bound_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr("statekeep_filesystem._layout._REMEMBERED_BYTES", 100_000)
+    with statekeep.open(tmp_path, sync=False) as keep:
+        many_keys(keep, "so that all modules are loaded")
+        assert held_after(lambda: [many_keys(keep, f"thread {n}") for n in range(10)]) <= 400_000
 
 
 @pytest.mark.parametrize(("records", "size"), [(1, 50), (500, 50), (3, 20_000)])

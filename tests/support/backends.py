@@ -12,6 +12,7 @@ from support.postgres import pgbouncer, postgres_server
 from support.redis import PASSWORD as REDIS_PASSWORD
 from support.redis import redis_server
 from support.s3 import minio_server, moto_server
+from support.scale import LONG
 
 # Each name here has a fixture `<name>_uri`. Tests that take `uri` run on all of them.
 BACKENDS = ["memory", "file", "sqlite", "s3", "postgres", "redis", "valkey", "encrypted"]
@@ -27,7 +28,9 @@ def require_plugin(folder):
 
 @pytest.fixture(params=BACKENDS)
 def uri(request):
-    return request.getfixturevalue(f"{request.param}_uri")
+    """S3 is MinIO in a quick run, and in a long one moto, which is slower but closer to AWS."""
+    name = "minio" if request.param == "s3" and not LONG else request.param
+    return request.getfixturevalue(f"{name}_uri")
 
 
 @pytest.fixture(params=SHARED_BACKENDS)

@@ -120,7 +120,7 @@ class CachedLog:
 
     def append(self, bodies: Sequence[Body]) -> None:
         """Add records. It counts as activity in the thread catalog."""
-        journal = self.journal
+        journal, bodies = self.journal, self._as_appended(bodies)
         if not self._home or (journal.length and clock.now() < self._listed_until):
             journal.append(bodies)
         else:
@@ -194,6 +194,10 @@ class CachedLog:
     def shed(self, limit: int) -> None:
         """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
         self.journal.shed()
+
+    def _as_appended(self, bodies: Sequence[Body]) -> Sequence[Body]:
+        """A subclass may add to the headers of records that are about to be appended."""
+        return bodies
 
     def _write_listed(
         self,

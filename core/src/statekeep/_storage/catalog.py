@@ -260,6 +260,9 @@ class ThreadCard:
             self._remember(None)
             if may_fail:
                 return card
+            if error.outcome_unknown and error.retryable:
+                # Whether it landed or not, reading the card again shows what is left to do.
+                raise ConflictError("The outcome of a card's write is unknown.") from error
             error.outcome_unknown = False  # this is about the catalog, not the caller's write
             raise
         self._remember(card)

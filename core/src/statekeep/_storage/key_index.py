@@ -181,8 +181,8 @@ class IndexedLog(CachedLog):
         super().shed(limit)
         self.keys.shed()
 
-    def append(self, bodies: Sequence[Body]) -> None:
-        super().append(self._indexed_from(self.journal.length, bodies))
+    def _as_appended(self, bodies: Sequence[Body]) -> Sequence[Body]:
+        return self._indexed_from(self.journal.length, bodies)
 
     def rewrite(self, bodies: Sequence[Body], times: Times | None = None) -> None:
         super().rewrite(self._indexed_from(0, _without_pages(bodies)), times)

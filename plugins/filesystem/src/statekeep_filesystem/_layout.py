@@ -33,7 +33,8 @@ CAPACITY = 128
 _ROOM = 32
 # Enough for each hex digit to get a group, beside a few names that are unlike the rest.
 _BRANCHES = 18
-_REMEMBERED_FOLDERS = 20_000
+# About the most memory for what a process remembers of groups, and again for their room.
+_REMEMBERED_BYTES = 4_000_000
 _LARGEST_STAMP = 1 << 16
 
 # For each length of label, shortest first, the names of a folder's groups by label.
@@ -127,7 +128,7 @@ class Layout:
         along = [(parent, name)]
         for folder, rest in along:
             if (groups := view.groups.get(folder)) is None:
-                if len(view.groups) > _REMEMBERED_FOLDERS:
+                if _is_too_much(len(view.groups), folder):
                     self.forget()
                 # What `_announce` has stored meanwhile is newer.
                 groups = view.groups.setdefault(folder, _list_groups(folder))
@@ -145,7 +146,7 @@ class Layout:
                 # Whoever made it may have died before announcing it.
                 holding(self._lock, partial(self._announce, os.path.dirname(folder)))
             room = _ROOM
-        if len(self._room) > _REMEMBERED_FOLDERS:
+        if _is_too_much(len(self._room), folder):
             self._room.clear()
         self._room[folder] = room - 1
         return True
@@ -206,6 +207,10 @@ class Layout:
             return int(json.loads(marker.partition(b"\n")[2])["format"])
         except (FileNotFoundError, ValueError, TypeError, KeyError, RecursionError):
             return 0
+
+
+def _is_too_much(folders: int, typical_path: str) -> bool:
+    return folders * (len(typical_path) + 200) > _REMEMBERED_BYTES
 
 
 def _list_groups(folder: str) -> _Groups:

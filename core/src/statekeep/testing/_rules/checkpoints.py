@@ -4,6 +4,8 @@ import pytest
 
 import statekeep
 from statekeep import Keep, ThreadInfo
+from statekeep._storage.spaces import STATES
+from statekeep.backend import CheckpointerBackend
 from statekeep.testing._rules.base import Clock, Rules
 from statekeep.testing._rules.samples import NAMES, noise
 
@@ -140,10 +142,13 @@ class CheckpointRules(Rules):
         assert listing(after=names[9], limit=5) == names[10:15]
         assert [other.checkpointer.load_state(name) for name in NAMES[::4]] == NAMES[::4]
 
-    def test_many_threads(self, keep: Keep) -> None:
+    def test_many_threads(self, keep: Keep, logs: CheckpointerBackend) -> None:
         """More threads than fit a page are all listed, and all erased."""
         names = [f"{n:04}" for n in range(1001)]
-        for name in names:
+        # Most are made directly, with no card, which takes a third of the requests.
+        for name in names[:-10]:
+            logs.append(f"{STATES}/{name.encode().hex()}", [b"not read"], None)
+        for name in names[-10:]:
             keep.checkpointer.save_state(name, name)
         assert keep.checkpointer.list_threads() == names
         assert keep.checkpointer.load_state(names[-1]) == names[-1]
