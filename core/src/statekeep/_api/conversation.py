@@ -14,7 +14,7 @@ from statekeep._messages.window import safe_start
 from statekeep._records import MessageEntry
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
-from statekeep._runtime.ids import expand_id, stored_id
+from statekeep._runtime.ids import expand_id, new_ids, stored_id
 from statekeep._runtime.twins import Twins
 from statekeep._storage.catalog import Times, remove_parts
 from statekeep._storage.compression import compress, decompress
@@ -76,15 +76,14 @@ class Conversation:
             notes = [self._codec.encode_metadata(metadata)] * count
         else:
             notes = list(map(self._codec.encode_metadata, _one_each(metadata, count, "metadata")))
-        now, names, lines = clock.now(), [], {}
-        for number, (name, note, value) in enumerate(zip(given, notes, values, strict=True)):
-            key = stored_id(name)
+        keys = new_ids(count) if ids is None else list(map(stored_id, given))
+        now, lines = clock.now(), {}
+        for number, (key, note, value) in enumerate(zip(keys, notes, values, strict=True)):
             payload = compress(self._codec.encode(value, f"messages[{number}]"))
             lines[key] = StoredMessage(key, now, note, payload)
-            names.append(expand_id(key))
         log = self._log()
         log.write(log.add, list(lines.values()), self._limit(), if_version, not any(given))
-        return names
+        return list(map(expand_id, keys))
 
     @overload
     def list_messages(

@@ -107,9 +107,9 @@ class MessageLog(IndexedLog):
     _usual_tail = 1
 
     @staticmethod
-    def hash_of(body: Body) -> int:
+    def hash_of(header: bytes) -> int:
         """Replacements have a key of their own, so that they hide no message's first record."""
-        kind, _, stored_id, *_ = parse_header(body.header, _HEADER)
+        kind, _, stored_id, _, _ = parse_header(header, _HEADER)
         return key_hash(stored_id, kind == REPLACE)
 
     def reset(self) -> None:

@@ -7,14 +7,20 @@ from statekeep._limits import check_id
 from statekeep._runtime import clock
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_WITH_VARIANT = bytes(byte >> 2 | 0x80 for byte in range(256))
+
+
+def new_ids(count: int) -> list[bytes]:
+    """Version 7 UUIDs, as stored. Ids that mostly rise let a search of a log stop early."""
+    milliseconds, rest = divmod(clock.now(), 1000)
+    high = (milliseconds % 2**48 << 16 | 0x7000 | rest * 4).to_bytes(8)
+    lows = bytearray(os.urandom(8 * count))
+    lows[::8] = lows[::8].translate(_WITH_VARIANT)
+    return [high + lows[at : at + 8] for at in range(0, len(lows), 8)]
 
 
 def new_id() -> bytes:
-    """A version 7 UUID, as stored. Ids that mostly rise let a search of a log stop early."""
-    milliseconds, rest = divmod(clock.now(), 1000)
-    high = milliseconds % 2**48 << 16 | 0x7000 | rest * 4
-    low = int.from_bytes(os.urandom(8)) >> 2 | 1 << 63
-    return (high << 64 | low).to_bytes(16)
+    return new_ids(1)[0]
 
 
 def shrink_id(name: str) -> str | bytes:

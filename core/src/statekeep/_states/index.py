@@ -9,7 +9,7 @@ from statekeep._errors import NewerDataError
 from statekeep._runtime.ids import expand_id, shrink_id
 from statekeep._states.delta_chains import Link
 from statekeep._storage.headers import pack_header, parse_header
-from statekeep._storage.journal import Body, Journal
+from statekeep._storage.journal import Journal
 from statekeep._storage.key_index import key_hash
 
 SAVE, REPLACE, ATTACH = range(3)
@@ -53,9 +53,9 @@ class Step(NamedTuple):
         return Step._make((*fields[:8], tuple(fields[8]), Link._make(fields[9:]), position))
 
 
-def track_hash(body: Body) -> int | None:
+def track_hash(header: bytes) -> int | None:
     """The key index lists the tracks that have a checkpoint."""
-    kind, _, track, *_ = parse_header(body.header, _HEADER)
+    kind, _, track, *_ = parse_header(header, _HEADER)
     return key_hash(track) if kind == SAVE else None
 
 

@@ -7,7 +7,7 @@ which is how a reader knows that a log has only grown since it last looked.
 
 import os
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -22,7 +22,9 @@ from statekeep.backend import CheckpointerBackend, LogSlice
 # Stamp, previous stamp, bytes in the log before this record, length of the header.
 _FRAME = struct.Struct("<4s4sQI")
 _HEADER_SIZE = struct.Struct("<24xI")
+_HEADER_AT = _HEADER_SIZE.size
 _STAMP, _PREVIOUS = slice(8, 12), slice(12, 16)
+_STAMPS = struct.Struct("4s")
 _NO_STAMP = bytes(4)
 _CATCH_UP = 64
 _BATCH_BYTES = 16_000_000
@@ -118,18 +120,13 @@ class Journal:
                 self.fetch(position, min(stop, position + self._batch()))
             yield position, self.body(position)
 
+    def headers(self, start: int, stop: int) -> list[bytes]:
+        """The headers of `forward`, several times as quickly."""
+        return self._parts(start, stop, headers=True)
+
     def payloads(self, start: int, stop: int) -> list[bytes]:
         """The payloads of `forward`, several times as quickly."""
-        payloads: list[bytes] = []
-        seed, header_size, front = self._seed, _HEADER_SIZE.unpack_from, _HEADER_SIZE.size
-        for first in range(start, stop, batch := self._batch()):
-            self.fetch(first, end := min(stop, first + batch))
-            for position in range(first, end):
-                record = self._buffer[position]
-                if len(record) < front or xxh3_64_digest(record[8:], seed ^ position) != record[:8]:
-                    self._content(position)  # raises
-                payloads.append(record[front + header_size(record)[0] :])
-        return payloads
+        return self._parts(start, stop, headers=False)
 
     def backward(self, stop: int, expected: int) -> Iterator[tuple[int, Body]]:
         """The records before `stop`, newest first, read in batches that start at `expected`."""
@@ -159,12 +156,12 @@ class Journal:
         self._check_chain(start, found.records)
         self._keep(start, found.records)
 
-    def append(self, bodies: Iterable[Body]) -> None:
+    def append(self, bodies: Sequence[Body]) -> None:
         records = self._frame(bodies, self.length, self.size, self._stamp)
         version = self._send(self.backend.append, records, self.length) if self._backend else ""
         self._advance(records, self.length + len(records), version)
 
-    def rewrite(self, bodies: Iterable[Body]) -> None:
+    def rewrite(self, bodies: Sequence[Body]) -> None:
         """Replace the log, or remove it if there are no `bodies`."""
         if records := self._frame(bodies, 0, 0, _NO_STAMP):
             version = self._send(self.backend.rewrite, records, 0)
@@ -177,10 +174,24 @@ class Journal:
             raise StaleError from None
         self.forget()
 
-    def _frame(self, bodies: Iterable[Body], first: int, offset: int, stamp: bytes) -> list[bytes]:
-        records = []
+    def _parts(self, start: int, stop: int, *, headers: bool) -> list[bytes]:
+        parts: list[bytes] = []
+        seed, header_size = self._seed, _HEADER_SIZE.unpack_from
+        for first in range(start, stop, batch := self._batch()):
+            self.fetch(first, end := min(stop, first + batch))
+            for position in range(first, end):
+                record = self._buffer[position]
+                is_whole = xxh3_64_digest(record[8:], seed ^ position) == record[:8]
+                if len(record) < _HEADER_AT or not is_whole:
+                    self._content(position)  # raises
+                cut = _HEADER_AT + header_size(record)[0]
+                parts.append(record[_HEADER_AT:cut] if headers else record[cut:])
+        return parts
+
+    def _frame(self, bodies: Sequence[Body], first: int, offset: int, stamp: bytes) -> list[bytes]:
+        records, stamps = [], _STAMPS.iter_unpack(os.urandom(4 * len(bodies)))
         for position, (header, payload) in enumerate(bodies, first):
-            previous, stamp = stamp, os.urandom(4)
+            previous, (stamp,) = stamp, next(stamps)
             front = _FRAME.pack(stamp, previous, offset, len(header)) + header
             checksum = xxh3_64(front, self._seed ^ position)
             checksum.update(payload)

@@ -33,8 +33,8 @@ _OFFSETS = [0, *accumulate(_PAGES)]
 _MOST_UNINDEXED = 256
 _LARGEST_REWRITE = 50_000_000
 
-#: The hash of a record's key, or None if it has no key.
-HashOf = Callable[[Body], int | None]
+#: From a record's header to the hash of its key, or None if it has no key.
+HashOf = Callable[[bytes], int | None]
 _Page = dict[int, int]
 
 
@@ -59,12 +59,16 @@ class _Span(NamedTuple):
         """The position of the record with the page for this hash."""
         return self.stop + _OFFSETS[self.level] + hashed % _PAGES[self.level]
 
-    def page_in(self, body: Body) -> _Page | None:
+    def entries_in(self, body: Body) -> Iterator[tuple[int, int]] | None:
         pages = optional_fields(body.header).get(_FIELD)
         data = pages.get(str(self.level)) if type(pages) is dict else None
         if type(data) is not bytes or len(data) % _ENTRY.size:
             return None
-        return dict(_ENTRY.iter_unpack(data))
+        return _ENTRY.iter_unpack(data)
+
+
+# By a record's position: each span that has a page in it, and the page's number.
+_Carriers = dict[int, list[tuple[_Span, int]]]
 
 
 class KeyIndex:
@@ -93,7 +97,7 @@ class KeyIndex:
             if position not in self._recent:
                 if not journal.has(position):
                     journal.fetch(stop, position + 1)
-                self._recent[position] = self._hash_of(journal.body(position))
+                self._recent[position] = self._hash_of(journal.body(position).header)
             if self._recent[position] == hashed:
                 return position
         while stop > after + 1:
@@ -114,10 +118,10 @@ class KeyIndex:
         self._reads[span] += 1
         if self._reads[span] > max(2, len(carriers) // 4):
             journal.fetch(carriers.start, carriers.stop)
-        if (page := span.page_in(journal.body(at))) is not None:
-            self._pages[level, at] = page
+        if (entries := span.entries_in(journal.body(at))) is not None:
+            self._pages[level, at] = page = dict(entries)
         else:
-            page = _page_of(journal.forward(span.start, span.stop), self._hash_of)
+            page = _page_of(span.start, journal.headers(span.start, span.stop), self._hash_of)
             self._pages.update({(level, carrier): page for carrier in carriers})
             self.unindexed += _SIZES[level]
         self.weight += 400 + 120 * len(page)
@@ -127,46 +131,49 @@ class KeyIndex:
 class _Indexer:
     """Puts pages into records that are about to be stored, from position `first` on."""
 
-    def __init__(self, journal: Journal, hash_of: HashOf, first: int) -> None:
+    def __init__(self, journal: Journal, hash_of: HashOf, first: int, bodies: Sequence[Body]):
         self._journal = journal
         self._hash_of = hash_of
         self._first = first
-        self._done: list[Body] = []
+        self._bodies = list(bodies)
 
-    def index(self, bodies: Sequence[Body]) -> list[Body]:
-        for position, body in enumerate(bodies, self._first):
+    def index(self, carriers: _Carriers) -> list[Body]:
+        for position, carried in sorted(carriers.items()):
             pages = {}
-            for span, number in _carried_by(position):
+            for span, number in carried:
                 # Trouble in an old record must not stop a write. Readers do without the page.
                 with suppress(CorruptDataError, NewerDataError):
                     if (page := self._page(span, number)) is not None:
                         pages[str(span.level)] = b"".join(starmap(_ENTRY.pack, page.items()))
-            self._done.append(_with_pages(body, pages) if pages else body)
-        return self._done
+            if pages:
+                self._bodies[position - self._first] = _with_pages(self._body(position), pages)
+        return self._bodies
 
     def _page(self, span: _Span, number: int) -> _Page | None:
         if not span.level:
-            self._journal.fetch(span.start, min(span.stop, self._first))
-            positions = range(span.start, span.stop)
-            return _page_of(((at, self._body(at)) for at in positions), self._hash_of)
+            stored = range(span.start, min(span.stop, self._first))
+            headers = self._journal.headers(stored.start, stored.stop)
+            new = range(span.start + len(stored), span.stop)
+            headers += [self._body(at).header for at in new]
+            return _page_of(span.start, headers, self._hash_of)
         page: _Page = {}
         count, size = _PAGES[span.level], _SIZES[span.level - 1]
         for stop in range(span.start + size, span.stop + 1, size):
             part = _Span(span.level - 1, stop)
-            if (entries := part.page_in(self._body(part.carrier(number)))) is None:
+            if (entries := part.entries_in(self._body(part.carrier(number)))) is None:
                 return None
-            page.update({key: at for key, at in entries.items() if key % count == number})
+            page.update([each for each in entries if each[0] % count == number])
         return page
 
     def _body(self, at: int) -> Body:
-        return self._journal.body(at) if at < self._first else self._done[at - self._first]
+        return self._journal.body(at) if at < self._first else self._bodies[at - self._first]
 
 
 class IndexedLog(CachedLog):
     """A log that keeps a key index, where the store's format allows one."""
 
     @staticmethod
-    def hash_of(body: Body) -> int | None:
+    def hash_of(header: bytes) -> int | None:
         raise NotImplementedError
 
     @property
@@ -192,25 +199,28 @@ class IndexedLog(CachedLog):
         return _without_pages(super().bodies())
 
     def _indexed_from(self, first: int, bodies: Sequence[Body]) -> Sequence[Body]:
-        carriers = filter(_carried_by, range(first, first + len(bodies)))
-        if not any(carriers) or not allows_index(self._home):
+        carriers = _carriers(first, first + len(bodies))
+        if not carriers or not allows_index(self._home):
             return bodies
-        return _Indexer(self.journal, self.hash_of, first).index(bodies)
+        return _Indexer(self.journal, self.hash_of, first, bodies).index(carriers)
 
 
-def _carried_by(position: int) -> list[tuple[_Span, int]]:
-    """Each span that has a page in this record, and the page's number."""
-    found = []
+def _carriers(start: int, stop: int) -> _Carriers:
+    found: _Carriers = {}
     for level, size in enumerate(_SIZES):
-        if position < size:
+        if stop <= size:
             break
-        if _OFFSETS[level] <= (past := position % size) < _OFFSETS[level + 1]:
-            found.append((_Span(level, position - past), past - _OFFSETS[level]))
+        end = max(size, (start - _OFFSETS[level + 1]) // size * size + size)
+        while (first := end + _OFFSETS[level]) < stop:
+            for at in range(max(start, first), min(stop, first + _PAGES[level])):
+                found.setdefault(at, []).append((_Span(level, end), at - first))
+            end += size
     return found
 
 
-def _page_of(records: Iterator[tuple[int, Body]], hash_of: HashOf) -> _Page:
-    return {hashed: at for at, body in records if (hashed := hash_of(body)) is not None}
+def _page_of(start: int, headers: Sequence[bytes], hash_of: HashOf) -> _Page:
+    hashes = enumerate(map(hash_of, headers), start)
+    return {hashed: at for at, hashed in hashes if hashed is not None}
 
 
 def _with_pages(body: Body, pages: dict[str, bytes]) -> Body:
