@@ -22,7 +22,6 @@ from statekeep.backend import CheckpointerBackend, LogSlice
 # Stamp, previous stamp, bytes in the log before this record, length of the header.
 _FRAME = struct.Struct("<4s4sQI")
 _HEADER_SIZE = struct.Struct("<24xI")
-_HEADER_AT = _HEADER_SIZE.size
 _STAMP, _PREVIOUS = slice(8, 12), slice(12, 16)
 _STAMPS = struct.Struct("4s")
 _NO_STAMP = bytes(4)
@@ -176,16 +175,15 @@ class Journal:
 
     def _parts(self, start: int, stop: int, *, headers: bool) -> list[bytes]:
         parts: list[bytes] = []
-        seed, header_size = self._seed, _HEADER_SIZE.unpack_from
+        seed, header_size, front = self._seed, _HEADER_SIZE.unpack_from, _HEADER_SIZE.size
         for first in range(start, stop, batch := self._batch()):
             self.fetch(first, end := min(stop, first + batch))
-            for position in range(first, end):
-                record = self._buffer[position]
-                is_whole = xxh3_64_digest(record[8:], seed ^ position) == record[:8]
-                if len(record) < _HEADER_AT or not is_whole:
+            records = map(self._buffer.__getitem__, range(first, end))
+            for position, record in enumerate(records, first):
+                if len(record) < front or xxh3_64_digest(record[8:], seed ^ position) != record[:8]:
                     self._content(position)  # raises
-                cut = _HEADER_AT + header_size(record)[0]
-                parts.append(record[_HEADER_AT:cut] if headers else record[cut:])
+                cut = front + header_size(record)[0]
+                parts.append(record[front:cut] if headers else record[cut:])
         return parts
 
     def _frame(self, bodies: Sequence[Body], first: int, offset: int, stamp: bytes) -> list[bytes]:
