@@ -1,9 +1,11 @@
 """A store with one of everything in it, and ways to compare and to damage stores."""
 
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import statekeep
 from statekeep import ThreadInfo
 
 # The last is two code points, which JSON would join into one.
@@ -75,3 +77,15 @@ def damage(folder, text):
     [path] = files_with(folder, text)
     path.write_bytes(path.read_bytes().replace(text, b"?" + text[1:], 1))
     return path
+
+
+def under_two_keys(plain_uri, monkeypatch):
+    """An encrypted store with a key and a thread "old" that its present key cannot open."""
+    uri = f"encrypted+{plain_uri}"
+    old, new = (urlsafe_b64encode(bytes([n]) * 32).decode() for n in (1, 2))
+    for name, keys in (("old", [old]), ("new", [new, old])):
+        with statekeep.open(uri, keys=keys) as keep:
+            keep.store[name] = f"{name} value"
+            keep.conversation(name).add_messages([{"role": "user", "content": f"{name} words"}])
+    monkeypatch.setenv("STATEKEEP_KEYS", new)
+    return uri

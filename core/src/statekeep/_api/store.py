@@ -7,13 +7,19 @@ from datetime import timedelta
 from typing import Any, TypeVar, overload
 
 from statekeep._api.opening import reopen
-from statekeep._errors import ConfigError, NotFoundError
+from statekeep._errors import (
+    ConfigError,
+    CorruptDataError,
+    EncodingError,
+    NotFoundError,
+    StatekeepError,
+)
 from statekeep._limits import check_many, check_mapping
 from statekeep._records import Entry
 from statekeep._runtime import clock
 from statekeep._runtime.twins import Twins, off_loop
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.rows import NEVER, Rows
+from statekeep._storage.rows import NEVER, Row, Rows
 from statekeep._storage.spaces import KEYS
 from statekeep.backend import ANY, Expected
 
@@ -55,13 +61,7 @@ class Store:
     def entry(self, key: str, *, as_type: Any = None, raw: bool = False) -> Entry | None:
         """The value of `key` with its version and expiry."""
         row = self._rows.get(key)
-        if row is None:
-            return None
-        return Entry(
-            value=self._rows.decode(key, row, as_type, raw),
-            version=row.version,
-            expires_at=clock.to_datetime(row.expires) if row.expires else None,
-        )
+        return None if row is None else self._entry(key, row, as_type, raw)
 
     def has(self, key: str) -> bool:
         """Whether `key` exists and has not expired."""
@@ -134,6 +134,21 @@ class Store:
         for key, row in self._rows.each(self._namespace.names(KEYS, prefix)):
             yield key, self._rows.decode(key, row, as_type, raw)
 
+    def entries(
+        self, prefix: str = "", *, raw: bool = False
+    ) -> Iterator[tuple[str, Entry | StatekeepError]]:
+        """As `items`, with each key's `Entry`, and without stopping at a key that cannot be read.
+
+        Such a key comes with its error in place of an entry: it is damaged, newer than this
+        release, under an encryption key that was not given, or of a class that is missing.
+        """
+        for key, row in self._rows.each_or_error(self._namespace.names(KEYS, prefix)):
+            try:
+                found = self._entry(key, row, None, raw) if isinstance(row, Row) else row
+            except (ConfigError, CorruptDataError, EncodingError) as error:
+                found = error
+            yield key, found
+
     def count(self, prefix: str = "") -> int:
         """How many keys start with `prefix`."""
         return sum(1 for _ in self.keys(prefix))
@@ -191,6 +206,7 @@ class Store:
     amodify = _queued.twin(modify)
     akeys = _reads.stream_twin(keys)
     aitems = _reads.stream_twin(items)
+    aentries = _reads.stream_twin(entries)
     acount = _reads.twin(count)
     aget_many = _reads.twin(get_many)
     aset_many = _reads.twin(set_many)
@@ -223,6 +239,13 @@ class Store:
 
     def __repr__(self) -> str:
         return f"Store({self._namespace})"
+
+    def _entry(self, key: str, row: Row, as_type: Any, raw: bool) -> Entry:
+        return Entry(
+            value=self._rows.decode(key, row, as_type, raw),
+            version=row.version,
+            expires_at=clock.to_datetime(row.expires) if row.expires else None,
+        )
 
     def _not_found(self, key: str) -> NotFoundError:
         return NotFoundError(f"{self._namespace.subject(KEYS, key)} does not exist.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from statekeep._errors import (
     BackendError,
+    ConfigError,
     ConflictError,
     CorruptDataError,
     StaleError,
@@ -93,6 +94,17 @@ class Rows:
             for name, row in zip(page, self._fetch(page), strict=True):
                 if row and (expired or row.is_live):
                     yield name, row
+
+    def each_or_error(self, names: Iterable[str]) -> Iterator[tuple[str, Row | StatekeepError]]:
+        """As `each`, with the error in place of a row that is damaged or cannot be decrypted."""
+        pending = iter(names)
+        while page := list(islice(pending, _PAGE)):
+            try:
+                found: list[tuple[str, Row | StatekeepError]] = list(self.each(page))
+            except (ConfigError, CorruptDataError) as error:
+                singly = (pair for name in page for pair in self.each_or_error([name]))
+                found = list(singly) if page[1:] else [(page[0], error)]
+            yield from found
 
     def live_sizes(self, names: Sequence[str]) -> dict[str, int]:
         """The size of each payload, or 0 if it has expired, from the start of the row alone.
