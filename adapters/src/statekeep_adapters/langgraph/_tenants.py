@@ -1,0 +1,61 @@
+"""Choosing a namespace from a run's config."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+from uuid import UUID
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from statekeep import ConfigError, Keep
+
+_Name: TypeAlias = str | int | UUID
+NamespaceSource: TypeAlias = str | Callable[[RunnableConfig], _Name | Sequence[_Name] | None]
+
+
+class Tenants:
+    """`source` is a key of `config["configurable"]`, or a function of the config.
+
+    Either gives a name, or a list of names for nested namespaces.
+    """
+
+    def __init__(self, source: NamespaceSource) -> None:
+        if not (callable(source) or (isinstance(source, str) and source)):
+            raise ConfigError("namespace must be a config key, or a function of the config.")
+        self._source = source
+
+    def path(self, config: RunnableConfig | None = None) -> tuple[str, ...]:
+        """Never empty. Without a config, it is that of the run in progress."""
+        if config is None and (config := var_child_runnable_config.get()) is None:
+            raise ConfigError(
+                "With namespace=, a call outside a run must say whose data it means. "
+                "Make it on for_config(config)."
+            )
+        source, chosen = self._source, None
+        if isinstance(source, str):
+            chosen = (config.get("configurable") or {}).get(source)
+            lack = f"has no {source!r} in its 'configurable'"
+        else:
+            try:
+                chosen, lack = source(config), "gave the namespace function nothing to return"
+            except KeyError as error:
+                lack = f"lacks {error}, which the namespace function reads"
+        names = chosen if isinstance(chosen, list | tuple) else [chosen]
+        if not names or any(name is None or name == "" for name in names):
+            raise ConfigError(f"The config names no namespace: it {lack}.")
+        return tuple(map(_text, names))
+
+    def keep(self, root: Keep, config: RunnableConfig | None = None) -> Keep:
+        return below(root, self.path(config))
+
+
+def below(keep: Keep, path: Sequence[str]) -> Keep:
+    for name in path:
+        keep = keep.namespace(name)
+    return keep
+
+
+def _text(name: object) -> str:
+    if isinstance(name, bool) or not isinstance(name, _Name):
+        raise ConfigError(f"A namespace must be a str, int or UUID, not {type(name).__name__}.")
+    return str.__str__(name) if isinstance(name, str) else str(name)
