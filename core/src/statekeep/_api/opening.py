@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -12,25 +13,35 @@ from statekeep._codec.registry import Registry
 from statekeep._codec.rules import Rules
 from statekeep._errors import ConfigError
 from statekeep._limits import check_many
+from statekeep._runtime import clock
+from statekeep._runtime.watching import Watcher, check_on_event
 from statekeep._storage.engine import Engine
 from statekeep._storage.namespace import Namespace, not_portable
 from statekeep.backend import connect
+from statekeep.backend._counting import counted
 
 
 def open_root(
     uri: str | os.PathLike[str] | None, types: Iterable[type], options: Mapping[str, Any]
 ) -> Namespace:
-    """`options` holds the backend's, and the codec's `imports` and `store_excluded`."""
+    """`options` holds the backend's, and the other keywords of `statekeep.open`."""
     options = dict(options)
+    check_on_event(on_event := options.pop("on_event", None))
+    slow_after = options.pop("slow_after", None)
+    slow_seconds = None if slow_after is None else clock.duration(slow_after, "slow_after") / 1e6
     rules = Rules(store_excluded=options.pop("store_excluded", True))
     codec = Codec(classes=Classes(Registry(options.pop("imports", ())), rules))
     for cls in check_many([types] if isinstance(types, type) else types, "types"):
         codec.classes.register(cls)
     connection = connect(uri, **options)
+    if on_event is not None:
+        store, logs = counted(connection.store), counted(connection.checkpointer)
+        connection = replace(connection, store=store, checkpointer=logs)
     # Weakly, since a codec is only freed by the collector, and must not keep a backend open.
     marker = weakref.proxy(connection._marker)
     codec.is_format_2 = lambda: marker.is_format_2()
-    return Namespace(Engine(connection, codec))
+    watcher = Watcher(connection.uri, on_event, slow_seconds)
+    return Namespace(Engine(connection, codec, watcher))
 
 
 def reopen(

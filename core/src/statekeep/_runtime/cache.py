@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import cachetools
 
+from statekeep._runtime.stats import CacheStats
+
 T = TypeVar("T")
 _Entries = cachetools.LRUCache[object, tuple[Any, int]]
 
@@ -16,11 +18,17 @@ class Cache:
         self._lock = threading.Lock()
         # None while it is being changed. So if an interrupt leaves it half changed, it is dropped.
         self._entries: _Entries | None = None
+        self._hits = self._misses = 0
 
     def get(self, key: object) -> Any:
         with self._lock:
             entries = self._take()
-            found = entries[key][0] if key in entries else None
+            if key in entries:
+                found = entries[key][0]
+                self._hits += 1
+            else:
+                found = None
+                self._misses += 1
             self._entries = entries
         return found
 
@@ -46,6 +54,15 @@ class Cache:
             entries = self._take()
             entries.pop(key, None)
             self._entries = entries
+
+    def stats(self) -> CacheStats:
+        with self._lock:
+            entries = self._take()
+            size, count = int(entries.currsize), len(entries)
+            self._entries = entries
+        return CacheStats(
+            limit=self.budget, bytes=size, entries=count, hits=self._hits, misses=self._misses
+        )
 
     def _take(self) -> _Entries:
         entries, self._entries = self._entries, None

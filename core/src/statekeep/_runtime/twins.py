@@ -32,7 +32,7 @@ def twin(
     @wraps(method)
     async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         call: Callable[[], T] = partial(getattr(self, name), *args, **kwargs)
-        namespace = _namespace_of(self)
+        namespace = namespace_of(self)
         place = None
         if queue:
             try:
@@ -77,14 +77,14 @@ def stream_twin(
 
     @wraps(method)
     def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
-        namespace = _namespace_of(self)
+        namespace = namespace_of(self)
         named = queue and args and isinstance(args[0], str)
         place = (namespace.path, queue(self, args[0])) if queue and named else None
 
         def submit(call: Callable[[], Any]) -> Any:
             return namespace.engine.workers.submit(call, place)
 
-        return Stream(submit, method(self, *args, **kwargs), batch)
+        return Stream(submit, getattr(self, method.__name__)(*args, **kwargs), batch)
 
     return run
 
@@ -118,5 +118,5 @@ async def off_loop(call: Callable[[], T]) -> T:
     return await result
 
 
-def _namespace_of(owner: Any) -> Any:
+def namespace_of(owner: Any) -> Any:
     return getattr(owner, "keep", owner)._namespace

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from statekeep._errors import BackendError
+from statekeep._runtime.stats import WorkerStats
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
@@ -46,6 +47,9 @@ class _Queues:
         self._spare = spare
         self._running: dict[Hashable, int] = {}
         self._waiting: dict[Hashable, deque[_Job]] = {}
+
+    def __len__(self) -> int:
+        return len(self.ready) + sum(map(len, self._waiting.values()))
 
     def take(self) -> _Job | None:
         while self.ready:
@@ -151,6 +155,11 @@ class Workers:
         if not has_worker:
             self._serve(idle_seconds=0)
         return future
+
+    def stats(self) -> WorkerStats:
+        with self._lock:
+            busy, waiting = self._busy, len(self._queues)
+        return WorkerStats(limit=self._limit, busy=busy, waiting=waiting)
 
     def stop(self) -> None:
         """Refuse new calls. The workers end once they have run those that were made."""

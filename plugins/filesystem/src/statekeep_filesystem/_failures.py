@@ -62,7 +62,7 @@ def translated(function: Callable[P, T]) -> Callable[P, T]:
                 if not in_use:
                     raise failed from error
                 failed.retryable = True
-                retry = retry or Retry(_IN_USE_SECONDS, longest_pause=0.05)
+                retry = retry or Retry(_IN_USE_SECONDS, longest_pause=0.05, routine=True)
                 retry.after_failure(failed)
 
     return run

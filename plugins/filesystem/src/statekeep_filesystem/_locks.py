@@ -16,7 +16,7 @@ if sys.platform == "win32":
 
     def _lock(file: FileIO) -> None:
         # A blocking lock there tries once a second, and gives up after ten tries.
-        retry = Retry(longest_pause=0.01)
+        retry = Retry(longest_pause=0.01, routine=True)
         while True:
             try:
                 portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)

@@ -5,6 +5,7 @@ taken and recorded in one C call, and given back by the first call of a `finally
 that is dropped on the way costs nothing: it is collected, and the next call makes another.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -15,12 +16,13 @@ from typing import TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from statekeep.backend import BackendError
+from statekeep.backend import BackendError, PoolStats
 from statekeep_postgres._link import READ_ONLY, Link, failure
 from statekeep_postgres._options import PostgresOptions
 
 T = TypeVar("T")
 
+_logger = logging.getLogger("statekeep")
 _MOST_CONNECTIONS = 10_000
 _IDLE_SECONDS = 600
 _LIFETIME_SECONDS = 3600
@@ -36,12 +38,17 @@ class Pool:
         self._next_in_line = threading.RLock()
         #: The most recently used is last.
         self._idle: list[Link] = []
+        #: One entry for each call that has a connection or waits for one.
+        self._calls: set[object] = set()
+        self._was_lost = False
 
     def run(self, work: Callable[[Link], T], patience: float) -> T:
         """Lend a connection to `work`, once."""
         deadline = time.monotonic() + self._options.timeout
         permit: list[None] = []
+        call = object()
         try:
+            self._calls.add(call)
             # Without the lock, a busy thread would take its permit back before a waiter woke.
             with self._next_in_line, suppress(Empty):
                 wait = max(0, deadline - time.monotonic())
@@ -49,12 +56,24 @@ class Pool:
             if permit:
                 return self._lend(work, patience)
         finally:
-            if permit:
-                self._permits.put(None)
+            try:
+                if permit:
+                    self._permits.put(None)
+            finally:
+                self._calls.discard(call)
         raise BackendError(
             "No connection to PostgreSQL came free in time. If the server is sound, "
             "raise the option pool_size.",
             retryable=True,
+        )
+
+    def stats(self) -> PoolStats:
+        in_use = self._size - self._permits.qsize()
+        return PoolStats(
+            limit=self._size,
+            open=min(in_use + len(self._idle), self._size),
+            in_use=in_use,
+            waiting=max(0, len(self._calls) - in_use),
         )
 
     def drain(self) -> None:
@@ -77,6 +96,7 @@ class Pool:
             problem = failure(error)
             if problem.outcome_unknown or error.sqlstate == READ_ONLY:
                 # The other connections most likely lead to the same server, or to none.
+                self._was_lost = True
                 self.drain()
             else:
                 reusable = link.pgconn.transaction_status == TransactionStatus.IDLE
@@ -98,11 +118,15 @@ class Pool:
 
     def _connect(self) -> Link:
         try:
-            return Link.open(self._options)
+            link = Link.open(self._options)
         except BackendError as error:
             # A login token may have expired, while the connections that others hold still work.
             error.retryable |= bool(self._idle) or self._permits.qsize() < self._size - 1
             raise
+        if self._was_lost:
+            self._was_lost = False
+            _logger.info("Reconnected to PostgreSQL at %s:%s.", link.info.host, link.info.port)
+        return link
 
 
 def _take(idle: list[Link]) -> Link | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from statekeep.backend import PerProcess, Resender
+from statekeep.backend import PerProcess, PoolStats, Resender
 from statekeep_postgres._link import Link
 from statekeep_postgres._options import PostgresOptions
 from statekeep_postgres._pool import Pool
@@ -34,6 +34,9 @@ class Server:
         return self.run(
             lambda link: link.execute(statement, parameters, binary=True).fetchall(), size
         )
+
+    def pool_stats(self) -> PoolStats:
+        return self._pool.get().stats()
 
     def close(self) -> None:
         self._closed = True

@@ -15,6 +15,7 @@ from statekeep.backend import (
     LimitError,
     LogExcerpt,
     LogSlice,
+    PoolStats,
     Remains,
     Resender,
     StoreBackend,
@@ -146,6 +147,9 @@ class _Table:
 
 class PostgresStore(_Table, StoreBackend):
     _name = "items"
+
+    def pool_stats(self) -> PoolStats:
+        return self.server.pool_stats()
 
     def get(self, key: str) -> Item | None:
         rows = self._select(_GET, (key,))

@@ -18,6 +18,7 @@ from statekeep.backend import (
     Item,
     LogExcerpt,
     LogSlice,
+    PoolStats,
     Remains,
     StoreBackend,
     batches,
@@ -82,6 +83,9 @@ class _Keys:
 
 class RedisStore(_Keys, StoreBackend):
     _kind = "items"
+
+    def pool_stats(self) -> PoolStats:
+        return self.server.pool_stats()
 
     def get(self, key: str) -> Item | None:
         return self.get_many([key])[0]

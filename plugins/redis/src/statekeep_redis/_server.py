@@ -1,16 +1,18 @@
 """Reads and writes on the store's primary, wherever it is now: the pool, scripts and resending."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
-from statekeep.backend import BackendError, ConfigError, PerProcess, Resender
+from statekeep.backend import BackendError, ConfigError, PerProcess, PoolStats, Resender
 from statekeep_redis._link import Link, RefusalError
 from statekeep_redis._options import RedisOptions
 from statekeep_redis._routes import Direct, Sentinels
 
+_logger = logging.getLogger("statekeep")
 _HASH_TAG = re.compile(r"[^{]*\{[^}]+\}")
 
 
@@ -41,6 +43,8 @@ class Server:
         self._resender = Resender(options.timeout)
         self._route = Sentinels(options) if options.service else Direct(options)
         self._idle = PerProcess[list[Link]](list)
+        self._in_use = PerProcess[set[Link]](set)
+        self._was_lost = False
         link = self._route.open()
         self._address = link.address if link else None
         if link:
@@ -71,6 +75,10 @@ class Server:
                 error.retryable = False
             raise
 
+    def pool_stats(self) -> PoolStats:
+        idle, in_use = len(self._idle.get()), len(self._in_use.get())
+        return PoolStats(limit=None, open=idle + in_use, in_use=in_use, waiting=0)
+
     def close(self) -> None:
         """Start a new pool. Connections that are in use go back to the old one, and end with it."""
         idle, self._idle.made = self._idle.made, []
@@ -79,15 +87,20 @@ class Server:
 
     def _once(self, exchange: Callable[..., Any], *arguments: Any) -> Any:
         link, idle = self._borrow()
+        in_use = self._in_use.get()
         try:
+            in_use.add(link)
             reply = exchange(link, *arguments)
         except BaseException as error:
             link.close()
             if isinstance(error, BackendError) and error.retryable:
+                self._was_lost = True
                 self._route.failed(link.address, error)
                 # The idle connections have most likely ended too, or lead to a demoted primary.
                 self.close()
             raise
+        finally:
+            in_use.discard(link)
         idle.append(link)
         return reply
 
@@ -98,8 +111,12 @@ class Server:
         while link := _take(idle):
             if not link.has_ended():
                 return link, idle
+            self._was_lost = True
             link.close()
         link = self._route.connect()
+        if self._was_lost or self._address not in (None, link.address):
+            self._was_lost = False
+            _logger.info("Reconnected to Redis at %s.", link.address)
         if link.address != self._address:
             self.close()  # the others lead to the former primary, which may still take writes
             self._address = link.address

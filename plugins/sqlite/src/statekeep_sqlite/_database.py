@@ -13,6 +13,7 @@ from statekeep.backend import (
     CorruptDataError,
     LimitError,
     PerProcess,
+    PoolStats,
     Retry,
     StatekeepError,
 )
@@ -70,7 +71,7 @@ class Database:
                 if error.errno is None:
                     raise
                 raise BackendError(f"{self.path} cannot be used: {error.strerror}.") from error
-            retry = retry or Retry(self._options.timeout, longest_pause=_LONGEST_PAUSE)
+            retry = retry or Retry(self._options.timeout, longest_pause=_LONGEST_PAUSE, routine=True)
             retry.after_failure(self._locked())
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
@@ -97,6 +98,9 @@ class Database:
                     raise busy
 
         self.write(truncate)
+
+    def pool_stats(self) -> PoolStats:
+        return self._pool.stats()
 
     def close(self) -> None:
         self._pool.close(f"The database {self.path} is closed.")

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from statekeep.backend import BackendError
+from statekeep.backend import BackendError, PoolStats
 from statekeep_sqlite._options import SqliteOptions
 
 T = TypeVar("T")
@@ -103,6 +103,11 @@ class Pool:
             connection.close()
             raise
         return cursor
+
+    def stats(self) -> PoolStats:
+        slots = [slot for slot in self._slots[:] if slot.cursor is not None]
+        in_use = sum(slot.busy for slot in slots)
+        return PoolStats(limit=None, open=len(slots), in_use=in_use, waiting=0)
 
     def close(self, reason: str) -> None:
         self.closed = self.closed or reason

@@ -18,6 +18,7 @@ from statekeep.backend import (
     Item,
     LogExcerpt,
     LogSlice,
+    PoolStats,
     Remains,
     StoreBackend,
     check_version,
@@ -123,6 +124,9 @@ class SqliteStore(_Table, StoreBackend):
     def __init__(self, database: Database, *, vacuum: bool) -> None:
         super().__init__(database)
         self._vacuum = vacuum
+
+    def pool_stats(self) -> PoolStats:
+        return self.database.pool_stats()
 
     def get(self, key: str) -> Item | None:
         rows = self.database.run(fetch, (_GET, (key,)), False)
