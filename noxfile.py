@@ -36,6 +36,7 @@ OLDEST_TESTS = [
     "langgraph_graphs",
     "langgraph_leaving",
     "langgraph_parity",
+    "langgraph_runs",
     "langgraph_saver",
     "langgraph_store",
 ]
@@ -130,9 +131,10 @@ def legacy_frameworks(session: nox.Session) -> None:
 
 @nox.session(python="3.13")
 def langgraph_apps(session: nox.Session) -> None:
-    """The LangGraph adapter under deepagents and `langgraph dev`."""
-    install(session, "test", requirements="tests/langgraph_apps")
-    pytest(session, "tests/langgraph_apps")
+    """The LangGraph adapter under deepagents, langmem, `langgraph dev` and the example service."""
+    install(session, "test", "types", requirements="tests/langgraph_apps")
+    session.run("mypy", "examples/support-service")
+    pytest(session, "--numprocesses=2", "--dist=worksteal", "tests/langgraph_apps")
 
 
 @nox.session

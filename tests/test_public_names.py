@@ -16,6 +16,7 @@ MODULES = [
     "statekeep.compat",
     "statekeep.testing",
     "statekeep_encryption",
+    "statekeep_otel",
 ]
 # These follow another library's design, or pytest's, so describing each class is enough.
 CLASSES_ONLY = {"statekeep.compat", "statekeep.testing"}

@@ -7,6 +7,7 @@ import pytest
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.runs import assert_runs_are_guarded
 
 require("tenxgraph")
 
@@ -149,3 +150,7 @@ def test_state_comes_back_as_the_class_that_the_graph_has_now(memory_uri):
     checkpointer.bind_state_type(Renamed)
     state = checkpointer.get_state(CHAT)
     assert (type(state), state.total) == (Renamed, 2)
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    assert_runs_are_guarded(turn, sqlite_uri)

@@ -10,6 +10,7 @@ from support.layout import assert_is_one_thread, pruned_copy
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.runs import assert_runs_are_guarded
 from support.turns import two_turns
 
 require("google.adk")
@@ -277,3 +278,8 @@ def test_a_worker_that_lacks_a_class_carries_on_and_leaves_the_session_exact(
         "user:cart": {"total": 1},
         "user:unit": "cm",
     }
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    path = CHAT["app_name"], CHAT["user_id"]
+    assert_runs_are_guarded(turn, sqlite_uri, CHAT["session_id"], path, StaleSessionError)

@@ -13,6 +13,7 @@ from support.layout import assert_is_one_thread, pruned_copy
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.runs import assert_runs_are_guarded
 from support.turns import two_turns
 
 require("agent_framework")
@@ -250,3 +251,7 @@ def test_a_type_that_cannot_be_found_is_an_error_and_no_import(memory_uri, monke
     with pytest.raises(statekeep.EncodingError, match="Wave_read"):
         asyncio.run(StatekeepCheckpointStorage(memory_uri).load("id"))
     assert "wave" not in sys.modules
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    assert_runs_are_guarded(turn, sqlite_uri)

@@ -12,6 +12,7 @@ from support.layout import assert_is_one_thread, pruned_copy
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers
+from support.runs import assert_runs_are_guarded
 from support.turns import two_turns
 
 require("agentle")
@@ -186,3 +187,7 @@ def test_a_serialized_agent_reconnects(file_uri):
     # As Agent.deserialize does, before it goes on to make a client for Gemini.
     copy = dill.loads(base64.b64decode(serialized))["conversation_store"]
     assert (copy.message_limit, asyncio.run(copy.get_conversation_history_length("chat"))) == (9, 2)
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    assert_runs_are_guarded(turn, sqlite_uri)

@@ -72,14 +72,17 @@ def test_the_same_calls_give_the_same_answers_as_sqlite(saver, seed):
             task, path = rng.choice([("t1", "~z"), ("t2", "~a"), ("t/3", "")])
             both(lambda s: s.put_writes(known, [(c, number) for c in channels], task, path))
         else:
-            both(lambda s: s.delete_thread(known["configurable"]["thread_id"]))
+            name = known["configurable"]["thread_id"]
+            both(lambda s: s.delete_thread(name))
+            # Only statekeep refuses a write to a checkpoint that has been deleted.
+            saved[:] = [each for each in saved if each["configurable"]["thread_id"] != name]
         config = rng.choice([place, known])
         both(lambda s: s.get_tuple(config))
         both(lambda s: s.get_delta_channel_history(config=config, channels=["x", "y", "z"]))
         scope = rng.choice([None, thread("a"), config])
         options = {
             "filter": rng.choice([None, {"n": 1}, {"absent": None}]),
-            "before": rng.choice([None, rng.choice(saved)]),
+            "before": rng.choice([None, rng.choice(saved or [None])]),
             "limit": rng.choice([None, 0, 1, 3]),
         }
         both(lambda s: list(s.list(scope, **options)))

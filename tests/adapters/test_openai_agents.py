@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from support.packages import require
+from support.runs import assert_runs_are_guarded
 
 require("agents")
 
@@ -189,3 +190,7 @@ def test_a_copy_sees_past_the_limit_of_a_wrapped_session():
     asyncio.run(inner.add_items(said("a", "b")))
     source = memory.OpenAIResponsesCompactionSession("old", inner)
     assert asyncio.run(StatekeepSession("chat", "memory://").copy_from(source)) == 2
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    assert_runs_are_guarded(turn, sqlite_uri)

@@ -11,6 +11,7 @@ from support.layout import assert_is_one_thread, pruned_copy
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.runs import assert_runs_are_guarded
 from support.turns import two_turns
 
 require("pydantic_ai")
@@ -214,3 +215,7 @@ def test_a_load_takes_few_requests_however_much_is_stored(moto, s3_uri):
     moto.requests.clear()
     assert len(asyncio.run(store.load("f")).messages) == 200
     assert len(moto.requests) <= 4
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    assert_runs_are_guarded(turn, sqlite_uri)

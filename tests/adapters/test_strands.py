@@ -10,6 +10,7 @@ import statekeep
 from support.layout import assert_is_one_thread, pruned_copy
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.runs import assert_runs_are_guarded
 from support.samples import texts
 from support.turns import two_turns
 
@@ -194,3 +195,7 @@ def test_a_failure_is_a_storage_error(memory_uri):
             asyncio.run(storage.write("x" * 500, b""))
     with pytest.raises(StorageError, match="closed"):
         asyncio.run(storage.read(LATEST))
+
+
+def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
+    assert_runs_are_guarded(turn, sqlite_uri)

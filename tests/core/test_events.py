@@ -45,6 +45,7 @@ def warnings(caplog):
 def test_each_call_is_one_event_with_its_bytes_and_nothing_private(uri, events, caplog):
     blob = os.urandom(20_000)
     with statekeep.open(uri, on_event=events.append, slow_after=300) as root:
+        caplog.clear()  # a server that has just started may have asked for a retry
         keep = root.namespace(PRIVATE)
         keep.store[PRIVATE] = blob
         assert keep.store[PRIVATE] == blob

@@ -32,8 +32,8 @@ def random_ids(count, seed=0):
     return [str(uuid.UUID(int=bits(128))) for _ in range(count)]
 
 
-def add_new(keep):
-    ids = [uuid.uuid4().hex, uuid.uuid4().hex]
+def add_new(keep, seed=None):
+    ids = random_ids(2, seed)
     keep.conversation("t").add_messages(["question", "answer"], ids=ids)
 
 
@@ -53,7 +53,7 @@ def test_finding_an_id_is_flat(memory_uri, given):
         def get(at, keep, ids=ids, start=start):
             assert keep.conversation("t").get_message(ids[at - start]) == SAID[at]
 
-        actions = partial(get, stop - 1), partial(get, start), add_new
+        actions = partial(get, stop - 1), partial(get, start), partial(add_new, seed=stop + 1)
         costs.append([cold(memory_uri, action) for action in actions])
     for small, large in zip(*costs, strict=True):
         assert sum(large) <= min(2 * sum(small), 35_000)

@@ -51,7 +51,9 @@ def test_a_sound_store_answers(uri):
         assert keep.namespaces() == []
         has_pool = any(name in uri.partition(":")[0] for name in ("sqlite", "postgres", "redis"))
         pool = keep.stats().pool
-        assert (pool and (pool.open, pool.in_use, pool.waiting)) == ((1, 0, 0) if has_pool else None)
+        assert (pool and (pool.open, pool.in_use, pool.waiting)) == (
+            (1, 0, 0) if has_pool else None
+        )
     for call in (keep.ping, keep.stats):
         with pytest.raises(BackendError, match="closed"):
             call()
@@ -144,7 +146,12 @@ def test_stats_show_calls_that_wait_for_a_connection_or_a_worker(postgres):
         with statekeep.open(uri, pool_size=1, workers=3, timeout=600) as keep:
             stats = asyncio.run(main(keep, proxy))
             until(lambda: probes() == 0)
-            assert keep.stats().pool.model_dump() == {"limit": 1, "open": 1, "in_use": 0, "waiting": 0}
+            assert keep.stats().pool.model_dump() == {
+                "limit": 1,
+                "open": 1,
+                "in_use": 0,
+                "waiting": 0,
+            }
     assert stats.pool.model_dump() == {"limit": 1, "open": 1, "in_use": 1, "waiting": 2}
     assert stats.workers.model_dump() == {"limit": 3, "busy": 3, "waiting": 2}
 

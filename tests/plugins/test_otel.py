@@ -152,7 +152,10 @@ def test_each_kind_of_store_is_named_by_the_conventions(otel, uri, name, expecte
     )
     (span,) = otel.spans()
     keys = DB_SYSTEM_NAME, DB_NAMESPACE, SERVER_ADDRESS, SERVER_PORT
-    assert (span.name, [span.attributes.get(key) for key in keys]) == (f"store.get {name}", expected)
+    assert (span.name, [span.attributes.get(key) for key in keys]) == (
+        f"store.get {name}",
+        expected,
+    )
 
 
 def test_without_an_sdk_it_does_nothing(caplog):

@@ -2,7 +2,6 @@
 
 import random
 import threading
-import uuid
 from contextlib import suppress
 from functools import cache
 from itertools import count, product
@@ -10,14 +9,13 @@ from itertools import count, product
 import pytest
 
 import statekeep
-import statekeep_memory
 from statekeep import BackendError, ConfigError, ConflictError
 from statekeep._storage.marks import LIFETIME
-from statekeep.backend import ANY, _connection, connect
-from statekeep_memory._backend import MemoryLogs, MemoryStore
+from statekeep.backend import ANY, connect
 from support.catalog import assert_catalog_is_true, catalog_keys
 from support.formats import as_format_1
 from support.scale import scaled
+from support.stepping import Stepper
 
 OWNERS = ["ada", "bob"]
 READS = ["get", "get_many", "scan", "read"]
@@ -76,48 +74,10 @@ class Killed(BaseException):
     pass
 
 
-class Rig:
-    """Stores in memory. Each request of a call under `run` goes through that call's `step`."""
-
-    def __init__(self, monkeypatch, is_plain):
-        self.now, self.local, self.uri = 2 * 10**15, threading.local(), ""
-        monkeypatch.setattr("statekeep._runtime.clock.now", lambda: self.now)
-        monkeypatch.setattr("statekeep._runtime.retry.Retry._pause", lambda *_: None)
-        # The caller then makes all the calls of a parallel map, in order.
-        monkeypatch.setattr("statekeep._runtime.parallel._serve", lambda _: None)
-        for module in ("_storage.engine", "_admin.upgrade"):
-            monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0)
-        monkeypatch.setattr(statekeep_memory, "_named", {})
-        # Finding the plugins would take most of the time.
-        monkeypatch.setattr(_connection, "_load", cache(_connection._load))
-        self.is_plain = is_plain
-        # A database has these as one request each.
-        whole = [] if is_plain else ["put_indexed", "get_many", "discard"]
-        for cls, names in (
-            (MemoryStore, ["get", "put", "delete", "scan", *whole]),
-            (MemoryLogs, ["read", "append", "rewrite", "delete", "scan"]),
-        ):
-            for name in names:
-                monkeypatch.setattr(cls, name, self._stepped(name, getattr(cls, name)))
-
-    def _stepped(self, name, method):
-        def request(*arguments):
-            if not (step := getattr(self.local, "step", None)):
-                return method(*arguments)
-            self.local.step = None
-            try:
-                return step(name, lambda: method(*arguments))
-            finally:
-                self.local.step = step
-
-        return request
-
+class Rig(Stepper):
     def start(self, start):
         """A new store, whose thread has been idle for 100 seconds."""
-        name, parts = uuid.uuid4().hex, STARTS[start]
-        self.uri, store = f"memory://{name}", MemoryStore()
-        store.logs = None if self.is_plain else store.logs
-        statekeep_memory._named = {name: store}
+        store, parts = self.new_store(), STARTS[start]
         self.observer = statekeep.open(as_format_1(self.uri) if "format 1" in parts else self.uri)
         fill(self.observer, parts)
         if "damage" in parts and self.is_plain:
@@ -127,12 +87,8 @@ class Rig:
         self.now += 100_000_000
 
     def run(self, call, step=None):
-        with statekeep.open(self.uri) as keep:
-            self.local.step = step
-            try:
-                return (CALLS | SPECIAL)[call](keep)
-            finally:
-                self.local.step = None
+        with statekeep.open(self.uri) as keep, self.stepping(step):
+            return (CALLS | SPECIAL)[call](keep)
 
     def check(self):
         if self.observer._engine.has_catalog():

@@ -5,10 +5,12 @@ import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
 
 import statekeep
 from statekeep.adapter import adapt, twin
+from statekeep_adapters._runs import Runs
 
 T = TypeVar("T")
 Where: TypeAlias = statekeep.Keep | str | os.PathLike[str] | None
@@ -33,6 +35,7 @@ class KeepOwner:
     def __init__(self, where: Where = None, *, store_excluded: bool = True, **options: Any) -> None:
         super().__init__(**options)
         self._store_excluded = store_excluded
+        self._runs = Runs()
         self.keep = self._open(where)
         self._opened = self.keep is not where
 
@@ -75,6 +78,16 @@ class KeepOwner:
         """Run `call`, which works on the thread or key `name`, in that name's queue."""
         result: T = await self._acall(name, call, *args)
         return result
+
+    async def _begin_run(self, thread_id: str, read: Callable[[], T]) -> T:
+        """The read with which a run begins. If the thread is erased, `_guarded` then refuses."""
+        result: T
+        result, guard = await self._queued(thread_id, self._runs.load, thread_id, read)
+        self._runs.enter(thread_id, guard)
+        return result
+
+    def _guarded(self, thread_id: str, write: Callable[..., T], /, *args: Any) -> Callable[[], T]:
+        return partial(self._runs.guard(thread_id).call, write, *args)
 
     def _call(self, name: Hashable, call: Callable[..., Any], /, *args: Any) -> Any:
         return call(*args)

@@ -2,10 +2,12 @@
 
 import copy
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import statekeep
 from statekeep_adapters._reading import or_plain
+from statekeep_adapters._runs import Runs
 from statekeep_adapters._setup import Where, needs_extra
 from statekeep_adapters._stand_ins import StandIns, as_json_or_text
 from statekeep_adapters._values import ModelKeepOwner
@@ -44,9 +46,8 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         )
 
     async def get_conversation_history_async(self, chat_id: str) -> list[_Message]:
-        return await self._queued(
-            chat_id, or_plain, self._conversation(chat_id).list_messages, _Message
-        )
+        read = partial(or_plain, self._conversation(chat_id).list_messages, _Message)
+        return await self._begin_run(chat_id, read)
 
     async def get_conversation_history_length(self, chat_id: str) -> int:
         return await self._conversation(chat_id).acount()
@@ -60,8 +61,11 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
             message = message.to_assistant_message()
         conversation = self._conversation(chat_id)
         metadata: Any = _storable({"tool_calls_summary": summary}, "") if summary else None
+        add = partial(conversation.add_messages, metadata=[metadata])
         try:
-            await conversation.aadd_messages([_storable(message, "message")], metadata=[metadata])
+            await self._queued(
+                chat_id, self._guarded(chat_id, add, [_storable(message, "message")])
+            )
         except statekeep.LimitError:
             limit = None if self.override_old_messages else self.message_limit
             if limit is None or await conversation.acount() < limit:
@@ -69,6 +73,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     async def clear_conversation_async(self, chat_id: str) -> None:
         await self._conversation(chat_id).aclear()
+        self._runs.forget(chat_id)
 
     async def close(self) -> None:  # type: ignore[override]
         """A coroutine, as on Agentle's database stores."""
@@ -76,11 +81,11 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def __getstate__(self) -> dict[str, Any]:
         # Agent.serialize pickles its store. This is how to reconnect, without data or secrets.
-        return vars(self) | {"keep": self.keep.to_dict(), "_adapted": None}
+        return vars(self) | {"keep": self.keep.to_dict(), "_adapted": None, "_runs": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         keep = self._open(statekeep.Keep.recreate(state["keep"]))
-        vars(self).update(state, keep=keep, _opened=True)
+        vars(self).update(state, keep=keep, _opened=True, _runs=Runs())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # It reconnects, as a pickled store does, unless that needs memory or a secret of this one.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from statekeep import ConflictError, Lenient
+from statekeep import ConflictError, CorruptDataError, Lenient, NewerDataError
 from statekeep_adapters._builtins import as_builtin
 from statekeep_adapters._setup import KeepOwner, Where, needs_extra, optional
 
@@ -64,20 +64,33 @@ class StatekeepSession(KeepOwner, SessionABC):
         if window := getattr(self, "_take_history_window", lambda: None)():
             window.limit = limit
         last = None if limit is None or limit < 0 else limit
-        return await self._conversation.alist_messages(last=last)
+        read = partial(self._conversation.list_messages, last=last)
+        return await self._begin_run(self.session_id, read)
 
     _windowed_get_items = get_items
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append all of `items` or none. If cancelled, it first waits for the outcome."""
-        await self._settled(partial(self._conversation.add_messages, _storable(items)))
+        add = self._guarded(self.session_id, self._conversation.add_messages, _storable(items))
+        await self._settled(add)
 
     async def pop_item(self) -> TResponseInputItem | None:
-        item: TResponseInputItem | None = await self._settled(self._conversation.pop)
+        pop = self._guarded(self.session_id, self._conversation.pop)
+        item: TResponseInputItem | None = await self._settled(pop)
         return item
 
     async def clear_session(self) -> None:
-        await self._settled(self._conversation.clear)
+        guard = self._runs.guard(self.session_id)
+
+        def clear() -> None:
+            with suppress(CorruptDataError, NewerDataError):
+                guard.call(self._conversation.count)
+            self._conversation.clear()
+
+        await self._settled(clear)
+        # Compaction clears a session and adds what it had loaded, which may have been erased.
+        if not guard.is_erased:
+            self._runs.forget(self.session_id)
 
     async def copy_from(self, source: Session) -> int:
         """Copy another session's whole history, and return how many items that added.
@@ -91,6 +104,7 @@ class StatekeepSession(KeepOwner, SessionABC):
             raise ConflictError(f"The session {self.session_id!r} already has other items.")
         new = items[len(present) :]
         if new:
+            self._runs.forget(self.session_id)
             await self._conversation.aadd_messages(_storable(new), if_version=version)
         return len(new)
 

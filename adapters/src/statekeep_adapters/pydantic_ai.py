@@ -8,16 +8,16 @@ The work is sync, so that cancelling a task cannot stop it between two writes.
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import statekeep
-from statekeep.adapter import Retry, has_catalog, twin
+from statekeep.adapter import ErasureGuard, Retry, has_catalog, twin
 from statekeep_adapters._catalog import EVERY_THREAD, Label, Labels, as_owner, lists_owners
 from statekeep_adapters._reading import or_plain, skipping_unreadable
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import by_name, needs_extra
 from statekeep_adapters._stand_ins import StandIns, as_json
 from statekeep_adapters._values import ModelKeepOwner
@@ -94,6 +94,19 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         expected_revision: str | None,
     ) -> None:
         name = record.conversation_id
+        # Its own read is what it builds on, since the revision covers the time before that.
+        try:
+            ErasureGuard().call(self._commit, name, record, new_entries, expected_revision)
+        except statekeep.ErasedError as error:
+            raise ConversationConflict(name) from error
+
+    def _commit(
+        self,
+        name: str,
+        record: ConversationRecord,
+        new_entries: Sequence[ConversationEntry],
+        expected_revision: str | None,
+    ) -> None:
         stored, latest = self._expect(name, expected_revision)
         base = new_entries[0].parent_id if new_entries else record.head_id
         inherited = [] if stored and stored.head_id == base else self._inherited(name, base)
@@ -252,7 +265,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         return record, latest
 
     def _swap(self, name: str, state: object, latest: str | None) -> statekeep.Checkpoint | None:
-        with suppress(statekeep.ConflictError):
+        with losing_a_race():
             return self._data.checkpointer.save_state(
                 name, _storable(state, "record"), if_latest=latest
             )

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
@@ -52,8 +53,9 @@ class StatekeepStorage(KeepOwner, Storage):
         with _as_storage_error():
             if place := _place(key):
                 thread_id, track, name = place
-                await self.keep.checkpointer.asave_state(
-                    thread_id, bytes(data), track=track, checkpoint_id=name
+                save = partial(self.keep.checkpointer.save_state, track=track, checkpoint_id=name)
+                await self._queued(
+                    thread_id, self._guarded(thread_id, save, thread_id, bytes(data))
                 )
             else:
                 await self.keep.store.aset(_OTHER + key, bytes(data))
@@ -63,9 +65,11 @@ class StatekeepStorage(KeepOwner, Storage):
         with _as_storage_error():
             if place := _place(key):
                 thread_id, track, name = place
-                found = await self.keep.checkpointer.aload_state(
-                    thread_id, track=track, checkpoint_id=name
-                )
+                load = self.keep.checkpointer.load_state
+                read = partial(load, thread_id, track=track, checkpoint_id=name)
+                # A run begins with a snapshot. It reads what it has archived as it goes along.
+                run = self._queued if track.startswith("context/") else self._begin_run
+                found = await run(thread_id, read)
             else:
                 found = await self.keep.store.aget(_OTHER + key)
         return cast(bytes | None, found)

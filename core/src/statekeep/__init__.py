@@ -5,6 +5,7 @@ from statekeep._admin.jsonable import jsonable
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
 from statekeep._api.installed import installed_backends
+from statekeep._api.lock import Lock
 from statekeep._api.store import Store
 from statekeep._codec.lenient import Lenient
 from statekeep._errors import (
@@ -13,7 +14,9 @@ from statekeep._errors import (
     ConflictError,
     CorruptDataError,
     EncodingError,
+    ErasedError,
     LimitError,
+    LockedError,
     NewerDataError,
     NotFoundError,
     PluginError,
@@ -38,12 +41,15 @@ from statekeep._records import (
     Transfer,
     Usage,
 )
+from statekeep._runtime.events import Event
+from statekeep._runtime.stats import CacheStats, PoolStats, Stats, WorkerStats
 from statekeep.backend import ANY
 
 __all__ = [
     "ANY",
     "BackendError",
     "BackendInfo",
+    "CacheStats",
     "Checkpoint",
     "Checkpointer",
     "ConfigError",
@@ -54,20 +60,26 @@ __all__ = [
     "DumpRecord",
     "EncodingError",
     "Entry",
+    "ErasedError",
+    "Event",
     "Expiry",
     "FilePart",
     "Keep",
     "Lenient",
     "LimitError",
     "Location",
+    "Lock",
+    "LockedError",
     "Message",
     "MessageEntry",
     "NewerDataError",
     "NotFoundError",
     "PluginError",
+    "PoolStats",
     "Pruning",
     "SavedState",
     "StatekeepError",
+    "Stats",
     "Store",
     "TextPart",
     "ThreadInfo",
@@ -77,6 +89,7 @@ __all__ = [
     "ToolResultPart",
     "Transfer",
     "Usage",
+    "WorkerStats",
     "aopen",
     "check_file",
     "installed_backends",

@@ -21,6 +21,14 @@ class ConflictError(StatekeepError):
     """The stored data is not what the caller expected. Nothing was written."""
 
 
+class LockedError(ConflictError):
+    """Another run holds the thread's lock, or this run no longer does. Nothing was written."""
+
+
+class ErasedError(ConflictError):
+    """The thread was deleted, erased or expired after this run loaded it. Nothing was written."""
+
+
 class NotFoundError(StatekeepError, KeyError):
     """A key, checkpoint or store that the call needs does not exist."""
 

@@ -9,14 +9,19 @@ from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, upgrade, upkeep
 from statekeep._admin.inventory import Progress
 from statekeep._admin.repair import verify
+from statekeep._api import health
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
+from statekeep._api.lock import Lock
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
 from statekeep._errors import ConfigError, WrongTypeError
 from statekeep._records import Damage, DumpRecord, Expiry, Pruning, Transfer, Usage
 from statekeep._runtime import clock
+from statekeep._runtime.events import Event
+from statekeep._runtime.stats import Stats
 from statekeep._runtime.twins import off_loop, stream_twin, twin
+from statekeep._runtime.watching import watch
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import NAMESPACES
 
@@ -33,6 +38,7 @@ class Keep:
         self._is_owner = is_owner
         self.store = Store(namespace)
         self.checkpointer = Checkpointer(namespace)
+        watch(self, "keep")
 
     def conversation(
         self,
@@ -43,6 +49,17 @@ class Keep:
     ) -> Conversation:
         """A thread's messages. At `message_limit`, an add drops the oldest or raises."""
         return Conversation(self._namespace, thread_id, message_limit, override_old_messages)
+
+    def lock(
+        self, thread_id: str, *, ttl: float | timedelta = 30, wait: float | timedelta = 0
+    ) -> Lock:
+        """Let one run at a time write to a thread, in all processes. Use `with` or `async with`.
+
+        The lock renews itself, and that of a dead holder is free after `ttl` seconds. If another
+        run holds it, entering waits for up to `wait` seconds and then raises `LockedError`.
+        Once the lock is lost, each write to the thread from within the block raises that too.
+        """
+        return Lock(self._namespace, thread_id, ttl, wait)
 
     def namespace(self, name: str) -> "Keep":
         """A Keep that sees only one tenant's data. It closes when this one does."""
@@ -201,6 +218,22 @@ class Keep:
         """
         return verify(self._namespace, repair, progress)
 
+    def ping(self, timeout: float | timedelta = 2) -> float:
+        """Read from the store, and return the seconds that it took.
+
+        Raises:
+            BackendError: It failed, or gave no answer within `timeout` seconds.
+        """
+        return health.ping(self._engine, timeout)
+
+    async def aping(self, timeout: float | timedelta = 2) -> float:
+        """`ping`, without blocking the event loop, or waiting for a worker."""
+        return await off_loop(lambda: self.ping(timeout))
+
+    def stats(self) -> Stats:
+        """The figures of the cache, the workers and the pool. It makes no request."""
+        return health.stats(self._engine)
+
     def to_dict(self) -> dict[str, Any]:
         """How another process reconnects to this Keep. It holds no data and no secrets.
 
@@ -291,6 +324,8 @@ def open(
     imports: Iterable[str] = (),
     store_excluded: bool = True,
     create: bool = True,
+    on_event: Callable[[Event], object] | None = None,
+    slow_after: float | timedelta | None = None,
     **options: Any,
 ) -> Keep:
     """Open the storage at `uri`, or else at `STATEKEEP_URI`, or else in `./.statekeep`.
@@ -299,6 +334,8 @@ def open(
     `imports` names the packages whose modules may be imported to find a stored class.
     With `store_excluded=False`, fields with `exclude=True` and private attributes are not stored.
     With `create=False`, a store that does not exist raises `NotFoundError`.
+    `on_event` is given an `Event` after each call. A call that takes `slow_after` seconds is
+    logged. That is 1 by default, though calls to a local store are only timed if either is given.
 
     Raises:
         ConfigError: The URI or an option is wrong, or the store has other layers.
@@ -306,8 +343,8 @@ def open(
         NewerDataError: A newer release made the store.
         BackendError: The storage cannot be reached.
     """
-    options |= {"imports": imports, "store_excluded": store_excluded}
-    return Keep(open_root(uri, types, {**options, "create": create}))
+    options |= {"imports": imports, "store_excluded": store_excluded, "create": create}
+    return Keep(open_root(uri, types, {**options, "on_event": on_event, "slow_after": slow_after}))
 
 
 async def aopen(
@@ -317,8 +354,11 @@ async def aopen(
     imports: Iterable[str] = (),
     store_excluded: bool = True,
     create: bool = True,
+    on_event: Callable[[Event], object] | None = None,
+    slow_after: float | timedelta | None = None,
     **options: Any,
 ) -> Keep:
     """`open`, without blocking the event loop."""
     options |= {"imports": imports, "store_excluded": store_excluded}
+    options |= {"on_event": on_event, "slow_after": slow_after}
     return await off_loop(lambda: open(uri, types=types, create=create, **options))

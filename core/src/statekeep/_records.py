@@ -89,6 +89,8 @@ class ThreadSummary(_Record):
     created_at: datetime
     #: The last write to its messages or state, to within a second.
     active_at: datetime
+    #: Whether a run holds its lock.
+    running: bool = False
 
 
 class ThreadPage(_Record):

@@ -4,24 +4,29 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from statekeep._codec.rules import Rules
-from statekeep._errors import ConflictError
+from statekeep._errors import ConflictError, ErasedError, LockedError
 from statekeep._keep import Keep
 from statekeep._records import Entry
 from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
-from statekeep._storage.catalog import remove_parts
+from statekeep._runtime.watching import watch
+from statekeep._storage.erasure import ErasureGuard
+from statekeep._storage.removal import remove_parts
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import OWNERS_FILLED_IN
 
 __all__ = [
+    "ErasureGuard",
     "Retry",
     "adapt",
     "compile_filter",
     "delete_thread_info",
     "fill_in_owners",
     "has_catalog",
+    "is_lost_race",
     "twin",
+    "watch",
 ]
 
 
@@ -73,3 +78,8 @@ def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object])
 def delete_thread_info(keep: Keep, thread_id: str) -> None:
     """Remove a thread's name, owner and metadata. Its state and its messages stay."""
     remove_parts(keep._namespace, thread_id, [THREADS])
+
+
+def is_lost_race(error: BaseException) -> bool:
+    """Whether reading again and repeating a write may work. No retry cures the other conflicts."""
+    return isinstance(error, ConflictError) and not isinstance(error, ErasedError | LockedError)

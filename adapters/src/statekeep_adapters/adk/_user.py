@@ -18,7 +18,7 @@ from google.adk.events import Event
 from google.adk.sessions import State
 
 import statekeep
-from statekeep.adapter import Retry, has_catalog
+from statekeep.adapter import ErasureGuard, Retry, has_catalog, is_lost_race
 from statekeep_adapters._reading import or_plain
 from statekeep_adapters._stand_ins import StandIns, as_json_or_text
 from statekeep_adapters.adk._framework import (
@@ -95,8 +95,8 @@ class User:
                 conversation.clear(if_version=leftovers)
             self.share(state)
             self.save(name, head, None, created_at)
-        except statekeep.ConflictError:
-            raise taken from None
+        except statekeep.ConflictError as error:
+            raise (taken if is_lost_race(error) else error) from None
         if has_catalog(self.keep):
             checkpointer.update_thread(name, owner=self.id)
         return head
@@ -120,17 +120,19 @@ class User:
             f"Session {name} was changed since it was loaded. Get it again, then append."
         )
         version = conversation.version()
-        if not (found := self.read(name)):
+        guard = ErasureGuard()
+        if not (found := guard.call(self.read, name)):
             raise SessionNotFoundError(f"Session {name} not found.")
         head, checkpoint_id, behind, is_exact = found
         if is_stale(head):
             raise stale
         try:
-            conversation.add_messages(
-                [storable(_without_temp(event), "event") for event in events], if_version=version
-            )
-        except statekeep.ConflictError:
-            raise stale from None
+            new = [storable(_without_temp(event), "event") for event in events]
+            guard.call(conversation.add_messages, new, if_version=version)
+        except statekeep.ErasedError as error:
+            raise SessionNotFoundError(f"Session {name} not found.") from error
+        except statekeep.ConflictError as error:
+            raise (stale if is_lost_race(error) else error) from None
         head.apply(events)
         delta = {key: value for e in events for key, value in e.actions.state_delta.items()}
         self.share(delta)

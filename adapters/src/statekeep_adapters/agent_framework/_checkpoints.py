@@ -27,14 +27,22 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
     async def save(self, checkpoint: WorkflowCheckpoint) -> str:
         register_classes(self.keep)
         time = datetime.fromisoformat(checkpoint.timestamp)
-        await self._data.checkpointer.asave_state(
-            checkpoint.workflow_name,
+        name = checkpoint.workflow_name
+        save = partial(
+            self._data.checkpointer.save_state,
+            name,
             statekeep.Lenient(checkpoint, partial(as_listed, self.keep), name="checkpoint"),
             checkpoint_id=checkpoint.checkpoint_id,
             parent_id=checkpoint.previous_checkpoint_id,
             created_at=time if time.tzinfo else time.replace(tzinfo=UTC),
         )
-        self._last_name = checkpoint.workflow_name
+        if guard := self._runs.marked(name, [checkpoint.previous_checkpoint_id]):
+            self._runs.mark(name, checkpoint.checkpoint_id, guard)
+            await self._queued(name, guard.call, save)
+        else:
+            guard = await self._queued(name, self._runs.start, name, save)
+            self._runs.mark(name, checkpoint.checkpoint_id, guard)
+        self._last_name = name
         return checkpoint.checkpoint_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
@@ -67,15 +75,21 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
             time = max(checkpoint.created_at for checkpoint in history)
             parents = {c.id: c.parent_id for c in history if c.created_at == time}
             latest = max(parents.keys() - parents.values() or parents)
-            if saved := self._data.checkpointer.load_checkpoint(name, checkpoint_id=latest):
-                return self._own(name, saved.state)
+            if (state := self._read(name, latest)) is not None:
+                return self._own(name, state)
             retry.after_conflict()
         return None
 
     def _load(self, name: str, checkpoint_id: str) -> WorkflowCheckpoint | None:
         register_classes(self.keep)
-        state = self._data.checkpointer.load_state(name, checkpoint_id=checkpoint_id)
-        return self._own(name, state)
+        return self._own(name, self._read(name, checkpoint_id))
+
+    def _read(self, name: str, checkpoint_id: str) -> object:
+        read = partial(self._data.checkpointer.load_state, name, checkpoint_id=checkpoint_id)
+        state, guard = self._runs.load(name, read)
+        if state is not None:
+            self._runs.mark(name, checkpoint_id, guard)
+        return state
 
     def _load_each(self, name: str, ids: list[str]) -> list[WorkflowCheckpoint]:
         register_classes(self.keep)

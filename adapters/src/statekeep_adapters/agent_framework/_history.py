@@ -1,13 +1,14 @@
 """A session's history is a thread's conversation."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from agent_framework import HistoryProvider, Message, included_messages
 
 import statekeep
 from statekeep.adapter import Retry
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import Where, optional
 from statekeep_adapters._stand_ins import StandIns
 from statekeep_adapters._values import ModelKeepOwner
@@ -39,15 +40,18 @@ class StatekeepHistoryProvider(ModelKeepOwner, HistoryProvider):
         self.skip_excluded = skip_excluded
 
     async def get_messages(self, session_id: str | None, **_: Any) -> list[Message]:
-        messages = await self._conversation(session_id).alist_messages()
+        conversation = self._conversation(session_id)
+        messages = await self._begin_run(conversation.thread_id, conversation.list_messages)
         return included_messages(messages) if self.skip_excluded else messages
 
     async def save_messages(
         self, session_id: str | None, messages: Sequence[Message], **_: Any
     ) -> None:
         conversation = self._conversation(session_id)
+        name, add = conversation.thread_id, partial(_add_new, conversation, messages)
         if messages:
-            await self._queued(conversation.thread_id, _add_new, conversation, messages)
+            # A provider that only records has loaded nothing.
+            await self._queued(name, self._guarded(name, add) if self.load_messages else add)
 
     def _conversation(self, session_id: str | None) -> statekeep.Conversation:
         register_classes(self.keep)
@@ -60,6 +64,6 @@ def _add_new(conversation: statekeep.Conversation, messages: Sequence[Message]) 
         # Replayed messages overlap at most this much. One more tells a tail from the whole.
         recent = conversation.list_messages(last=len(messages) + 1)
         new = [_storable(message, "message") for message in _new_messages(recent, messages)]
-        with suppress(statekeep.ConflictError):
+        with losing_a_race():
             conversation.add_messages(new, if_version=version)
             return

@@ -29,7 +29,7 @@ class Place(NamedTuple):
     def of(cls, config: RunnableConfig) -> Self:
         fields = config["configurable"]
         track = fields.get("checkpoint_ns") or ""
-        return cls(str(fields["thread_id"]), track, get_checkpoint_id(config) or None)
+        return cls(str.__str__(str(fields["thread_id"])), track, get_checkpoint_id(config) or None)
 
     def at(self, checkpoint_id: str | None) -> "Place":
         return Place(self.thread_id, self.track, checkpoint_id)

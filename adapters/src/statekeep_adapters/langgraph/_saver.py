@@ -2,8 +2,9 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -16,8 +17,8 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from statekeep import ConfigError, NotFoundError, SavedState
-from statekeep.adapter import twin
+from statekeep import Checkpointer, ConfigError, NotFoundError, SavedState
+from statekeep.adapter import ErasureGuard, twin
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph import _transcripts
 from statekeep_adapters.langgraph._beta import Transcript, TranscriptRef
@@ -35,6 +36,7 @@ from statekeep_adapters.langgraph._layout import (
 from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._strict_source import strict
+from statekeep_adapters.langgraph._tenants import NamespaceSource, thread_in
 from statekeep_adapters.langgraph._thread_owners import OwnerSource, ThreadOwners, owner_of
 from statekeep_adapters.langgraph._versions import next_version
 
@@ -42,18 +44,26 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.base import DeltaChannelHistory
 
 
-def _by_config(_: object, config: RunnableConfig | None) -> Hashable:
+T = TypeVar("T")
+
+
+class _Thread(NamedTuple):
+    path: tuple[str, ...]
+    id: str
+
+
+def _by_config(saver: "StatekeepSaver", config: RunnableConfig | None) -> Hashable:
     """The queue of a call on one thread. A call on many threads joins no queue."""
     thread_id = (config or {}).get("configurable", {}).get("thread_id")
-    return object() if thread_id is None else str(thread_id)
+    return object() if thread_id is None else _Thread(saver._path(config), str(thread_id))
 
 
-def _by_id(_: object, thread_id: object) -> Hashable:
-    return str(thread_id)
+def _by_id(saver: "StatekeepSaver", thread_id: object) -> Hashable:
+    return _Thread(saver._path(), str(thread_id))
 
 
-def _by_ids(_: object, thread_ids: Sequence[object]) -> Hashable:
-    return str(thread_ids[0]) if len(thread_ids) == 1 else object()
+def _by_ids(saver: "StatekeepSaver", thread_ids: Sequence[object]) -> Hashable:
+    return _by_id(saver, thread_ids[0]) if len(thread_ids) == 1 else object()
 
 
 class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
@@ -61,17 +71,22 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
 
     With `store_excluded=False` it leaves out a model's private attributes and its fields with
     `exclude=True`, as the stock savers do. `owner` is a config key, or a function of the config,
-    that gives a thread its owner in `recent_threads`.
+    that gives a thread its owner in `recent_threads`. `namespace` is one too, and chooses the
+    namespace of each call. A call whose config names none is refused.
 
     Raises:
         ConfigError: `owner` was given, and the store has format 1.
     """
 
     def __init__(
-        self, where: Where = None, *, owner: OwnerSource | None = None, store_excluded: bool = True
+        self,
+        where: Where = None,
+        *,
+        namespace: NamespaceSource | None = None,
+        owner: OwnerSource | None = None,
+        store_excluded: bool = True,
     ) -> None:
-        super().__init__(where, store_excluded)
-        self._checkpointer = self._data.checkpointer
+        super().__init__(where, store_excluded, namespace)
         try:
             self._owners = None if owner is None else ThreadOwners(self.keep, owner)
         except ConfigError:
@@ -79,12 +94,25 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
             raise
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        place = Place.of(config)
-        if (saved := place.load(self._checkpointer)) is None:
+        thread, place, threads = self._locate(config)
+        if place.track and (guard := self._guard(thread, config)) and not guard.is_erased:
+            saved = place.load(threads)  # a subgraph is part of its caller's run
+        else:
+            saved, guard = self._runs.load(thread, partial(place.load, threads))
+        if not place.track:
+            self._runs.enter(thread, guard)
+        if saved is None:
             return None
+        self._runs.mark(thread, saved.checkpoint.id, guard)
         found = _as_tuple(place.at(saved.checkpoint.id), saved)
         # As the stock savers do, which keeps a subgraph's checkpoint_map.
         return found._replace(config=config) if place.id else found
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        found = await self._aget_tuple(config)
+        if not Place.of(config).track:
+            self._runs.enter(_by_config(self, config))
+        return found
 
     def list(
         self,
@@ -95,8 +123,9 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         cursor = get_checkpoint_id(before) if before else None
-        for place, saved in search(self._checkpointer, config, filter or {}, cursor, limit):
-            yield _as_tuple(place, saved)
+        path = self._path(config)
+        for place, saved in search(self._threads(path), config, filter or {}, cursor, limit):
+            yield _as_tuple(place._replace(thread_id=thread_in(path, place.thread_id)), saved)
 
     async def alist(
         self,
@@ -117,15 +146,25 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        draft = Draft(Place.of(config), checkpoint, get_checkpoint_metadata(config, metadata))
+        thread, parent, threads = self._locate(config)
+        draft = Draft(parent, checkpoint, get_checkpoint_metadata(config, metadata))
         owner = self._owners.named_by(config) if self._owners else None
-        if writes := _transcripts.writes_in(checkpoint["channel_values"]):
-            _transcripts.put(self._checkpointer, draft, writes, new_versions)
+
+        def save() -> None:
+            if writes := _transcripts.writes_in(checkpoint["channel_values"]):
+                _transcripts.put(threads, draft, writes, new_versions)
+            else:
+                draft.save(threads)
+            if self._owners and owner:
+                self._owners.saved(thread, threads, parent, checkpoint["id"], owner)
+
+        if (parent.id or parent.track) and (guard := self._guard(thread, config)):
+            # Marked first, so that what builds on a refused checkpoint is refused too.
+            self._runs.mark(thread, checkpoint["id"], guard)
+            _in_run(guard, save)
         else:
-            draft.save(self._checkpointer)
-        if self._owners and owner:
-            self._owners.saved(self._checkpointer, draft.parent, checkpoint["id"], owner)
-        return draft.parent.at(checkpoint["id"]).config()
+            self._runs.mark(thread, checkpoint["id"], self._runs.start(thread, save))
+        return parent.at(checkpoint["id"]).config()
 
     def put_writes(
         self,
@@ -134,17 +173,21 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        Writes().add(task_id, task_path, writes).attach(self._checkpointer, Place.of(config))
+        thread, place, threads = self._locate(config)
+        guard = self._guard(thread, config) or ErasureGuard()
+        guard.call(Writes().add(task_id, task_path, writes).attach, threads, place)
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        return _transcripts.Track(self._checkpointer, Place.of(config)).read(ref)
+        thread, place, threads = self._locate(config)
+        guard = self._guard(thread, config) or ErasureGuard()
+        return _in_run(guard, lambda: _transcripts.Track(threads, place).read(ref))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, "DeltaChannelHistory"]:
         histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
         unseeded = set(channels)
-        ancestors = self._ancestors(Place.of(config))
+        ancestors = _ancestors(*self._locate(config)[1:])
         while unseeded and (saved := next(ancestors, None)):
             for write in reversed(pending_writes(saved)):
                 if write[1] in unseeded:
@@ -161,15 +204,17 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         return next_version(current)
 
     def delete_thread(self, thread_id: str) -> None:
-        self._checkpointer.delete_thread(str(thread_id))
+        thread = _Thread(self._path(), str(thread_id))
+        self._threads(thread.path).delete_thread(thread.id)
         if self._owners:
-            self._owners.forget(str(thread_id))
+            self._owners.forget(thread)
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Look through every thread. Raises `ConflictError` sooner than break a `DeltaChannel`."""
         runs = set(_names(run_ids, "run_ids"))
-        for (thread_id, track, _), ids in made_by(self._checkpointer, runs) if runs else ():
-            self._checkpointer.delete_checkpoints(thread_id, ids, track=track)
+        threads = self._checkpointer
+        for (thread_id, track, _), ids in made_by(threads, runs) if runs else ():
+            threads.delete_checkpoints(thread_id, ids, track=track)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ConflictError` if the target has checkpoints already."""
@@ -240,7 +285,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         """As `copy_to`, through the target's async methods."""
         return await asyncio.to_thread(self.copy_to, blocking(target), thread_ids)
 
-    aget_tuple = twin(get_tuple, queue=_by_config)
+    _aget_tuple = twin(get_tuple, queue=_by_config)
     aput = twin(put, queue=_by_config)
     aput_writes = twin(put_writes, queue=_by_config)
     aget_transcript = twin(get_transcript, queue=_by_config)
@@ -250,18 +295,48 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     acopy_thread = twin(copy_thread, queue=_by_id)
     aprune = twin(prune, queue=_by_ids)
 
-    def _ancestors(self, place: Place) -> Iterator[SavedState]:
-        lineage = self._checkpointer.lineage(
-            place.thread_id, checkpoint_id=place.id, track=place.track
+    @property
+    def _checkpointer(self) -> Checkpointer:
+        """For a call that takes no config."""
+        return self._threads(self._path())
+
+    def _threads(self, path: tuple[str, ...]) -> Checkpointer:
+        return self._keep_at(path).checkpointer
+
+    def _locate(self, config: RunnableConfig) -> tuple[_Thread, Place, Checkpointer]:
+        thread_id, track, checkpoint_id = Place.of(config)
+        path = self._path(config)
+        place = Place(thread_in(path, thread_id), track, checkpoint_id)
+        return _Thread(path, thread_id), place, self._threads(path)
+
+    def _guard(self, thread: _Thread, config: RunnableConfig) -> ErasureGuard | None:
+        """That of the checkpoint which `config` points at, or of one that called its subgraph."""
+        fields = config["configurable"]
+        marks = [fields.get("checkpoint_id"), *(fields.get("checkpoint_map") or {}).values()]
+        # Only a graph writes to a checkpoint that it has not begun to save.
+        if "__pregel_runtime" in fields:
+            return self._runs.guard(thread, marks)
+        return self._runs.marked(thread, marks)
+
+
+def _in_run(guard: ErasureGuard, call: Callable[[], T]) -> T:
+    try:
+        return guard.call(call)
+    except ValueError:
+        guard.check()  # an erased transcript would look like a broken one
+        raise
+
+
+def _ancestors(place: Place, threads: Checkpointer) -> Iterator[SavedState]:
+    lineage = threads.lineage(place.thread_id, checkpoint_id=place.id, track=place.track)
+    oldest = next(lineage, None)
+    for oldest in lineage:
+        yield oldest
+    if oldest and oldest.checkpoint.needs_parent:
+        raise NotFoundError(
+            f"The thread {place.thread_id!r} lacks the checkpoint "
+            f"{oldest.checkpoint.parent_id!r}, from which a DeltaChannel is rebuilt."
         )
-        oldest = next(lineage, None)
-        for oldest in lineage:
-            yield oldest
-        if oldest and oldest.checkpoint.needs_parent:
-            raise NotFoundError(
-                f"The thread {place.thread_id!r} lacks the checkpoint "
-                f"{oldest.checkpoint.parent_id!r}, from which a DeltaChannel is rebuilt."
-            )
 
 
 def _as_tuple(place: Place, saved: SavedState) -> CheckpointTuple:

@@ -22,13 +22,14 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from statekeep import ConfigError, ConflictError, CorruptDataError, Entry, Lenient
+from statekeep import ConfigError, ConflictError, CorruptDataError, Entry, Lenient, Store
 from statekeep.adapter import compile_filter, twin
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._copying import blocking
 from statekeep_adapters.langgraph._filters import check_labels, meets
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._store_source import every_item
+from statekeep_adapters.langgraph._tenants import NamespaceSource
 from statekeep_adapters.langgraph._unreadable import UNREADABLE, report
 from statekeep_adapters.langgraph._values import storable
 
@@ -45,7 +46,7 @@ _Record = dict[str, Any]
 class StatekeepStore(KeepOwner, BaseStore):
     """Memory across threads. `where` is a `Keep` or a URI, and `ttl` counts in minutes.
 
-    `store_excluded` is as for `StatekeepSaver`.
+    `namespace` and `store_excluded` are as for `StatekeepSaver`.
     """
 
     supports_ttl = True
@@ -56,13 +57,17 @@ class StatekeepStore(KeepOwner, BaseStore):
         *,
         ttl: TTLConfig | None = None,
         index: None = None,
+        namespace: NamespaceSource | None = None,
         store_excluded: bool = True,
     ) -> None:
         if index is not None:
             raise ConfigError(_NO_SEMANTIC_SEARCH)
-        super().__init__(where, store_excluded)
+        super().__init__(where, store_excluded, namespace)
         self.ttl_config = ttl
-        self._store = self._data.store
+
+    @property
+    def _store(self) -> Store:
+        return self._keep_at(self._path()).store
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads of a batch come before its writes."""

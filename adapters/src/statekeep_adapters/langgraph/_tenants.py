@@ -13,6 +13,27 @@ _Name: TypeAlias = str | int | UUID
 NamespaceSource: TypeAlias = str | Callable[[RunnableConfig], _Name | Sequence[_Name] | None]
 
 
+class TenantsThread(str):
+    """A thread's id that knows its namespace.
+
+    LangGraph makes new configs from the thread ids in those that a saver gives, and keeps nothing
+    else of them. No request's JSON can give this type, so no client can choose a namespace by it.
+    """
+
+    path: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self
+
+
+def thread_in(path: tuple[str, ...], thread_id: str) -> str:
+    if not path:
+        return thread_id
+    named = TenantsThread(thread_id)
+    named.path = path
+    return named
+
+
 class Tenants:
     """`source` is a key of `config["configurable"]`, or a function of the config.
 
@@ -42,11 +63,11 @@ class Tenants:
                 lack = f"lacks {error}, which the namespace function reads"
         names = chosen if isinstance(chosen, list | tuple) else [chosen]
         if not names or any(name is None or name == "" for name in names):
+            thread_id = (config.get("configurable") or {}).get("thread_id")
+            if isinstance(thread_id, TenantsThread):
+                return thread_id.path
             raise ConfigError(f"The config names no namespace: it {lack}.")
         return tuple(map(_text, names))
-
-    def keep(self, root: Keep, config: RunnableConfig | None = None) -> Keep:
-        return below(root, self.path(config))
 
 
 def below(keep: Keep, path: Sequence[str]) -> Keep:

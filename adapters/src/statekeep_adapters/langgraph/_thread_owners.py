@@ -1,7 +1,6 @@
 """Giving each thread the owner that its run's config names."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from typing import TypeAlias
 from uuid import UUID
 
@@ -10,11 +9,10 @@ from langchain_core.runnables import RunnableConfig
 from statekeep import Checkpointer, ConfigError, Keep
 from statekeep.adapter import has_catalog
 from statekeep_adapters._catalog import LONGEST
+from statekeep_adapters._recent import Recent
 from statekeep_adapters.langgraph._layout import Place
 
 OwnerSource: TypeAlias = str | Callable[[RunnableConfig], str | int | UUID | None]
-
-_MOST_REMEMBERED = 20_000
 
 
 class ThreadOwners:
@@ -34,7 +32,7 @@ class ThreadOwners:
                 "finished its upgrade. Run `statekeep upgrade`, or call keep.upgrade()."
             )
         self._source = source
-        self._last_saved: dict[str, str | None] = {}
+        self._last_saved = Recent[str | None]()
 
     def named_by(self, config: RunnableConfig) -> str | None:
         if isinstance(key := self._source, str):
@@ -49,24 +47,22 @@ class ThreadOwners:
             raise ConfigError(f"An owner may have at most {LONGEST:,} characters.")
         return text
 
-    def saved(self, threads: Checkpointer, parent: Place, new_id: str, owner: str) -> None:
-        """Call this after each checkpoint."""
+    def saved(
+        self, key: Hashable, threads: Checkpointer, parent: Place, new_id: str, owner: str
+    ) -> None:
+        """Call this after each checkpoint. `key` names the thread and its namespace."""
         name, known = parent.thread_id, self._last_saved
         # A subgraph's checkpoint follows one of the root's, which has been checked.
-        if parent.track and name in known:
+        if parent.track and key in known:
             return
         # Taken out meanwhile, so that the next write tries again if this one fails.
-        last = known.pop(name, None)
+        last = known.pop(key, None)
         if (last is None or last != parent.id) and owner_of(threads, name) is None:
             threads.update_thread(name, owner=owner)
-        known[name] = None if parent.track else new_id
-        if len(known) > _MOST_REMEMBERED:
-            # Another thread may be changing the dict. The next write then makes the room.
-            with suppress(RuntimeError, KeyError):
-                del known[next(iter(known))]
+        known.note(key, None if parent.track else new_id)
 
-    def forget(self, thread_id: str) -> None:
-        self._last_saved.pop(thread_id, None)
+    def forget(self, key: Hashable) -> None:
+        self._last_saved.pop(key, None)
 
 
 def owner_of(threads: Checkpointer, thread_id: str) -> str | None:

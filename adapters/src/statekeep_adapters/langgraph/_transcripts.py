@@ -6,12 +6,12 @@ is one write, and pruning frees what it should without knowing what a transcript
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from statekeep import Checkpoint, Checkpointer, ConflictError, SavedState
+from statekeep import Checkpoint, Checkpointer, SavedState
 from statekeep.adapter import Retry
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters.langgraph._beta import (
     HAS_TRANSCRIPTS,
     Transcript,
@@ -86,7 +86,7 @@ def put(
     for _ in Retry():
         track = Track(checkpointer, draft.parent)
         held = track.apply(draft, writes, changed)
-        with suppress(ConflictError):
+        with losing_a_race():
             hold(draft, held).save(checkpointer, if_latest=track.latest)
             return
 

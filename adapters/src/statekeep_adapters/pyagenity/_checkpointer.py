@@ -4,7 +4,7 @@ The framework's own sync methods wait on the event loop, which hangs when called
 it. Here the sync methods do the work, and the async ones run them in a thread.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import statekeep
@@ -14,7 +14,7 @@ from statekeep_adapters._values import lenient
 from statekeep_adapters.pyagenity._cache import CacheValues
 from statekeep_adapters.pyagenity._framework import AgentState, BaseCheckpointer, Config
 from statekeep_adapters.pyagenity._messages import Messages
-from statekeep_adapters.pyagenity._threads import by_thread, storable, thread_of
+from statekeep_adapters.pyagenity._threads import by_thread, guarded, storable, thread_of
 
 _State = TypeVar("_State", bound=AgentState)
 
@@ -62,6 +62,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         await self.aclose()
         return True
 
+    @guarded
     def put_state(self, config: Config, state: _State) -> _State:
         name = self._claim(config)
         # A graph reads the cache first, so that must never be the older of the two.
@@ -75,8 +76,10 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
     def clear_state(self, config: Config) -> bool:
         if self._allows(config):
             self._data.checkpointer.clear_state(thread_of(config))
+            self._start_afresh(config)
         return True
 
+    @guarded
     def put_state_cache(self, config: Config, state: _State) -> _State:
         # A graph calls this many times a turn, so the owner is read only if it matters.
         name = self._claim(config) if self._isolates(config) else thread_of(config)
@@ -86,6 +89,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
     def get_state_cache(self, config: Config) -> _State | None:
         return self._load(config, _CACHE)
 
+    @guarded
     def put_tool_result(self, config: Config, tool_call_id: str, result: dict[str, Any]) -> bool:
         # Each needs the one before, or a prune could make a resumed graph run a tool again.
         self._data.checkpointer.save_state(
@@ -123,7 +127,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
             return None
         # 10xgraph names its graph's class. Reading into the base class would drop fields.
         bound: Any = getattr(self, "state_type", AgentState)
-        state: _State | None = self._data.checkpointer.load_state(
-            thread_of(config), track=track, as_type=None if bound is AgentState else bound
-        )
+        load = partial(self._data.checkpointer.load_state, thread_of(config), track=track)
+        as_type = None if bound is AgentState else bound
+        state: _State | None = self._read_in_run(config, partial(load, as_type=as_type))
         return state

@@ -6,10 +6,18 @@ from typing import Any
 from statekeep.adapter import twin
 from statekeep_adapters._reading import or_plain
 from statekeep_adapters.pyagenity._framework import Config, Message
-from statekeep_adapters.pyagenity._threads import Threads, by_thread, mentions, storable, thread_of
+from statekeep_adapters.pyagenity._threads import (
+    Threads,
+    by_thread,
+    guarded,
+    mentions,
+    storable,
+    thread_of,
+)
 
 
 class Messages(Threads):
+    @guarded
     def put_messages(
         self, config: Config, messages: list[Message], metadata: dict[str, Any] | None = None
     ) -> bool:

@@ -1,14 +1,16 @@
 """A thread's `ThreadInfo` and its owner. Both are in the metadata of its record."""
 
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from datetime import UTC, datetime
-from functools import partial
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import statekeep
 from statekeep.adapter import Retry, has_catalog, twin
 from statekeep_adapters._builtins import warn_of_loss
 from statekeep_adapters._catalog import EVERY_THREAD, as_owner, lists_owners
 from statekeep_adapters._reading import each_readable
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._stand_ins import StandIns, through_json
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.pyagenity._framework import (
@@ -17,6 +19,9 @@ from statekeep_adapters.pyagenity._framework import (
     ThreadInfo,
     isolation_scope,
 )
+
+M = TypeVar("M", bound=Callable[..., Any])
+T = TypeVar("T")
 
 # The framework's own checkpointers store a model's JSON, and validate it when they load it.
 storable = StandIns(through_json)
@@ -30,9 +35,30 @@ def by_thread(_: object, config: Config) -> str:
     return str(config["thread_id"])
 
 
+def guarded(write: M) -> M:
+    """For a method that writes to a thread which its run may have loaded."""
+
+    @wraps(write)
+    def method(self: "Threads", config: Config, *args: Any, **kwargs: Any) -> Any:
+        name, run = str(config.get("thread_id")), _run_of(config)
+        try:
+            return self._runs.guard(name, [run]).call(write, self, config, *args, **kwargs)
+        except statekeep.ErasedError:
+            # PyAgenity gives a config that is used again the same run id, so its next load counts.
+            self._runs.mark(name, (run, "refused"), self._runs.guard(name, [run]))
+            raise
+
+    return cast(M, method)
+
+
+def _run_of(config: Config) -> Hashable:
+    return (str(config["run_id"]), str(config.get("timestamp"))) if "run_id" in config else None
+
+
 class Threads(ModelKeepOwner):
     enforce_user_isolation: bool
 
+    @guarded
     def put_thread(self, config: Config, thread_info: ThreadInfo) -> bool:
         name = thread_of({"thread_id": thread_info.thread_id} | config)
         if name != str(thread_info.thread_id):
@@ -72,6 +98,7 @@ class Threads(ModelKeepOwner):
     def clean_thread(self, config: Config) -> bool:
         if allowed := self._allows(config):
             self._data.checkpointer.delete_thread(thread_of(config))
+            self._start_afresh(config)
         return allowed
 
     def get_thread_owner(self, thread_id: str | int) -> str | int | None:
@@ -82,6 +109,23 @@ class Threads(ModelKeepOwner):
     alist_threads = twin(list_threads)
     aclean_thread = twin(clean_thread, queue=by_thread)
     aget_thread_owner = twin(get_thread_owner, queue=lambda _, thread_id: str(thread_id))
+
+    def _read_in_run(self, config: Config, read: Callable[[], T]) -> T:
+        """A graph loads its state again before each step, which does not begin a new run."""
+        name, run = thread_of(config), _run_of(config)
+        if (guard := self._runs.marked(name, [run])) and not self._runs.marked(
+            name, [(run, "refused")]
+        ):
+            return guard.call(read)
+        result, guard = self._runs.load(name, read)
+        if run:
+            self._runs.mark(name, run, guard)
+            self._runs.mark(name, (run, "refused"), None)
+        return result
+
+    def _start_afresh(self, config: Config) -> None:
+        self._runs.forget(thread_of(config))
+        self._runs.mark(thread_of(config), _run_of(config), None)
 
     def _record(self, name: str) -> statekeep.ThreadInfo:
         return self._data.checkpointer.get_thread(name) or statekeep.ThreadInfo(thread_id=name)
@@ -112,7 +156,7 @@ class Threads(ModelKeepOwner):
             # A copy, since `put_thread` renews the time of a record that was read.
             copy = statekeep.ThreadInfo(**vars(record))
             _set_owner(copy, record.updated_at)
-            with suppress(statekeep.ConflictError):
+            with losing_a_race():
                 self._data.checkpointer.put_thread(copy, if_version=record.version)
                 return
 
@@ -148,7 +192,7 @@ class Threads(ModelKeepOwner):
                 record.metadata.setdefault("owner", user)
             if is_listed:
                 _set_owner(record, datetime.now(UTC))
-            with suppress(statekeep.ConflictError):
+            with losing_a_race():
                 self._data.checkpointer.put_thread(record, if_version=record.version)
                 break
         # An upgrade may have ended just now.

@@ -66,6 +66,8 @@ def _problem(thread: Part) -> str | None:
 
 
 def _is_whole(thread: Part, card: Card, true: Card) -> bool:
+    if card.is_vacant:
+        return False
     cards = Cards(thread.namespace)
     # Info that cannot be read is reported as such.
     if (true != card and true.info is not None) or cards.entry_starts(card, create=False) != [
@@ -77,7 +79,7 @@ def _is_whole(thread: Part, card: Card, true: Card) -> bool:
 
 
 def _is_phantom(namespace: Namespace, card: Card) -> bool:
-    if card.marks or ThreadCard(namespace, card.thread_id).truth(card):
+    if card.marks or card.is_vacant or ThreadCard(namespace, card.thread_id).truth(card):
         return False
     return Cards(namespace).get(digest(card.thread_id)) == card
 

@@ -8,21 +8,25 @@ from itertools import islice
 from statekeep._admin.inventory import each_result
 from statekeep._errors import BackendError, ConflictError
 from statekeep._storage.cards import BATCH, Card, Cards, Entry
-from statekeep._storage.catalog import ThreadCard, remove_parts
+from statekeep._storage.catalog import ThreadCard
+from statekeep._storage.holds import hold_on
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.spaces import CARDS, LOGS, THREADS
+from statekeep._storage.removal import remove_with_lock
+from statekeep._storage.spaces import CARDS
 from statekeep.backend import ANY
 
 
 def sweep(namespace: Namespace) -> None:
-    """Take off the marks that dead writers left, and remove the entries that they left."""
+    """Remove what dead writers left: marks, entries, and the locks of threads that never began."""
     if not namespace.engine.keeps_catalog():
         return
     cards = Cards(namespace)
     for _, card in cards.all():
-        if isinstance(card, Card) and card.marks:
-            with suppress(BackendError):  # a full store must still be swept
+        with suppress(BackendError, ConflictError):  # a full store must still be swept
+            if isinstance(card, Card) and card.marks:
                 ThreadCard(namespace, card.thread_id).settle()
+            elif isinstance(card, Card) and card.is_vacant and not card.is_running:
+                cards.delete(card)
     for _card in cards_of(namespace, cards.entries()):
         pass
 
@@ -57,7 +61,8 @@ def cards_of(
 def erase_card(namespace: Namespace, thread_id: str) -> None:
     """Remove a deleted thread's card, which stays while a writer's mark is on it."""
     if namespace.engine.keeps_catalog():
-        ThreadCard(namespace, thread_id).settle(erase=True)
+        is_holder = hold_on(namespace, thread_id, only_in_context=True) is not None
+        ThreadCard(namespace, thread_id, ends_lock=not is_holder).settle(erase=True)
 
 
 def erase(namespace: Namespace) -> None:
@@ -69,9 +74,9 @@ def erase(namespace: Namespace) -> None:
     def remove(found: tuple[str, Card | Exception | None]) -> None:
         thread, card = found
         if isinstance(card, Card):
-            remove_parts(namespace, card.thread_id, (*LOGS, THREADS))
+            remove_with_lock(namespace, card.thread_id)
             if card.marks:
-                erase_card(namespace, card.thread_id)
+                ThreadCard(namespace, card.thread_id, ends_lock=True).settle(erase=True)
         elif card:
             namespace.engine.store.delete(cards.key(thread), ANY)
 

@@ -45,9 +45,12 @@ def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
     logs = [LOG_CLASSES[space].of(namespace, name, cached=False) for space in LOGS]
     versions = {log: version for log in logs if (version := log.read(log.version, tail=1))}
     card = Cards(namespace).get(digest(name))
-    if not card or marks.has(card.marks, marks.WRITE) or not _is_idle(card, list(versions), cutoff):
+    if not card or card.is_running or marks.has(card.marks, marks.WRITE):
         return False
-    info, listing = Rows(namespace, THREADS).stored(name), ThreadCard(namespace, name)
+    if not _is_idle(card, list(versions), cutoff):
+        return False
+    info = Rows(namespace, THREADS).stored(name)
+    listing = ThreadCard(namespace, name, ends_lock=True)
     if dry_run:
         return bool(versions or info)
     if not listing.begin_expiry(card):

@@ -13,6 +13,7 @@ from statekeep._runtime.parallel import in_parallel
 from statekeep._states.log import StateLog
 from statekeep._storage.bulk import pages
 from statekeep._storage.cached_log import CachedLog
+from statekeep._storage.holds import as_bulk_work
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import NAMESPACES, SPACES, STATES, THREADS, Declared
 
@@ -74,7 +75,7 @@ class Part(NamedTuple):
         def run() -> list[T]:
             return [] if self.in_pool and log.journal.size > LARGE_BYTES else [operation(log)]
 
-        if done := log.write(run, fresh=True):
+        if done := as_bulk_work(lambda: log.write(run, fresh=True)):
             return done[0]
         raise _LargeError
 

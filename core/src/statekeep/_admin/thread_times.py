@@ -32,7 +32,7 @@ def listed_times(part: Part) -> Times | None:
     if part.kind in (*LOGS, THREADS) and part.namespace.engine.marker.format >= 2:
         with suppress(CorruptDataError, NewerDataError):
             card = Cards(part.namespace).get(digest(part.name))
-            return card and Times(card.created, card.active)
+            return Times(card.created, card.active) if card and not card.is_vacant else None
     return None
 
 

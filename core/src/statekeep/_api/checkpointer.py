@@ -21,7 +21,8 @@ from statekeep._states.batching import Attachment
 from statekeep._states.index import SAVE, Step
 from statekeep._states.log import Content, Save, StateLog
 from statekeep._storage.bulk import slices
-from statekeep._storage.catalog import Times, remove_parts
+from statekeep._storage.catalog import Times
+from statekeep._storage.removal import remove_parts
 from statekeep._storage.spaces import STATES
 from statekeep.backend import ANY, Expected
 
@@ -243,7 +244,7 @@ class Checkpointer(Threads):
         encoded, absent = self._encode_items(items), set(check_many(if_absent, "if_absent"))
         log = self._log(thread_id)
         if encoded:
-            log.attach(Attachment(*name, encoded, absent))
+            log.attach(Attachment(*name, encoded, absent, guards=log.guards()))
 
     def history(
         self,

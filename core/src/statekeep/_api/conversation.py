@@ -16,9 +16,11 @@ from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, new_ids, stored_id
 from statekeep._runtime.twins import Twins
-from statekeep._storage.catalog import Times, remove_parts
+from statekeep._runtime.watching import watch
+from statekeep._storage.catalog import Times
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.removal import remove_parts
 from statekeep._storage.spaces import MESSAGES
 from statekeep.backend import ANY, Expected
 
@@ -45,6 +47,7 @@ class Conversation:
         self._thread_id = thread_id
         self.message_limit = message_limit
         self.override_old_messages = override_old_messages
+        watch(self, "conversation")
 
     @property
     def thread_id(self) -> str:
@@ -241,7 +244,7 @@ class Conversation:
     def version(self) -> str | None:
         """For `if_version`. It is None while there are no messages."""
         log = self._log()
-        return log.read(log.version)
+        return log.read(log.public_version)
 
     def count(self) -> int:
         """How many messages there are."""

@@ -81,7 +81,10 @@ def _batches(
         except CorruptDataError as error:
             error.args = (f"{error} No thread is lost: `statekeep verify --repair` rebuilds it.",)
             raise
-        yield [card for card in found if card and card.position > after], batch[-1].position
+        yield (
+            [card for card in found if card and card.created and card.position > after],
+            batch[-1].position,
+        )
         # A second batch usually makes up for an entry or two. Later ones serve a narrow filter.
         wanted = 2 if len(seen) == size else 4 * wanted
 
@@ -104,5 +107,6 @@ def _summaries(
             metadata=info.get("metadata", {}),
             created_at=clock.to_datetime(card.created),
             active_at=clock.to_datetime(card.time),
+            running=card.is_running,
         )
         yield card, summary

@@ -18,6 +18,7 @@ from statekeep._limits import check_many, check_mapping
 from statekeep._records import Entry
 from statekeep._runtime import clock
 from statekeep._runtime.twins import Twins, off_loop
+from statekeep._runtime.watching import watch
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
 from statekeep._storage.spaces import KEYS
@@ -37,6 +38,7 @@ class Store:
         self._namespace = namespace
         self._codec = namespace.codec
         self._rows = Rows(namespace, KEYS)
+        watch(self, "store")
 
     @overload
     def get(self, key: str, *, as_type: type[T]) -> T | None: ...

@@ -13,8 +13,11 @@ from statekeep._records import ThreadInfo, ThreadPage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.twins import twin
-from statekeep._storage.catalog import NO_TIMES, ThreadCard, info_times, remove_parts
+from statekeep._runtime.watching import watch
+from statekeep._storage.catalog import NO_TIMES, ThreadCard, info_times
+from statekeep._storage.guards import guards_of
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.removal import remove_parts, remove_thread
 from statekeep._storage.rows import Row, Rows, check_condition
 from statekeep._storage.spaces import LOGS, THREADS
 from statekeep._storage.thread_info import check_info
@@ -32,6 +35,7 @@ class Threads:
         self._namespace = namespace
         self._codec = namespace.codec
         self._infos = Rows(namespace, THREADS)
+        watch(self, "checkpointer")
 
     def list_threads(
         self, *, prefix: str = "", after: str | None = None, limit: int | None = None
@@ -41,9 +45,11 @@ class Threads:
         return page(thread_ids(self._namespace, prefix, after, limit or 1000), 0, limit)
 
     def delete_thread(self, thread_id: str) -> None:
-        """Remove a thread's state, messages and info. If interrupted, call it again."""
-        self._namespace.remove_declared(thread_id)
-        remove_parts(self._namespace, thread_id, (*LOGS, THREADS))
+        """Remove a thread's state, messages and info. If interrupted, call it again.
+
+        A run that holds the thread's lock loses it, unless this call is within its own block.
+        """
+        remove_thread(self._namespace, thread_id)
 
     def recent_threads(
         self,
@@ -194,7 +200,9 @@ class Threads:
     def _store(self, info: ThreadInfo, row: Row | None) -> str:
         # A thread that is brought in with its own `updated_at` is at least that old.
         times = NO_TIMES if row else info_times(info.updated_at)
-        return ThreadCard(self._namespace, info.thread_id, times).put_info(self._encode(info), row)
+        guards = guards_of(self._namespace, info.thread_id, only_in_context=True)
+        card = ThreadCard(self._namespace, info.thread_id, times, guards)
+        return card.put_info(self._encode(info), row)
 
 
 def thread_ids(

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xxhash import xxh3_128_intdigest
 
 from statekeep._errors import BackendError, CorruptDataError, LimitError, NewerDataError, StaleError
-from statekeep._runtime.ids import expand_id, shrink_id
+from statekeep._runtime.ids import expand_id, new_id, shrink_id
 from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.compression import decompress
 from statekeep._storage.headers import pack_header, parse_header
@@ -141,6 +141,10 @@ class MessageLog(IndexedLog):
             self._count = length, count
         return self._count[1]
 
+    def public_version(self) -> str | None:
+        """None while there are no messages, though a fence may have made the log."""
+        return self.journal.version if self.count() else None
+
     def lines(self, start: int = 0, stop: int | None = None) -> list[StoredMessage]:
         """`messages[start:stop]`."""
         count = self.count()
@@ -195,7 +199,7 @@ class MessageLog(IndexedLog):
         self, lines: Sequence[StoredMessage], limit: Limit, if_version: Expected, all_new: bool
     ) -> None:
         """Append messages, or replace those whose ids are here. `all_new` says that none is."""
-        check_condition(self.subject, self.journal.version, if_version)
+        check_condition(self.subject, self.public_version(), if_version)
         count = self.count()
         changes, added = [], []
         for line in lines:
@@ -220,7 +224,7 @@ class MessageLog(IndexedLog):
         self._delete(line)
 
     def clear(self, if_version: Expected) -> None:
-        check_condition(self.subject, self.journal.version, if_version)
+        check_condition(self.subject, self.public_version(), if_version)
         if self.journal.length:
             self.rewrite([])
 
@@ -236,6 +240,14 @@ class MessageLog(IndexedLog):
         kind, _, line = parse_record(body)
         return line.created if kind == ADD else 0
 
+    def witness(self) -> tuple[str, int] | None:
+        return next(((line.id, line.created) for line in self.lines(-1)), None)
+
+    def has_witness(self, witness: tuple[str, int]) -> bool:
+        """If another run has only popped that message, older ones are left."""
+        message_id, created = witness
+        return bool(self.find(message_id)) or any(m.created <= created for m in self.lines(0, 1))
+
     def put_back(self, bodies: Sequence[Body]) -> None:
         lines = [*MessageLog.draft(bodies).lines(), *self.lines()]
         self.rewrite(as_log(list({line.stored_id: line for line in lines}.values())), NO_TIMES)
@@ -248,6 +260,13 @@ class MessageLog(IndexedLog):
             yield decompress(line.payload)
             if line.metadata:
                 yield line.metadata
+
+    def _filler(self) -> Body:
+        """The deletion of a message that never was."""
+        return _record(DELETE, self.count(), StoredMessage(new_id(), 0, b"", b""))
+
+    def _may_be_filler(self, body: Body) -> bool:
+        return parse_record(body)[0] == DELETE
 
     def _delete(self, line: StoredMessage) -> None:
         count = self.count() - 1

@@ -5,8 +5,10 @@ an append spares each of them a disk sync or a round trip. No call returns befor
 are stored, and if a batch fails, each attachment in it is tried again by its own caller.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+
+from statekeep._storage.guards import UNGUARDED, Guards
 
 _MOST = 64
 # A large attachment might be refused, and must not make another caller's write fail.
@@ -23,6 +25,8 @@ class Attachment:
     if_absent: Collection[str] = ()
     #: When a rewrite first found the items without their checkpoint, or 0.
     waiting_since: int = 0
+    #: Only a write with the same guards may take it, or it would get past its own.
+    guards: Guards = UNGUARDED
     #: It is stored, or its call has failed. Either way, no later write may take it.
     is_settled: bool = False
 
@@ -39,10 +43,11 @@ class Batch:
             self.waiting.append(attachment)
         return fits
 
-    def take(self) -> list[Attachment]:
+    def take(self, guards: Callable[[], Guards]) -> list[Attachment]:
         """Those that the next write should store. The caller holds the log's lock."""
         waiting = self.waiting
         # In place and from the front, since other threads append without the lock.
         while waiting and waiting[0].is_settled:
             del waiting[0]
-        return [attachment for attachment in waiting[:_MOST] if not attachment.is_settled]
+        ours = guards() if waiting else None
+        return [each for each in waiting[:_MOST] if not each.is_settled and each.guards == ours]

@@ -161,6 +161,13 @@ class StateLog(IndexedLog):
         step = Step.parse(position, body.header)
         return 0 if step.kind == ATTACH else step.created
 
+    def witness(self) -> Name | None:
+        newest = self.index.newest()
+        return newest and (newest.track, newest.id)
+
+    def has_witness(self, witness: Name) -> bool:
+        return self.index.find(*witness) is not None
+
     def values(self) -> Iterator[bytes]:
         for step in self.index.everything():
             if step.kind == ATTACH:
@@ -191,7 +198,7 @@ class StateLog(IndexedLog):
                 is_late = latest_id is not None and step.parent_id != latest_id > step.id
                 if save.latest_if_newer and is_late and not replaced:
                     return self._insert(Save(step, save.state, save.attachments))
-            batch = self.batch.take()
+            batch = self.batch.take(self.guards)
             records = self._with_attachments([], batch)
             parent = index.find(step.track, step.parent_id) if step.parent_id else None
             # A new track often starts as a copy of the one that called it.
@@ -242,6 +249,17 @@ class StateLog(IndexedLog):
         self._copy(self.names(), draft)
         self.rewrite(draft.bodies(), NO_TIMES)
 
+    def _filler(self) -> Body:
+        """No items, attached to the newest checkpoint."""
+        at = self.journal.length
+        plan = self._chains.plan(packb([]), at, None, is_leaf=True)
+        step = Step(ATTACH, REPEATED, *(self.witness() or ("", "-")), link=plan.link, position=at)
+        return self._pack([(step, plan.content)])[0][0]
+
+    def _may_be_filler(self, body: Body) -> bool:
+        step = Step.parse(0, body.header)
+        return step.kind == ATTACH and not step.keys
+
     def _try_attach(self, attachment: Attachment, *, fresh: bool) -> None:
         with self._lock:
             if not attachment.is_settled:
@@ -256,7 +274,7 @@ class StateLog(IndexedLog):
                 attachment.is_settled = True
 
     def _attach_with_batch(self, attachment: Attachment) -> None:
-        batch = list(dict.fromkeys([*self.batch.take(), attachment]))
+        batch = list(dict.fromkeys([*self.batch.take(self.guards), attachment]))
         if records := self._with_attachments([], batch):
             bodies, series = self._pack(records)
             self.append(bodies)

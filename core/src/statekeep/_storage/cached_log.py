@@ -3,15 +3,27 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from itertools import islice
-from typing import ClassVar, Self, TypeVar, TypeVarTuple
+from typing import Any, ClassVar, Self, TypeVar, TypeVarTuple
 
 from statekeep._codec import PLAIN
-from statekeep._errors import BackendError, ConflictError, LimitError, NotFoundError, StaleError
+from statekeep._errors import (
+    BackendError,
+    ConflictError,
+    ErasedError,
+    LimitError,
+    LockedError,
+    NotFoundError,
+    StaleError,
+)
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
-from statekeep._storage.catalog import GRAIN, ThreadCard, Times
+from statekeep._storage.catalog import GRAIN, NO_TIMES, ThreadCard, Times
+from statekeep._storage.erasure import current_guard
+from statekeep._storage.guards import UNGUARDED, Guards, guards_of
 from statekeep._storage.headers import with_optional_fields
+from statekeep._storage.holds import Hold
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep.backend import LogSlice
@@ -120,11 +132,13 @@ class CachedLog:
 
     def append(self, bodies: Sequence[Body]) -> None:
         """Add records. It counts as activity in the thread catalog."""
-        journal, bodies = self.journal, self._as_appended(bodies)
-        if not self._home or (journal.length and clock.now() < self._listed_until):
+        journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
+        if guards.hold:
+            self._write_held(guards, journal.append, bodies, Times.now())
+        elif not self._home or (journal.length and clock.now() < self._listed_until):
             journal.append(bodies)
         else:
-            self._write_listed(journal.append, bodies, Times.now())
+            self._write_listed(guards, journal.append, bodies, Times.now())
         self._written = journal.version
 
     def rewrite(self, bodies: Sequence[Body], times: Times | None = None) -> None:
@@ -132,7 +146,34 @@ class CachedLog:
 
         It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
         """
-        self._write_listed(self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
+        guards = self._checked_guards()
+        write = self._write_held if guards.hold else self._write_listed
+        write(guards, self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
+
+    def fence(self, hold: Hold, even_if_missing: bool) -> None:
+        """Change the version and nothing else, so that writes which are on their way fail."""
+        if self.journal.length:
+            self.journal.append(self._as_appended([self._filler()]))
+        elif even_if_missing:
+            self._write_listed(Guards(hold), self.journal.append, [self._filler()], NO_TIMES)
+
+    def guards(self) -> Guards:
+        """A log that is not for the cache is for bulk work, which is no open block's."""
+        if self._home is None:
+            return UNGUARDED
+        return guards_of(self._home, self.name, only_in_context=not self._is_cached)
+
+    def witness(self) -> Any:
+        """What names the newest checkpoint or message, or None if there is none."""
+        raise NotImplementedError
+
+    def has_witness(self, witness: Any) -> bool:
+        """Whether this is still the log that gave `witness`, and not a new one with its id."""
+        raise NotImplementedError
+
+    def finder(self) -> Callable[[Any], bool]:
+        """`has_witness`, on the log as it is stored, which needs neither its lock nor the cache."""
+        return partial(_has_witness, type(self), self.namespace, self.name)
 
     def remove_version(self, version: str) -> bool:
         """Remove the log if it has this version. The caller looks after the thread's card."""
@@ -199,8 +240,55 @@ class CachedLog:
         """A subclass may add to the headers of records that are about to be appended."""
         return bodies
 
+    def _filler(self) -> Body:
+        """A record that no reader shows."""
+        raise NotImplementedError
+
+    def _may_be_filler(self, body: Body) -> bool:
+        raise NotImplementedError
+
+    def _may_be_fenced_since(self, epoch: object, length: int) -> bool:
+        """From the records at hand, so that it costs no request."""
+        journal = self.journal
+        return (epoch is not journal.epoch or not length) or any(
+            not journal.has(at) or self._may_be_filler(journal.body(at))
+            for at in range(length, journal.length)
+        )
+
+    def _checked_guards(self) -> Guards:
+        guards = self.guards()
+        if guards.erasure:
+            guards.erasure._before_write(self)
+            if not self.journal.length:
+                guards.erasure._before_create(self.journal.key)
+        return guards
+
+    def _write_held(
+        self,
+        guards: Guards,
+        write: Callable[[Sequence[Body]], None],
+        bodies: Sequence[Body],
+        times: Times,
+        *,
+        may_be_full: bool = False,
+    ) -> None:
+        """`_write_listed`, from a version that the log had while the lock was held."""
+        hold, journal = guards.hold, self.journal
+        assert hold is not None
+
+        def send() -> None:
+            if journal.length and self._may_be_fenced_since(*hold.proven.get(self.space, (0, 0))):
+                hold.check(ThreadCard(self.namespace, self.name).read())
+            # Either way, the cached card is a recent one.
+            self._written = journal.version
+            self._write_listed(guards, write, bodies, times, may_be_full=may_be_full)
+            hold.proven[self.space] = journal.epoch, journal.length
+
+        hold.write(send)
+
     def _write_listed(
         self,
+        guards: Guards,
         write: Callable[[Sequence[Body]], None],
         bodies: Sequence[Body],
         times: Times,
@@ -208,7 +296,7 @@ class CachedLog:
         may_be_full: bool = False,
     ) -> None:
         """`write(bodies)`, with what keeps the thread's card true before and after it."""
-        card, journal = ThreadCard(self.namespace, self.name, times), self.journal
+        card, journal = ThreadCard(self.namespace, self.name, times, guards), self.journal
         is_new = not journal.length
         if not bodies:
             card.begin_removal()
@@ -234,7 +322,7 @@ class CachedLog:
                     card.end()
             raise
         if bodies and is_new:
-            card.landed()
+            card.landed(journal.key, partial(journal.rewrite, []))
         else:
             # A pop must go on to return its message. In format 1, an upgrade may have begun.
             with suppress(BackendError):
@@ -270,9 +358,12 @@ class CachedLog:
             self._follow_journal()
             before = journal.version
             result = operation(*arguments)
-        except (StaleError, *_REFUSALS):
+            if guard := current_guard.get():
+                self._follow_journal()
+                guard._saw(self, has_written=journal.version != before)
+        except (StaleError, *_REFUSALS) as error:
             self._settle()
-            if fresh:
+            if fresh or isinstance(error, ErasedError | LockedError):
                 raise
             raise StaleError from None
         except BaseException as error:
@@ -300,3 +391,8 @@ class CachedLog:
                 weight = self.weight()
             cache.put(key, self, weight + _OVERHEAD + len(key))
         self._is_sound = True
+
+
+def _has_witness(cls: type[CachedLog], namespace: Namespace, name: str, witness: Any) -> bool:
+    log = cls.of(namespace, name, cached=False)
+    return log.read(log.has_witness, witness)

@@ -13,9 +13,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
+from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._storage.checksum import seal, seed_of, unseal
-from statekeep._storage.headers import pack_header, parse_header
+from statekeep._storage.headers import optional_fields, pack_header, parse_header
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import CARDS, RECENT, SECRET
 from statekeep.backend import Item, scan_all
@@ -29,10 +30,30 @@ _FIELDS = (str, int, int, (bytes, type(None)), list, list, list)
 ENTRY = b"1"
 
 
+class Lease(NamedTuple):
+    """Who holds a thread's lock. Times are in microseconds."""
+
+    holder: str
+    ttl: int = 0
+    #: By the holder's clock.
+    until: int = 0
+    #: Counts renewals, so that others see them whatever the clocks say.
+    beat: int = 0
+
+    @property
+    def is_live(self) -> bool:
+        return self.until > clock.now()
+
+
+#: Nobody holds the lock, but a write of its last holder may still be on its way.
+REVOKED = Lease("")
+
+
 class Card(NamedTuple):
     """What a listing shows of a thread, copied from its logs and its info."""
 
     thread_id: str
+    #: 0 if there is no thread, and the card only holds its lock. It then has no entries.
     created: int
     #: 0 while the thread has only its info.
     active: int = 0
@@ -45,6 +66,15 @@ class Card(NamedTuple):
     #: The names of its entries.
     entries: Sequence[str] = ()
     version: str | None = None
+    lease: Lease | None = None
+
+    @property
+    def is_vacant(self) -> bool:
+        return not self.created
+
+    @property
+    def is_running(self) -> bool:
+        return self.lease is not None and self.lease.is_live
 
     @property
     def time(self) -> int:
@@ -136,10 +166,15 @@ class Cards:
             new = [start + os.urandom(4).hex() for start in starts]
             card = card._replace(entries=new)
         key = self.key(digest(card.thread_id))
-        fields = [*card[:4], list(card.owners), list(card.marks), list(card.entries)]
+        fields: list[object] = [*card[:4], list(card.owners), list(card.marks), list(card.entries)]
+        if card.lease:
+            fields.append({"lease": list(card.lease)})
         data, store = seal(seed_of(key), pack_header(fields)), self._engine.store
         if not new:
-            return card._replace(version=store.put(key, data, card.version))
+            card = card._replace(version=store.put(key, data, card.version))
+            if old and card.is_vacant:
+                store.discard(self.entry_keys(old))
+            return card
         added = dict.fromkeys(self.entry_keys(new), ENTRY)
         version = store.put_indexed(key, data, card.version, added, self.entry_keys(old))
         return card._replace(version=version)
@@ -151,6 +186,8 @@ class Cards:
 
     def entry_starts(self, card: Card, *, create: bool = True) -> list[str]:
         """The names that its entries should have, less their nonces."""
+        if card.is_vacant:
+            return []
         owners = (self.owner_digest(owner, create=create) for owner in card.owners)
         return [start + card.position for start in (ALL, *owners)]
 
@@ -176,7 +213,12 @@ class Cards:
 def _parse(key: str, item: Item | None) -> Card | None:
     if item is None:
         return None
-    fields = parse_header(bytes(unseal(seed_of(key), item.data)), _FIELDS)
-    if not all(type(name) is str for name in (*fields[4], *fields[5], *fields[6])):
-        raise NewerDataError("its card in the catalog has an unknown form")
-    return Card._make((*fields, item.version))
+    data = bytes(unseal(seed_of(key), item.data))
+    fields = parse_header(data, _FIELDS)
+    if all(type(name) is str for name in (*fields[4], *fields[5], *fields[6])):
+        match optional_fields(data).get("lease") if b"lease" in data else None:
+            case None:
+                return Card._make((*fields, item.version, None))
+            case [str(holder), int(ttl), int(until), int(beat)]:
+                return Card._make((*fields, item.version, Lease(holder, ttl, until, beat)))
+    raise NewerDataError("its card in the catalog has an unknown form")

@@ -7,22 +7,26 @@ hides a thread nor shows one that is gone. Each change of a card is conditional,
 loses a race reads the thread again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from statekeep._errors import (
     BackendError,
     ConflictError,
     CorruptDataError,
+    ErasedError,
+    LockedError,
     NewerDataError,
     StaleError,
 )
 from statekeep._runtime import clock
 from statekeep._runtime.retry import without_pauses
 from statekeep._storage import marks
-from statekeep._storage.cards import Card, Cards, digest
+from statekeep._storage.cards import REVOKED, Card, Cards, Lease, digest
+from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
 from statekeep._storage.spaces import LOGS, THREADS
@@ -58,9 +62,22 @@ def info_times(updated_at: object) -> Times:
 
 
 class ThreadCard:
-    """One thread's card, for one write. `times` is what that write says of the thread."""
+    """One thread's card, for one write. `times` is what that write says of the thread.
 
-    def __init__(self, namespace: Namespace, thread_id: str, times: Times = NO_TIMES) -> None:
+    With `ends_lock`, a removal takes the thread's lock from its holder.
+    """
+
+    def __init__(
+        self,
+        namespace: Namespace,
+        thread_id: str,
+        times: Times = NO_TIMES,
+        guards: Guards = UNGUARDED,
+        *,
+        ends_lock: bool = False,
+    ) -> None:
+        self._hold, self._erasure = guards
+        self._ends_lock = ends_lock
         self._namespace = namespace
         self._engine = namespace.engine
         self._thread_id = thread_id
@@ -70,7 +87,7 @@ class ThreadCard:
         self._key = self._cards.key(self._digest)
         self._mark = ""
         self._is_removal = False
-        self._was_damaged = False
+        self.was_damaged = False
         # What `begin` stored, if the card was true until then.
         self._begun: Card | None = None
 
@@ -80,14 +97,27 @@ class ThreadCard:
             card = self._cards.get(self._digest)
         except CorruptDataError:
             self._engine.store.delete(self._key, ANY)
-            self._was_damaged, card = True, None
+            self.was_damaged, card = True, None
         return self._remember(card)
+
+    def cached(self) -> Card | None:
+        """The card as this Keep last saw it."""
+        card: Card | None = self._engine.cache.get().get(self._key)
+        return card
+
+    def put_lease(self, card: Card | None, lease: Lease | None) -> None:
+        """Change only the lock on `card`. Raises `ConflictError` if the card has changed."""
+        card = (card or Card(self._thread_id, 0))._replace(lease=lease)
+        if card.is_vacant:
+            self._delete(card)
+        else:
+            self._put(card)
 
     def touch(self, *, trust_cache: bool) -> int:
         """Before a write to a log that exists, move the card up. Return its `active`."""
-        card = (self._cached() if trust_cache else None) or self.read()
+        card = (self.cached() if trust_cache else None) or self.read()
         retry = without_pauses()
-        while card and len(card.marks) == len(marks.live(card.marks)):
+        while card and not card.is_vacant and len(card.marks) == len(marks.live(card.marks)):
             if card.active + GRAIN > self._times.active:
                 return card.active
             try:
@@ -100,11 +130,17 @@ class ThreadCard:
 
     def begin(self, owners: Sequence[str] | None = None) -> None:
         """Before a write that may make a log, or one of the info, which then has `owners`."""
-        self._namespace.before_create()
+        # A lock that is still held shows that no erase has come to unlist the namespace.
+        if not (hold := self._hold):
+            self._namespace.before_create()
         if not self._engine.keeps_catalog():
             return
-        card = self._cached()
+        card = self.cached()
+        if hold and not hold.owns(card):
+            card = self.read()
         for _ in without_pauses():
+            if hold:
+                hold.check(card)
             if card and card.marks and not self.truth(card):
                 card = _vacated(card)
             with suppress(ConflictError):
@@ -134,31 +170,50 @@ class ThreadCard:
         if (card := self._begun) and exists is not None:
             with suppress(ConflictError):
                 if not exists:
-                    self._delete(card)
+                    self._remove(card)
                     return
                 card = card if info is None else _with_info(card, info)
                 self._put(card._replace(marks=[]), may_fail=True)
                 return
         self.settle(has_written=True)
 
-    def landed(self, *, info: bytes | None = None) -> None:
-        """`end`, after a write that leaves the thread in being."""
+    def landed(self, key: str, undo: Callable[[], object], *, info: bytes | None = None) -> None:
+        """`end`, after a write to `key` that leaves the thread in being.
+
+        No version can fence a write that makes its key. So the guards are asked once more, and if
+        they refuse, `undo` is called. It raises `StaleError` if the key has changed since.
+        """
         try:
-            self._namespace.after_create()
-            self.end(exists=True, info=info)
+            try:
+                self._confirm(key, info)
+            except (ErasedError, LockedError):
+                try:
+                    undo()
+                except StaleError:
+                    return  # it landed in time, and a later run or an erase has dealt with it
+                finally:
+                    self.settle(has_written=True)
+                raise
         except BackendError as error:
             error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
             raise
 
     def put_info(self, data: bytes, row: Row | None) -> str:
         """Write the thread's info over `row`, or raise `StaleError`. Return its version."""
+        key = self._namespace.key(THREADS, self._thread_id)
+        if self._hold:
+            self._hold.check_open()
+        if row:
+            self._erasure = None  # the row's version shows that it has not been erased
+        elif self._erasure:
+            self._erasure._before_create()
         self.begin(owners_in(data))
         try:
             version = Rows(self._namespace, THREADS).replace(self._thread_id, row, data, NEVER)
         except StaleError:
             self.end()
             raise
-        self.landed(info=data)
+        self.landed(key, partial(self._undo_info, key, version, is_new=not row), info=data)
         return version
 
     def settle(
@@ -173,7 +228,7 @@ class ThreadCard:
         while True:
             try:
                 true = self.truth(self._with_times(card))
-                if card is None:
+                if card is None or (true and card.is_vacant):
                     if true is None:
                         return None
                     # Marked and then checked again, since a removal may be finishing meanwhile.
@@ -181,7 +236,7 @@ class ThreadCard:
                     continue
                 others = marks.live(mark for mark in card.marks if mark != self._mark)
                 if true is None and (erase or not marks.has(others, marks.WRITE)):
-                    self._delete(card)
+                    self._remove(card)
                     return None
                 new = (true or _vacated(card))._replace(marks=others)
                 if others:
@@ -206,9 +261,20 @@ class ThreadCard:
             card = card._replace(info=None)
         return card if card.info != b"" or any(map(self._has_log, LOGS)) else None
 
+    def _confirm(self, key: str, info: bytes | None) -> None:
+        if self._erasure:
+            self._erasure._before_create(key)
+        if not self._hold:
+            self._namespace.after_create()
+        self.end(exists=True, info=info)
+        # `end` has just stored or read the card.
+        if self._hold and not self._hold.owns(self.cached()):
+            self._hold.check(self.read())
+
     def _with_times(self, card: Card | None) -> Card:
-        card, times = card or Card(self._thread_id, clock.now()), self._times
-        created = min(card.created, times.created or card.created)
+        card, times = card or Card(self._thread_id, 0), self._times
+        created = card.created or clock.now()
+        created = min(created, times.created or created)
         return card._replace(created=created, active=max(card.active, times.active))
 
     def _has_log(self, space: str) -> bool:
@@ -226,11 +292,13 @@ class ThreadCard:
         stored = self._put(
             card._replace(marks=[*others, self._mark]), renew_entries=bool(card.marks)
         )
-        self._begun = None if card.marks or self._was_damaged else stored
+        self._begun = None if card.marks or self.was_damaged else stored
         return stored
 
     def _try_removal_mark(self, card: Card | None, kind: str) -> bool:
         self._is_removal = True
+        if card and card.lease and self._ends_lock:
+            card = card._replace(lease=REVOKED)
         try:
             self._put_mark(card, kind)
         except ConflictError:
@@ -268,13 +336,23 @@ class ThreadCard:
         self._remember(card)
         return card
 
-    def _delete(self, card: Card) -> None:
-        self._remember(None)
-        self._cards.delete(card)
+    def _remove(self, card: Card) -> None:
+        """The thread is gone."""
+        self._delete(card._replace(lease=None) if self._ends_lock else card)
 
-    def _cached(self) -> Card | None:
-        card: Card | None = self._engine.cache.get().get(self._key)
-        return card
+    def _delete(self, card: Card) -> None:
+        if card.lease and card.lease.holder:
+            vacant = Card(self._thread_id, 0, entries=card.entries, version=card.version)
+            self._put(vacant._replace(lease=card.lease))
+        else:
+            self._remember(None)
+            self._cards.delete(card)
+
+    def _undo_info(self, key: str, version: str, *, is_new: bool) -> None:
+        with suppress(ConflictError):
+            if is_new and self._engine.store.delete(key, version):
+                return
+        raise StaleError
 
     def _remember(self, card: Card | None) -> Card | None:
         cache = self._engine.cache.get()
@@ -298,14 +376,3 @@ def _with_owners(card: Card, owners: Sequence[str]) -> Card:
 def _vacated(card: Card) -> Card:
     """The card of a thread that is gone, as a new thread of the same id should find it."""
     return card._replace(created=clock.now(), active=0, info=b"")
-
-
-def remove_parts(
-    namespace: Namespace, thread_id: str, spaces: Sequence[str], times: Times = NO_TIMES
-) -> None:
-    """Delete a thread's logs or info without reading them, which also works on damage."""
-    card = ThreadCard(namespace, thread_id, times)
-    if card.begin_removal():
-        for space in spaces:
-            namespace.remove(space, thread_id)
-        card.end(exists=False if {*LOGS, THREADS} <= {*spaces} else None)

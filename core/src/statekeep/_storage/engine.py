@@ -7,10 +7,13 @@ from functools import partial
 from statekeep._codec import Codec
 from statekeep._errors import ConfigError
 from statekeep._runtime.cache import Cache
+from statekeep._runtime.renewer import Renewer
+from statekeep._runtime.watching import Watcher
 from statekeep._runtime.workers import Workers, closed
 from statekeep._storage.fairness import Fairness
 from statekeep._storage.listings import Listings
 from statekeep._storage.log_on_store import LogOverStore
+from statekeep._storage.probes import Probes
 from statekeep._storage.spaces import DECLARATION, LOGS, SPACES, Declared, declared
 from statekeep.backend import CheckpointerBackend, Connection, PerProcess, StoreBackend
 from statekeep.backend._format import Marker
@@ -22,16 +25,19 @@ UPGRADING = "upgrading"
 
 
 class Engine:
-    def __init__(self, connection: Connection, codec: Codec) -> None:
+    def __init__(self, connection: Connection, codec: Codec, watcher: Watcher) -> None:
         settings = connection._settings
         self.connection = connection
         self.marker = connection._marker
         self.codec = codec
+        self.watcher = watcher
         #: This release's spaces, and the declared ones that `declared` or `declare` has seen.
         self.spaces = dict(SPACES)
         self.fairness = Fairness(connection.store)
         self.listings = Listings(connection.store, self.marker)
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
+        self.probes = PerProcess(partial(Probes, self.marker))
+        self.renewer = PerProcess(Renewer)
         self._workers = PerProcess(partial(Workers, settings.workers))
         self._logs = connection.checkpointer or LogOverStore(
             connection.store, self.cache.get, partial(_log_spaces, self.marker)

@@ -12,6 +12,7 @@ from statekeep._errors import (
 )
 from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
+from statekeep._runtime.stats import PoolStats
 from statekeep.backend._connection import Connection, connect
 from statekeep.backend._contracts import (
     ANY,
@@ -56,6 +57,7 @@ __all__ = [
     "NotFoundError",
     "Options",
     "PerProcess",
+    "PoolStats",
     "Remains",
     "Resender",
     "Retry",

@@ -1,7 +1,7 @@
 """From a URI to open backends."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import pydantic
 
 from statekeep._errors import ConfigError
+from statekeep._runtime.stats import PoolStats
 from statekeep.backend import _plugins
 from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
 from statekeep.backend._format import Marker
@@ -39,6 +40,7 @@ class Connection:
     # None if no other process can connect.
     _shareable: dict[str, Any] | None
     _marker: Marker
+    _pool_stats: Callable[[], PoolStats | None]
 
     def close(self) -> None:
         """Close the log and the store."""
@@ -69,7 +71,7 @@ def connect(
         log = backend.call("statekeep_open_checkpointer", options=own, store=store)
         if log is not None:
             undo.callback(log.close)
-        marker = Marker(store, names, create, address)
+        marker, pool_stats = Marker(store, names, create, address), store.pool_stats
         for layer, given in reversed(list(zip(layers, configured, strict=False))):
             hook = "statekeep_wrap_store"
             store = _open(layer, hook, StoreBackend, options=given, store=store, create=create)
@@ -80,7 +82,8 @@ def connect(
 
     shared = {name: v for part in (settings, *configured) for name, v in shareable(part).items()}
     full = "+".join([*names, address])
-    return Connection(store, log, full, settings, shared if own.portable else None, marker)
+    portable = shared if own.portable else None
+    return Connection(store, log, full, settings, portable, marker, pool_stats)
 
 
 def _load(scheme: str) -> list[Plugin]:

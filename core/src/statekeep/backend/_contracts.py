@@ -26,6 +26,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from statekeep._errors import BackendError, ConflictError
 from statekeep._runtime.parallel import in_parallel
+from statekeep._runtime.stats import PoolStats
 
 
 class Anything(enum.Enum):
@@ -175,6 +176,10 @@ class StoreBackend(_Backend):
         With it, erasing a namespace finds the remains of logs that are built on this store
         without a look at the other namespaces. It need not give keys that were discarded.
         """
+        return None
+
+    def pool_stats(self) -> PoolStats | None:
+        """This process's connections, for `Keep.stats`. It must not wait for the server."""
         return None
 
     def put_indexed(

@@ -1,6 +1,7 @@
 """The marker that says, in the clear, a store's format version and its layers."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from typing import Any
@@ -39,9 +40,15 @@ class Marker:
             if not create:
                 raise
             try:
-                store.put(_KEY, _encode(FORMAT, layers, {}), None)
+                self.details = _new_details()
+                store.put(_KEY, _encode(FORMAT, layers, self.details), None)
             except ConflictError:
                 self.refresh()
+
+    @property
+    def id(self) -> str:
+        """The same for every Keep on a format-2 store, however its URI is spelled."""
+        return str(self.details.get("id", self.where))
 
     def is_format_2(self) -> bool:
         """While the answer is no, it asks the backend, since another process may upgrade."""
@@ -71,12 +78,17 @@ class Marker:
         """Mark the store as format 2, with these details. One that is None is removed."""
         for _ in Retry():
             version = self.refresh()
-            merged = {name: v for name, v in (self.details | details).items() if v is not None}
+            wanted = _new_details() | self.details | details
+            merged = {name: value for name, value in wanted.items() if value is not None}
             with suppress(ConflictError):
                 self._store.put(_KEY, _encode(FORMAT, self.layers, merged), version)
                 self.details = merged
                 self.format = FORMAT
                 return
+
+
+def _new_details() -> dict[str, Any]:
+    return {"id": os.urandom(8).hex()}
 
 
 def _check(*fields: object) -> str:

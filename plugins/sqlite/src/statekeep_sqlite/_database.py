@@ -71,7 +71,9 @@ class Database:
                 if error.errno is None:
                     raise
                 raise BackendError(f"{self.path} cannot be used: {error.strerror}.") from error
-            retry = retry or Retry(self._options.timeout, longest_pause=_LONGEST_PAUSE, routine=True)
+            retry = retry or Retry(
+                self._options.timeout, longest_pause=_LONGEST_PAUSE, routine=True
+            )
             retry.after_failure(self._locked())
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:

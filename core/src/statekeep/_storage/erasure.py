@@ -1,0 +1,107 @@
+"""Telling that a thread which a run has loaded has since been erased, at no cost in requests."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from statekeep._errors import ErasedError, StaleError, StatekeepError
+from statekeep._storage.journal import Journal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+current_guard: ContextVar["ErasureGuard | None"] = ContextVar("statekeep_guard", default=None)
+
+
+class _Log(Protocol):
+    journal: Journal
+    subject: str
+
+    def witness(self) -> Any: ...
+    def has_witness(self, witness: Any) -> bool: ...
+    def finder(self) -> Callable[[Any], bool]: ...
+
+
+class _Seen(NamedTuple):
+    #: While the journal has this epoch, the log has only grown.
+    epoch: object
+    #: Names the log's newest checkpoint or message.
+    witness: Any
+    subject: str
+    #: Looks for a witness in the log as it is stored now.
+    find: Callable[[Any], bool]
+
+
+class ErasureGuard:
+    """Stops a run from bringing back a thread that was deleted, erased or expired under it.
+
+    Make the run's reads and writes of one thread through `call`. The guard notes the newest
+    checkpoint and message that they see. Once either is gone, each write through it raises
+    `ErasedError`, even if another run has used the id afresh. Runs in one process may share it.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[str, _Seen] = {}
+        self._gone: str | None = None
+
+    @property
+    def is_erased(self) -> bool:
+        """Whether a call has found the thread erased. A new run then needs a new guard."""
+        return self._gone is not None
+
+    def call(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run `fn`, which makes sync calls on the thread."""
+        context = copy_context()
+        context.run(current_guard.set, self)
+        return context.run(fn, *args, **kwargs)
+
+    def check(self) -> None:
+        """Raise `ErasedError` if `is_erased`. It makes no request."""
+        if self._gone:
+            raise ErasedError(
+                f"{self._gone} was deleted, erased or expired after this run loaded it, so nothing "
+                "was written. A new run may use the id afresh."
+            )
+
+    def _before_write(self, log: _Log) -> None:
+        self._is_in(log)
+        self.check()
+
+    def _before_create(self, key: str = "") -> None:
+        """A part that is yet to be made cannot tell that its thread is gone. The others can."""
+        for other in {*self._seen.copy()} - {key}:
+            self._look_for(other)
+        self.check()
+
+    def _saw(self, log: _Log, *, has_written: bool) -> None:
+        key = log.journal.key
+        if (has_written or self._is_in(log)) and not self._gone:
+            # A write that has landed must not fail, or be repeated, for want of a witness.
+            with suppress(StaleError, StatekeepError):
+                if (witness := log.witness()) is None:
+                    self._seen.pop(key, None)
+                else:
+                    find = seen.find if (seen := self._seen.get(key)) else log.finder()
+                    self._seen[key] = _Seen(log.journal.epoch, witness, log.subject, find)
+
+    def _is_in(self, log: _Log) -> bool:
+        seen = self._seen.get(log.journal.key)
+        if not seen or seen.epoch is log.journal.epoch or log.has_witness(seen.witness):
+            return True
+        # This copy of the log may only be behind the one that gave the witness.
+        self._look_for(log.journal.key)
+        return False
+
+    def _look_for(self, key: str) -> None:
+        while not self._gone and (seen := self._seen.get(key)):
+            if copy_context().run(_find_unguarded, seen):
+                return
+            # Otherwise a write has replaced the witness meanwhile, and a prune may have followed.
+            if (latest := self._seen.get(key)) and latest.witness == seen.witness:
+                self._gone = seen.subject
+
+
+def _find_unguarded(seen: _Seen) -> bool:
+    current_guard.set(None)
+    return seen.find(seen.witness)

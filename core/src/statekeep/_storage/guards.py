@@ -1,0 +1,21 @@
+"""What may refuse a write to a thread: the lock that it is made under, and its run's erasure."""
+
+from typing import NamedTuple
+
+from statekeep._storage.erasure import ErasureGuard, current_guard
+from statekeep._storage.holds import Hold, hold_on
+from statekeep._storage.namespace import Namespace
+
+
+class Guards(NamedTuple):
+    hold: Hold | None = None
+    erasure: ErasureGuard | None = None
+
+
+UNGUARDED = Guards()
+
+
+def guards_of(namespace: Namespace, thread_id: str, *, only_in_context: bool = False) -> Guards:
+    hold = hold_on(namespace, thread_id, only_in_context=only_in_context)
+    erasure = current_guard.get()
+    return Guards(hold, erasure) if hold or erasure else UNGUARDED
