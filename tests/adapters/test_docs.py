@@ -1,9 +1,16 @@
 """The code on each framework's page runs, offline."""
 
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from support.docs import run_page
 from support.packages import require
+from support.programs import ROOT
 
 # What frameworks.md leaves to the reader.
 MODELS = """
@@ -28,3 +35,15 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     require(framework)
     run_page(f"docs/{page}", tmp_path, setup=setup)
     assert any(tmp_path.iterdir()), "The page stored nothing."
+
+
+def test_the_tutorials_commands_print_what_it_says(tmp_path):
+    require("langgraph")
+    page = (ROOT / "docs/tutorial.md").read_text("utf-8")
+    [code] = re.findall(r'(?ms)^```python title="agent.py"\n(.*?)^```$', page)
+    (tmp_path / "agent.py").write_text(code)
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    steps = re.findall(r"(?m)^\$ (.*)\n(.*\n)", page)
+    assert len(steps) == 4
+    for command, printed in steps:
+        assert subprocess.check_output(command, shell=True, cwd=tmp_path, env=env, text=True) == printed
