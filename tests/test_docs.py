@@ -10,7 +10,17 @@ from support.programs import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/runs.md", "docs/monitoring.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/guide.md",
+        "docs/runs.md",
+        "docs/reading.md",
+        "docs/search.md",
+        "docs/monitoring.md",
+    ],
+)
 def test_the_code_runs(tmp_path, page):
     run_page(page, tmp_path)
     assert (tmp_path / ".statekeep").is_dir()

@@ -14,9 +14,11 @@ MODULES = [
     "statekeep.adapter",
     "statekeep.backend",
     "statekeep.compat",
+    "statekeep.reading",
     "statekeep.testing",
     "statekeep_encryption",
     "statekeep_otel",
+    "statekeep_search",
 ]
 # These follow another library's design, or pytest's, so describing each class is enough.
 CLASSES_ONLY = {"statekeep.compat", "statekeep.testing"}

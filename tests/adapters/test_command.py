@@ -6,11 +6,11 @@ import inspect
 import json
 import subprocess
 import sys
+from urllib.parse import urlencode
 
 import pytest
 
-import statekeep
-from statekeep_cli._inspector.app import create_app
+from support.browser import chromium, inspector
 from support.command import run, run_json
 from support.packages import require
 
@@ -60,11 +60,17 @@ def test_a_thread_reads_as_a_chat_and_goes_on_after_a_prune(file_uri, framework)
     assert all(text in shown for text in ("\n  Weather?\n", CALLS[framework], "\n  Thanks\n"))
     turn("Third")
     assert run_json("threads", *where)[0]["messages"] > row["messages"]
-    client = create_app(statekeep.open(file_uri)).test_client()
-    query = {"ns": path, "thread": name}
-    page = client.get("/chat", query_string=query).text
-    assert ("Third" in page, "No result" in page, 'class="data' in page) == (True, False, False)
-    assert client.get("/timeline", query_string=query).status_code == 200
+    # The browser comes last, since its driver keeps an event loop running.
+    with inspector(file_uri) as address, chromium() as browser:
+        page = browser.new_page(base_url=address)
+        page.goto("/?" + urlencode({"ns": path, "q": "third", "deep": 1}, doseq=True))
+        page.click("a.row")
+        assert page.inner_text("#at mark") == "Third"
+        assert page.locator(".data, .pill.warn, .status.bad, .status.warn").count() == 0
+        assert page.locator(".half.result").count() >= bool(CALLS[framework])
+        with page.expect_response("**/timeline?*") as answer:
+            page.click("text=Timeline")
+        assert answer.value.ok
 
 
 @pytest.fixture
@@ -97,4 +103,7 @@ def test_every_kind_of_langgraph_channel_reads_as_the_graph_does(
 def test_a_graph_that_waits_for_a_person_stands_out(graphs, saver):
     graphs.approval(saver, []).invoke({"log": ["go"]}, graphs.thread())
     assert run_json("threads")[0]["status"] == "interrupted"
-    assert '"value": "refund"' in run("show", "t").out
+    assert (
+        'Waiting at b > ask: It asked a question, and waits for the answer.\n  "refund"'
+        in run("show", "t").out
+    )

@@ -46,4 +46,7 @@ def test_the_tutorials_commands_print_what_it_says(tmp_path):
     steps = re.findall(r"(?m)^\$ (.*)\n(.*\n)", page)
     assert len(steps) == 4
     for command, printed in steps:
-        assert subprocess.check_output(command, shell=True, cwd=tmp_path, env=env, text=True) == printed
+        assert (
+            subprocess.check_output(command, shell=True, cwd=tmp_path, env=env, text=True)
+            == printed
+        )

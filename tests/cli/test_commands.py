@@ -182,7 +182,9 @@ def test_a_listing_uses_threads_only_if_it_waits(monkeypatch, is_remote, on_this
     wall = itertools.count().__next__
     cpu = (lambda: 0) if is_remote else itertools.count().__next__
     monkeypatch.setattr(_catalog, "time", SimpleNamespace(perf_counter=wall, thread_time=cpu))
-    monkeypatch.setattr(_catalog, "summary", lambda _, name: (name, threading.get_ident()))
+    monkeypatch.setattr(
+        _catalog, "_if_wanted", lambda _, __, ___, name: (name, threading.get_ident())
+    )
     names, threads = zip(*_catalog.summaries(None, range(100)), strict=True)
     assert (names, threads.count(threading.get_ident())) == (tuple(range(100)), on_this_thread)
 

@@ -1,5 +1,8 @@
 import base64
+import html
+import re
 import socket
+from datetime import UTC, datetime, timedelta
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -8,12 +11,13 @@ import pytest
 import statekeep
 from statekeep import ThreadInfo
 from statekeep_cli._inspector.app import create_app
+from statekeep_cli._wording import relative
 from statekeep_memory._backend import MemoryLogs
 from support.browser import chromium, inspector
 from support.command import run
 from support.samples import airline_conversations, airline_file
 from support.showcase import fill_desk, png
-from support.stores import ODD_NAMES, damage
+from support.stores import ODD_NAMES, damage, under_two_keys
 
 MARKUP = '<img src=x onerror="document.title=1"><b id="bold">&amp;</b>'
 
@@ -181,7 +185,7 @@ def test_a_damaged_thread_does_not_hide_the_others(keep, folder):
     damage(folder, b"parcel?")
     client = create_app(keep).test_client()
     assert "Damaged" in client.get("/").text
-    assert "Cracked mug" in client.get("/?q=mug&deep=1").text
+    assert "Cracked <mark>mug</mark>" in client.get("/?q=mug&deep=1").text
     assert "is damaged" in client.get("/chat?thread=ticket-4822").text
 
 
@@ -201,9 +205,9 @@ def test_pages_of_ten_thousand_read_only_what_they_show(monkeypatch):
     monkeypatch.setattr(MemoryLogs, "read", counting)
     client = create_app(keep).test_client()
     for path, shown, hidden in [
-        ("/", "t0049", "t0050"),
-        ("/?page=200", "t9950", "t9949"),
-        ("/?q=777", "t9777", "t0001"),
+        ("/", "t9951", "t9950"),
+        ("/?page=200", "t0001", "t0000"),
+        ("/?q=777", "thread=t9777", "t0001"),
         ("/chat?thread=z", "said 9900.", "said 9899."),
         ("/chat?thread=z&page=2", "said 199.", "said 200."),
     ]:
@@ -211,4 +215,166 @@ def test_pages_of_ten_thousand_read_only_what_they_show(monkeypatch):
         text = client.get(path).text
         assert (shown in text, hidden in text) == (True, False)
         assert 0 < len(records) < 200
-    assert "page=51#m5001" in client.get("/chat?thread=z&q=said+5000.").text
+    [link] = re.findall(
+        r'class="text" href="(.*?)"', client.get("/chat?thread=z&q=said+5000.").text
+    )
+    assert "Page 51 of 100" in client.get(html.unescape(link)).text
+
+
+def calling(call_id, text):
+    call = {"id": call_id, "function": {"name": "look_up", "arguments": "{}"}}
+    return [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call_id, "content": text},
+    ]
+
+
+def test_text_is_shown_as_it_was_stored(page, served):
+    said = "2*3*4 in __init__.py\n\n1. one\n2. two\n5. five"
+    keep = served[0].namespace("exact")
+    keep.conversation("t").add_messages(
+        [{"role": "assistant", "content": said}, *calling("c", "x" * 60_000 + " END")]
+    )
+    page.goto("/chat?ns=exact&thread=t&q=+end+")
+    assert "were not searched" in page.inner_text(".chat > p")
+    page.click(".hit a")
+    assert page.inner_text("#m1 .text") == said
+    page.wait_for_function("document.querySelector('#at .scroll').scrollTop > 1000")
+    assert page.inner_text("#at mark") == "END"
+
+
+def test_links_stay_right_and_a_pages_edge_splits_no_call(page, served):
+    keep, filler = served[0].namespace("edge"), [{"role": "user", "content": "filler"}]
+    chat = keep.conversation("t", message_limit=140, override_old_messages=True)
+    call, result = calling("c", "the result")
+    chat.add_messages([*filler * 99, call, *filler * 30, result])
+    page.goto("/chat?ns=edge&thread=t&page=1")
+    assert (texts(page, ".result pre"), texts(page, ".pill.warn")) == (["the result"], [])
+    link = page.get_attribute(".result h4 a", "href")
+    page.click("a[rel=next]")
+    assert page.locator(".result").count() == 0
+    page.click("text=with its call")
+    assert "the result" in page.inner_text("#at")
+    chat.add_messages(filler * 100)
+    page.goto("/")
+    page.goto(link)
+    assert ("the result" in page.inner_text("#at"), page.inner_text("#at h4 a")) == (True, "#40")
+
+
+def test_the_list_is_newest_first_and_breadcrumbs_lead_back_to_the_same_page(page, served):
+    keep = served[0].namespace("many")
+    for number in range(120):
+        keep.checkpointer.update_thread(f"t{number}", name=f"Chat {number}", owner=f"u{number % 2}")
+        keep.conversation(f"t{number}").add_messages([{"role": "user", "content": "hi"}])
+    page.goto("/?ns=many")
+    assert texts(page, "a.row")[:2] == ["Chat 119", "Chat 118"]
+    page.fill("[name=owner]", "u0")
+    page.fill("[name=q]", "chat")
+    page.click("button:text('Find')")
+    page.click("a[rel=next]")
+    listed = texts(page, "a.row")
+    assert listed == [f"Chat {number}" for number in range(18, -1, -2)]
+    for target in ("a.row", "text=Timeline", ".tabs a", "a.crumb"):
+        page.locator(target).first.click()
+    page.wait_for_selector("a.row")
+    assert (texts(page, "a.row"), page.input_value("[name=q]")) == (listed, "chat")
+    page.set_viewport_size({"width": 400, "height": 800})
+    for selector in (".tenant", "td[data-label=Messages]", "td[data-label=Updated] .exact"):
+        assert page.locator(selector).first.is_visible()
+    page.click("a.row")
+    assert (
+        page.locator(".chat .search").bounding_box()["y"]
+        < page.locator(".turn").bounding_box()["y"]
+    )
+
+
+def test_a_folded_field_never_shows_another_fields_data(browser, served):
+    store, cart = served[0].namespace("carts").store, dict.fromkeys("abcdefghijklmn", "ada's")
+    store["k"] = {"ada": cart}
+    with browser.new_page(base_url=served[1]) as page:
+        page.goto("/key?ns=carts&key=k")
+        store["k"] = {"bob": dict.fromkeys(cart, "bob's"), "ada": cart}
+        page.click("summary")
+        page.wait_for_selector("text=The value has changed")
+        assert "bob" not in page.content()
+
+
+def test_one_fields_history_is_one_page(page):
+    page.goto("/timeline?thread=ticket-4821")
+    assert page.locator(".steps [aria-current]").inner_text().split()[:3] == [
+        "24",
+        "plan",
+        "ticket,",
+    ]
+    page.fill("[name=field]", "ticket.stage")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    assert texts(page, "pre.after") == ['"shipping"', '"triage"']
+
+
+@pytest.mark.parametrize("kind", ["redis", "minio"])
+def test_it_works_on_a_server(browser, request, kind):
+    uri = request.getfixturevalue(f"{kind}_uri")
+    with statekeep.open(uri) as keep, inspector(uri) as address, keep.lock("ticket-4821"):
+        fill_desk(keep)
+        with browser.new_page(base_url=address) as page:
+            page.goto("/?q=stoneware&deep=1&status=running")
+            page.click("a.row")
+            assert (page.inner_text("#at mark"), page.inner_text(".status")) == (
+                "Stoneware",
+                "Running.",
+            )
+
+
+@pytest.mark.parametrize(
+    ("path", "problem"),
+    [
+        ("/?ns=acem", "There is no namespace &#39;acem&#39;. Did you mean &#39;acme&#39;?"),
+        ("/timeline?thread=ticket-4821&track=typo", "no checkpoints on the track &#39;typo&#39;"),
+        ("/?page=2", "The last is page 1."),
+        ("/keys?page=9", "The last is page 1."),
+        ("/chat?thread=ticket-4821&page=2", "The last is page 1."),
+        ("/chat?thread=ticket-4821&message=gone", "no longer in the thread"),
+    ],
+)
+def test_what_is_not_there_is_said_to_be_missing(keep, path, problem):
+    fill_desk(keep)
+    keep.namespace("acme").store["k"] = 1
+    answer = create_app(keep).test_client().get(path)
+    assert (answer.status_code, problem in answer.text) == (404, True)
+
+
+def test_keys_show_memories_bytes_and_what_cannot_be_read(keep, folder):
+    memory = {
+        "namespace": ["users", "ada"],
+        "key": "pet",
+        "value": {"text": "Has a cat"},
+        "ttl": None,
+    }
+    binary = bytes(range(256))
+    keep.store.set_many({"langgraph/users.ada..pet": memory, "bad": "doomed", "b": {"x": binary}})
+    keep.conversation("t").add_messages(
+        [statekeep.Message(role="user", parts=[statekeep.FilePart(data=binary)])]
+    )
+    damage(folder, b"doomed")
+    client = create_app(keep).test_client()
+    listed = client.get("/keys?q=cat").text
+    assert all(
+        text in listed for text in ("users / ada", ">pet</a>", "Has a <mark>cat", "Cannot be read")
+    )
+    assert ">pet</a>" not in client.get("/keys?q=ttl").text
+    for path in ("/key?key=b", "/chat?thread=t"):
+        [link] = re.findall(r'href="([^"]*)">Download', client.get(path).text)
+        assert client.get(html.unescape(link)).data == binary
+    assert run("keys", status=1).out.splitlines() == ["b", "bad", "langgraph/users.ada..pet"]
+
+
+def test_a_key_under_an_unknown_encryption_key_is_one_marked_row(file_uri, monkeypatch):
+    uri = under_two_keys(file_uri, monkeypatch)
+    with statekeep.open(uri) as keep:
+        listed = create_app(keep).test_client().get("/keys")
+    assert (listed.status_code, listed.text.count("Cannot be read")) == (200, 1)
+
+
+def test_47_hours_is_not_a_day():
+    assert relative(datetime.now(UTC) - timedelta(hours=47)) == "1 d 23 h ago"

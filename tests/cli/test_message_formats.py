@@ -69,7 +69,7 @@ def test_each_reads_the_same(keep, name):
     keep.conversation("t").add_messages(FORMATS[name])
     lines = [line.split("  #")[0] for line in run("show", "t").out.splitlines() if line]
     call = ['  → sky({"city": "Oslo"})', '  ← "Snow"']
-    assert lines == ["t", "user", "  Sky?", "  [image/gif]", "assistant", *call]
+    assert lines == ["t", "user", "  Sky?", "  [image/gif, 6 B]", "assistant", *call]
 
 
 def test_what_is_not_understood_is_shown_as_data(keep):

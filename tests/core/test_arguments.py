@@ -53,7 +53,16 @@ def test_every_method_that_touches_storage_has_an_async_twin(cls):
     public = {name for name, _ in inspect.getmembers(cls, callable) if name[0] != "_"}
     twins = {name for name in public if name[0] == "a" and name[1:] in public}
     without = public - twins - {name[1:] for name in twins}
-    assert without <= {"arun", "conversation", "namespace", "register", "to_dict"}
+    assert without <= {
+        "arun",
+        "conversation",
+        "lock",
+        "namespace",
+        "register",
+        "stats",
+        "to_dict",
+        "view",
+    }
     for name in twins:
         sync, twin = (inspect.signature(getattr(cls, n)).parameters for n in (name[1:], name))
         assert sync.keys() == twin.keys()

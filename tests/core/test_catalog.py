@@ -66,6 +66,7 @@ def test_a_sidebar_on_every_backend(uri, clock):
             "metadata": {},
             "created_at": START + timedelta(seconds=2),
             "active_at": clock.now,
+            "running": False,
         }
         assert listed(other, owner="u10") == ["b"]
         assert other.expire_threads(idle_for=3).threads == 1

@@ -12,11 +12,12 @@ import typer
 from statekeep import CorruptDataError, StatekeepError
 from statekeep_cli._commands import (
     erase,
+    history,
     keys,
     listing,
     prune,
     setup,
-    threads,
+    show,
     transfer,
     upkeep,
     verify,
@@ -31,7 +32,7 @@ app = typer.Typer(
 )
 
 _PANELS: dict[str, list[Any]] = {
-    "Threads": [listing.threads, threads.show, threads.history, threads.diff],
+    "Threads": [listing.threads, show.show, history.history, history.diff],
     "The Store": [keys.keys, keys.get, keys.set_, keys.delete],
     "Moving data": [transfer.copy, transfer.export, transfer.import_],
     "Upkeep": [upkeep.du, prune.prune, verify.verify, erase.erase, upkeep.upgrade],

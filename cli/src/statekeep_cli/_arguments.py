@@ -24,6 +24,7 @@ Namespace = Annotated[
     typer.Option("--namespace", "-n", help="A namespace. Repeat it to go deeper."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Full = Annotated[bool, typer.Option("--full", help="Do not shorten long values.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")]
 Limit = Annotated[int | None, typer.Option(min=0, help="Print at most this many.")]
@@ -60,6 +61,16 @@ def existing(uri: str | None, namespace: list[str] | None) -> Iterator[Keep]:
         yield _require_namespace(root, namespace)
 
 
+def note_if_missing(uri: str | None, namespace: list[str] | None) -> None:
+    """Say so if a listing was empty because its namespace does not exist."""
+    try:
+        if namespace:
+            with existing(uri, namespace):
+                pass
+    except NotFoundError as error:
+        note(str(error))
+
+
 def _require_namespace(root: Keep, path: list[str] | None) -> Keep:
     keep = root
     for name in path or ():
@@ -71,10 +82,11 @@ def _require_namespace(root: Keep, path: list[str] | None) -> Keep:
     return keep
 
 
-def point_below(keep: Keep, what: str) -> None:
+def point_below(keep: Keep, what: str, or_else: str = "") -> None:
     """Mention any child namespaces, because listings leave out their data."""
     if names := keep.namespaces():
-        note((f"Namespaces have {what} of their own. Choose one with -n: {a_few(names)}", "dim"))
+        advice = f"Choose one with -n{or_else}: {a_few(names)}"
+        note((f"Namespaces have {what} of their own. {advice}", "dim"))
 
 
 def duration(text: str, option: str) -> timedelta:

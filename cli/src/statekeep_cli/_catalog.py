@@ -19,9 +19,8 @@ from statekeep import (
     NotFoundError,
     ThreadSummary,
 )
-from statekeep_cli import _langgraph
-from statekeep_cli._states import Track
-from statekeep_cli._transcript import Transcript, mentions
+from statekeep.reading import Match, RunStatus, ThreadView, find, texts_in
+from statekeep_cli._turns import gist
 
 T = TypeVar("T")
 
@@ -29,6 +28,7 @@ UNREADABLE = (CorruptDataError, NewerDataError)
 
 _NOTICEABLE_SECONDS = 0.1
 _LARGEST_PAGE = 1000
+_STATUSES = {"running": "running", "waiting": "interrupted", "failed": "failed"}
 
 
 @dataclass
@@ -44,52 +44,48 @@ class Summary:
     checkpoint: str | None = None
     state_bytes: int | None = None
     updated_at: datetime | None = None
-    #: "interrupted" or "failed", if a graph stopped before its end.
+    #: "running", "interrupted" or "failed". `run` says more.
     status: str | None = None
+    run: RunStatus | None = None
     damage: str | None = None
     #: Says so if a newer release wrote some of the thread. That is not damage.
     newer: str | None = None
+    #: The first thing that a search found in it.
+    match: Match | None = None
 
 
-def thread_ids(
-    keep: Keep, prefix: str = "", after: str | None = None, search: str = "", *, deep: bool = True
-) -> Iterator[str]:
-    """Ids in order. `search` looks in ids and info and, if `deep`, in messages and states."""
-    ids = _all_ids(keep, prefix, after)
-    if not search:
-        return ids
-    try:
-        found = keep.checkpointer.find_threads(search=search, raw=True)
-        by_record = {info.thread_id for info in found}
-    except UNREADABLE:
-        by_record = None
-    return matching(keep, ids, search, by_record, deep=deep)
+def thread_ids(keep: Keep, prefix: str = "", after: str | None = None) -> Iterator[str]:
+    size = 200
+    while True:
+        page = keep.checkpointer.list_threads(prefix=prefix, after=after, limit=size)
+        yield from page
+        if len(page) < size:
+            return
+        after, size = page[-1], min(size * 8, 50_000)
 
 
-def matching(
-    keep: Keep,
-    ids: Iterable[str],
-    search: str,
-    by_record: set[str] | None = None,
-    *,
-    deep: bool = True,
-) -> Iterator[str]:
-    """Those of `ids` that hold `search`. Without `by_record`, each one's info is read in turn."""
+def mentions(value: Any, query: str) -> bool:
+    return not query.strip() or any(find(text, query) for text in texts_in(value))
 
-    def matches(thread_id: str) -> bool:
-        if mentions(thread_id, search) or thread_id in (by_record or ()):
-            return True
-        try:
-            info = keep.checkpointer.get_thread(thread_id, raw=True) if by_record is None else None
-            if info and mentions([info.name, info.owner, info.metadata], search):
-                return True
-            return deep and _holds(keep, thread_id, search)
-        except UNREADABLE:
-            return True  # it may hold the text, and its line will say why it cannot be read
 
-    if not deep:
-        return filter(matches, ids)
-    return filter(None, _side_by_side(lambda name: name if matches(name) else "", ids))
+def summaries(
+    keep: Keep, ids: Iterable[str], search: str = "", status: str | None = None
+) -> Iterator[Summary]:
+    """Lazily, those that hold `search` anywhere and have this status.
+
+    One that cannot be read is among them, since it might, and its line says why it cannot.
+    """
+    return filter(None, _side_by_side(partial(_if_wanted, keep, search, status), ids))
+
+
+def _if_wanted(keep: Keep, search: str, status: str | None, thread_id: str) -> Summary | None:
+    view, match = keep.view(thread_id), None
+    with suppress(*UNREADABLE):
+        if search.strip() and not (match := next(view.search(search, everywhere=True), None)):
+            return None
+    row = summary(keep, thread_id, view)
+    row.match = match
+    return row if status in (None, row.run and row.run.state) or row.damage or row.newer else None
 
 
 def has_catalog(keep: Keep) -> bool:
@@ -121,28 +117,22 @@ def recent(keep: Keep, owner: str | None, first_page: int | None) -> Iterator[Th
         cursor, size = page.cursor, min(size * 8, _LARGEST_PAGE)
 
 
-def summaries(keep: Keep, ids: Iterable[str]) -> Iterator[Summary]:
-    return _side_by_side(partial(summary, keep), ids)
-
-
-def summary(keep: Keep, thread_id: str) -> Summary:
+def summary(keep: Keep, thread_id: str, view: ThreadView) -> Summary:
     result = Summary(thread_id)
     times = []
     try:
         if info := keep.checkpointer.get_thread(thread_id, raw=True):
             result.name, result.owner, result.metadata = info.name, info.owner, info.metadata
             times.append(info.updated_at)
-        track = Track(keep, thread_id)
-        if latest := track.latest:
+        if latest := view.latest():
             result.checkpoint, result.state_bytes = latest.id, latest.size
             times.append(latest.created_at)
-        transcript = Transcript(keep, thread_id, track)
-        result.status = _langgraph.status(transcript.saved) if transcript.saved else None
-        result.messages = transcript.count
-        for line in transcript.lines(max(0, transcript.count - 1), 1):
-            turn = line.turn()
-            result.last_role, result.last_message = turn.role, turn.summary
-            times.append(line.created_at)
+        result.run = view.status()
+        result.status = _STATUSES.get(result.run.state) if result.run else None
+        result.messages = view.count()
+        for message in view.messages(max(0, result.messages - 1), 1)[-1:]:
+            result.last_role, result.last_message = message.role, gist(message)
+            times.append(message.created_at)
     except CorruptDataError as error:
         result.damage = str(error)
     except NewerDataError as error:
@@ -165,23 +155,6 @@ def entry(keep: Keep, key: str) -> Entry:
     if found := keep.store.entry(key, raw=True):
         return found
     raise NotFoundError(f"There is no key {key!r}.")
-
-
-def _holds(keep: Keep, thread_id: str, search: str) -> bool:
-    if keep.conversation(thread_id).list_messages(search=search, limit=1, raw=True):
-        return True
-    saved = Track(keep, thread_id).read()
-    return saved is not None and mentions(saved.state, search)
-
-
-def _all_ids(keep: Keep, prefix: str, after: str | None) -> Iterator[str]:
-    size = 200
-    while True:
-        page = keep.checkpointer.list_threads(prefix=prefix, after=after, limit=size)
-        yield from page
-        if len(page) < size:
-            return
-        after, size = page[-1], min(size * 8, 50_000)
 
 
 def _side_by_side(work: Callable[[str], T], ids: Iterable[str]) -> Iterator[T]:

@@ -16,18 +16,24 @@ class Change(NamedTuple):
     after: Any = None
 
 
-def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
+def changes(before: Any, after: Any, path: str = "", split_above: str = "") -> Iterator[Change]:
+    """A dict that was added on the way to the path `split_above` is given field by field."""
     if type(before) is not type(after):
         yield Change("changed", path or "state", before, after)
     elif isinstance(before, dict):
         for key, value in before.items():
             if key in after:
-                yield from changes(value, after[key], _child(path, key))
+                yield from changes(value, after[key], _child(path, key), split_above)
             else:
                 yield Change("removed", _child(path, key), before=value)
         for key, value in after.items():
-            if key not in before:
-                yield Change("added", _child(path, key), after=value)
+            if key in before:
+                continue
+            child = _child(path, key)
+            if isinstance(value, dict) and split_above.startswith((f"{child}.", f"{child}[")):
+                yield from changes({}, dict(value), child, split_above)
+            else:
+                yield Change("added", child, after=value)
     elif isinstance(before, list | tuple | deque):
         yield from _in_sequence(list(before), list(after), path)
     elif _differ(before, after):
@@ -43,15 +49,7 @@ def _differ(before: Any, after: Any) -> bool:
 
 
 def _in_sequence(before: Sequence[Any], after: Sequence[Any], path: str) -> Iterator[Change]:
-    """Align the items first, so that removing one does not show all later ones as changed."""
-    # Compare them as text, because items may be unhashable, and because 1 == True.
-    old, new = list(map(repr, before)), list(map(repr, after))
-    same = next((n for n, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), -1)
-    same = min(len(old), len(new)) if same < 0 else same
-    for tag, *bounds in SequenceMatcher(None, old[same:], new[same:]).get_opcodes():
-        if tag == "equal":
-            continue
-        start, stop, new_start, new_stop = (same + bound for bound in bounds)
+    for start, stop, new_start, new_stop in _edits(list(map(repr, before)), list(map(repr, after))):
         pairs = min(stop - start, new_stop - new_start)
         for n in range(pairs):
             yield from changes(before[start + n], after[new_start + n], f"{path}[{new_start + n}]")
@@ -59,6 +57,30 @@ def _in_sequence(before: Sequence[Any], after: Sequence[Any], path: str) -> Iter
             yield Change("removed", f"{path}[{n}]", before=before[n])
         for n in range(new_start + pairs, new_stop):
             yield Change("added", f"{path}[{n}]", after=after[n])
+
+
+def _edits(old: list[str], new: list[str]) -> list[tuple[int, ...]]:
+    """Ranges of `old` that became ranges of `new`. The items are text, since 1 == True.
+
+    Items are aligned, so that removing one does not show all later ones as changed. They are
+    compared in place instead if that takes no more edits, as when one of several equal ones is set.
+    """
+    shorter = min(len(old), len(new))
+    head = next((n for n in range(shorter) if old[n] != new[n]), shorter)
+    tail = next((n for n in range(shorter - head) if old[~n] != new[~n]), shorter - head)
+    matcher = SequenceMatcher(None, old[head : len(old) - tail], new[head : len(new) - tail])
+    aligned = [
+        tuple(head + bound for bound in bounds)
+        for tag, *bounds in matcher.get_opcodes()
+        if tag != "equal"
+    ]
+    in_place: list[tuple[int, ...]] = [
+        (n, n + 1, n, n + 1) for n in range(head, shorter) if old[n] != new[n]
+    ]
+    in_place += [(shorter, len(old), shorter, len(new))] if len(old) != len(new) else []
+    return min(
+        in_place, aligned, key=lambda edits: sum(max(e[1] - e[0], e[3] - e[2]) for e in edits)
+    )
 
 
 def _child(path: str, key: Any) -> str:

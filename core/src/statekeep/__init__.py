@@ -1,7 +1,6 @@
 """statekeep keeps what AI agents must remember: data, checkpoints and conversations."""
 
 from statekeep._admin.files import check_file
-from statekeep._admin.jsonable import jsonable
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
 from statekeep._api.installed import installed_backends
@@ -23,7 +22,17 @@ from statekeep._errors import (
     StatekeepError,
 )
 from statekeep._keep import Keep, aopen, open
-from statekeep._message import FilePart, Message, TextPart, ToolCallPart, ToolResultPart
+from statekeep._message import (
+    DataPart,
+    ErrorPart,
+    FilePart,
+    Message,
+    ReasoningPart,
+    TextPart,
+    ToolCallPart,
+    ToolResultPart,
+    TranscriptMessage,
+)
 from statekeep._records import (
     BackendInfo,
     Checkpoint,
@@ -42,6 +51,7 @@ from statekeep._records import (
     Usage,
 )
 from statekeep._runtime.events import Event
+from statekeep._runtime.jsonable import jsonable
 from statekeep._runtime.stats import CacheStats, PoolStats, Stats, WorkerStats
 from statekeep.backend import ANY
 
@@ -57,10 +67,12 @@ __all__ = [
     "Conversation",
     "CorruptDataError",
     "Damage",
+    "DataPart",
     "DumpRecord",
     "EncodingError",
     "Entry",
     "ErasedError",
+    "ErrorPart",
     "Event",
     "Expiry",
     "FilePart",
@@ -77,6 +89,7 @@ __all__ = [
     "PluginError",
     "PoolStats",
     "Pruning",
+    "ReasoningPart",
     "SavedState",
     "StatekeepError",
     "Stats",
@@ -87,6 +100,7 @@ __all__ = [
     "ThreadSummary",
     "ToolCallPart",
     "ToolResultPart",
+    "TranscriptMessage",
     "Transfer",
     "Usage",
     "WorkerStats",

@@ -15,7 +15,11 @@ from statekeep._api.conversation import Conversation
 from statekeep._api.lock import Lock
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
+from statekeep._api.threads import thread_ids
 from statekeep._errors import ConfigError, WrongTypeError
+from statekeep._message import TranscriptMessage
+from statekeep._reading.records import Match
+from statekeep._reading.view import ThreadView
 from statekeep._records import Damage, DumpRecord, Expiry, Pruning, Transfer, Usage
 from statekeep._runtime import clock
 from statekeep._runtime.events import Event
@@ -49,6 +53,28 @@ class Keep:
     ) -> Conversation:
         """A thread's messages. At `message_limit`, an add drops the oldest or raises."""
         return Conversation(self._namespace, thread_id, message_limit, override_old_messages)
+
+    def transcript(self, thread_id: str, track: str | None = None) -> list[TranscriptMessage]:
+        """A thread's live messages in one format, whichever framework wrote them.
+
+        It needs none of that framework's classes. `track` reads one track, as of a subgraph.
+
+        Raises:
+            NotFoundError: The thread has no such track.
+        """
+        return self.view(thread_id, track).messages()
+
+    def view(self, thread_id: str, track: str | None = None) -> ThreadView:
+        """`transcript` by pages, with the thread's tool calls, status, steps and search."""
+        return ThreadView(self._namespace, thread_id, track)
+
+    def search_threads(self, query: str) -> Iterator[Match]:
+        """Each match in this namespace's threads, lazily and in id order. It reads every thread.
+
+        It looks where `ThreadView.search` does with `everywhere`.
+        """
+        for thread_id in thread_ids(self._namespace, "", None, 1000):
+            yield from self.view(thread_id).search(query, everywhere=True)
 
     def lock(
         self, thread_id: str, *, ttl: float | timedelta = 30, wait: float | timedelta = 0
@@ -128,20 +154,25 @@ class Keep:
         self,
         file: str | os.PathLike[str] | BinaryIO,
         *,
-        format: Literal["backup", "chat"] = "backup",
+        format: Literal["backup", "chat", "rows"] = "backup",
+        recursive: bool | None = None,
         skip_damaged: bool = False,
         messages_of: Callable[[str], list[Any]] | None = None,
         progress: Progress | None = None,
     ) -> Transfer:
-        """Write a lossless backup of everything here and below, or this namespace's chats.
+        """Write a lossless backup, or JSON Lines of chats or of a row for each message.
 
-        A path is replaced only once the new file is whole. For "chat", `messages_of` gives
-        a thread's messages as plain data, if they are not those of its conversation.
+        A backup holds everything here and below. `recursive` says whether the others include the
+        namespaces below: by default rows do, and chats do not. A path is replaced only once the
+        new file is whole. `messages_of` gives a thread's messages as plain data, in place of
+        those that `transcript` finds.
 
         Raises:
             CorruptDataError: Something is damaged, and `skip_damaged` is not set.
         """
-        return files.export(self._namespace, file, format, skip_damaged, messages_of, progress)
+        return files.export(
+            self._namespace, file, format, recursive, skip_damaged, messages_of, progress
+        )
 
     def import_file(
         self,
@@ -149,18 +180,19 @@ class Keep:
         *,
         overwrite: bool = False,
         encoding: str = "utf-8-sig",
+        field: str | None = None,
         progress: Progress | None = None,
     ) -> Transfer:
         """Store a backup or a chat file, once all of it has been checked.
 
         What is already there is skipped. Different data is reported and left alone, unless
-        `overwrite` is set.
+        `overwrite` is set. `field` names the field that holds the messages, if several do.
 
         Raises:
             ConfigError: The file is neither a backup nor a chat file.
             CorruptDataError: The backup is damaged or cut short.
         """
-        return files.load(self._namespace, path, overwrite, encoding, progress)
+        return files.load(self._namespace, path, overwrite, encoding, field, progress)
 
     def prune(
         self,
@@ -286,6 +318,8 @@ class Keep:
         """Run `fn`, which may make many sync calls, on the threads that the async twins use."""
         return await self._engine.workers.submit(partial(fn, *args, **kwargs))
 
+    atranscript = twin(transcript)
+    asearch_threads = stream_twin(search_threads, batch=1)
     anamespaces = twin(namespaces)
     aerase = twin(erase)
     aerase_thread = twin(erase_thread)

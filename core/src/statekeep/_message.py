@@ -1,5 +1,6 @@
-"""A ready message model, for programs that have none of their own."""
+"""A ready message model, which is also what any framework's messages are read as."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -64,3 +65,56 @@ class Message(_Model):
     def text(self) -> str:
         """The text parts, joined."""
         return "".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+
+class ReasoningPart(_Model):
+    """What a model thought. The text is empty if the provider did not disclose it."""
+
+    type: Literal["reasoning"] = "reasoning"
+    text: str
+
+
+class ErrorPart(_Model):
+    """A refusal, a failure, or a request to try again."""
+
+    type: Literal["error"] = "error"
+    kind: Literal["refusal", "error", "retry"] = "error"
+    text: str
+
+
+class DataPart(_Model):
+    """Anything that is not understood, as it is stored."""
+
+    type: Literal["data"] = "data"
+    value: Any = None
+
+
+Part = TextPart | FilePart | ToolCallPart | ToolResultPart | ReasoningPart | ErrorPart | DataPart
+
+
+class TranscriptMessage(Message):
+    """A stored message of any format. It equals a plain `Message` with its role and parts.
+
+    One stored message that speaks in several roles, such as tool results followed by the user's
+    words, is read as one of these for each.
+    """
+
+    #: Besides the usual five, any role that is stored, or "message" for a value that has none.
+    role: str  # type: ignore[assignment]
+    parts: list[Annotated[Part, Field(discriminator="type")]]  # type: ignore[assignment]
+    #: It stays the same as the thread grows, or drops older messages.
+    id: str = ""
+    #: The stored message's place in the thread, from 1.
+    number: int = 0
+    #: Who said it, such as an agent or a tool.
+    name: str | None = None
+    created_at: datetime | None = None
+    #: Set if it comes from another track than the thread's main one, such as a subgraph's.
+    track: str | None = None
+    #: The stored fields that no part holds, less ids, signatures, usage and the like.
+    extra: dict[str, Any] = Field(default_factory=dict)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is Message:
+            return (self.role, self.parts) == (other.role, other.parts)
+        return super().__eq__(other)

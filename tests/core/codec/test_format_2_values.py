@@ -18,8 +18,8 @@ import pydantic
 import pytest
 
 from statekeep import ConfigError, EncodingError, Lenient
-from statekeep._admin.jsonable import jsonable
 from statekeep._codec import Codec, needs_format_2
+from statekeep._runtime.jsonable import jsonable
 
 NEW, OLD = Codec(lambda: True), Codec()
 STANDARD = [

@@ -8,9 +8,18 @@ from typing import Annotated, Any
 
 import typer
 
-from statekeep import ConfigError
+from statekeep import ConfigError, NewerDataError
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import Json, Limit, Namespace, Uri, duration, opened, point_below
+from statekeep_cli._arguments import (
+    Json,
+    Limit,
+    Namespace,
+    Uri,
+    duration,
+    note_if_missing,
+    opened,
+    point_below,
+)
 from statekeep_cli._terminal import note, safe, say, say_json
 from statekeep_cli._wording import moment, pretty, relative
 
@@ -27,19 +36,39 @@ def keys(
 ) -> None:
     """List the Store's keys."""
     with opened(uri, namespace) as keep:
-        found = islice(keep.store.keys(prefix or start), limit)
-        if as_json:
-            say_json(list(found))
-            return
-        for key in found:
-            say(safe(key))
-        point_below(keep, "keys")
+        found, errors = [], []
+        for key, entry in islice(keep.store.entries(prefix or start, raw=True), limit):
+            found.append(key)
+            if isinstance(entry, Exception) and not isinstance(entry, NewerDataError):
+                errors.append(entry)
+            if not as_json:
+                say(safe(key))
+        say_json(found) if as_json else point_below(keep, "keys")
+    if not found and limit != 0:
+        note_if_missing(uri, namespace)
+    for error in errors:
+        note(("Cannot be read: ", "red"), safe(str(error)))
+    if errors:
+        raise typer.Exit(1)
 
 
-def get(key: Key, uri: Uri = None, namespace: Namespace = None, as_json: Json = False) -> None:
+def get(
+    key: Key,
+    as_bytes: Annotated[bool, typer.Option("--bytes", help="Write bytes as they are.")] = False,
+    uri: Uri = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+) -> None:
     """Print a key's value."""
     with opened(uri, namespace) as keep:
         entry = _catalog.entry(keep, key)
+    if as_bytes:
+        if not isinstance(entry.value, bytes | bytearray):
+            raise ConfigError(f"The key {key!r} holds a {type(entry.value).__name__}, not bytes.")
+        if sys.stdout.isatty():
+            raise ConfigError("Bytes are not written to a terminal. Send them to a file with >.")
+        sys.stdout.buffer.write(entry.value)
+        return
     if as_json:
         say_json(entry.value)
         return

@@ -16,8 +16,7 @@ import statekeep
 from statekeep import ConfigError, NotFoundError, Transfer
 from statekeep_cli._arguments import Json, Namespace, Uri, existing, opened, point_below
 from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, unreadable
-from statekeep_cli._transcript import Transcript
-from statekeep_cli._wording import counted, place
+from statekeep_cli._wording import a_few, counted, place
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace data that differs.")]
 
@@ -25,6 +24,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace data that 
 class Format(StrEnum):
     backup = "backup"
     chat = "chat"
+    rows = "rows"
 
 
 def copy(
@@ -55,8 +55,13 @@ def copy(
 def export(
     file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard output.")],
     format: Annotated[
-        Format, typer.Option("--format", "-f", help="A lossless backup, or JSON Lines of chats.")
+        Format,
+        typer.Option("--format", "-f", help="A lossless backup, or JSON Lines of chats or rows."),
     ] = Format.backup,
+    recursive: Annotated[
+        bool | None,
+        typer.Option("--recursive/--no-recursive", "-r", help="Include the namespaces below."),
+    ] = None,
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Write the rest, rather than nothing.")
     ] = False,
@@ -69,6 +74,12 @@ def export(
     if is_piped and format is Format.backup and sys.stdout.isatty():
         raise ConfigError("A backup is binary, so it is not written to a terminal. Name a file.")
     with existing(uri, namespace) as keep:
+        is_shallow = format is Format.chat if recursive is None else not recursive
+        if is_shallow and keep.namespaces() and not keep.checkpointer.list_threads(limit=1):
+            raise ConfigError(
+                "There are no threads here, only namespaces. Export all of them with --recursive, "
+                f"or choose one with -n: {a_few(keep.namespaces())}"
+            )
         with (
             nullcontext() if is_piped and sys.stdout.isatty() else progress_bar("Exporting") as bar
         ):
@@ -76,14 +87,14 @@ def export(
                 sys.stdout.buffer if is_piped else file,
                 format=format.value,
                 skip_damaged=skip_damaged,
-                messages_of=lambda name: [line.message for line in Transcript(keep, name).lines()],
+                recursive=recursive,
                 progress=bar,
             )
-        if format is Format.chat:
-            point_below(keep, "chats")
-        elif file.lower().endswith((".json", ".jsonl")):
+        if is_shallow:
+            point_below(keep, "chats", " or add --recursive")
+        elif format is Format.backup and file.lower().endswith((".json", ".jsonl")):
             note("This is a binary backup, and not JSON. --format chat writes JSON Lines.")
-    noun = "conversation" if format is Format.chat else "item"
+    noun = "item" if format is Format.backup else "conversation"
     _tell(report, "Exported", as_json, noun, is_quiet=is_piped)
 
 
@@ -93,6 +104,9 @@ def import_(
     ],
     overwrite: Overwrite = False,
     encoding: Annotated[str, typer.Option(help="A chat file's text encoding.")] = "utf-8-sig",
+    field: Annotated[
+        str | None, typer.Option(help="The field that holds the messages, if several do.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
     uri: Uri = None,
     namespace: Namespace = None,
@@ -101,7 +115,7 @@ def import_(
     """Import a backup or a chat file. Nothing is written unless the whole file is valid."""
     with _on_disk(file) as path:
         if dry_run:
-            count = _check(path, encoding)
+            count = _check(path, encoding, field)
             if as_json:
                 say_json({"records": count})
             else:
@@ -112,17 +126,17 @@ def import_(
                 pass
         except NotFoundError:
             # A bad file should not even leave an empty store behind.
-            _check(path, encoding)
+            _check(path, encoding, field)
         with opened(uri, namespace, create=True) as keep, progress_bar("Importing") as progress:
             report = keep.import_file(
-                path, overwrite=overwrite, encoding=encoding, progress=progress
+                path, overwrite=overwrite, encoding=encoding, field=field, progress=progress
             )
     _tell(report, "Imported", as_json)
 
 
-def _check(path: Path, encoding: str) -> int:
+def _check(path: Path, encoding: str, field: str | None) -> int:
     with progress_bar("Checking"):
-        return statekeep.check_file(path, encoding=encoding)
+        return statekeep.check_file(path, encoding=encoding, field=field)
 
 
 @contextmanager

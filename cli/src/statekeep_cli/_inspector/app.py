@@ -1,17 +1,24 @@
 """The Flask application: security checks, error pages, and helpers for the templates."""
 
-from functools import reduce
+from difflib import get_close_matches
 from typing import Any
 
 from flask import Flask, Response, g, render_template, request
-from markdown_it import MarkdownIt
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from werkzeug.exceptions import HTTPException, SecurityError
 
-from statekeep import ConfigError, Keep, LimitError, NewerDataError, NotFoundError, StatekeepError
-from statekeep_cli import _terminal, _wording
-from statekeep_cli._inspector import links
-from statekeep_cli._inspector.pages import pages
+from statekeep import (
+    ConfigError,
+    FilePart,
+    Keep,
+    LimitError,
+    NewerDataError,
+    NotFoundError,
+    StatekeepError,
+)
+from statekeep.reading import find
+from statekeep_cli import _catalog, _terminal, _turns, _wording
+from statekeep_cli._inspector import chat, links, lists, timeline, values
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -22,37 +29,52 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-# Stored text is rendered as Markdown, but without HTML, links or images.
-_MARKDOWN = (
-    MarkdownIt("commonmark", {"html": False, "breaks": True})
-    .enable("table")
-    .disable(["link", "image", "autolink", "reference", "entity"])
-)
-_LONGEST_MARKDOWN = 20_000
 
 
 def create_app(top: Keep) -> Flask:
     app = Flask(__package__)
     # A page on another site can point its own name at 127.0.0.1, but cannot forge this header.
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
-    app.register_blueprint(pages)
+    for module in (lists, chat, timeline, values):
+        for path, page in module.PAGES.items():
+            app.add_url_rule(path, view_func=page)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _encodable}
     app.jinja_env.globals.update(link=links.link, token=links.token, store=_store_name(top))
+    app.jinja_env.globals.update(
+        back=links.back, to_part=links.to_part, differing=_wording.differing
+    )
+    app.jinja_env.tests.update(
+        file=lambda value: isinstance(value, FilePart),
+        found=lambda value: bool(g.mark) and _catalog.mentions(value, g.mark),
+    )
     app.jinja_env.filters.update(
         {name: getattr(_wording, name) for name in ("size", "counted", "moment", "relative")},
         clipped=_wording.clipped,
         one_line=_wording.one_line,
         pretty=_wording.pretty,
         visible=_terminal.safe,
-        markdown=_markdown,
+        legible=_wording.legible,
+        in_words=_wording.in_words,
+        contents=_turns.contents,
+        about_file=_turns.about_file,
+        picture=chat.picture,
+        marked=_marked,
     )
 
     @app.before_request
     def enter_namespace() -> None:
         if request.routing_exception:
             raise request.routing_exception
-        g.path = [links.name(token) for token in request.args.getlist("ns")]
-        g.keep = reduce(Keep.namespace, g.path, top)
+        g.keep, g.path = top, []
+        g.mark = (links.given("mark") or links.given("q")).strip()
+        for name in map(links.name, request.args.getlist("ns")):
+            child = g.keep.namespace(name)
+            if name not in (names := g.keep.namespaces()):
+                hint = "".join(
+                    f" Did you mean {near!r}?" for near in get_close_matches(name, names, 1)
+                )
+                raise NotFoundError(f"There is no namespace {name!r}.{hint}")
+            g.keep, g.path = child, [*g.path, name]
 
     @app.after_request
     def guard(response: Response) -> Response:
@@ -89,10 +111,14 @@ def _store_name(keep: Keep) -> str:
     return " · ".join([config["uri"], *config["namespace"]])
 
 
-def _markdown(text: str) -> Markup:
-    if len(text) > _LONGEST_MARKDOWN:
-        return Markup('<p class="plain">{}</p>').format(text)
-    return Markup(_MARKDOWN.render(text))
+def _marked(value: object) -> Markup:
+    """Text, with what was searched for highlighted."""
+    text, pieces, done = str(value), [], 0
+    for start, stop in find(text, g.get("mark", "")):
+        if start >= done:
+            pieces += [escape(text[done:start]), Markup("<mark>{}</mark>").format(text[start:stop])]
+            done = stop
+    return Markup("").join([*pieces, escape(text[done:])])
 
 
 def _encodable(value: Any) -> Any:

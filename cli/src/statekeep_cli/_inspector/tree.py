@@ -7,16 +7,17 @@ from itertools import islice
 from typing import Any
 
 from statekeep import NotFoundError
-from statekeep_cli._chat import as_turn, is_message
-from statekeep_cli._wording import clipped, counted, one_line, size
+from statekeep.reading import is_message
+from statekeep_cli._turns import gist_of
+from statekeep_cli._wording import clipped, counted, legible, one_line, size
 
 _CHILDREN = 100
 _CHARACTERS = 400
 _OPEN_DEPTH = 2
 _OPEN_UP_TO = 12
 
-#: From the positions that lead to a node, and its first child wanted, to an address.
-Addresser = Callable[[str, int], str]
+#: From a page, the positions that lead to a node, and its first child wanted, to an address.
+Addresser = Callable[[str, str, int], str]
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Node:
     children: list["Node"] = field(default_factory=list)
     #: Where the children, or the rest of the text, come from.
     source: str = ""
+    #: Where bytes that are not text can be had whole.
+    download: str = ""
 
 
 def branch(
@@ -37,13 +40,15 @@ def branch(
     """The nodes directly inside `value`."""
     entries = _entries(value)
     if entries is None:
-        return [Node("", *_leaf(value))]
+        return [_leaf("", value, address, path)]
     nodes = [
         _node(label, child, address, f"{path}.{position}".lstrip("."), depth)
         for position, (label, child) in enumerate(islice(entries, start, start + _CHILDREN), start)
     ]
     if (left := len(value) - start - _CHILDREN) > 0:
-        nodes.append(Node("", "more", f"{left:,} more", source=address(path, start + _CHILDREN)))
+        nodes.append(
+            Node("", "more", f"{left:,} more", source=address("branch", path, start + _CHILDREN))
+        )
     return nodes or [Node("", "null", "empty")]
 
 
@@ -58,23 +63,22 @@ def descend(value: Any, path: str) -> Any:
 
 def _node(label: str, value: Any, address: Addresser, path: str, depth: int) -> Node:
     if _entries(value) is None:
-        kind, text = _leaf(value)
-        if len(text) > _CHARACTERS:
-            length = counted(len(text), "character")
-            return Node(label, "branch", length, clipped(text, 90), source=address(path, 0))
-        return Node(label, kind, text)
+        leaf = _leaf(label, value, address, path)
+        if len(leaf.text) > _CHARACTERS:
+            length, source = counted(len(leaf.text), "character"), address("branch", path, 0)
+            return Node(label, "branch", length, clipped(leaf.text, 90), source=source)
+        return leaf
     if not value:
         return Node(label, "null", "{}" if isinstance(value, dict) else "[]")
     node = Node(label, "branch", counted(len(value), "field" if type(value) is dict else "item"))
     if isinstance(value, dict) and is_message(value):
-        turn = as_turn(0, value)
-        node.text, node.hint = turn.role, turn.summary
+        node.text, node.hint = gist_of(value)
     elif depth <= _OPEN_DEPTH and len(value) <= _OPEN_UP_TO:
         node.children = branch(value, address, path, 0, depth + 1)
     elif len(value) <= _OPEN_UP_TO:
         node.hint = one_line(value, 90)
     if not node.children:
-        node.source = address(path, 0)
+        node.source = address("branch", path, 0)
     return node
 
 
@@ -88,11 +92,12 @@ def _entries(value: Any) -> Any:
     return None
 
 
-def _leaf(value: Any) -> tuple[str, str]:
-    if isinstance(value, str):
-        return "string", value
+def _leaf(label: str, value: Any, address: Addresser, path: str) -> Node:
+    if isinstance(value := legible(value), str):
+        return Node(label, "string", value)
     if isinstance(value, bytes | bytearray):
-        return "other", f"{size(len(value))}: {value[:24].hex(' ')}{' …' if value[24:] else ''}"
+        text = f"{size(len(value))}: {value[:24].hex(' ')}{' …' if value[24:] else ''}"
+        return Node(label, "other", text, download=address("whole_bytes", path, 0))
     if value is None or isinstance(value, bool):
-        return "null", one_line(value)
-    return "number" if isinstance(value, int | float) else "other", str(value)
+        return Node(label, "null", one_line(value))
+    return Node(label, "number" if isinstance(value, int | float) else "other", str(value))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from itertools import takewhile
+from typing import Any, Literal, TypeVar, get_args, overload
 
 from statekeep._errors import ConfigError
 from statekeep._limits import check_counts, check_id, check_many
-from statekeep._messages import json_state
+from statekeep._messages import json_state, window
+from statekeep._messages.formats import Parsed, parse
 from statekeep._messages.log import Limit, MessageLog, StoredMessage
 from statekeep._messages.search import matcher, page
-from statekeep._messages.window import safe_start
 from statekeep._records import MessageEntry
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
@@ -25,6 +26,7 @@ from statekeep._storage.spaces import MESSAGES
 from statekeep.backend import ANY, Expected
 
 T = TypeVar("T")
+Unanswered = Literal["keep", "drop", "fail"]
 _Metadata = Mapping[str, Any] | None
 _queued = Twins(lambda conversation, _: (MESSAGES, conversation.thread_id))
 
@@ -177,15 +179,51 @@ class Conversation:
             ]
 
     @overload
-    def window(self, last: int, *, as_type: type[T]) -> list[T]: ...
+    def window(
+        self,
+        last: int,
+        keep_system: bool = False,
+        unanswered: Unanswered = "keep",
+        *,
+        as_type: type[T],
+    ) -> list[T]: ...
     @overload
-    def window(self, last: int, *, as_type: Any = None, raw: bool = False) -> list[Any]: ...
-    def window(self, last: int, *, as_type: Any = None, raw: bool = False) -> list[Any]:
-        """At most the `last` messages, leaving out tool results whose calls were cut off."""
-        lines = self._select(last, None, 0, None)
+    def window(
+        self,
+        last: int,
+        keep_system: bool = False,
+        unanswered: Unanswered = "keep",
+        *,
+        as_type: Any = None,
+        raw: bool = False,
+    ) -> list[Any]: ...
+    def window(
+        self,
+        last: int,
+        keep_system: bool = False,
+        unanswered: Unanswered = "keep",
+        *,
+        as_type: Any = None,
+        raw: bool = False,
+    ) -> list[Any]:
+        """At most the `last` messages, cut so that nothing lacks what its provider needs with it.
+
+        `keep_system` adds, in front, the system messages that the conversation begins with.
+        A call that has no result is kept, or with `unanswered="drop"` left out, or with "fail"
+        answered with an error. What is stored does not change.
+        """
+        if unanswered not in get_args(Unanswered):
+            raise ConfigError(f"unanswered must be 'keep', 'drop' or 'fail', not {unanswered!r}.")
+        lines = self._window(last)
+        if keep_system:
+            ids = {line.stored_id for line in lines}
+            lines = [*(line for line in self._system() if line.stored_id not in ids), *lines]
         with self._naming:
-            start = safe_start(self._messages(lines, None, True))
-            return self._messages(lines[start:], as_type, raw)
+            messages = self._messages(lines, as_type, raw)
+            if unanswered == "keep":
+                return messages
+            plain = self._messages(lines, None, True)
+            return window.mended(plain, messages, unanswered == "fail", self._instance)
 
     @overload
     def get_message(self, id: str, *, as_type: type[T]) -> T | None: ...
@@ -307,6 +345,31 @@ class Conversation:
 
     def _messages(self, lines: Sequence[StoredMessage], as_type: Any, raw: bool) -> list[Any]:
         return self._codec.decode_each((decompress(line.payload) for line in lines), as_type, raw)
+
+    def _parsed(self, lines: Sequence[StoredMessage]) -> list[Parsed]:
+        with self._naming:
+            return list(map(parse, self._messages(lines, None, True)))
+
+    def _instance(self, plain: Any, cls: type) -> Any:
+        return self._codec.decode(self._codec.encode(plain, "answer"), cls, False)
+
+    def _window(self, last: int) -> Sequence[StoredMessage]:
+        wanted = last
+        while True:
+            lines = self._select(wanted, None, 0, None)
+            parsed, cut = self._parsed(lines), max(0, len(lines) - last) if last else 0
+            if not last or len(lines) < wanted or not window.may_follow_reasoning(parsed, cut):
+                return lines[window.safe_start(parsed, cut) :]
+            wanted += 4 + 4 * (wanted - last)
+
+    def _system(self) -> list[StoredMessage]:
+        count = 2
+        while True:
+            lines = self._select(None, None, 0, count)
+            roles = (each.role for each in self._parsed(lines))
+            if (found := len([*takewhile(("system", "developer").__contains__, roles)])) < count:
+                return list(lines[:found])
+            count *= 4
 
     def _page(self, read: Callable[..., T], last: int | None, offset: int, limit: int | None) -> T:
         check_counts(last=last, offset=offset, limit=limit)

@@ -159,7 +159,8 @@ class Threads:
                 (
                     (name, row)
                     for name, row in self._infos.each(self._namespace.names(THREADS))
-                    if matches([name, self._infos.decode(name, row, raw=True)])
+                    if (info := self._info(name, row, True))
+                    and matches([name, info.name, info.owner, info.metadata])
                 ),
                 offset,
                 limit,

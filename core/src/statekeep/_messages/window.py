@@ -1,69 +1,177 @@
-"""Where a cut conversation may begin, for the message shapes that model providers use."""
+"""Cutting a conversation where a provider will accept it, and mending calls that have no result."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-_Link = tuple[bool, Any]
-_CALL, _RESULT = True, False
+from statekeep._errors import EncodingError
+from statekeep._messages.formats import Link, Pairing, Parsed, answer_to, parse
+
+# The class of a tool's result, where it is not that of the call.
+_ANSWER_CLASSES = {
+    "langchain_core": ("langchain_core.messages.tool", "ToolMessage"),
+    "pydantic_ai": ("pydantic_ai.messages", "ModelRequest"),
+}
 
 
-def safe_start(messages: Sequence[Any]) -> int:
-    """The first index from which no tool result lacks its call. `messages` are plain data.
+def may_follow_reasoning(parsed: Sequence[Parsed], cut: int) -> bool:
+    """Whether messages from before these could change where a window from `cut` starts."""
+    return all(each.is_output_item and not each.is_only_reasoning for each in parsed[: cut + 1])
 
-    Dropping a result can drop a parallel call that came before it, and so that call's
-    result has to go too.
-    """
-    start = 0
-    called_at: dict[str, int] = {}
-    last_call = -1
-    for index, message in enumerate(messages):
-        if not isinstance(message, dict):
-            continue
-        links = list(_links(message))
-        if not links and message.get("role") == "user":
-            break  # a new turn: what follows does not depend on what was cut
-        for is_call, call_id in links:
-            named = isinstance(call_id, str)
-            if is_call:
-                last_call = index
-                if named:
-                    called_at[call_id] = index
-            elif (called_at.get(call_id, -1) if named else last_call) < start:
-                start = index + 1
+
+def safe_start(parsed: Sequence[Parsed], cut: int) -> int:
+    """The first index from `cut` on, from which no message lacks an earlier one that it needs."""
+    start, lowest = len(parsed), len(parsed)
+    for index, needed in reversed(list(enumerate(_needs(parsed)))[cut:]):
+        if (lowest := min(lowest, needed)) >= index:
+            start = index
     return start
 
 
-def _links(message: dict[str, Any]) -> Iterator[_Link]:
-    kind = str(message.get("type"))
-    # OpenAI Responses: items of their own, such as function_call and function_call_output.
-    if kind.endswith("_call"):
-        yield _CALL, message.get("call_id")
-    elif kind.endswith("_call_output"):
-        yield _RESULT, message.get("call_id")
-    elif kind == "mcp_approval_request":
-        yield _CALL, message.get("id")
-    elif kind == "mcp_approval_response":
-        yield _RESULT, message.get("approval_request_id")
-
-    # Anthropic's content blocks, and statekeep.Message's parts.
-    results = 0
-    for part in (*_dicts(message.get("content")), *_dicts(message.get("parts"))):
-        part_kind = str(part.get("type"))
-        if part_kind.endswith("tool_use") or part_kind == "tool_call":
-            yield _CALL, part.get("id")
-        elif part_kind.endswith("tool_result"):
-            results += 1
-            yield _RESULT, part.get("tool_use_id") or part.get("call_id")
-
-    # OpenAI chat, which LangChain's messages follow.
-    for call in _dicts(message.get("tool_calls")):
-        yield _CALL, call.get("id")
-    if message.get("function_call"):
-        yield _CALL, None
-    if not results and (message.get("role") in ("tool", "function") or kind == "tool"):
-        yield _RESULT, message.get("tool_call_id")
+def _needs(parsed: Sequence[Parsed]) -> list[int]:
+    """For each message, the earliest that it depends on, or -1 if that is missing."""
+    needs, calls = [], Pairing[int]()
+    reasoning, has_user = None, False
+    for index, message in enumerate(parsed):
+        needed = index
+        if not message.is_output_item:
+            reasoning = None
+        elif message.is_only_reasoning:
+            reasoning = index
+        elif reasoning is not None and (message.id or message.links):
+            needed = reasoning
+        for link in message.links:
+            if link.kind in ("call", "hosted"):
+                calls.call(index, link.id, link.name, index)
+                continue
+            found = calls.answer(link.id) if link.kind == "result" else None
+            found = calls.find(link.id) if found is None else found
+            # A result with no id and no call since the user spoke is in a format of its own.
+            if found is not None or link.id or not has_user:
+                needed = min(needed, -1 if found is None else found)
+        has_user |= message.role == "user"
+        needs.append(needed)
+    return needs
 
 
-def _dicts(value: Any) -> list[dict[str, Any]]:
-    items = value if isinstance(value, list | tuple) else ()
-    return [item for item in items if isinstance(item, dict)]
+class _Open(NamedTuple):
+    position: int
+    link: Link
+
+
+def mended(
+    plain: list[Any], messages: list[Any], fail: bool, load: Callable[[Any, type], Any]
+) -> list[Any]:
+    """`messages` with each call that has no result answered with an error, or else removed.
+
+    `plain` is the same as plain data, and `load` turns plain data into an instance of a class.
+    """
+    parsed, calls = list(map(parse, plain)), Pairing[_Open]()
+    for index, message in enumerate(parsed):
+        seen = set()
+        for link in message.links:
+            if link.kind == "result":
+                calls.answer(link.id)
+            elif link.kind != "needs" and (link.id == link.name or link.id not in seen):
+                seen.add(link.id)
+                calls.call(index, link.id, link.name, _Open(index, link))
+    after: dict[int, list[Any]] = {}
+    doomed: dict[int, list[Link]] = {}
+    for index, link in calls.unanswered():
+        if link.kind == "call" and not (
+            fail and _answer(plain, messages, parsed, index, link, load, after)
+        ):
+            doomed.setdefault(index, []).append(link)
+    gone = {
+        i for i, links in doomed.items() if not _remove(plain[i], messages[i], parsed[i], links)
+    }
+    for index in reversed(range(len(parsed))):
+        # A reasoning item is refused unless one of the items that it led to follows it.
+        if parsed[index].is_output_item and parsed[index].is_only_reasoning:
+            following = (i for i in range(index + 1, len(parsed)) if i not in gone)
+            if (later := next(following, None)) is None or not parsed[later].is_output_item:
+                gone.add(index)
+    kept = ([] if i in gone else [message] for i, message in enumerate(messages))
+    return [each for i, own in enumerate(kept) for each in (*own, *after.get(i, ()))]
+
+
+def _answer(
+    plain: list[Any],
+    messages: list[Any],
+    parsed: list[Parsed],
+    index: int,
+    link: Link,
+    load: Callable[[Any, type], Any],
+    after: dict[int, list[Any]],
+) -> bool:
+    if type(plain[index]) is not dict or not (answer := answer_to(link, plain[index])):
+        return False
+    message: Any = answer.message
+    if not isinstance(messages[index], dict):
+        try:
+            message = load(message, _answer_class(type(messages[index])))
+        except EncodingError:
+            return False
+    # Items that the model produced together stay together.
+    while (
+        parsed[index].is_output_item
+        and parsed[index + 1 :][:1]
+        and parsed[index + 1].is_output_item
+    ):
+        index += 1
+    if not answer.field:
+        after.setdefault(index, []).append(message)
+        return True
+    is_next = index + 1 < len(parsed) and parsed[index + 1].role in ("tool", "user")
+    holder = after[index][0] if index in after else messages[index + 1] if is_next else None
+    if isinstance(holder, dict) and isinstance(text := holder.get(answer.field), str):
+        holder[answer.field] = [{"type": "text", "text": text}]
+    if isinstance(parts := _child(holder, answer.field), list):
+        # After the other results, and before anything else.
+        others = parsed[index + 1].links if index not in after else parts
+        at = len(others) if index in after else sum(each.kind == "result" for each in others)
+        parts[at:at] = _child(message, answer.field)
+    else:
+        after[index] = [message]
+    return True
+
+
+def _answer_class(cls: type) -> type:
+    for base in cls.__mro__:
+        if place := _ANSWER_CLASSES.get(base.__module__.partition(".")[0]):
+            found: type = getattr(sys.modules.get(place[0]), place[1], cls)
+            return found
+    return cls
+
+
+def _remove(plain: Any, message: Any, parsed: Parsed, links: list[Link]) -> bool:
+    """Take these calls out of `message`, and say whether anything of it is left."""
+    # Those with ids may be listed twice.
+    ids = {link.id for link in links if link.id != link.name}
+    sources = {id(link.source) for link in parsed.links if link.id in ids}
+    sources |= {id(link.source) for link in links}
+    if id(plain) in sources:
+        return False
+
+    def prune(own: Any, theirs: Any) -> None:
+        if type(own) is list:
+            for at in reversed(range(len(own))):
+                if id(own[at]) in sources:
+                    del own[at], theirs[at]
+        for key, value in list(own.items()) if type(own) is dict else ():
+            had_items = type(value) is list and bool(value)
+            prune(value, _child(theirs, key))
+            # OpenAI refuses an empty list of calls.
+            if isinstance(theirs, dict) and (id(value) in sources or (had_items and not value)):
+                del theirs[key], own[key]
+
+    with suppress(TypeError, IndexError):
+        prune(plain, message)
+        rest = parse(plain)
+        return rest.role != "message" and not rest.is_only_reasoning
+    return False
+
+
+def _child(value: Any, key: Any) -> Any:
+    return value.get(key) if isinstance(value, dict) else getattr(value, str(key), None)

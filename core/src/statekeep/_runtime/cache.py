@@ -1,8 +1,9 @@
 """What a Keep remembers between calls, within a budget of bytes."""
 
 import threading
+from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import cachetools
 
@@ -67,3 +68,16 @@ class Cache:
     def _take(self) -> _Entries:
         entries, self._entries = self._entries, None
         return cachetools.LRUCache(self.budget, itemgetter(1)) if entries is None else entries
+
+
+class remembered(Generic[T]):  # noqa: N801
+    """`functools.cached_property`, which before 3.12 makes all instances wait for one lock."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: object = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        vars(instance)[self._compute.__name__] = value = self._compute(instance)
+        return value

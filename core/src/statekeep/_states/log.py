@@ -119,7 +119,10 @@ class StateLog(IndexedLog):
         items: dict[str, bytes] = {}
         for step in self.index.mentions(track, checkpoint_id).steps:
             if step.kind == ATTACH:
-                items.update(self._items(step))
+                # In the order of their last writes, which says what happened to a task last.
+                for key, data in self._items(step).items():
+                    items.pop(key, None)
+                    items[key] = data
         return items
 
     def history(self, track: str, before: str | None, limit: int | None) -> list[Step]:

@@ -5,13 +5,10 @@ async function fill(element, place) {
   const source = element.dataset.source;
   delete element.dataset.source;
   const response = await fetch(source).catch(() => null);
-  if (response?.ok) {
-    const template = document.createElement("template");
-    template.innerHTML = await response.text();
-    place(template.content);
-  } else {
-    place("This could not be loaded. Load the page again.");
-  }
+  const template = document.createElement("template");
+  template.innerHTML = (await response?.text()) ?? "";
+  const problem = template.content.querySelector("#problem")?.textContent;
+  place(response?.ok ? template.content : problem ?? "This could not be loaded. Load the page again.");
 }
 
 document.addEventListener("toggle", ({ target }) => {
@@ -45,3 +42,6 @@ if (step) {
   const list = step.closest("ol");
   list.scrollTop = step.offsetTop - list.clientHeight / 2;
 }
+
+// A match may be far down in a long result, which scrolls by itself.
+addEventListener("load", () => document.querySelector("#at mark")?.scrollIntoView({ block: "center" }));

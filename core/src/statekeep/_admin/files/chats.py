@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from statekeep._admin.jsonable import jsonable
+from statekeep._admin.files.lines import ROW_FIELDS
 from statekeep._codec import PLAIN
 from statekeep._errors import ConfigError, StatekeepError
 from statekeep._limits import check_name
+from statekeep._messages.formats import is_message
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation")
 _THREAD_KEYS = ("thread_id", "threadId", "conversation_id", "session_id", "chat_id")
 _SPACE = re.compile(r"[ \t\r\n]*")
-# JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
-_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Chat(NamedTuple):
@@ -26,18 +25,15 @@ class Chat(NamedTuple):
     messages: list[Any]
     #: The other fields beside the messages.
     metadata: dict[str, Any]
+    #: The path below the namespace that is imported into.
+    namespace: tuple[str, ...] = ()
 
 
-def as_line(thread_id: str, messages: list[Any]) -> bytes:
-    text = json.dumps({"thread_id": thread_id, "messages": jsonable(messages)}, ensure_ascii=False)
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
-
-
-def read(lines: Iterable[str]) -> Iterator[Chat]:
+def read(lines: Iterable[str], field: str | None = None) -> Iterator[Chat]:
     """Each conversation once. A fault is a `ConfigError` that gives its line."""
-    seen: dict[str, tuple[str, str]] = {}
+    seen: dict[tuple[str, ...], tuple[str, str]] = {}
     unnamed: Counter[str] = Counter()
-    for where, given, messages, metadata in _conversations(_values(_numbered(lines))):
+    for where, given, messages, metadata in _conversations(_values(_numbered(lines)), field):
         try:
             PLAIN.encode([messages, metadata], "conversation")
             digest = xxh3_128_hexdigest(json.dumps(messages, sort_keys=True).encode())
@@ -47,38 +43,42 @@ def read(lines: Iterable[str]) -> Iterator[Chat]:
                 repeat = f"-{unnamed[digest]}" if unnamed[digest] > 1 else ""
                 thread_id = f"chat-{digest[:16]}{repeat}"
             check_name(thread_id, "thread id")
+            path = _take_namespace(metadata) if given else ()
         except StatekeepError as error:
             raise ConfigError(f"{where}: {error}") from None
-        if thread_id not in seen:
-            seen[thread_id] = where, digest
-            yield Chat(thread_id, messages, metadata)
-        elif seen[thread_id][1] != digest:
+        if (place := (*path, thread_id)) not in seen:
+            seen[place] = where, digest
+            yield Chat(thread_id, messages, metadata, path)
+        elif seen[place][1] != digest:
             raise ConfigError(
-                f"{where} has the thread id {thread_id!r} of {seen[thread_id][0].lower()}, "
+                f"{where} has the thread id {thread_id!r} of {seen[place][0].lower()}, "
                 "with other messages."
             )
 
 
 def _conversations(
-    values: Iterable[tuple[str, Any]],
+    values: Iterable[tuple[str, Any]], field: str | None
 ) -> Iterator[tuple[str, str | None, list[Any], dict[str, Any]]]:
     loose: dict[str | None, tuple[str, list[Any]]] = {}
     whole = ""
     for where, value in values:
-        if _is_message(value):
+        if isinstance(value, dict) and value.keys() == set(ROW_FIELDS):
+            raise ConfigError(
+                f"{where} is a row for analysis, which has lost its message's format. "
+                "Import a chat file or a backup."
+            )
+        if _is_message(value) and field not in value:
             thread_id = _take_id(where, value, _THREAD_KEYS)
             loose.setdefault(thread_id, (where, []))[1].append(value)
         elif _is_message_list(value):
             whole = where
             yield where, None, value, {}
-        elif isinstance(value, dict) and (
-            key := next(filter(value.__contains__, _MESSAGE_KEYS), "")
-        ):
+        elif isinstance(value, dict) and (key := _field_of(where, value, field)):
             whole = where
             if not isinstance(messages := value.pop(key), list):
                 raise ConfigError(f"{where}: {key!r} must be a list of messages.")
             if messages and all(map(_is_conversation, messages)):
-                yield from _conversations(_items(where, messages))
+                yield from _conversations(_items(where, messages), field)
             else:
                 yield where, _take_id(where, value, (*_THREAD_KEYS, "id")), messages, value
         else:
@@ -93,20 +93,56 @@ def _conversations(
         yield where, thread_id, messages, {}
 
 
+def _field_of(where: str, conversation: dict[str, Any], chosen: str | None) -> str | None:
+    """The field that holds the messages, or that holds a list of conversations."""
+    if chosen in conversation:
+        return chosen
+    usual = next(filter(conversation.__contains__, _MESSAGE_KEYS), None)
+    if usual and (chosen is None or _is_batch(conversation[usual])):
+        return usual
+    found = _fields_with_messages(conversation)
+    if chosen is None and len(found) < 2:
+        return next(iter(found), None)
+    lack = "" if chosen is None else f" no field {chosen!r}, and"
+    raise ConfigError(
+        f"{where} has{lack} messages in {', '.join(map(repr, found)) or 'none'}. "
+        "Choose the field to import, with --field or field=."
+    )
+
+
+def _fields_with_messages(value: dict[str, Any]) -> list[str]:
+    return [
+        key for key, items in value.items() if type(items) is list and any(map(is_message, items))
+    ]
+
+
+def _take_namespace(metadata: dict[str, Any]) -> tuple[str, ...]:
+    """Only as an export writes it. Any other `namespace` is the conversation's own field."""
+    path = metadata.get("namespace")
+    if len(metadata) > 1 or type(path) is not list or not path or {*map(type, path)} != {str}:
+        return ()
+    for name in metadata.pop("namespace"):
+        check_name(name, "namespace")
+    return tuple(path)
+
+
 def _is_conversation(value: Any) -> bool:
     return (
         isinstance(value, dict)
         and "role" not in value
-        and any(isinstance(value.get(key), list) for key in _MESSAGE_KEYS)
+        and (
+            any(isinstance(value.get(key), list) for key in _MESSAGE_KEYS)
+            or (not _is_message(value) and bool(_fields_with_messages(value)))
+        )
     )
 
 
+def _is_batch(value: Any) -> bool:
+    return isinstance(value, list) and any(map(_is_conversation, value))
+
+
 def _is_message(value: Any) -> bool:
-    if not isinstance(value, dict) or any(key in value for key in _MESSAGE_KEYS):
-        return False
-    # A tool item of OpenAI's Responses API has no role, nor has a message of ShareGPT or LangChain.
-    marks = ({"role"}, {"from", "value"}, {"type", "content"}, {"type", "call_id"})
-    return any(mark <= value.keys() for mark in marks)
+    return is_message(value, loosely=True) and not any(key in value for key in _MESSAGE_KEYS)
 
 
 def _is_message_list(value: Any) -> bool:
@@ -151,8 +187,7 @@ def _values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[str, Any]]:
     if len(start) == 2 and (_is_whole(texts[0]) or _follows_a_bad_line(*texts)):
         for number, line in chain(start, filled):
             for where, value in _document(line.rstrip(), number, unwrap=False):
-                is_batch = isinstance(value, list) and any(map(_is_conversation, value))
-                yield from _items(where, value) if is_batch else [(where, value)]
+                yield from _items(where, value) if _is_batch(value) else [(where, value)]
     elif start:
         gap = "\n" * (start[-1][0] - start[0][0] - 1)
         text = gap.join(texts) + "".join(line for _, line in lines)

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from statekeep._admin import dump
-from statekeep._admin.files import backups, chats
+from statekeep._admin.files import backups, lines
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
-from statekeep._api.conversation import Conversation
 from statekeep._api.threads import thread_ids
 from statekeep._errors import ConfigError
+from statekeep._reading.records import Stored
+from statekeep._reading.transcript import with_ids
+from statekeep._reading.view import ThreadView
 from statekeep._records import Damage, DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
@@ -27,12 +29,18 @@ def export(
     top: Namespace,
     target: _Target,
     format: str,
+    recursive: bool | None,
     skip_damaged: bool,
     messages_of: _MessagesOf | None,
     progress: Progress | None,
 ) -> Transfer:
-    if format not in ("backup", "chat"):
-        raise ConfigError(f"The format is 'backup' or 'chat', not {format!r}.")
+    if format not in ("backup", "chat", "rows"):
+        raise ConfigError(f"The format is 'backup', 'chat' or 'rows', not {format!r}.")
+    if format == "backup" and recursive is False:
+        raise ConfigError("A backup always includes the namespaces below.")
+    recursive = format != "chat" if recursive is None else recursive
+    if messages_of and recursive and format != "backup" and any(top.names(NAMESPACES, page=1)):
+        raise ConfigError("messages_of is not told a thread's namespace, so pass recursive=False.")
     tally = Tally()
 
     def sound(items: Iterable[T | Damage]) -> Iterator[T]:
@@ -52,25 +60,34 @@ def export(
             number = 2 if top.engine.marker.is_format_2() else 1
             backups.write(file, number, sound(dump.records(top, progress)))
         else:
-            for line in sound(_chat_lines(top, messages_of, progress)):
-                file.write(line)
+            write = lines.as_chat if format == "chat" else lines.as_rows
+            for text in sound(_lines(top, write, recursive, messages_of, progress)):
+                file.write(text)
     return tally.report()
 
 
-def _chat_lines(
-    top: Namespace, messages_of: _MessagesOf | None, progress: Progress | None
+def _lines(
+    top: Namespace,
+    write: Callable[[tuple[str, ...], str, list[Stored]], bytes],
+    recursive: bool,
+    messages_of: _MessagesOf | None,
+    progress: Progress | None,
 ) -> Iterator[bytes | Damage]:
-    def line(part: Part) -> bytes | None:
+    """One text for each thread that has messages."""
+
+    def text(part: Part) -> bytes | None:
         if messages_of:
-            messages = messages_of(part.name)
+            messages = with_ids(map(Stored, messages_of(part.name)))
         else:
-            messages = Conversation(top, part.name, None, False).list_messages(raw=True)
-        return chats.as_line(part.name, messages) if messages else None
+            messages = ThreadView(part.namespace, part.name, None).stored()
+        return write(part.path, part.name, messages) if messages else None
 
     def threads() -> Iterator[Part]:
-        return (Part(top, (), MESSAGES, name) for name in thread_ids(top, "", None, 1000))
+        for namespace in top.walk() if recursive else [top]:
+            for name in thread_ids(namespace, "", None, 1000):
+                yield Part(namespace, namespace.path[len(top.path) :], MESSAGES, name)
 
-    results = Meter(progress, threads()).count(each_result(tolerant(line), threads()))
+    results = Meter(progress, threads()).count(each_result(tolerant(text), threads()))
     return (result for _, result in results if result is not None)
 
 

@@ -5,18 +5,19 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from statekeep._admin import dump
 from statekeep._admin.files import backups, chats
 from statekeep._admin.files.chats import Chat
 from statekeep._admin.inventory import LARGE_BYTES, Meter, Part, Progress, each_result
-from statekeep._admin.jsonable import jsonable
 from statekeep._admin.report import Outcome, Tally, attempt
 from statekeep._api.conversation import Conversation
 from statekeep._api.threads import Threads
 from statekeep._errors import ConfigError, ConflictError
 from statekeep._records import DumpRecord, ThreadInfo, Transfer
+from statekeep._runtime.jsonable import jsonable
 from statekeep._runtime.retry import Retry
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES
@@ -24,13 +25,13 @@ from statekeep._storage.spaces import MESSAGES
 _Path = str | os.PathLike[str]
 
 
-def check_file(path: _Path, *, encoding: str = "utf-8-sig") -> int:
+def check_file(path: _Path, *, encoding: str = "utf-8-sig", field: str | None = None) -> int:
     """Read all of a backup or a chat file, and return how many records or chats it has.
 
     It raises what `Keep.import_file` would raise for the file, and needs no store.
     """
     total = 0
-    for item in _read(path, encoding):
+    for item in _read(path, encoding, field):
         if isinstance(item, DumpRecord):
             dump.content_of(item)
         total += 1
@@ -38,26 +39,32 @@ def check_file(path: _Path, *, encoding: str = "utf-8-sig") -> int:
 
 
 def load(
-    top: Namespace, path: _Path, overwrite: bool, encoding: str, progress: Progress | None
+    top: Namespace,
+    path: _Path,
+    overwrite: bool,
+    encoding: str,
+    field: str | None,
+    progress: Progress | None,
 ) -> Transfer:
     def store(item: Chat | DumpRecord) -> Outcome:
         if isinstance(item, Chat):
-            part = Part(top, (), MESSAGES, item.thread_id)
-            return attempt(part, lambda: _put_chat(top, item, overwrite))
+            namespace = reduce(Namespace.child, item.namespace, top)
+            part = Part(namespace, item.namespace, MESSAGES, item.thread_id)
+            return attempt(part, lambda: _put_chat(namespace, item, overwrite))
         part, content = dump.counterpart(top, item), dump.content_of(item)
         if isinstance(content, dump.Value) and content.has_expired:
             return None
         return attempt(part, lambda: dump.put(part, dump.fitted(part, content), overwrite))
 
     tally = Tally()
-    meter = Meter(progress, range(check_file(path, encoding=encoding)))
+    meter = Meter(progress, range(check_file(path, encoding=encoding, field=field)))
     if not top.engine.marker.is_format_2():
-        for item in _read(path, encoding):
+        for item in _read(path, encoding, field):
             if isinstance(item, DumpRecord) and item.format > 1:
                 dump.fitted(dump.counterpart(top, item), dump.content_of(item))
 
     def small_items() -> Iterator[Chat | DumpRecord]:
-        for item in meter.count(_read(path, encoding)):
+        for item in meter.count(_read(path, encoding, field)):
             if isinstance(item, DumpRecord) and len(item.data) > LARGE_BYTES:
                 tally.add(store(item))
             else:
@@ -68,7 +75,7 @@ def load(
     return tally.report()
 
 
-def _read(path: _Path, encoding: str) -> Iterator[Chat | DumpRecord]:
+def _read(path: _Path, encoding: str, field: str | None) -> Iterator[Chat | DumpRecord]:
     with open(path, "rb") as file:
         if not file.seekable():
             raise ConfigError("An import reads its file twice, so it cannot be a pipe.")
@@ -83,7 +90,7 @@ def _read(path: _Path, encoding: str) -> Iterator[Chat | DumpRecord]:
             raise ConfigError(f"There is no text encoding called {encoding!r}.") from None
         chat = None
         try:
-            for chat in chats.read(text):
+            for chat in chats.read(text, field):
                 yield chat
         except UnicodeError:
             raise ConfigError(f"The file is not text in the encoding {encoding}.") from None

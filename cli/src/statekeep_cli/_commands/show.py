@@ -1,0 +1,154 @@
+"""show."""
+
+from collections.abc import Iterator, Sequence
+from textwrap import indent
+from typing import Annotated, Any
+
+import typer
+
+from statekeep import DataPart, ErrorPart, FilePart, SavedState, ToolCallPart, ToolResultPart
+from statekeep_cli import _catalog
+from statekeep_cli._arguments import (
+    Full,
+    Json,
+    Namespace,
+    Thread,
+    TrackName,
+    Uri,
+    opened,
+)
+from statekeep_cli._states import find
+from statekeep_cli._terminal import Span, note, safe, say, say_json
+from statekeep_cli._turns import Piece, Turn, about_file, contents, turns
+from statekeep_cli._wording import (
+    UNCUT,
+    clipped,
+    counted,
+    in_words,
+    moment,
+    one_line,
+    pretty,
+    size,
+)
+
+_COLORS = {"user": "cyan", "assistant": "green", "tool": "yellow"}
+
+
+def show(
+    thread_id: Thread,
+    state: Annotated[bool, typer.Option("--state", help="The state, and not the chat.")] = False,
+    checkpoint: Annotated[
+        str | None, typer.Option("--checkpoint", "-c", help="The state at this checkpoint.")
+    ] = None,
+    track: TrackName = None,
+    chat: Annotated[bool, typer.Option("--chat", help="With --track, its messages.")] = False,
+    last: Annotated[int | None, typer.Option(min=0, help="Only the newest messages.")] = None,
+    search: Annotated[str, typer.Option("--search", "-s", help="Only messages with this.")] = "",
+    full: Full = False,
+    uri: Uri = None,
+    namespace: Namespace = None,
+    as_json: Json = False,
+) -> None:
+    """Read a thread's conversation, or its state."""
+    wants_state = state or checkpoint is not None or (track is not None and not chat)
+    if wants_state and (search or chat or last is not None):
+        raise typer.BadParameter("--last and --search choose from the chat, and not from a state.")
+    with opened(uri, namespace) as keep:
+        _catalog.require(keep, thread_id)
+        view = keep.view(thread_id, track)
+        result: dict[str, Any] = {"thread_id": thread_id}
+        messages, saved = [], None
+        if wants_state:
+            saved = find(view, thread_id, checkpoint)
+        else:
+            numbers: Sequence[int] = range(1, view.count() + 1)
+            if search.strip():
+                numbers = sorted({m.place.message.number for m in view.search(search) if m.place})
+            numbers = numbers[0 if last is None else max(0, len(numbers) - last) :]
+            offset, wanted = numbers[0] - 1 if numbers else view.count(), set(numbers)
+            if as_json:
+                stored = enumerate(view.stored(offset), offset + 1)
+                result["messages"] = [each.value for number, each in stored if number in wanted]
+            else:
+                messages = [each for each in view.messages(offset) if each.number in wanted]
+            if as_json or not view.count():
+                saved = view.state()
+        record, status = keep.checkpointer.get_thread(thread_id, raw=True), view.status()
+        if as_json:
+            return say_json(
+                result | (vars(saved) if saved else {}) | {"record": record, "run": status}
+            )
+        uses, abandoned = view.tool_uses(messages), [] if wants_state else view.abandoned()
+    say((safe(thread_id), "bold"), f"  {safe(record.name)}" if record and record.name else "")
+    if record and record.owner:
+        say((f"owner {safe(record.owner)}", "dim"))
+    if record and record.metadata:
+        say((one_line(record.metadata, UNCUT if full else 200), "dim"))
+    if status:
+        say((safe(in_words(status)), "dim" if status.state == "finished" else "bold yellow"))
+        if status.detail is not None:
+            say(("  " + one_line(status.detail, UNCUT if full else 400), "yellow"))
+    for turn in turns(messages, uses):
+        say(*_turn(turn, UNCUT if full else 400))
+    if saved:
+        _say_state(saved)
+    elif not messages and last != 0:
+        note("No messages match." if search else "There are no messages.")
+    if abandoned:
+        note(
+            (
+                f"{counted(len(abandoned), 'message')} on abandoned branches are left out.",
+                "dim",
+            )
+        )
+    return None
+
+
+def _turn(turn: Turn, length: int) -> Iterator[Span]:
+    message = turn.message
+    yield f"\n{safe(message.role)}", f"bold {_COLORS.get(message.role, 'magenta')}"
+    facts = f"#{message.number}", message.name, message.track, moment(message.created_at)
+    yield "  " + safe("  ".join(filter(None, facts))), "dim"
+    lines = [line for piece in turn.pieces for line in _piece(piece, length)]
+    for text, style in [
+        *lines,
+        *([(one_line(message.extra, length), "dim")] * bool(message.extra)),
+    ]:
+        # Indented, so that no stored line can pass for the start of another message.
+        yield "\n" + indent(safe(text, lines=True), "  "), style
+
+
+def _piece(piece: Piece, length: int) -> Iterator[tuple[str, str]]:
+    match piece.part:
+        case ToolCallPart(name=name, arguments=arguments):
+            yield f"→ {name}({one_line(arguments, length) if arguments else ''})", "yellow"
+            result = piece.use and piece.use.result
+            yield from _piece(Piece(0, result), length) if result else [("← no result", "dim")]
+        case ToolResultPart() as result:
+            text = " ".join(_value(value, length) for value in contents(result))
+            yield (f"← error: {text}", "red") if result.is_error else (f"← {text}", "dim")
+        case FilePart() as file:
+            yield _value(file, length), "blue"
+        case DataPart(value=value):
+            yield one_line(value, length), ""
+        case ErrorPart(kind=kind, text=text):
+            yield f"({kind}) {text}", "red"
+        case part if part.type == "reasoning":
+            yield clipped(f"(reasoning) {part.text}", length), "dim italic"
+        case part:
+            yield part.text.rstrip(), ""
+
+
+def _value(value: Any, length: int) -> str:
+    is_file = isinstance(value, FilePart)
+    return f"[{clipped(about_file(value), length)}]" if is_file else one_line(value, length)
+
+
+def _say_state(saved: SavedState) -> None:
+    step = saved.checkpoint
+    say((f"checkpoint {safe(step.id)}  {moment(step.created_at)}  {size(step.size)}", "dim"))
+    if step.metadata:
+        say((f"metadata {one_line(step.metadata, UNCUT)}", "dim"))
+    say("\n", pretty(saved.state))
+    if saved.attachments:
+        say(("\nAttached", "bold"), "\n", pretty(saved.attachments))

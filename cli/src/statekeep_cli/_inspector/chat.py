@@ -1,0 +1,111 @@
+"""A thread's messages."""
+
+import base64
+from typing import Any
+
+from flask import g, redirect
+from werkzeug import Response
+
+from statekeep import FilePart, NotFoundError, ToolResultPart, TranscriptMessage
+from statekeep.reading import Place, ThreadView
+from statekeep_cli import _catalog
+from statekeep_cli._inspector import chart
+from statekeep_cli._inspector.links import given, link, number
+from statekeep_cli._inspector.paging import Paging, check_page, render
+from statekeep_cli._inspector.values import download
+from statekeep_cli._turns import contents, turns
+
+_MESSAGES = 100
+_IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+
+
+def thread() -> Response:
+    """Redirect to the thread's chat or to its timeline, whichever has something to show."""
+    view = g.keep.view(thread_id := given("thread"))
+    return redirect(
+        link("chat" if view.count() or not view.latest() else "timeline", thread=thread_id)
+    )
+
+
+def chat() -> str:
+    thread_id, track, query = given("thread"), given("track"), given("q").strip()
+    _catalog.require(g.keep, thread_id)
+    view = g.keep.view(thread_id, track or None)
+    shown: dict[str, Any] = {
+        "target": None,
+        "matches": [],
+        "turns": [],
+        "raw": None,
+        "abandoned": [],
+    }
+    matches = list(view.search(query))
+    total = len(matches) if query else view.count()
+    last = max(1, -(-total // _MESSAGES))
+    page = number("page") or (1 if query else last)
+    if given("message") and not query:
+        shown["target"] = target = _target(view)
+        # A result is shown with its call.
+        uses = [use for use in view.tool_uses([target.message]) if use.answered_at == target]
+        at = uses[0].called_at if uses and not given("raw") else None
+        page = ((at or target).message.number - 1) // _MESSAGES + 1
+    check_page(page, last)
+    start = (page - 1) * _MESSAGES
+    if query:
+        shown["matches"] = matches[start : start + _MESSAGES]
+    elif given("raw"):
+        messages = {each.number: each for each in reversed(view.messages(start, _MESSAGES))}
+        stored = enumerate(view.stored(start, _MESSAGES), start + 1)
+        shown["raw"] = [(messages[n], each.value) for n, each in stored if n in messages]
+    else:
+        listed = view.messages(start, _MESSAGES)
+        shown["turns"] = turns(listed, view.tool_uses(listed))
+        shown["abandoned"] = turns(view.abandoned()) if page == last else []
+    latest, saver = view.latest(), g.keep.checkpointer
+    recent = saver.history(thread_id, track=latest.track, limit=60, raw=True) if latest else []
+    return render(
+        "chat.html",
+        thread=_catalog.summary(g.keep, thread_id, g.keep.view(thread_id) if track else view),
+        track=track,
+        total=total,
+        from_state=view.is_from_state(),
+        paging=Paging(page, page < last, last),
+        bars=chart.bars(recent[::-1], len(recent) - 1),
+        **shown,
+    )
+
+
+def file() -> Response:
+    """The bytes of a file in a message, or in a tool's result."""
+    message, at = _target(g.keep.view(given("thread"), given("track") or None))
+    for part in message.parts[at:][:1]:
+        values = contents(part) if isinstance(part, ToolResultPart) else [part]
+        for value in values[number("item") :][:1]:
+            if isinstance(value, FilePart) and value.data is not None:
+                return download(value.data)
+    raise NotFoundError("That message has no such file.")
+
+
+def picture(file: FilePart) -> str | None:
+    """By the first bytes and not the declared type, so that the browser only ever gets an image."""
+    data = file.data or b""
+    for start, kind in _IMAGES.items():
+        if data.startswith(start) and (kind != "webp" or data[8:12] == b"WEBP"):
+            return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+    return None
+
+
+def _target(view: ThreadView) -> Place:
+    wanted = given("message")
+    message: TranscriptMessage | None = None
+    for position, stored in enumerate(view.stored()):
+        # One that speaks in several roles has a suffix for each after the first.
+        if stored.id in (wanted, wanted.rpartition("/")[0]):
+            message = message or next(
+                (m for m in view.messages(position, 1) if m.id == wanted), None
+            )
+    if message is None:
+        raise NotFoundError("That message is no longer in the thread.")
+    return Place(message, number("part") - 1)
+
+
+PAGES = {"/thread": thread, "/chat": chat, "/file": file}

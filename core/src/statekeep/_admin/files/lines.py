@@ -1,0 +1,72 @@
+"""A thread's messages as JSON Lines: one line for the chat, or a row for each message."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from statekeep._message import DataPart, FilePart, ToolCallPart, ToolResultPart, TranscriptMessage
+from statekeep._reading.records import Stored
+from statekeep._reading.transcript import as_messages, paired
+from statekeep._runtime.jsonable import jsonable
+
+ROW_FIELDS = "namespace", "thread", "id", "time", "role", "text", "tool"
+# JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
+_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_chat(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> bytes:
+    messages = jsonable([each.value for each in stored])
+    where = {"namespace": list(path)} if path else {}
+    return _line({**where, "thread_id": thread_id, "messages": messages})
+
+
+def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> bytes:
+    messages = [m for number, each in enumerate(stored, 1) for m in as_messages(each, number)]
+    tools: dict[str, dict[str, None]] = {}
+    for use in paired(messages):
+        for place in filter(None, (use.called_at, use.answered_at)):
+            if name := use.call.name if use.call else place.message.name:
+                tools.setdefault(place.message.id, {})[name] = None
+    rows = (
+        (
+            "/".join(path),
+            thread_id,
+            message.id,
+            message.created_at and message.created_at.isoformat(timespec="microseconds"),
+            message.role,
+            "\n".join(filter(None, _texts(message))),
+            ", ".join(tools.get(message.id, ())) or None,
+        )
+        for message in messages
+    )
+    # Readers of tables refuse a lone surrogate, even as an escape.
+    spelled = (
+        [cell and cell.encode(errors="backslashreplace").decode() for cell in r] for r in rows
+    )
+    return b"".join(_line(dict(zip(ROW_FIELDS, row, strict=True))) for row in spelled)
+
+
+def _texts(message: TranscriptMessage) -> Iterator[str]:
+    for part in message.parts:
+        if isinstance(part, ToolCallPart):
+            yield _text(part.arguments)
+        elif isinstance(part, ToolResultPart):
+            yield _text(part.result)
+        elif isinstance(part, DataPart):
+            yield _text(part.value)
+        else:
+            yield _text(part) if isinstance(part, FilePart) else part.text
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, FilePart):
+        return f"[{value.name or value.url or value.mime_type}]"
+    if isinstance(value, list) and any(isinstance(item, FilePart) for item in value):
+        return "\n".join(map(_text, value))
+    return value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
+
+
+def _line(value: dict[str, Any]) -> bytes:
+    text = json.dumps(value, ensure_ascii=False)
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"

@@ -1,0 +1,1 @@
+"""Any framework's thread as messages, a status and steps, read without its classes."""

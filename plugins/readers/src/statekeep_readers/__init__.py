@@ -1,0 +1,1 @@
+"""A reader for each framework's layout. The core finds them by entry point."""

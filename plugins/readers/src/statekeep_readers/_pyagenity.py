@@ -1,0 +1,33 @@
+"""10xgraph and PyAgenity: a state's `execution_meta` says where its run stands."""
+
+from statekeep import SavedState
+from statekeep.reading import Reader, RunStatus
+from statekeep_readers._data import as_dict, has_fields
+
+
+class PyAgenityReader(Reader):
+    @classmethod
+    def recognizes(cls, latest: SavedState) -> bool:
+        return has_fields(latest.state, "context", "execution_meta")
+
+    def status(self) -> RunStatus | None:
+        meta = as_dict(as_dict(self.latest and self.latest.state).get("execution_meta"))
+        status, node = (
+            str(meta.get("status")),
+            str(meta.get("interrupted_node") or meta.get("current_node")),
+        )
+        if status == "completed":
+            return RunStatus(state="finished")
+        if status == "error":
+            reason = as_dict(meta.get("internal_data")).get("error")
+            return RunStatus(state="failed", node=node, reason=reason and str(reason))
+        if status.startswith("interrupted"):
+            reason = f"It was interrupted: {meta.get('interrupt_reason')}."
+            return RunStatus(
+                state="waiting", node=node, reason=reason, detail=meta.get("interrupt_data")
+            )
+        return None
+
+    def nodes(self, saved: SavedState, parent: SavedState | None) -> list[str]:
+        node = as_dict(as_dict(saved.state).get("execution_meta")).get("current_node")
+        return [node] if isinstance(node, str) else []

@@ -1,0 +1,214 @@
+"""What the readers make of real runs: why each stopped, and which messages are live."""
+
+# ruff: noqa: E402
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from support.packages import require
+
+require("strands")
+
+from langchain_core.messages import AIMessage
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
+from strands import Agent
+from strands.session import SnapshotSessionManager
+
+import statekeep
+from adapters import test_agent_framework, test_pydantic_ai, test_strands
+from statekeep_adapters.langgraph import StatekeepSaver
+from statekeep_adapters.pydantic_ai import StatekeepConversationStore
+from statekeep_adapters.strands import StatekeepStorage
+from support.command import run, run_json
+from support.graphs import chat, say, thread
+
+CALL = {"id": "1", "name": "refund", "args": {"order": 7}}
+
+
+@pytest.fixture
+def keep(memory_uri, monkeypatch):
+    monkeypatch.setenv("STATEKEEP_URI", memory_uri)
+    with statekeep.open() as opened:
+        yield opened
+
+
+def fail(_):
+    raise ValueError("The card was declined.")
+
+
+def ask(_):
+    interrupt({"question": "Refund?"})
+
+
+def two_steps(second, saver=None, **options):
+    def plan(_):
+        return {"messages": [AIMessage("", tool_calls=[CALL])]}
+
+    graph = StateGraph(MessagesState).add_sequence([("plan", plan), ("act", second)])
+    return graph.add_edge(START, "plan").compile(saver, **options)
+
+
+def sending(work, saver):
+    graph = StateGraph(MessagesState).add_node("work", work)
+    sends = [Send("work", {"messages": [f"job {n}"]}) for n in range(3)]
+    return graph.add_conditional_edges(START, lambda _: sends).compile(saver)
+
+
+def with_task(work, saver):
+    @entrypoint(checkpointer=saver)
+    def flow(given):
+        return task(work)(given).result()
+
+    return flow
+
+
+def in_turn(*outcomes):
+    pending = list(outcomes)
+    return lambda state: pending.pop(0)(state)
+
+
+def only_job_1(work):
+    return lambda state: work(state) if state["messages"] == ["job 1"] else None
+
+
+def answered_then_failing(state):
+    ask(state)
+    fail(state)
+
+
+RESUME = Command(resume="yes")
+DECLINED, ASKED, STOPPED = "The card was declined", "waits for the answer", "recursion limit"
+# The graph, the inputs after the first, and how the run then stands.
+RUNS = {
+    "finished": (lambda s: two_steps(lambda _: None, s), [], ("finished", None, "")),
+    "failed": (lambda s: two_steps(fail, s), [], ("failed", "act", DECLINED)),
+    "asking": (lambda s: two_steps(ask, s), [], ("waiting", "act", ASKED)),
+    "answered": (lambda s: two_steps(ask, s), [RESUME], ("finished", None, "")),
+    "breakpoint": (
+        lambda s: two_steps(fail, s, interrupt_before=["act"]),
+        [],
+        ("waiting", "act", STOPPED),
+    ),
+    "limit": (
+        lambda s: two_steps(fail, s).with_config(recursion_limit=1),
+        [],
+        ("waiting", "act", STOPPED),
+    ),
+    "retried": (lambda s: two_steps(in_turn(fail, ask), s), [None], ("waiting", "act", ASKED)),
+    "failed again": (
+        lambda s: two_steps(in_turn(fail, ask, answered_then_failing), s),
+        [None, RESUME],
+        ("failed", "act", DECLINED),
+    ),
+    "subgraph asking": (
+        lambda s: two_steps(two_steps(two_steps(ask)), s),
+        [],
+        ("waiting", "act > act > act", ASKED),
+    ),
+    "subgraph failed": (
+        lambda s: two_steps(two_steps(fail), s),
+        [],
+        ("failed", "act > act", DECLINED),
+    ),
+    "subgraph breakpoint": (
+        lambda s: two_steps(two_steps(fail, interrupt_before=["act"]), s),
+        [],
+        ("waiting", "act > act", STOPPED),
+    ),
+    "send asking": (lambda s: sending(only_job_1(ask), s), [], ("waiting", "work (Send 2)", ASKED)),
+    "send failed": (
+        lambda s: sending(only_job_1(fail), s),
+        [],
+        ("failed", "work (Send 2)", DECLINED),
+    ),
+    "task failed": (lambda s: with_task(fail, s), [], ("failed", "flow (in a task)", DECLINED)),
+    "task asking": (lambda s: with_task(ask, s), [], ("waiting", "flow (in a task)", ASKED)),
+    "task answered": (lambda s: with_task(ask, s), [RESUME], ("finished", None, "")),
+}
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("name", RUNS)
+def test_a_langgraph_run_says_where_and_why_it_stopped(keep, name, durability):
+    build, later, (state, node, reason) = RUNS[name]
+    graph = build(StatekeepSaver(keep))
+    for given in [{"messages": ["Hi"]}, *later]:
+        with suppress(ValueError, RecursionError):
+            asyncio.run(graph.ainvoke(given, thread(), durability=durability))
+    status = keep.view("t").status()
+    assert (status.state, status.node) == (state, node)
+    assert reason in (status.reason or "")
+    assert status.detail == ({"question": "Refund?"} if reason == ASKED else None)
+    assert [row["thread_id"] for row in run_json("threads", "--status", state)] == ["t"]
+    assert run("show", "t").out.splitlines()[1].startswith(state.capitalize())
+
+
+def test_a_paused_subgraphs_messages_follow_its_callers(keep, tmp_path):
+    graph = two_steps(two_steps(ask), StatekeepSaver(keep))
+    graph.invoke({"messages": ["Hi"]}, thread())
+    said = keep.transcript("t")
+    assert [(m.role, bool(m.track)) for m in said] == [
+        ("user", False),
+        ("assistant", False),
+        ("assistant", True),
+    ]
+    assert said[2].parts[0].arguments == {"order": 7}
+    assert [m.id for m in keep.transcript("t", said[2].track)] == [m.id for m in said]
+    assert keep.export_file(tmp_path / "chats", format="chat").written == 1
+    graph.invoke(RESUME, thread())
+    assert [(m.id, m.track) for m in keep.transcript("t")] == [(m.id, None) for m in said]
+
+
+def test_langgraphs_steps_have_their_nodes_and_branches(keep):
+    graph = chat(StatekeepSaver(keep))
+    say(graph, "one")
+    past = graph.get_state(thread()).config
+    say(graph, "two")
+    say(graph, "three", past)
+    steps = [(s.nodes, s.fields, s.is_fork, s.is_abandoned) for s in keep.view("t").steps()]
+    turn = [(["reply"], ["messages"]), (["__start__"], ["messages"]), (["input"], [])]
+    assert [step[:2] for step in steps if step[0] != ["fork"]] == turn * 3
+    assert (sum(step[2] for step in steps), sum(step[3] for step in steps)) == (1, 3)
+    assert [message.text for message in keep.transcript("t")][::2] == ["one", "three"]
+    assert [match.where for match in keep.search_threads("branch")] == []
+
+
+def test_pydantic_ais_abandoned_branch_is_not_part_of_the_chat(keep, memory_uri):
+    async def main():
+        store = StatekeepConversationStore(keep)
+        await test_pydantic_ai.extend(store, "chat", "one")
+        first = await store.read_record("chat")
+        await test_pydantic_ai.extend(store, "chat", "regretted")
+        now = await store.read_record("chat")
+        await store.write_record(first, expected_revision=now.revision)
+        await test_pydantic_ai.extend(store, "chat", "two")
+
+    asyncio.run(main())
+    assert [message.text for message in keep.transcript("chat")] == ["one", "two"]
+    assert [message.text for message in keep.view("chat").abandoned()] == ["regretted"]
+    assert list(keep.search_threads("regretted")) == []
+
+
+def test_each_strands_agent_of_a_session_shows(keep):
+    for name in ("sales", "billing"):
+        manager = SnapshotSessionManager("chat", storage=StatekeepStorage(keep))
+        Agent(
+            test_strands.Scripted(), agent_id=name, session_manager=manager, callback_handler=None
+        )(f"To {name}")
+    said = [(message.name, message.text) for message in keep.transcript("chat")]
+    assert said == [
+        (None, "To sales"),
+        ("sales", "Noted."),
+        (None, "To billing"),
+        ("billing", "Noted."),
+    ]
+
+
+def test_a_workflow_that_asks_is_waiting(keep, memory_uri):
+    asyncio.run(test_agent_framework.workflow_turn(memory_uri, "Weather?"))
+    [name] = keep.checkpointer.list_threads()
+    status = keep.view(name).status()
+    assert (status.state, bool(status.node), bool(status.detail)) == ("waiting", True, True)
