@@ -1,0 +1,287 @@
+"""Keeping a collection's index level with its rows, in this process or on the server.
+
+Writers leave notes of the rows that they change. A note is discarded only once the index that
+the head names has taken it in. So list the notes first and then read the head, and nothing is
+missed. To build an index anew, put a head of its kind first and then read the rows.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import NamedTuple, cast
+
+from statekeep import BackendError, ConfigError, ConflictError, CorruptDataError
+from statekeep.adapter import Retry, Shelf
+from statekeep.backend import ANY, Candidate, Document, Expected, Query, SearchBackend
+from statekeep_search import _words
+from statekeep_search._fields import fields_of
+from statekeep_search._local import LocalIndex
+from statekeep_search._records import Record, pages, short, to_hex
+from statekeep_search._segment import Segment
+from statekeep_search._settings import Settings
+
+_log = logging.getLogger("statekeep")
+
+_PART_BYTES = 4_000_000
+# The index is saved again after this many changes, and one more for each 32 memories.
+_CHANGES_TO_SAVE = 64
+_PAUSE_AFTER_FAILED_SAVE = 300
+
+
+class _MovedError(Exception):
+    """Another process has saved or dropped the index meanwhile."""
+
+
+class _Loaded(NamedTuple):
+    index: LocalIndex
+    kind: str
+    stamp: str
+    #: The notes that it has taken in since it was saved, and how many rows they named.
+    notes: frozenset[str] = frozenset()
+    changes: int = 0
+
+
+class _Remembered:
+    """What a Keep knows of a collection. Threads may overwrite each other: each state is sound."""
+
+    loaded: _Loaded | None = None
+    writes = 0
+    save_after = 0.0
+
+
+class _Server:
+    refusal: str | None = None
+
+
+class Index:
+    def __init__(self, shelf: Shelf, collection: str, settings: Settings) -> None:
+        self._shelf = shelf
+        self._settings = settings
+        self._start = f"{collection}/"
+        self._place = shelf.store_key(self._start)
+        self._rows = shelf.index_rows(collection)
+        self._known = shelf.cached(self._place, _Remembered)
+        self._dims = settings.model.dims if settings.model else 0
+        self._recipe = f"{_words.VERSION} {settings.language} {settings.tag}"
+
+    def server(self, *, ask_again: bool = False) -> tuple[SearchBackend, str] | None:
+        """The backend's own search, if it can be used, and the kind of index that it keeps."""
+        if (server := self._shelf.server) is None:
+            return None
+        known = self._shelf.cached(("server", self._dims), _Server)
+        if known.refusal is None or ask_again:
+            try:
+                name = server.prepare(self._dims or None)
+            except ConfigError as error:
+                if known.refusal is None:
+                    _log.warning("%s Memories are searched in this process instead.", error)
+                known.refusal = str(error)
+            else:
+                known.refusal = None
+                return server, f"server {name} {self._recipe}"
+        return None
+
+    def change(self, names: list[str], write: Callable[[], object], *, removes: bool) -> None:
+        """Call `write`, which changes these rows, so that every later search sees it."""
+        on_server = self.server()
+
+        def write_and_index() -> bool:
+            write()
+            if on_server is None:
+                return False
+            # The rows are stored. If this fails, the note has the next search index them.
+            with suppress(BackendError):
+                self._send(on_server[0], names)
+                head = self._rows.head()[0]
+                return head is not None and head.kind == on_server[1]
+            return False
+
+        self._rows.change(names, write_and_index, removes)
+        self._known.writes += len(names)
+
+    def after_changes(self) -> None:
+        """Do now what would otherwise fall to the next search, which may have no right to write."""
+        loaded = self._known.loaded
+        if self.server() or self._known.writes >= _enough(loaded.index if loaded else None):
+            self._known.writes = 0
+            with suppress(BackendError):
+                self.searcher()
+
+    def searcher(self) -> Callable[[Query], list[Candidate]]:
+        """A function that searches, and sees every write that returned before this call."""
+        retry = Retry()
+        while True:
+            notes = self._rows.notes()
+            head, version = self._rows.head()
+            is_empty = head is None and not notes and not self._has_rows()
+            if is_empty:
+                self._known.loaded = None
+                return lambda _: []
+            on_server = self.server(ask_again=bool(head and head.kind.startswith("server")))
+            try:
+                if on_server is None:
+                    return self._level_local(notes, head, version).search
+                self._level_server(*on_server, notes, head, version)
+                return partial(on_server[0].search, self._place)
+            except (_MovedError, ConflictError):
+                retry.after_conflict()
+
+    def _level_server(
+        self,
+        server: SearchBackend,
+        kind: str,
+        notes: dict[str, bool],
+        head: Shelf.Head | None,
+        version: Expected,
+    ) -> None:
+        # A writer that is still at work indexes its own rows.
+        over = [note for note, is_over in notes.items() if is_over]
+        names = self._noted(over) if head and head.kind == kind and head.parts == [] else None
+        if names is not None:
+            self._send(server, names)
+        else:
+            if not head or head.kind != kind:
+                head = Shelf.Head(kind, _stamp(), None)
+                version = self._rows.set_head(head, version)
+            self._send(server, self._shelf.names(self._start))
+            self._finish(head, version)
+        self._rows.discard(over)
+
+    def _finish(self, head: Shelf.Head, version: Expected) -> None:
+        strays = self._rows.parts()
+        try:
+            self._rows.set_head(head._replace(parts=[]), version)
+        except ConflictError:
+            now, version = self._rows.head()
+            if not now or now.stamp != head.stamp:
+                raise
+            self._rows.set_head(head._replace(parts=[]), version)
+        self._rows.discard(strays)
+
+    def _level_local(
+        self, notes: dict[str, bool], head: Shelf.Head | None, version: Expected
+    ) -> LocalIndex:
+        kind, loaded = f"local {self._recipe}", self._known.loaded
+        stamp = head.stamp if head else ""
+        if not loaded or (loaded.kind, loaded.stamp) != (kind, stamp):
+            loaded = self._load(head, version) if head and head.kind == kind else None
+        loaded = loaded and self._caught_up(loaded, notes)
+        must_save = not head or head.kind != kind or not head.parts
+        if loaded is None:
+            if not head or head.kind != kind:
+                with self._optional_write():
+                    if self._may_save():
+                        claim = Shelf.Head(kind, _stamp(), None)
+                        version, stamp = self._rows.set_head(claim, version), claim.stamp
+            index = LocalIndex.built(self._documents(self._shelf.names(self._start)), self._dims)
+            over = frozenset(note for note, is_over in notes.items() if is_over)
+            loaded, must_save = _Loaded(index, kind, stamp, over), True
+        if (must_save or loaded.changes >= _enough(loaded.index)) and self._may_save():
+            with self._optional_write(), suppress(ConflictError, _MovedError):
+                loaded = self._save(loaded, version)
+        if loaded is not self._known.loaded:
+            self._known.loaded = loaded
+            weight = loaded.index.saved.weight + loaded.index.recent.weight
+            self._shelf.weigh(self._place, self._known, weight + 1000)
+        return loaded.index
+
+    def _load(self, head: Shelf.Head, version: Expected) -> _Loaded | None:
+        if not head.parts:
+            return None
+        with suppress(CorruptDataError):
+            parts = [part.data for part in self._rows.read(head.parts) if part]
+            if len(parts) == len(head.parts):
+                return _Loaded(LocalIndex.of(Segment.loads(b"".join(parts))), head.kind, head.stamp)
+        if self._rows.head()[1] != version:
+            raise _MovedError
+        return None
+
+    def _caught_up(self, loaded: _Loaded, notes: dict[str, bool]) -> _Loaded | None:
+        """None if a note is damaged."""
+        if not (new := [note for note in notes if note not in loaded.notes]):
+            return loaded
+        over = [note for note in new if notes[note]]
+        names = self._noted(over, [note for note in new if not notes[note]])
+        if names is None:
+            return None
+        index = loaded.index.changed(list(map(self._document_name, names)), self._documents(names))
+        changes = loaded.changes + (len(names) if over else 0)
+        return loaded._replace(index=index, notes=loaded.notes.union(over), changes=changes)
+
+    def _save(self, loaded: _Loaded, version: Expected) -> _Loaded:
+        # An erase notes its rows and then changes the head. With the notes listed after the head
+        # was read, either it is among them or the write of the head below fails.
+        level = self._caught_up(loaded, self._rows.notes()) or loaded
+        index, strays = level.index.compacted(self._shelf.now()), self._rows.parts()
+        data, parts = index.saved.dumps(), []
+        for start in range(0, len(data), _PART_BYTES):
+            parts.append(self._rows.add_part(data[start : start + _PART_BYTES]))
+        head = Shelf.Head(level.kind, _stamp(), parts)
+        try:
+            self._rows.set_head(head, None if version is ANY else version)
+        except ConflictError:
+            self._rows.discard(parts)
+            raise
+        self._rows.discard([*strays, *level.notes])
+        return _Loaded(index, head.kind, head.stamp)
+
+    def _may_save(self) -> bool:
+        return time.monotonic() >= self._known.save_after
+
+    @contextmanager
+    def _optional_write(self) -> Iterator[None]:
+        """A search works for a role that may only read."""
+        try:
+            yield
+        except BackendError as error:
+            self._known.save_after = time.monotonic() + _PAUSE_AFTER_FAILED_SAVE
+            _log.warning("The index of memories was not saved, so a new process is slow. %s", error)
+
+    def _noted(self, over: list[str], begun: Sequence[str] = ()) -> list[str] | None:
+        """The rows that these notes name, or None if one is damaged."""
+        try:
+            found = self._rows.noted([*over, *begun])
+        except CorruptDataError:
+            return None
+        if None in found[: len(over)]:
+            raise _MovedError
+        return sorted({name for names in found for name in names or ()})
+
+    def _has_rows(self) -> bool:
+        return next(self._shelf.names(self._start), None) is not None
+
+    def _send(self, server: SearchBackend, names: Iterable[str]) -> None:
+        for documents in filter(None, self._documents(names)):
+            server.index(self._place, documents)
+
+    def _documents(self, names: Iterable[str]) -> Iterator[list[Document]]:
+        """A damaged row is left out, so that the rest can be searched. `verify` reports it."""
+        tag = self._settings.tag
+        for page in pages(names):
+            yield [self._document(*row, tag) for row in self._shelf.read_undamaged(page).items()]
+
+    def _document(self, name: str, row: Shelf.Stored, tag: str) -> Document:
+        record = cast(Record, row.record)
+        return Document(
+            self._document_name(name),
+            row.version,
+            _words.count_terms(record["texts"], self._settings.language),
+            record["vectors"] if record["model"] == tag else (),
+            fields_of(self._shelf.decode(record["key"], record["value"], raw=True)),
+            row.expires,
+            to_hex(short(record["previous"])),
+        )
+
+    def _document_name(self, row_name: str) -> str:
+        return to_hex(row_name.removeprefix(self._start))
+
+
+def _enough(index: LocalIndex | None) -> int:
+    return _CHANGES_TO_SAVE + (len(index.saved.names) // 32 if index else 0)
+
+
+def _stamp() -> str:
+    return os.urandom(8).hex()
