@@ -59,7 +59,7 @@ def pytest(session: nox.Session, *arguments: str, **environment: str) -> None:
 
 
 def benchmark(session: nox.Session, module: str) -> None:
-    install(session, "test", requirements="benchmarks")
+    install(session, "test", "embedder", requirements="benchmarks")
     path = os.pathsep.join([".", "tests"])
     session.run("python", "-m", module, *session.posargs, env={"PYTHONPATH": path})
 
@@ -74,10 +74,11 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Strict mypy on all source but the adapters, which the `frameworks` session checks."""
-    install(session, "types")
+    install(session, "types", "embedder")
     names = [name for package in PACKAGES if package != "adapters" for name in modules(package)]
     session.run("mypy", *(f"--package={name}" for name in names))
-    scripts = ["noxfile.py", "packaging", "scripts", "examples/resume.py", "tests/type_checks.py"]
+    scripts = ["noxfile.py", "packaging", "scripts", "tests/type_checks.py"]
+    scripts += ["examples/resume.py", "examples/local_embedder.py"]
     session.run("mypy", *scripts, "examples/statekeep-lmdb/statekeep_lmdb.py")
 
 
@@ -90,7 +91,7 @@ def imports(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """All but the frameworks and deployment, on nox's Python (or on `--force-python`)."""
-    install(session, "test")
+    install(session, "test", "embedder")
     ignored = [f"--ignore={path}" for path in FRAMEWORK_TESTS + DEPLOYMENT_TESTS]
     pytest(session, *IN_PARALLEL, *ignored)
 

@@ -140,10 +140,8 @@ def test_ttl_counts_minutes_from_the_last_read(monkeypatch):
     assert store.sweep_ttl() == 3
 
 
-def test_semantic_search_is_a_clear_error():
-    with pytest.raises(statekeep.ConfigError, match="no semantic search"):
-        filled(StatekeepStore("memory://")).search(("users",), query="pets")
-    with pytest.raises(statekeep.ConfigError, match="no semantic search"):
+def test_an_index_without_an_embedder_is_a_clear_error():
+    with pytest.raises(statekeep.ConfigError, match="with an 'embed'"):
         StatekeepStore("memory://", index={"dims": 3})
 
 

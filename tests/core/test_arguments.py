@@ -57,6 +57,7 @@ def test_every_method_that_touches_storage_has_an_async_twin(cls):
         "arun",
         "conversation",
         "lock",
+        "memories",
         "namespace",
         "register",
         "stats",

@@ -8,7 +8,7 @@ import pytest
 
 from support import missing
 from support.postgres import PASSWORD as POSTGRES_PASSWORD
-from support.postgres import pgbouncer, postgres_server
+from support.postgres import pgbouncer, pgvector_server, postgres_server
 from support.redis import PASSWORD as REDIS_PASSWORD
 from support.redis import redis_server
 from support.s3 import minio_server, moto_server
@@ -71,6 +71,11 @@ def postgres_uri(postgres, monkeypatch):
 
 
 @pytest.fixture
+def pgvector_uri(pgvector):
+    return pgvector.new_uri()
+
+
+@pytest.fixture
 def pooled_uri(postgres, pooler_port):
     return postgres.new_uri().replace(f":{postgres.port}/", f":{pooler_port}/")
 
@@ -104,6 +109,13 @@ def encryption_key(monkeypatch):
 def postgres():
     require_plugin("postgres")
     with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgvector():
+    require_plugin("postgres")
+    with pgvector_server() as server:
         yield server
 
 

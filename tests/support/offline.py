@@ -18,6 +18,7 @@ def stay_offline():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         AWS_EC2_METADATA_DISABLED="true",
         DO_NOT_TRACK="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
         LANGSMITH_TRACING="false",
         NO_GCE_CHECK="true",
         OPENAI_AGENTS_DISABLE_TRACING="1",

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from support import missing
-from support.programs import find_program, free_port, running, wait_until
+from support.programs import SERVERS, find_program, free_port, running, wait_until
 
 USER, PASSWORD = "agent", "dummy-pg-password"
 # Neither program runs as root.
@@ -21,10 +21,10 @@ _AS_USER = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
 class Postgres:
     """A new server, or a standby of `primary`."""
 
-    def __init__(self, folder, primary=None):
+    def __init__(self, folder, primary=None, programs=None):
         self.port = free_port()
         self.uri = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/postgres"
-        self._programs = _programs()
+        self._programs = programs or _programs()
         self._data = folder / "data"
         self._running = ExitStack()
         if primary:
@@ -115,9 +115,19 @@ def _server_folder():
 
 
 @contextmanager
-def postgres_server(primary=None):
+def pgvector_server():
+    """Debian 12 has no pgvector, so this is conda-forge's PostgreSQL."""
+    environment = SERVERS / "pgvector"
+    if not (environment / "bin/initdb").exists():
+        missing("pgvector is missing: micromamba create -p .servers/pgvector postgresql pgvector")
+    with postgres_server(programs=environment / "bin") as server:
+        yield server
+
+
+@contextmanager
+def postgres_server(primary=None, programs=None):
     with _server_folder() as folder:
-        server = Postgres(folder, primary)
+        server = Postgres(folder, primary, programs)
         server.start()
         try:
             yield server

@@ -16,6 +16,7 @@ from statekeep_cli._commands import (
     keys,
     listing,
     prune,
+    search,
     setup,
     show,
     transfer,
@@ -33,7 +34,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Any]] = {
     "Threads": [listing.threads, show.show, history.history, history.diff],
-    "The Store": [keys.keys, keys.get, keys.set_, keys.delete],
+    "The Store": [keys.keys, keys.get, keys.set_, keys.delete, search.search],
     "Moving data": [transfer.copy, transfer.export, transfer.import_],
     "Upkeep": [upkeep.du, prune.prune, verify.verify, erase.erase, upkeep.upgrade],
     "Tools": [setup.ui, setup.backends],

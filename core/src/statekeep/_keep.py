@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
 from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, upgrade, upkeep
 from statekeep._admin.inventory import Progress
@@ -13,6 +13,7 @@ from statekeep._api import health
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
 from statekeep._api.lock import Lock
+from statekeep._api.memories import Shelf, search_plugin
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
 from statekeep._api.threads import thread_ids
@@ -28,6 +29,9 @@ from statekeep._runtime.twins import off_loop, stream_twin, twin
 from statekeep._runtime.watching import watch
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import NAMESPACES
+
+if TYPE_CHECKING:
+    from statekeep_search import Memories
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -53,6 +57,29 @@ class Keep:
     ) -> Conversation:
         """A thread's messages. At `message_limit`, an add drops the oldest or raises."""
         return Conversation(self._namespace, thread_id, message_limit, override_old_messages)
+
+    def memories(
+        self,
+        embed: Any = None,
+        *,
+        collection: str = "default",
+        model: str | None = None,
+        dims: int | None = None,
+        language: str | None = None,
+        batch_size: int = 64,
+    ) -> "Memories":
+        """Values that can be searched by words and, with `embed`, by meaning. It needs format 2.
+
+        `embed` is a function from a list of texts to their vectors, sync or async, or a LangChain
+        `Embeddings`. `model` names it, and `dims` is checked against it. `language` chooses the
+        stemmer, which is English at first. Each collection has its own keys and settings.
+
+        Raises:
+            PluginError: The extra `search` is not installed.
+        """
+        settings = embed, collection, model, dims, language, batch_size
+        found: Memories = search_plugin()(self, Shelf(self._namespace), *settings)
+        return found
 
     def transcript(self, thread_id: str, track: str | None = None) -> list[TranscriptMessage]:
         """A thread's live messages in one format, whichever framework wrote them.

@@ -12,12 +12,14 @@ from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
 from statekeep._runtime.watching import watch
 from statekeep._storage.erasure import ErasureGuard
+from statekeep._storage.lookups import Lookups
 from statekeep._storage.removal import remove_parts
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import OWNERS_FILLED_IN
 
 __all__ = [
     "ErasureGuard",
+    "Lookups",
     "Retry",
     "adapt",
     "compile_filter",
@@ -25,6 +27,7 @@ __all__ = [
     "fill_in_owners",
     "has_catalog",
     "is_lost_race",
+    "lookups",
     "twin",
     "watch",
 ]
@@ -83,3 +86,8 @@ def delete_thread_info(keep: Keep, thread_id: str) -> None:
 def is_lost_race(error: BaseException) -> bool:
     """Whether reading again and repeating a write may work. No retry cures the other conflicts."""
     return isinstance(error, ConflictError) and not isinstance(error, ErasedError | LockedError)
+
+
+def lookups(keep: Keep) -> Lookups | None:
+    """Where an adapter keeps an index of `keep.store`. None until the store has format 2."""
+    return Lookups(keep._namespace) if has_catalog(keep) else None

@@ -1,8 +1,9 @@
-"""Google ADK's session service."""
+"""Google ADK's session and memory services."""
 
 from statekeep_adapters._setup import needs_extra
 
 with needs_extra("adk"):
+    from statekeep_adapters.adk._memory import StatekeepMemoryService
     from statekeep_adapters.adk._service import StatekeepSessionService
 
-__all__ = ["StatekeepSessionService"]
+__all__ = ["StatekeepMemoryService", "StatekeepSessionService"]

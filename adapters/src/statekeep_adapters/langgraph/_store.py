@@ -1,17 +1,17 @@
 """LangGraph's store interface: each item is one key of the Keep's Store."""
 
 import asyncio
-import hashlib
-import heapq
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from langgraph.store.base import (
     BaseStore,
     GetOp,
+    IndexConfig,
     Item,
     ListNamespacesOp,
     Op,
@@ -22,31 +22,43 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from statekeep import ConfigError, ConflictError, CorruptDataError, Entry, Lenient, Store
-from statekeep.adapter import compile_filter, twin
+from statekeep import BackendError, ConfigError, ConflictError, Entry, Keep, PluginError
+from statekeep.adapter import compile_filter, lookups, twin
+from statekeep_adapters._recent import Recent
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._copying import blocking
 from statekeep_adapters.langgraph._filters import check_labels, meets
+from statekeep_adapters.langgraph._item_index import ItemIndex
+from statekeep_adapters.langgraph._item_search import INDEX, ItemSearch, by_words
+from statekeep_adapters.langgraph._items import (
+    Record,
+    as_stored,
+    created_at,
+    every_record,
+    is_below,
+    item_fields,
+    key_of,
+    lifetime,
+    new_record,
+    path_of,
+    readable,
+    records,
+)
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._store_source import every_item
 from statekeep_adapters.langgraph._tenants import NamespaceSource
-from statekeep_adapters.langgraph._unreadable import UNREADABLE, report
-from statekeep_adapters.langgraph._values import storable
 
-# Keys longer than this end in a digest, to stay within statekeep's 400 bytes.
-_READABLE_BYTES = 320
-_NO_SEMANTIC_SEARCH = (
-    "StatekeepStore has no semantic search, so it cannot rank by query= or build an index=. "
-    "Search with filter=, or use a store with a vector index."
-)
+_BATCH = 256
 
-_Record = dict[str, Any]
+_Found = tuple[str, Record, float | None]
 
 
 class StatekeepStore(KeepOwner, BaseStore):
     """Memory across threads. `where` is a `Keep` or a URI, and `ttl` counts in minutes.
 
-    `namespace` and `store_excluded` are as for `StatekeepSaver`.
+    `index` is LangGraph's: `embed`, `dims` and `fields`. It needs the extra `search` and format 2.
+    Without it, a query ranks by words. `namespace` and `store_excluded` are as for
+    `StatekeepSaver`.
     """
 
     supports_ttl = True
@@ -56,31 +68,62 @@ class StatekeepStore(KeepOwner, BaseStore):
         where: Where = None,
         *,
         ttl: TTLConfig | None = None,
-        index: None = None,
+        index: IndexConfig | None = None,
         namespace: NamespaceSource | None = None,
         store_excluded: bool = True,
     ) -> None:
-        if index is not None:
-            raise ConfigError(_NO_SEMANTIC_SEARCH)
+        self._search = ItemSearch(index)
         super().__init__(where, store_excluded, namespace)
-        self.ttl_config = ttl
-
-    @property
-    def _store(self) -> Store:
-        return self._keep_at(self._path()).store
+        self.ttl_config, self.index_config = ttl, index
+        self._was_indexed = Recent[bool]()
+        try:
+            if index is not None:
+                self._search.memories(self.keep).get_many([])
+        except (ConfigError, PluginError):
+            self.close()
+            raise
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads of a batch come before its writes."""
-        ops = list(ops)
+        ops, path = list(ops), self._path()
         for op in ops:
             check_labels(op)
-        results = [self._read(op) for op in ops]
-        puts = {_key(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
-        for key, put in puts.items():
-            self._put(key, put)
+        results = [self._read(self._keep_at(path), op) for op in ops]
+        if puts := {key_of(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}:
+            self._put(path, puts)
         return results
 
-    abatch = twin(batch)
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        if self._search.is_on:
+            # So that an async embedder runs on this loop.
+            return await self._search.memories(self.keep).arun(self.batch, ops)
+        return await self._abatch(ops)
+
+    def reindex(self) -> int:
+        """Index the items that `index` lacks, such as those from before it was given. Count them.
+
+        Those that were put with `index=False` are left out, and no text is embedded twice.
+        """
+        if not self._search.is_on:
+            raise ConfigError("reindex needs a store that was made with index=.")
+        keep, done = self._keep_at(self._path()), 0
+        found = every_record(keep.store, ())
+        while page := dict(islice(found, _BATCH)):
+            new = {key: self._search.marked(page[key], page[key].get(INDEX)) for key in page}
+            new = {key: new[key] for key in self._search.outdated(keep, new)}
+            self._search.add(keep, new)
+            for key, record in new.items():
+                entry = None if INDEX in page[key] else keep.store.entry(key, raw=True)
+                if entry and entry.value["updated_at"] == record["updated_at"]:
+                    left = entry.expires_at - datetime.now(UTC) if entry.expires_at else None
+                    _replace(keep, key, record, entry, left and max(left, timedelta(seconds=1)))
+            self._settle(keep, new)
+            done += len(new)
+        return done
+
+    def reembed(self) -> int:
+        """After a change of embedder, embed every indexed item again, and count them."""
+        return self._search.memories(self._keep_at(self._path())).reembed()
 
     def copy_from(self, source: BaseStore, namespace_prefix: tuple[str, ...] = ()) -> int:
         """Copy another store's items with their times, and return how many were written.
@@ -89,14 +132,21 @@ class StatekeepStore(KeepOwner, BaseStore):
         Stores do not give out an item's TTL, so each gets this store's `default_ttl`.
         """
         ttl = (self.ttl_config or {}).get("default_ttl")
-        written = 0
-        for item in every_item(source, namespace_prefix):
-            key = _key(item.namespace, item.key)
-            op = PutOp(item.namespace, item.key, item.value, ttl=ttl)
-            record = _record(op, item.created_at, item.updated_at)
-            entry = self._store.entry(key, raw=True)
-            if entry is None or entry.value["updated_at"] <= item.updated_at:
-                written += self._replace(key, record, entry)
+        keep, index = self._for_writing(self._path())
+        written, items = 0, iter(every_item(source, namespace_prefix))
+        while page := list(islice(items, _BATCH)):
+            new, old = {}, {}
+            for item in page:
+                entry = keep.store.entry(key := key_of(item.namespace, item.key), raw=True)
+                if entry is None or entry.value["updated_at"] <= item.updated_at:
+                    op = PutOp(item.namespace, item.key, item.value, ttl=ttl)
+                    record = new_record(op, item.created_at, item.updated_at)
+                    new[key], old[key] = self._search.marked(record, None), entry
+            self._search.add(keep, new)
+            if index:
+                index.add(new.values())
+            written += sum(_replace(keep, k, new[k], old[k], lifetime(new[k])) for k in new)
+            self._settle(keep, new)
         return written
 
     async def acopy_from(self, source: BaseStore, namespace_prefix: tuple[str, ...] = ()) -> int:
@@ -106,151 +156,163 @@ class StatekeepStore(KeepOwner, BaseStore):
 
     def sweep_ttl(self) -> int:
         """Free the space of the Keep's expired keys, which no read gives, and count them."""
-        return self.keep.sweep()
+        pending = [self._keep_at(self._fixed_path)]
+        freed = pending[0].sweep()
+        for keep in pending:
+            pending += map(keep.namespace, keep.namespaces()) if self._tenants else ()
+            if found := lookups(keep):
+                ItemIndex(found, keep.store).sweep()
+        return freed
 
-    def _read(self, op: Op) -> Result:
+    _abatch = twin(batch)
+
+    def _read(self, keep: Keep, op: Op) -> Result:
         if isinstance(op, GetOp):
-            return self._get(op)
-        if isinstance(op, SearchOp):
-            return self._search(op)
-        if isinstance(op, ListNamespacesOp):
-            return self._namespaces(op)
+            if (entry := keep.store.entry(key := key_of(op.namespace, op.key))) and op.refresh_ttl:
+                self._refresh(keep, key, entry)
+            return Item(**item_fields(entry.value)) if entry else None
+        if isinstance(op, SearchOp | ListNamespacesOp):
+            if op.limit < 0 or op.offset < 0:
+                raise ConfigError("limit and offset must be at least 0.")
+            return self._items(keep, op) if isinstance(op, SearchOp) else _namespaces(keep, op)
         if isinstance(op, PutOp):
             return None
         raise ConfigError(f"Unknown operation type: {type(op).__name__}.")
 
-    def _put(self, key: str, op: PutOp) -> None:
-        if op.value is None or (op.ttl is not None and op.ttl <= 0):
-            self._store.delete(key)
-            return
-        now = created = datetime.now(UTC)
+    def _put(self, path: tuple[str, ...], puts: Mapping[str, PutOp]) -> None:
+        keep, index = self._for_writing(path)
         # A put is also how a damaged item is replaced.
-        with suppress(CorruptDataError):
-            if old := self._store.get(key, raw=True):
-                created = _created(old)
-        record = _record(op, created, now)
-        self._store.set(key, _storable(record), ttl=_lifetime(record))
+        old = {key: each for key, each in records(keep.store, puts, raw=True).items() if each}
+        now, new = datetime.now(UTC), {}
+        by_ttl = defaultdict[timedelta | None, dict[str, Any]](dict)
+        for key, op in puts.items():
+            if op.value is not None and (op.ttl is None or op.ttl > 0):
+                record = new_record(op, created_at(old[key]) if key in old else now, now)
+                new[key] = record = self._search.marked(record, op.index)
+                by_ttl[lifetime(record)][key] = as_stored(record)
+        # First, so that an embedder that fails leaves nothing half stored.
+        self._search.add(keep, new)
+        unindexed = [k for k in old if old[k].get(INDEX) and not new.get(k, {}).get(INDEX)]
+        self._search.remove(keep, unindexed)
+        if index:
+            index.add(new.values())
+        for ttl, values in by_ttl.items():
+            keep.store.set_many(values, ttl=ttl)
+        for key in puts.keys() - new.keys():
+            keep.store.delete(key)
+        if index:
+            index.remove(each for each in old.values() if each["updated_at"] != now)
+        self._settle(keep, new)
 
-    def _get(self, op: GetOp) -> Item | None:
-        key = _key(op.namespace, op.key)
-        if (entry := self._store.entry(key)) is None:
-            return None
-        if op.refresh_ttl:
-            self._refresh(key, entry)
-        return Item(**_item_fields(entry.value))
+    def _settle(self, keep: Keep, written: Mapping[str, Record]) -> None:
+        """Another put may have come between an item's memory and the item itself."""
+        if keys := self._search.outdated(keep, written):
+            self._search.add(
+                keep, {k: each for k, each in records(keep.store, keys).items() if each}
+            )
 
-    def _search(self, op: SearchOp) -> list[SearchItem]:
-        if op.query:
-            raise ConfigError(_NO_SEMANTIC_SEARCH)
-        _check_page(op)
-        test = compile_filter(op.filter or {})
-        found = heapq.nlargest(
-            op.offset + op.limit,
-            (pair for pair in self._below(op.namespace_prefix) if test(pair[1]["value"])),
-            key=lambda pair: pair[1]["updated_at"],
-        )[op.offset :]
-        for key, record in found:
-            if op.refresh_ttl and record["ttl"] and (entry := self._store.entry(key)):
-                self._refresh(key, entry)
-        return [SearchItem(**_item_fields(record)) for _, record in found]
+    def _for_writing(self, path: tuple[str, ...]) -> tuple[Keep, ItemIndex | None]:
+        keep = self._keep_at(path)
+        index = ItemIndex(found, keep.store) if (found := lookups(keep)) else None
+        # So that the first search of a new store need not read all that was put into it.
+        if index and path not in self._was_indexed:
+            index.ensure(always=True)
+            self._was_indexed.note(path, True)
+        return keep, index
 
-    def _namespaces(self, op: ListNamespacesOp) -> list[tuple[str, ...]]:
-        _check_page(op)
-        conditions = op.match_conditions or ()
-        start = next((c.path for c in conditions if c.match_type == "prefix"), ())
-        fixed = tuple(takewhile(lambda label: label != "*", start))
-        found = {tuple(record["namespace"]) for _, record in self._below(fixed, raw=True)}
-        cut = {name[: op.max_depth] for name in found if all(meets(name, c) for c in conditions)}
-        return sorted(cut)[op.offset : op.offset + op.limit]
+    def _items(self, keep: Keep, op: SearchOp) -> list[SearchItem]:
+        test, stop = compile_filter(op.filter or {}), op.offset + op.limit
+        listed = _newest_first(keep, op.namespace_prefix, max(stop, 1))
+        rest: Iterable[_Found] = ((k, each, None) for k, each in listed if test(each["value"]))
+        ranked: list[_Found] = []
+        if op.query and op.query.strip() and stop:
+            if self._search.is_on:
+                ranked = self._by_index(keep, op, test)
+            else:
+                rest = list(rest)
+                scores = by_words(op.query, (record for _, record, _ in rest))
+                ranked = [
+                    (k, each, score)
+                    for (k, each, _), score in zip(rest, scores, strict=True)
+                    if score
+                ]
+                ranked.sort(key=lambda found: -(found[2] or 0))
+        # As in LangGraph's stores, items without a score fill the page.
+        seen = {key for key, _, _ in ranked}
+        unranked = islice(
+            (each for each in rest if each[0] not in seen), max(0, stop - len(ranked))
+        )
+        page = [*ranked, *unranked][op.offset : stop]
+        for key, record, _ in page:
+            if op.refresh_ttl and record["ttl"] and (entry := keep.store.entry(key)):
+                self._refresh(keep, key, entry)
+        return [SearchItem(**item_fields(record), score=score) for _, record, score in page]
 
-    def _below(self, prefix: tuple[str, ...], raw: bool = False) -> Iterator[tuple[str, _Record]]:
-        for key, record in self._records(_readable(_path(prefix)), raw):
-            if record["namespace"][: len(prefix)] == list(prefix):
-                yield key, record
+    def _by_index(self, keep: Keep, op: SearchOp, test: Callable[[Any], bool]) -> list[_Found]:
+        stop = wanted = op.offset + op.limit
+        where, prefix = op.filter and {"value": op.filter}, readable(path_of(op.namespace_prefix))
+        while True:
+            hits = self._search.memories(keep).search(
+                op.query or "", where, prefix, wanted, raw=True
+            )
+            found = records(keep.store, (hit.key for hit in hits))
+            # Programs hold scores against a threshold, so the best has its cosine, as is usual.
+            scale = max(max((hit.similarity or 0 for hit in hits), default=0), 0) or 1
+            ranked: list[_Found] = [
+                (hit.key, record, hit.score * scale)
+                for hit in hits
+                if (record := found.get(hit.key))
+                and record.get(INDEX)
+                and is_below(record, op.namespace_prefix)
+                and test(record["value"])
+            ]
+            if len(ranked) >= stop or len(hits) < wanted:
+                return ranked
+            wanted *= 4
 
-    def _records(self, start: str, raw: bool) -> Iterator[tuple[str, _Record]]:
-        last = ""
-        with suppress(*UNREADABLE):
-            for last, record in self._store.items(start, raw=raw):
-                yield last, record
-            return
-        # An item that cannot be read ends that listing, so the rest are read one by one.
-        for key in self._store.keys(start):
-            try:
-                if key > last and (record := self._store.get(key, raw=raw)):
-                    yield key, record
-            except UNREADABLE as error:
-                report(error)
-
-    def _refresh(self, key: str, entry: Entry) -> None:
-        if _lifetime(entry.value):
-            self._replace(key, entry.value, entry)
-
-    def _replace(self, key: str, record: _Record, old: Entry | None) -> bool:
-        """Write `record`, unless someone has changed the item since `old` was read."""
-        try:
-            version = old.version if old else None
-            self._store.set(key, _storable(record), ttl=_lifetime(record), if_version=version)
-        except ConflictError:
-            return False
-        return True
-
-
-def _path(namespace: tuple[str, ...]) -> str:
-    return "langgraph/" + "".join(f"{label}." for label in namespace)
-
-
-def _key(namespace: tuple[str, ...], key: str) -> str:
-    # A label is never empty and has no period, so the first two periods end the namespace.
-    whole = f"{_path(namespace)}.{key}"
-    if (start := _readable(whole)) == whole:
-        return whole
-    # Padded, so that no short key can equal it.
-    padding = "#" * (_READABLE_BYTES - len(_utf8(start)))
-    return start + padding + hashlib.sha256(_utf8(whole)).hexdigest()
-
-
-def _readable(text: str) -> str:
-    text = text[:_READABLE_BYTES]
-    while len(_utf8(text)) > _READABLE_BYTES:
-        text = text[:-1]
-    return text
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
+    def _refresh(self, keep: Keep, key: str, entry: Entry) -> None:
+        if (ttl := lifetime(entry.value)) and _replace(keep, key, entry.value, entry, ttl):
+            self._search.add(keep, {key: entry.value})
+            self._settle(keep, {key: entry.value})
 
 
-def _lifetime(record: _Record) -> timedelta | None:
-    return None if record["ttl"] is None else timedelta(minutes=record["ttl"])
+def _index_for_reading(keep: Keep) -> ItemIndex | None:
+    """None in format 1, and for a role that may not write an index that is missing."""
+    if found := lookups(keep):
+        with suppress(BackendError):
+            (index := ItemIndex(found, keep.store)).ensure()
+            return index
+    return None
 
 
-def _record(op: PutOp, created: datetime, updated: datetime) -> _Record:
-    return {
-        "namespace": list(op.namespace),
-        "key": op.key,
-        "value": dict(op.value or {}),
-        "created_at": created,
-        "updated_at": updated,
-        "ttl": op.ttl,
-    }
+def _newest_first(keep: Keep, prefix: tuple[str, ...], size: int) -> Iterator[tuple[str, Record]]:
+    if index := _index_for_reading(keep):
+        yield from index.newest_first(prefix, size)
+    else:
+        found = every_record(keep.store, prefix)
+        yield from sorted(found, key=lambda pair: pair[1]["updated_at"], reverse=True)
 
 
-def _storable(record: _Record) -> Lenient:
-    return storable(record, "value", ["value"])
+def _namespaces(keep: Keep, op: ListNamespacesOp) -> list[tuple[str, ...]]:
+    conditions, stop = op.match_conditions or (), op.offset + op.limit
+    start = next((c.path for c in conditions if c.match_type == "prefix"), ())
+    fixed = tuple(takewhile(lambda label: label != "*", start))
+
+    def is_wanted(labels: tuple[str, ...]) -> bool:
+        return all(meets(labels, condition) for condition in conditions)
+
+    if index := _index_for_reading(keep):
+        return index.namespaces(fixed, is_wanted, op.max_depth, stop)[op.offset :]
+    found = {tuple(each["namespace"]) for _, each in every_record(keep.store, fixed, raw=True)}
+    return sorted({name[: op.max_depth] for name in found if is_wanted(name)})[op.offset : stop]
 
 
-def _created(record: _Record) -> datetime:
-    # The first release stored only `updated_at`.
-    created: datetime = record.get("created_at") or record["updated_at"]
-    return created
-
-
-def _item_fields(record: _Record) -> dict[str, Any]:
-    fields = {name: record[name] for name in ("namespace", "key", "value", "updated_at")}
-    return {**fields, "created_at": _created(record)}
-
-
-def _check_page(op: SearchOp | ListNamespacesOp) -> None:
-    if op.limit < 0 or op.offset < 0:
-        raise ConfigError("limit and offset must be at least 0.")
+def _replace(
+    keep: Keep, key: str, record: Record, old: Entry | None, ttl: timedelta | None
+) -> bool:
+    """Write `record`, unless someone has changed the item since `old` was read."""
+    try:
+        keep.store.set(key, as_stored(record), ttl=ttl, if_version=old.version if old else None)
+    except ConflictError:
+        return False
+    return True

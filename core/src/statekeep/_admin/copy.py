@@ -44,6 +44,7 @@ def copy(
         outcome = attempt(twin, lambda: _put_and_check(twin, fitted(twin, content), overwrite))
         return outcome, version
 
+    target.engine.declared()
     parts, tally = Inventory(source, declared=True), Tally()
     meter = Meter(progress, parts, passes=2)
     # The versions that were copied go to disk, since there may be millions.

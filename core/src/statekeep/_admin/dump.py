@@ -5,7 +5,7 @@ A log travels whole, so that a thread is never seen half restored.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ormsgpack import packb
@@ -25,11 +25,13 @@ from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
+from statekeep._storage import memories
 from statekeep._storage.catalog import ThreadCard, Times, info_times
 from statekeep._storage.journal import Body
+from statekeep._storage.lookups import Lookups
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Rows
-from statekeep._storage.spaces import KEYS, LOGS, NAMESPACES, STATES, THREADS, Declared
+from statekeep._storage.spaces import KEYS, LOGS, MEMORIES, NAMESPACES, STATES, THREADS, Declared
 from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
 from statekeep.backend._format import FORMAT
 
@@ -114,6 +116,8 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
         # Restoring over damage is what a backup is for.
         part.remove()
         is_written = write(part, content, overwrite)  # type: ignore[arg-type]
+    if part.kind == KEYS:
+        Lookups(part.namespace)._outdate()
     is_from_format_1 = part.times is None and part.kind in (STATES, THREADS)
     if is_from_format_1 and part.namespace.engine.marker.format >= 2:
         part.namespace.remove(KEYS, OWNERS_FILLED_IN)
@@ -163,6 +167,7 @@ def refuse_damage(damaged: list[Damage], advice: str = "") -> None:
 
 
 def restore(top: Namespace, records: Iterable[DumpRecord], *, overwrite: bool) -> int:
+    top.engine.declared()
     written = 0
     for record in records:
         content, part = content_of(record), counterpart(top, record)
@@ -230,6 +235,9 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
                 info = PLAIN.decode(value.data, None, True)
                 times = Times(*part.times) if part.times else info_times(info["updated_at"])
                 ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
+            elif part.kind == MEMORIES:
+                write = partial(rows.replace, part.name, row, *value)
+                memories.write_copy(part.namespace, part.name, value.data, write)
             else:
                 rows.replace(part.name, row, *value)
             break

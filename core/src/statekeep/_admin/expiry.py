@@ -14,6 +14,7 @@ from statekeep._storage.cards import ALL, Card, Cards, digest, position
 from statekeep._storage.catalog import GRAIN, ThreadCard
 from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.removal import remove_declared
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import LOGS, THREADS
 
@@ -61,7 +62,7 @@ def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
             is_removed |= namespace.engine.store.delete(thread.key, info.version)
     listing.end()
     if is_removed:
-        namespace.remove_declared(name)
+        remove_declared(namespace, name)
     return is_removed
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from xxhash import xxh3_64_hexdigest
 
@@ -20,11 +21,12 @@ from statekeep._records import Damage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.retry import Retry
+from statekeep._storage import memories
 from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.journal import Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, THREADS
+from statekeep._storage.spaces import KEYS, LOGS, MEMORIES, MESSAGES, NAMESPACES, THREADS
 from statekeep._storage.thread_info import check_info
 from statekeep.backend import ANY, Expected
 
@@ -72,10 +74,12 @@ def _is_damaged(part: Part) -> bool:
 
 
 def _repair(part: Part, damage: Damage) -> Damage:
-    card = ThreadCard(part.namespace, part.name)
+    card, is_of_thread = ThreadCard(part.namespace, part.name), part.kind in (*LOGS, THREADS)
 
     def set_aside(data: bytes) -> str:
-        owner = _prefix("key" if part.kind == KEYS else "thread", part.name)
+        # Filed under its thread, so that erasing that removes it.
+        thread_id = memories.linked_thread(part.namespace, part.name) if part.declared else None
+        owner = _prefix("thread" if is_of_thread or thread_id else "key", thread_id or part.name)
         key = f"{owner}{part.kind}/{xxh3_64_hexdigest(data)}"
         note = {"kind": part.kind, "name": part.name, "problem": damage.problem}
         found_at = clock.to_datetime(clock.now())
@@ -85,11 +89,11 @@ def _repair(part: Part, damage: Damage) -> Damage:
             "data": data,
         }
         # Only now is it sure that the part will change. One that is left alone keeps its card.
-        if part.kind != KEYS:
+        if is_of_thread:
             card.begin_removal()
         return key
 
-    if part.declared:
+    if part.declared and part.kind != MEMORIES:
         problem = f"{damage.problem} It is a newer release's, which has to repair it."
         return damage.model_copy(update={"problem": problem})
     if part.kind == NAMESPACES:
@@ -100,7 +104,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
     while True:
         try:
             key, kept = mend(part, set_aside)
-            if part.kind != KEYS:
+            if is_of_thread:
                 card.end()
         except (ConflictError, StaleError):
             retry.after_conflict()
@@ -129,7 +133,8 @@ def _mend_value(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | No
     if not _is_damaged(part):
         return None, 0
     key = set_aside(data)
-    store.delete(part.key, version)
+    remove = partial(store.delete, part.key, version)
+    memories.remove_damaged(part.namespace, part.name, remove) if part.declared else remove()
     return key, 0
 
 

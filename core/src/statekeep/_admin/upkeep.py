@@ -12,6 +12,7 @@ from statekeep._records import Damage, Kind, Pruning, Usage
 from statekeep._states import retention
 from statekeep._states.log import StateLog
 from statekeep._states.retention import Pruned, Rules
+from statekeep._storage import memories
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, STATES
@@ -64,7 +65,9 @@ def prune(
             counts["expired_keys"] += 1
     if not dry_run:
         counts["expired_keys"] = sum(Rows(namespace, KEYS).sweep() for namespace in top.walk())
+        top.engine.declared()
         for namespace in top.walk():
+            counts["expired_keys"] += memories.sweep(namespace)
             cataloguing.sweep(namespace)
         top.engine.sweep()
     return Pruning(**counts, damaged=damaged)

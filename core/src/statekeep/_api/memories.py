@@ -16,10 +16,13 @@ from statekeep._runtime.error_context import Naming
 from statekeep._runtime.parallel import in_parallel
 from statekeep._storage import memories
 from statekeep._storage.bulk import pages
-from statekeep._storage.memories import MEMORIES, Head, IndexRows
+from statekeep._storage.memories import Head, IndexRows
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
+from statekeep._storage.spaces import MEMORIES
 from statekeep.backend import ANY, Expected, SearchBackend
+
+__all__ = ["Head", "Shelf", "Stored", "search_plugin"]
 
 T = TypeVar("T")
 
@@ -53,7 +56,6 @@ class Shelf:
     """
 
     Head = Head
-    Stored = Stored
 
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
@@ -110,7 +112,7 @@ class Shelf:
 
     def read_undamaged(self, names: Iterable[str]) -> dict[str, Stored]:
         """`read`, without the rows that are damaged."""
-        found = {}
+        found: dict[str, Stored] = {}
         for page in pages(names):
             try:
                 found |= self.read(page)

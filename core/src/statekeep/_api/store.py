@@ -84,7 +84,7 @@ class Store:
             EncodingError: A value cannot be stored exactly.
             LimitError: A name or a value is too large.
         """
-        return self._rows.put(key, self._codec.encode(value), _expiry(ttl), if_version)
+        return self._rows.put(key, self._codec.encode(value), expiry(ttl), if_version)
 
     def delete(self, key: str, *, if_version: Expected = ANY) -> bool:
         """Remove `key`, and say whether it was there.
@@ -177,7 +177,7 @@ class Store:
         """
         values = check_mapping(mapping, "mapping").items()
         encoded = {key: self._codec.encode(value, f"mapping[{key!r}]") for key, value in values}
-        self._rows.put_many(encoded, _expiry(ttl))
+        self._rows.put_many(encoded, expiry(ttl))
 
     def to_dict(self) -> dict[str, Any]:
         """How another process reconnects to this Store. It holds no data and no secrets."""
@@ -253,7 +253,7 @@ class Store:
         return NotFoundError(f"{self._namespace.subject(KEYS, key)} does not exist.")
 
 
-def _expiry(ttl: float | timedelta | None) -> int:
+def expiry(ttl: float | timedelta | None) -> int:
     if ttl is None:
         return NEVER
     if not (microseconds := clock.duration(ttl, "ttl")):

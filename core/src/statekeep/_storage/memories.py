@@ -19,13 +19,11 @@ from statekeep._runtime.parallel import in_parallel
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import Declared
+from statekeep._storage.spaces import DECLARATION, MEMORIES, MEMORY_INDEX, Declared
 from statekeep.backend import ANY, ConflictError, Expected, Item, Retry, scan_all
 
-MEMORIES: Final = "memories"
-INDEX: Final = "memoryindex"
 # An erase takes declared spaces in order of name, so the rows go before what was built from them.
-SPACES: Final = (Declared(MEMORIES, ()), Declared(INDEX, ("derived",)))
+SPACES: Final = (Declared(MEMORIES, ()), Declared(MEMORY_INDEX, ("derived",)))
 
 # In the space of the index, a name starts with one of these and a digest.
 _COLLECTION, _LINK = "c", "d"
@@ -54,7 +52,7 @@ class Derived:
 
     def __init__(self, namespace: Namespace, start: str) -> None:
         self._namespace = namespace
-        self._root = namespace.prefix(INDEX) + start
+        self._root = namespace.prefix(MEMORY_INDEX) + start
 
     def names(self, start: str = "") -> list[str]:
         keys = scan_all(self._namespace.engine.store, self._root + start)
@@ -158,7 +156,10 @@ def declare(namespace: Namespace) -> None:
 
 def are_declared(namespace: Namespace) -> bool:
     """As of the last time that the marker was read."""
-    return MEMORIES in namespace.engine.spaces
+    engine = namespace.engine
+    if is_declared := DECLARATION + MEMORIES in engine.marker.details:
+        engine.spaces.setdefault(MEMORIES, SPACES[0].space)
+    return is_declared
 
 
 def write_linked(
@@ -220,6 +221,10 @@ def remove_thread(namespace: Namespace, thread_id: str) -> None:
         links.delete(link)
 
 
+def remove_damaged(namespace: Namespace, name: str, remove: Callable[[], object]) -> None:
+    _change(namespace, [name], remove, removes=True)
+
+
 def linked_thread(namespace: Namespace, name: str) -> str | None:
     """The thread that a row came from, for when the row itself cannot say."""
     links = Derived(namespace, _LINK)
@@ -242,7 +247,7 @@ def sweep(namespace: Namespace) -> int:
         own = [name[31:] for name in group]
         index = IndexRows(namespace, _COLLECTION + start)
         head = index.head()[0]
-        strays = {name for name in own if name.startswith(_PART)} - set(head and head.parts or ())
+        strays = {name for name in own if name.startswith(_PART)} - set((head and head.parts) or ())
         if freed or strays or any(n.startswith(_NOTE) and not n.endswith(_ADDED) for n in own):
             index.drop_saved()
     return freed
@@ -258,10 +263,14 @@ def collections(namespace: Namespace) -> Iterator[str]:
 
 
 def _change(
-    namespace: Namespace, names: list[str], write: Callable[[], None], *, removes: bool
+    namespace: Namespace, names: list[str], write: Callable[[], object], *, removes: bool
 ) -> None:
     if collection := _collection_of(names[0]):
-        IndexRows.of(namespace, collection).change(names, write, removes)
+
+        def unindexed() -> None:
+            write()
+
+        IndexRows.of(namespace, collection).change(names, unindexed, removes)
     else:
         write()
 

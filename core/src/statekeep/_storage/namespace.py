@@ -84,13 +84,6 @@ class Namespace:
         self.engine.cache.get().drop(key)
         self.backend(space).delete(key, ANY)
 
-    def remove_declared(self, thread_id: str) -> None:
-        """Delete what later releases keep of a thread in their own spaces."""
-        check_name(thread_id, "thread id")
-        for space in self.engine.declared():
-            if space.is_by_thread:
-                self.remove(space.name, thread_id)
-
     def before_create(self) -> None:
         """Call this before a write that may make a key, so that a crash leaves it listed."""
         engine = self.engine

@@ -5,7 +5,9 @@ from contextlib import suppress
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
+from statekeep._limits import check_name
 from statekeep._runtime.retry import Retry
+from statekeep._storage import memories
 from statekeep._storage.catalog import NO_TIMES, ThreadCard, Times
 from statekeep._storage.holds import Hold, hold_on
 from statekeep._storage.namespace import Namespace
@@ -28,9 +30,20 @@ def remove_thread(namespace: Namespace, thread_id: str) -> None:
     if hold := hold_on(namespace, thread_id, only_in_context=True):
         hold.check_open()
         hold.check(ThreadCard(namespace, thread_id).read())
-    namespace.remove_declared(thread_id)
+    remove_declared(namespace, thread_id)
     card = ThreadCard(namespace, thread_id, ends_lock=hold is None)
     _remove(namespace, thread_id, _WHOLE, card, hold)
+    # Again, since whoever was indexing the thread may have found it still there.
+    memories.remove_thread(namespace, thread_id)
+
+
+def remove_declared(namespace: Namespace, thread_id: str) -> None:
+    """Delete a thread's memories, and what later releases keep of it in their own spaces."""
+    check_name(thread_id, "thread id")
+    for space in namespace.engine.declared():
+        if space.is_by_thread:
+            namespace.remove(space.name, thread_id)
+    memories.remove_thread(namespace, thread_id)
 
 
 def remove_with_lock(namespace: Namespace, thread_id: str) -> None:

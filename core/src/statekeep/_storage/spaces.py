@@ -44,6 +44,11 @@ CLAIMS: Final = "turns"
 SECRET: Final = "secret"
 OWN: Final = {*SPACES, CARDS, RECENT, SEGMENTS, CLAIMS, SECRET, "meta"}
 
+# These are declared when they are first used, so that a store without them pays nothing for them.
+MEMORIES: Final = "memories"
+MEMORY_INDEX: Final = "memoryindex"
+LOOKUPS: Final = "lookups"
+
 #: The marker's detail `space:<name>` declares a space, and is a list of its traits.
 DECLARATION: Final = "space:"
 
@@ -79,7 +84,8 @@ class Declared(NamedTuple):
 
     @property
     def space(self) -> Space:
-        return Space(f"The {self.name} entry", "name", self.is_log)
+        subject = "The memory" if self.name == MEMORIES else f"The {self.name} entry"
+        return Space(subject, "name", self.is_log)
 
 
 def declared(details: Mapping[str, Any]) -> dict[str, Declared]:

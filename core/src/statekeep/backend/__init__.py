@@ -36,17 +36,21 @@ from statekeep.backend._options import Options
 from statekeep.backend._paths import key_to_path, path_to_key
 from statekeep.backend._process import PerProcess
 from statekeep.backend._resend import Resender
+from statekeep.backend._search import Bound, Candidate, Document, Query, SearchBackend
 from statekeep.backend._uri import Uri
 
 __all__ = [
     "ANY",
     "Anything",
     "BackendError",
+    "Bound",
+    "Candidate",
     "CheckpointerBackend",
     "ConfigError",
     "ConflictError",
     "Connection",
     "CorruptDataError",
+    "Document",
     "Excerpt",
     "Expected",
     "Item",
@@ -58,9 +62,11 @@ __all__ = [
     "Options",
     "PerProcess",
     "PoolStats",
+    "Query",
     "Remains",
     "Resender",
     "Retry",
+    "SearchBackend",
     "StatekeepError",
     "StoreBackend",
     "Uri",

@@ -15,6 +15,7 @@ from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
 from statekeep.backend._format import Marker
 from statekeep.backend._options import Options, option_names, shareable, validate
 from statekeep.backend._plugins import Plugin
+from statekeep.backend._search import SearchBackend
 from statekeep.backend._uri import Uri
 
 
@@ -41,6 +42,8 @@ class Connection:
     _shareable: dict[str, Any] | None
     _marker: Marker
     _pool_stats: Callable[[], PoolStats | None]
+    #: None unless the plugin searches on its server, and every layer wraps that.
+    search: SearchBackend | None = None
 
     def close(self) -> None:
         """Close the log and the store."""
@@ -71,6 +74,7 @@ def connect(
         log = backend.call("statekeep_open_checkpointer", options=own, store=store)
         if log is not None:
             undo.callback(log.close)
+        search = backend.call("statekeep_open_search", options=own, store=store, create=create)
         marker, pool_stats = Marker(store, names, create, address), store.pool_stats
         for layer, given in reversed(list(zip(layers, configured, strict=False))):
             hook = "statekeep_wrap_store"
@@ -78,12 +82,15 @@ def connect(
             if log is not None:
                 hook, kind = "statekeep_wrap_checkpointer", CheckpointerBackend
                 log = _open(layer, hook, kind, options=given, checkpointer=log, store=store)
+            if search is not None:
+                hook = "statekeep_wrap_search"
+                search = layer.call(hook, options=given, search=search, store=store)
         undo.pop_all()
 
     shared = {name: v for part in (settings, *configured) for name, v in shareable(part).items()}
     full = "+".join([*names, address])
     portable = shared if own.portable else None
-    return Connection(store, log, full, settings, portable, marker, pool_stats)
+    return Connection(store, log, full, settings, portable, marker, pool_stats, search)
 
 
 def _load(scheme: str) -> list[Plugin]:

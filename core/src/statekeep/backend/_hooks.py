@@ -2,13 +2,15 @@
 
 A backend implements `statekeep_options`, `statekeep_open_store` and, if it has a log of its
 own, `statekeep_open_checkpointer`. A layer implements `statekeep_options` and both `wrap` hooks.
-An implementation may leave out the arguments that it does not need.
+The two hooks for search are optional. An implementation may leave out the arguments that it does
+not need.
 """
 
 import pluggy
 
 from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
 from statekeep.backend._options import Options
+from statekeep.backend._search import SearchBackend
 
 hookspec = pluggy.HookspecMarker("statekeep")
 #: The decorator that marks a plugin's function as a hook.
@@ -33,6 +35,13 @@ def statekeep_open_checkpointer(
 
 
 @hookspec(firstresult=True)
+def statekeep_open_search(
+    options: Options, store: StoreBackend, create: bool
+) -> SearchBackend | None:
+    """Open search on the server. Make no request yet, since most programs will not search."""
+
+
+@hookspec(firstresult=True)
 def statekeep_wrap_store(
     options: Options, store: StoreBackend, create: bool
 ) -> StoreBackend | None:
@@ -44,3 +53,10 @@ def statekeep_wrap_checkpointer(
     options: Options, checkpointer: CheckpointerBackend, store: StoreBackend
 ) -> CheckpointerBackend | None:
     """Put the layer over a native log. `store` is what `statekeep_wrap_store` returned."""
+
+
+@hookspec(firstresult=True)
+def statekeep_wrap_search(
+    options: Options, search: SearchBackend, store: StoreBackend
+) -> SearchBackend | None:
+    """Put the layer over the server's search. A layer without this hook switches that off."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from statekeep.backend import Options, hookimpl
 from statekeep_postgres._options import PostgresOptions
 from statekeep_postgres._schema import set_up
+from statekeep_postgres._search import PostgresSearch
 from statekeep_postgres._server import Server
 from statekeep_postgres._tables import PostgresLogs, PostgresStore
 
@@ -29,3 +30,8 @@ def statekeep_open_store(options: PostgresOptions, create: bool) -> PostgresStor
 @hookimpl
 def statekeep_open_checkpointer(store: PostgresStore) -> PostgresLogs:
     return PostgresLogs(store.server, store.schema)
+
+
+@hookimpl
+def statekeep_open_search(store: PostgresStore, create: bool) -> PostgresSearch:
+    return PostgresSearch(store.server, store.schema.quoted_name, create)

@@ -18,7 +18,7 @@ from statekeep_postgres._server import Server
 VERSION = 2
 
 _VERSIONS = re.compile(r"Schema version (\d+), usable by releases that know version (\d+)")
-_SET_UP_LOCK = int.from_bytes(b"statekee")
+SET_UP_LOCK = int.from_bytes(b"statekee")
 _FIND = """
     SELECT name, prosrc,
         pg_has_role(coalesce(proowner, relowner), 'USAGE')
@@ -81,7 +81,7 @@ def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema
 def _create_or_update(wanted: str | None, link: Link) -> Schema:
     # Under a stricter default, the second look would not see what the lock waited for.
     link.execute(
-        f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_SET_UP_LOCK})"
+        f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SET_UP_LOCK})"
     )
     found = _find(wanted, link)
     if found is None:

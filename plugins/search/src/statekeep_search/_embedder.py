@@ -109,7 +109,9 @@ def _checked(given: Any, count: int) -> Vectors:
     except (TypeError, ValueError):
         vectors = np.empty(0)
     if vectors.ndim != 2 or not vectors.shape[1]:
-        raise ConfigError("The embedder must give a list of numbers for each text, all of one size.")
+        raise ConfigError(
+            "The embedder must give a list of numbers for each text, all of one size."
+        )
     if len(vectors) != count:
         raise ConfigError(f"The embedder gave {len(vectors)} vectors for {count} texts.")
     if vectors.shape[1] > MOST_DIMS:

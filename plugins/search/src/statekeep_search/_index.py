@@ -5,16 +5,18 @@ the head names has taken it in. So list the notes first and then read the head, 
 missed. To build an index anew, put a head of its kind first and then read the rows.
 """
 
+from __future__ import annotations
+
 import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from statekeep import BackendError, ConfigError, ConflictError, CorruptDataError
-from statekeep.adapter import Retry, Shelf
+from statekeep.adapter import Retry
 from statekeep.backend import ANY, Candidate, Document, Expected, Query, SearchBackend
 from statekeep_search import _words
 from statekeep_search._fields import fields_of
@@ -22,6 +24,9 @@ from statekeep_search._local import LocalIndex
 from statekeep_search._records import Record, pages, short, to_hex
 from statekeep_search._segment import Segment
 from statekeep_search._settings import Settings
+
+if TYPE_CHECKING:
+    from statekeep._api.memories import Head, Shelf, Stored
 
 _log = logging.getLogger("statekeep")
 
@@ -36,7 +41,7 @@ class _MovedError(Exception):
 
 
 class _Loaded(NamedTuple):
-    index: LocalIndex
+    local: LocalIndex
     kind: str
     stamp: str
     #: The notes that it has taken in since it was saved, and how many rows they named.
@@ -105,7 +110,7 @@ class Index:
     def after_changes(self) -> None:
         """Do now what would otherwise fall to the next search, which may have no right to write."""
         loaded = self._known.loaded
-        if self.server() or self._known.writes >= _enough(loaded.index if loaded else None):
+        if self.server() or self._known.writes >= _enough(loaded.local if loaded else None):
             self._known.writes = 0
             with suppress(BackendError):
                 self.searcher()
@@ -134,7 +139,7 @@ class Index:
         server: SearchBackend,
         kind: str,
         notes: dict[str, bool],
-        head: Shelf.Head | None,
+        head: Head | None,
         version: Expected,
     ) -> None:
         # A writer that is still at work indexes its own rows.
@@ -144,13 +149,13 @@ class Index:
             self._send(server, names)
         else:
             if not head or head.kind != kind:
-                head = Shelf.Head(kind, _stamp(), None)
+                head = self._shelf.Head(kind, _stamp(), None)
                 version = self._rows.set_head(head, version)
             self._send(server, self._shelf.names(self._start))
             self._finish(head, version)
         self._rows.discard(over)
 
-    def _finish(self, head: Shelf.Head, version: Expected) -> None:
+    def _finish(self, head: Head, version: Expected) -> None:
         strays = self._rows.parts()
         try:
             self._rows.set_head(head._replace(parts=[]), version)
@@ -162,7 +167,7 @@ class Index:
         self._rows.discard(strays)
 
     def _level_local(
-        self, notes: dict[str, bool], head: Shelf.Head | None, version: Expected
+        self, notes: dict[str, bool], head: Head | None, version: Expected
     ) -> LocalIndex:
         kind, loaded = f"local {self._recipe}", self._known.loaded
         stamp = head.stamp if head else ""
@@ -174,21 +179,21 @@ class Index:
             if not head or head.kind != kind:
                 with self._optional_write():
                     if self._may_save():
-                        claim = Shelf.Head(kind, _stamp(), None)
+                        claim = self._shelf.Head(kind, _stamp(), None)
                         version, stamp = self._rows.set_head(claim, version), claim.stamp
             index = LocalIndex.built(self._documents(self._shelf.names(self._start)), self._dims)
             over = frozenset(note for note, is_over in notes.items() if is_over)
             loaded, must_save = _Loaded(index, kind, stamp, over), True
-        if (must_save or loaded.changes >= _enough(loaded.index)) and self._may_save():
+        if (must_save or loaded.changes >= _enough(loaded.local)) and self._may_save():
             with self._optional_write(), suppress(ConflictError, _MovedError):
                 loaded = self._save(loaded, version)
         if loaded is not self._known.loaded:
             self._known.loaded = loaded
-            weight = loaded.index.saved.weight + loaded.index.recent.weight
+            weight = loaded.local.saved.weight + loaded.local.recent.weight
             self._shelf.weigh(self._place, self._known, weight + 1000)
-        return loaded.index
+        return loaded.local
 
-    def _load(self, head: Shelf.Head, version: Expected) -> _Loaded | None:
+    def _load(self, head: Head, version: Expected) -> _Loaded | None:
         if not head.parts:
             return None
         with suppress(CorruptDataError):
@@ -207,19 +212,19 @@ class Index:
         names = self._noted(over, [note for note in new if not notes[note]])
         if names is None:
             return None
-        index = loaded.index.changed(list(map(self._document_name, names)), self._documents(names))
+        index = loaded.local.changed(list(map(self._document_name, names)), self._documents(names))
         changes = loaded.changes + (len(names) if over else 0)
-        return loaded._replace(index=index, notes=loaded.notes.union(over), changes=changes)
+        return loaded._replace(local=index, notes=loaded.notes.union(over), changes=changes)
 
     def _save(self, loaded: _Loaded, version: Expected) -> _Loaded:
         # An erase notes its rows and then changes the head. With the notes listed after the head
         # was read, either it is among them or the write of the head below fails.
         level = self._caught_up(loaded, self._rows.notes()) or loaded
-        index, strays = level.index.compacted(self._shelf.now()), self._rows.parts()
+        index, strays = level.local.compacted(self._shelf.now()), self._rows.parts()
         data, parts = index.saved.dumps(), []
         for start in range(0, len(data), _PART_BYTES):
             parts.append(self._rows.add_part(data[start : start + _PART_BYTES]))
-        head = Shelf.Head(level.kind, _stamp(), parts)
+        head = self._shelf.Head(level.kind, _stamp(), parts)
         try:
             self._rows.set_head(head, None if version is ANY else version)
         except ConflictError:
@@ -263,7 +268,7 @@ class Index:
         for page in pages(names):
             yield [self._document(*row, tag) for row in self._shelf.read_undamaged(page).items()]
 
-    def _document(self, name: str, row: Shelf.Stored, tag: str) -> Document:
+    def _document(self, name: str, row: Stored, tag: str) -> Document:
         record = cast(Record, row.record)
         return Document(
             self._document_name(name),

@@ -81,7 +81,9 @@ def _all(segment: Segment) -> Array:
 def _among(values: Array, few: Array) -> Array:
     """`np.isin`, which would sort all the values."""
     few = np.sort(few)
-    found: Array = few.take(few.searchsorted(values), mode="clip") == values if len(few) else values != values
+    found: Array = (
+        few.take(few.searchsorted(values), mode="clip") == values if len(few) else values != values
+    )
     return found
 
 
@@ -105,7 +107,9 @@ def _bm25(parts: Sequence[tuple[Segment, Array]], terms: Sequence[str]) -> Array
     average = sum(float(segment.lengths[live].sum()) for segment, live in parts) / max(total, 1)
     for term in hashes(terms) if average else ():
         postings = [segment.postings(term) for segment, _ in parts]
-        having = sum(int(p[1][owners].sum()) for p, (owners, _) in zip(parts, postings, strict=True))
+        having = sum(
+            int(p[1][owners].sum()) for p, (owners, _) in zip(parts, postings, strict=True)
+        )
         rarity = np.log1p((total - having + 0.5) / (having + 0.5))
         for (segment, _), (owners, counts), score in zip(parts, postings, scores, strict=True):
             damping = _K1 * (1 - _B + _B * segment.lengths[owners] / average)

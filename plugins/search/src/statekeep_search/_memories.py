@@ -1,5 +1,7 @@
 """The handle that `keep.memories()` returns."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import re
@@ -7,12 +9,12 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, 
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial, wraps
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from statekeep import ConfigError, Keep
-from statekeep.adapter import Retry, Shelf, compile_filter, twin
+from statekeep.adapter import Retry, compile_filter, twin, watch
 from statekeep.backend import Query
 from statekeep_search import _checks, _settings
 from statekeep_search._embedder import Embedder, Vectors, callers_loop
@@ -23,6 +25,9 @@ from statekeep_search._records import Record, digest, from_hex, pages, short, sh
 from statekeep_search._settings import Model, Settings
 from statekeep_search._threads import said_in
 from statekeep_search._words import check_language, query_terms
+
+if TYPE_CHECKING:
+    from statekeep._api.memories import Shelf, Stored
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -104,6 +109,7 @@ class Memories:
         self._language = None if language is None else check_language(language)
         self._batch_size = _checks.count(batch_size, "batch_size", 1)
         self._embedder = None
+        watch(self, "memories")
         if embed is not None:
             # A bound method is a new object each time. The cache keeps what these are ids of.
             identity = id(getattr(embed, "__self__", None)), id(getattr(embed, "__func__", embed))
@@ -224,7 +230,7 @@ class Memories:
             ids = sorted(seen.union(message.id for message in messages))
             self._shelf.write({name: {"thread_id": thread_id, "ids": ids}}, {name: 0})
             # An erase while they were embedded would have found nothing to remove.
-            if not self.keep.transcript(thread_id, last=1):
+            if not self.keep.view(thread_id).count():
                 self._shelf.remove_thread(thread_id)
         return len(drafts)
 
@@ -293,7 +299,9 @@ class Memories:
             raise ConfigError("reembed needs an embedder: keep.memories(embed).reembed().")
         self._shelf.check(writing=True)
         names = list(self._shelf.names(self._start))
-        texts = (t for page in pages(names, 16) for r in self._read(page).values() for t in r["texts"])
+        texts = (
+            t for page in pages(names, 16) for r in self._read(page).values() for t in r["texts"]
+        )
         # The embedder must be seen to work before the old one is given up.
         sample = next(texts, "An empty collection")
         known = {sample: embedder.documents([sample], 1)[0]}
@@ -373,7 +381,7 @@ class Memories:
         settings.with_model(self._model_of(self._embedder, len(vector)), self._collection)
         if settings.is_reembedding:
             logging.getLogger("statekeep").warning(
-                "reembed() has not finished, so some of the memories in %r are found by words alone.",
+                "reembed() has not finished, so some memories in %r are found by words alone.",
                 self._collection,
             )
         return settings, vector
@@ -414,7 +422,7 @@ class Memories:
     def _embed(self, records: list[Record], old: list[Record]) -> Settings:
         """Give the records their vectors, taking those that the ones they replace have."""
         settings = self._settings()
-        tag, known = settings.tag, {}
+        tag, known = settings.tag, dict[str, bytes]()
         for record in old:
             if record["model"] == tag:
                 known |= zip(record["texts"], record["vectors"], strict=False)
@@ -442,7 +450,7 @@ class Memories:
     ) -> int:
         tag, done = settings.tag, set()
 
-        def write(rows: Mapping[str, Shelf.Stored], vectors: Mapping[str, Any]) -> None:
+        def write(rows: Mapping[str, Stored], vectors: Mapping[str, Any]) -> None:
             for name, row in rows.items():
                 new = {"model": tag, "vectors": [vectors[t].tobytes() for t in row.record["texts"]]}
                 if self._shelf.replace(name, row.record | new, row):

@@ -51,8 +51,8 @@ class Segment:
         terms = hashes(list(chain.from_iterable(d.terms for d in documents)))
         counts = np.fromiter(chain.from_iterable(d.terms.values() for d in documents), "<i8")
         order = np.argsort(terms, kind="stable")
-        floats = np.frombuffer(b"".join(v for d in documents for v in d.vectors), "<f4")
-        floats = floats.reshape(-1, dims or 1)
+        data = b"".join(v for d in documents for v in d.vectors)
+        floats = np.frombuffer(data, "<f4").reshape(-1, dims or 1)
         scales = np.maximum(np.abs(floats).max(axis=1), 1e-9) / 127
         return cls(
             names,

@@ -1,14 +1,19 @@
 """What a collection records of itself: its language, and the model that made its vectors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from statekeep import ConfigError
-from statekeep.adapter import Retry, Shelf
+from statekeep.adapter import Retry
 from statekeep_search._words import DEFAULT_LANGUAGE
+
+if TYPE_CHECKING:
+    from statekeep._api.memories import Shelf
 
 # One model gives nearly the same vector on other hardware, and two models give unrelated ones.
 _SAME_MODEL = 0.95
@@ -30,7 +35,7 @@ class Model(NamedTuple):
         name = f"the model {self.name!r}" if self.name else "a model without a name"
         return f"{name}, with {self.dims} dimensions"
 
-    def is_same(self, other: "Model") -> bool:
+    def is_same(self, other: Model) -> bool:
         if (self.dims, self.name) != (other.dims, other.name):
             return False
         if len(self.probe) != len(other.probe) or self.probe == other.probe:
@@ -49,7 +54,7 @@ class Settings(NamedTuple):
     def tag(self) -> str:
         return self.model.tag if self.model else ""
 
-    def with_model(self, model: Model, collection: str) -> "Settings":
+    def with_model(self, model: Model, collection: str) -> Settings:
         if self.model is None:
             return self._replace(model=model)
         if self.model.is_same(model):

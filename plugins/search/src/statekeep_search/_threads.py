@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from statekeep import Keep, TextPart, ToolCallPart, ToolResultPart
 from statekeep_search._fields import strings_in
 from statekeep_search._records import digest
@@ -36,5 +38,5 @@ def _texts(parts: object) -> Iterator[str]:
             yield " ".join([part.name, *strings_in(part.arguments)])
         elif isinstance(part, ToolResultPart):
             yield " ".join(_texts(part.result))
-        else:
+        elif not isinstance(part, BaseModel):
             yield from strings_in(part)

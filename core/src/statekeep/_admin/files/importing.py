@@ -56,6 +56,7 @@ def load(
             return None
         return attempt(part, lambda: dump.put(part, dump.fitted(part, content), overwrite))
 
+    top.engine.declared()
     tally = Tally()
     meter = Meter(progress, range(check_file(path, encoding=encoding, field=field)))
     if not top.engine.marker.is_format_2():

@@ -72,8 +72,8 @@ def parse(value: Any) -> Parsed:
     elif role := _role(value):
         name = _read_message(fields, role, parts)
     else:
-        role = "assistant"
         parts.add(value)
+        role, name = "assistant", parts.tool
     # A hosted tool's result is part of the model's own turn.
     is_model = role == "assistant" and (
         "role" in value or "kind" in value or any(type(p) is ToolCallPart for _, p in parts.found)

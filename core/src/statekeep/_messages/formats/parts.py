@@ -56,6 +56,8 @@ class Parts:
         self.found: list[tuple[str | None, Part]] = []
         self.links: list[Link] = []
         self.extra: dict[str, Any] = {}
+        #: The tool that the last result names.
+        self.tool = ""
         self._role: str | None = None
 
     def add(self, body: Any) -> None:
@@ -107,6 +109,7 @@ class Parts:
     def add_result(self, fields: Fields, kind: str = "") -> None:
         fields.open("suggestion")
         data, name = fields.data, fields.text("name", "tool_name", "tool_type")
+        self.tool = name
         has_own_id = kind in ("", "tool_search_output")
         call_id = fields.text(*_CALL_IDS, *(() if has_own_id else ("id",))) or name
         if not call_id and kind not in ("", "tool_result"):

@@ -1,0 +1,104 @@
+"""Searching memories: recall on real conversations, and the time of a query.
+
+Timings use vectors that were made beforehand, around 200 random centres, so embedding is left out.
+"""
+
+import json
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from langgraph.store.base import BaseStore, PutOp
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import PostgresStore
+
+import statekeep
+from benchmarks.measuring import Figures, in_new_process, local_uri, texts, timed
+from support.embedders import real_embedder
+from support.postgres import pgvector_server
+
+CONVERSATIONS = Path("../shared/data/long-conversations.jsonl")
+_DIMS, _QUERIES = 384, 20
+
+Embed = Callable[[list[str]], Any]
+Put = Callable[[dict[str, str]], object]
+Find = Callable[[str], list[str]]
+
+
+def measure(folder: Path, contender: str, size: int | str) -> Figures:
+    with ExitStack() as stack:
+        uri = local_uri("sqlite", folder)
+        if contender in ("postgresql", "PostgresStore"):
+            uri = stack.enter_context(pgvector_server()).uri
+        if isinstance(size, str):
+            return {"recall": _recall(contender, uri, real_embedder() if size == "both" else None)}
+        return _times(contender, uri, size)
+
+
+@contextmanager
+def _opened(contender: str, uri: str, embed: Embed | None, user: str) -> Iterator[tuple[Put, Find]]:
+    if contender in ("sqlite", "postgresql"):
+        with statekeep.open(uri) as keep:
+            memories = keep.namespace(user).memories(embed, model="benchmark")
+            yield memories.put_many, lambda query: [hit.key for hit in memories.search(query)]
+        return
+    index: Any = {"dims": _DIMS, "embed": embed, "fields": ["text"]}
+    with ExitStack() as stack:
+        store: BaseStore = InMemoryStore(index=index)
+        if contender == "PostgresStore":
+            index["ann_index_config"] = {"kind": "hnsw"}
+            store = server = stack.enter_context(PostgresStore.from_conn_string(uri, index=index))
+            server.setup()
+
+        def put(items: dict[str, str]) -> None:
+            # InMemoryStore refuses a batch with one text twice.
+            for key, text in items.items():
+                store.batch([PutOp((user,), key, {"text": text})])
+
+        yield put, lambda query: [item.key for item in store.search((user,), query=query)]
+
+
+def _recall(contender: str, uri: str, embed: Embed | None) -> float:
+    """The mean share of a question's evidence that is among its first ten hits."""
+    shares = []
+    for conversation in map(json.loads, CONVERSATIONS.read_text("utf-8").splitlines()):
+        with _opened(contender, uri, embed, str(conversation["id"])) as (put, find):
+            put({turn["id"]: turn["text"] for turn in conversation["turns"]})
+            for question in conversation["questions"]:
+                evidence = set(question["evidence"])
+                shares.append(len(evidence.intersection(find(question["text"]))) / len(evidence))
+    return statistics.mean(shares)
+
+
+def _samples(size: int) -> tuple[dict[str, str], list[str], Embed]:
+    """Each query has some words of one memory, and a vector near that memory's."""
+    random = np.random.default_rng(0)
+    items = {str(n): f"{text} #{n}" for n, text in enumerate(texts(size, 120))}
+    queries = [f"{items[str(n)][:40]} #q{n}" for n in range(_QUERIES + 1)]
+    vectors = random.standard_normal((200, _DIMS), np.float32)[random.integers(200, size=size)]
+    vectors += random.standard_normal((size, _DIMS), np.float32)
+    near = vectors[: len(queries)] + random.standard_normal((len(queries), _DIMS), np.float32)
+    known = dict(zip([*items.values(), *queries], [*vectors, *near], strict=True))
+    return items, queries, lambda asked: [known[text].tolist() for text in asked]
+
+
+def _times(contender: str, uri: str, size: int) -> Figures:
+    items, queries, embed = _samples(size)
+    with _opened(contender, uri, embed, "user") as (put, find):
+        put(items)
+        find(queries[0])
+        runs = [timed(partial(find, query)) for query in queries[1:]]
+    warm = statistics.median(seconds for seconds, _ in runs)
+    recall = statistics.mean(str(n) in keys for n, (_, keys) in enumerate(runs, 1))
+    first = warm if contender == "InMemoryStore" else in_new_process(_first, contender, uri, size)
+    return {"warm": warm, "first": first, "recall": recall}
+
+
+def _first(contender: str, uri: str, size: int) -> float:
+    _, queries, embed = _samples(size)
+    with _opened(contender, uri, embed, "user") as (_, find):
+        return timed(partial(find, queries[1]))[0]

@@ -1,0 +1,115 @@
+"""Search through LangGraph's store and ADK's memory service."""
+
+# ruff: noqa: E402
+import asyncio
+import sys
+
+import pytest
+
+from support.packages import require
+
+require("langgraph")
+require("google.adk")
+
+from google.adk.events import Event
+from google.genai.types import Content, Part
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from langgraph.store.base import PutOp
+from langgraph.store.memory import InMemoryStore
+
+import statekeep
+from statekeep_adapters.adk import StatekeepMemoryService, StatekeepSessionService
+from statekeep_adapters.langgraph import StatekeepStore
+from statekeep_postgres._link import Link
+from support.embedders import Topics
+
+
+def index():
+    return {"dims": 3, "embed": Topics(), "fields": ["text"]}
+
+
+def filled(store):
+    store.put(("ann",), "pet", {"text": "a kitten", "n": 1})
+    store.put(("ann",), "drink", {"text": "black coffee", "n": 2})
+    store.put(("ann", "trips"), "trip", {"text": "kitten", "how": "by train", "n": 3}, ["how"])
+    store.put(("ann",), "hidden", {"text": "a kitten", "n": 4}, index=False)
+    store.put(("anna",), "theirs", {"text": "a kitten", "n": 5})
+    return store
+
+
+def best(store, query, **options):
+    return [item.key for item in store.search(("ann",), query=query, limit=1, **options)]
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "pgvector"])
+def test_the_index_ranks_as_the_stock_store_does(backend, request):
+    with StatekeepStore(request.getfixturevalue(f"{backend}_uri"), index=index()) as ours:
+        for store in map(filled, (InMemoryStore(index=index()), ours)):
+            assert [best(store, q) for q in ("cat", "tea", "bus")] == [["pet"], ["drink"], ["trip"]]
+            assert best(store, "cat", filter={"n": 2}) == ["drink"]
+            last = store.search(("ann",), query="cat")[-1]
+            assert (last.key, last.score) == ("hidden", None)
+            store.delete(("ann",), "pet")
+            assert "pet" not in [item.key for item in store.search(("ann",), query="cat")]
+
+
+@pytest.mark.parametrize("has_plugin", [True, False])
+def test_without_an_index_a_query_ranks_by_words(has_plugin, monkeypatch):
+    if not has_plugin:
+        monkeypatch.setitem(sys.modules, "statekeep_search", None)
+    assert best(filled(StatekeepStore("memory://")), "Coffee?") == ["drink"]
+
+
+def test_items_from_before_the_index_can_be_indexed(memory_uri):
+    with statekeep.open(memory_uri) as keep:
+        filled(StatekeepStore(keep))
+        store = StatekeepStore(keep, index=index())
+        assert [store.reindex(), store.reindex()] == [4, 0]
+        assert best(store, "tea") == ["drink"]
+
+
+def test_langchain_embeddings_serve_async_calls():
+    embed = DeterministicFakeEmbedding(size=16)
+    store = filled(StatekeepStore("memory://", index={"dims": 16, "embed": embed}))
+    assert asyncio.run(store.asearch(("ann",), query="black coffee"))[0].key == "drink"
+
+
+def test_a_page_without_a_query_reads_about_what_it_returns(postgres_uri, monkeypatch):
+    rows, execute = [], Link.execute
+
+    def counted(*arguments, **options):
+        cursor = execute(*arguments, **options)
+        rows.append(cursor.rowcount)
+        return cursor
+
+    monkeypatch.setattr(Link, "execute", counted)
+    with statekeep.open(postgres_uri) as keep:
+        store = StatekeepStore(keep)
+        store.batch([PutOp(("u", f"{n % 500:03}"), str(n), {"n": n}) for n in range(5000)])
+        for read in (store.search, lambda _, limit: store.list_namespaces(limit=limit)):
+            rows.clear()
+            assert len(read(("u",), limit=10)) == 10
+            assert 0 < len(rows) <= 5
+            assert sum(rows) <= 100
+
+
+def test_adk_finds_a_users_own_sessions_until_they_are_deleted(sqlite_uri):
+    async def main(keep):
+        sessions, memory = StatekeepSessionService(keep), StatekeepMemoryService(keep)
+
+        async def found(user_id):
+            answer = await memory.search_memory(app_name="app", user_id=user_id, query="kittens")
+            return [(each.author, each.content.parts[0].text) for each in answer.memories]
+
+        session = await sessions.create_session(app_name="app", user_id="ann")
+        for text in ("I have a kitten", "Book a train"):
+            content = Content(role="user", parts=[Part(text=text)])
+            await sessions.append_event(session, Event(author="user", content=content))
+        for _ in range(2):
+            await memory.add_session_to_memory(session)
+        assert (await found("ann"), await found("bob")) == ([("user", "I have a kitten")], [])
+        await sessions.delete_session(app_name="app", user_id="ann", session_id=session.id)
+        assert await found("ann") == []
+
+    with statekeep.open(sqlite_uri) as keep:
+        asyncio.run(main(keep))
