@@ -47,7 +47,7 @@ GROUPS = [
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
     Group("search", 3, _each("sqlite", "InMemoryStore", then=(10_000,))),
-    Group("search", 1, _each("postgresql", "PostgresStore", then=(100_000,))),
+    Group("search", 1, _each("sqlite", "postgresql", "PostgresStore", then=(100_000,))),
     Group("starting", 15, _each("memory", "dependencies")),
     Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
 ]

@@ -5,6 +5,7 @@ Timings use vectors that were made beforehand, around 200 random centres, so emb
 
 import json
 import statistics
+import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psycopg
 from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
@@ -55,9 +57,11 @@ def _opened(contender: str, uri: str, embed: Embed | None, user: str) -> Iterato
             server.setup()
 
         def put(items: dict[str, str]) -> None:
+            puts = [PutOp((user,), key, {"text": text}) for key, text in items.items()]
             # InMemoryStore refuses a batch with one text twice.
-            for key, text in items.items():
-                store.batch([PutOp((user,), key, {"text": text})])
+            size = 500 if contender == "PostgresStore" else 1
+            for start in range(0, len(puts), size):
+                store.batch(puts[start : start + size])
 
         yield put, lambda query: [item.key for item in store.search((user,), query=query)]
 
@@ -90,15 +94,27 @@ def _times(contender: str, uri: str, size: int) -> Figures:
     items, queries, embed = _samples(size)
     with _opened(contender, uri, embed, "user") as (put, find):
         put(items)
+        if uri.startswith("postgresql"):
+            with psycopg.connect(uri, autocommit=True) as connection:
+                connection.execute("VACUUM ANALYZE")
         find(queries[0])
         runs = [timed(partial(find, query)) for query in queries[1:]]
     warm = statistics.median(seconds for seconds, _ in runs)
     recall = statistics.mean(str(n) in keys for n, (_, keys) in enumerate(runs, 1))
-    first = warm if contender == "InMemoryStore" else in_new_process(_first, contender, uri, size)
-    return {"warm": warm, "first": first, "recall": recall}
+    figures = {"warm": warm, "first": warm, "recall": recall}
+    if contender != "InMemoryStore":
+        cold = [in_new_process(_first, contender, uri, size) for _ in range(3)]
+        figures |= {name: statistics.median(run[name] for run in cold) for name in cold[0]}
+    return figures
 
 
-def _first(contender: str, uri: str, size: int) -> float:
+def _first(contender: str, uri: str, size: int) -> Figures:
+    """The first query's time, and then the memory that another Keep's first query keeps."""
     _, queries, embed = _samples(size)
     with _opened(contender, uri, embed, "user") as (_, find):
-        return timed(partial(find, queries[1]))[0]
+        first = timed(partial(find, queries[1]))[0]
+    tracemalloc.start()
+    with _opened(contender, uri, embed, "user") as (_, find):
+        find(queries[1])
+        kept, peak = tracemalloc.get_traced_memory()
+    return {"first": first, "memory": kept, "peak memory": peak}

@@ -98,7 +98,8 @@ def test_every_text_of_every_type_is_shown(sdk_type, wrap):
     said = {"n": count(), "texts": set()}
     messages = list(map(wrap, examples(sdk_type, said)))
     assert len(messages) > 12
-    for message in messages:
+    # A generated image is shown as one, and not as its base64.
+    for message in (m for m in messages if m.get("type") != "image_generation_call"):
         shown = " ".join(texts_in(message))
         lost = [text for text in said["texts"] if repr(text) in repr(message) and text not in shown]
         assert lost == [], message

@@ -1,12 +1,13 @@
 """A fixture for each backend that gives the URI of a new, empty store."""
 
+import os
 import uuid
 from importlib.util import find_spec
 from urllib.parse import quote
 
 import pytest
 
-from support import missing
+from support import clouds, missing
 from support.postgres import PASSWORD as POSTGRES_PASSWORD
 from support.postgres import pgbouncer, pgvector_server, postgres_server
 from support.redis import PASSWORD as REDIS_PASSWORD
@@ -18,6 +19,9 @@ from support.scale import LONG
 BACKENDS = ["memory", "file", "sqlite", "s3", "postgres", "redis", "valkey", "encrypted"]
 # Those that several processes can share. S3 is MinIO here, whose writes really race.
 SHARED_BACKENDS = ["file", "sqlite", "minio", "postgres", "redis", "encrypted"]
+# `nox -s clouds` runs those tests on these instead.
+if os.environ.get("STATEKEEP_CLOUDS"):
+    BACKENDS = SHARED_BACKENDS = ["dynamodb", "mongodb", "azure"]
 KEY = "ZHVtbXktZW5jcnlwdGlvbi1rZXktb2YtMzItYnl0ZXM="
 
 
@@ -93,6 +97,22 @@ def valkey_uri(valkey, monkeypatch):
 
 
 @pytest.fixture
+def dynamodb_uri(dynalite):
+    return f"dynamodb://test-{uuid.uuid4().hex}?endpoint_url={dynalite}"
+
+
+@pytest.fixture
+def mongodb_uri(mongodb):
+    return mongodb.new_uri()
+
+
+@pytest.fixture
+def azure_uri(azurite, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", azurite)
+    return f"az://test-{uuid.uuid4().hex}/agents"
+
+
+@pytest.fixture
 def encrypted_uri(sqlite_uri, encryption_key):
     return f"encrypted+{sqlite_uri}"
 
@@ -137,6 +157,27 @@ def valkey(tmp_path_factory):
     require_plugin("redis")
     with redis_server("valkey-server", tmp_path_factory.mktemp("valkey")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def dynalite():
+    require_plugin("dynamodb")
+    with clouds.dynalite() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mongodb(tmp_path_factory):
+    require_plugin("mongodb")
+    with clouds.mongodb(tmp_path_factory.mktemp("mongodb")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    require_plugin("azure")
+    with clouds.azurite(tmp_path_factory.mktemp("azurite")) as connection_string:
+        yield connection_string
 
 
 @pytest.fixture(scope="session")

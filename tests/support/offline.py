@@ -5,7 +5,7 @@ import os
 
 def stay_offline():
     """Child processes inherit the settings."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]:
         del os.environ[name]
     for name in ("STATEKEEP_URI", "STATEKEEP_KEYS"):
         os.environ.pop(name, None)

@@ -40,7 +40,7 @@ class Engine:
         self.renewer = PerProcess(Renewer)
         self._workers = PerProcess(partial(Workers, settings.workers))
         self._logs = connection.checkpointer or LogOverStore(
-            connection.store, self.cache.get, partial(_log_spaces, self.marker)
+            connection.store, self.cache.get, partial(_log_spaces, self.marker), connection._limits
         )
         self._closing = False
         self._closed = False

@@ -25,6 +25,7 @@ from statekeep.backend import (
     Excerpt,
     Expected,
     Item,
+    Limits,
     LogExcerpt,
     LogSlice,
     Remains,
@@ -41,6 +42,9 @@ _SEAL_AT_BYTES = 96_000
 _SEGMENT_BYTES = 512_000
 _TAIL_RECORDS = 24
 _TAIL_BYTES = 128_000
+# A small head seals small segments. So that it need not list thousands, each eight of a kind are
+# merged, twice. A ninth byte in the name says how many merges a segment has yet to go through.
+_MERGED, _MERGES = 8, 2
 
 
 class _Head(NamedTuple):
@@ -62,7 +66,14 @@ class LogOverStore(CheckpointerBackend):
         store: StoreBackend,
         cache: Callable[[], Cache],
         log_spaces: Callable[[], Sequence[str]] = lambda: LOGS,
+        limits: Limits | None = None,
     ) -> None:
+        limits = limits or Limits()
+        head = limits.head_bytes
+        self._tail_bytes = head // 4 if head else _TAIL_BYTES
+        self._seal_at = head * 3 // 4 if head else _SEAL_AT_BYTES
+        self._merges_below = min(2 * head, _SEGMENT_BYTES // _MERGED) if head else 0
+        self._segment_bytes = min(_SEGMENT_BYTES, (limits.max_value_bytes or 2**31) * 9 // 10)
         self._store = store
         self._log_spaces = log_spaces
         self._cache = cache
@@ -72,7 +83,7 @@ class LogOverStore(CheckpointerBackend):
         while stored:
             if (found := self._slice(key, stored.head, start, stop)) is not None:
                 return found
-            # A rewrite may have removed the segment since the head was read.
+            # A rewrite or a merge may have removed the segment since the head was read.
             before, stored = stored.head, self._load(key)
             if stored and stored.head.segments[: len(before.segments)] == before.segments:
                 raise CorruptDataError("one of its segments is missing")
@@ -177,7 +188,7 @@ class LogOverStore(CheckpointerBackend):
             # Segments are only uploaded under a head that exists, so that `_collect` can fence
             # their writer out. A large first write is therefore split up afterwards.
             created = self._swap(key, _Head(version, [], list(records)), None)
-            if _overflow(created.head.tail):
+            if self._overflow(created.head.tail):
                 with suppress(ConflictError, BackendError):
                     self._advance(key, created.head, created)
             return version
@@ -201,8 +212,10 @@ class LogOverStore(CheckpointerBackend):
 
     def _advance(self, key: str, head: _Head, current: _Stored) -> None:
         """Make `head` current, first moving its older records out if it has grown large."""
-        cut = _overflow(head.tail)
-        groups = {os.urandom(8): group for group in _pack(head.tail[:cut])}
+        cut = self._overflow(head.tail)
+        kept, sealed, merges = self._merged(key, head.segments, head.tail[:cut])
+        end = bytes([merges]) if merges else b""
+        groups = {os.urandom(8) + end: group for group in _pack(sealed, self._segment_bytes)}
         added = [[name, len(group)] for name, group in groups.items()]
         if groups:
             files = {_segment_key(key, name): group for name, group in groups.items()}
@@ -212,11 +225,38 @@ class LogOverStore(CheckpointerBackend):
                 error.outcome_unknown = False  # no head names these segments yet
                 raise
         try:
-            new = _Head(head.version, head.segments + added, head.tail[cut:])
+            new = _Head(head.version, kept + added, head.tail[cut:])
             self._swap(key, new, current.version)
         except ConflictError:
             self._discard(key, added)
             raise
+        self._discard(key, head.segments[len(kept) :])
+
+    def _overflow(self, tail: list[bytes]) -> int:
+        """How many of the oldest records to move out of a head."""
+        cut, kept = len(tail), 0
+        while cut and len(tail) - cut < _TAIL_RECORDS:
+            if (kept := kept + len(tail[cut - 1])) > self._tail_bytes:
+                break
+            cut -= 1
+        return cut if sum(map(len, tail[:cut])) >= self._seal_at else 0
+
+    def _merged(
+        self, key: str, segments: list[Any], records: list[bytes]
+    ) -> tuple[list[Any], list[bytes], int]:
+        """The segments to keep, the records to seal after them, and the merges those have to go."""
+        merges = _MERGES if 0 < sum(map(len, records)) < self._merges_below else 0
+        # The append does not depend on a merge, so damage here is left for a reader to report.
+        with suppress(CorruptDataError):
+            while merges:
+                last = segments[1 - _MERGED :]
+                if [name[8:] for name, _ in last] != [bytes([merges])] * (_MERGED - 1):
+                    break
+                if (older := self._slice(key, _Head("", last, []), 0, None)) is None:
+                    break
+                segments, records = segments[: -len(last)], [*older.records, *records]
+                merges -= 1
+        return segments, records, merges
 
     def _swap(self, key: str, head: _Head, if_version: str | None) -> _Stored:
         data = _dump(key, list(head))
@@ -285,20 +325,11 @@ class LogOverStore(CheckpointerBackend):
                 self._store.discard([_segment_key(key, name) for name, _ in segments])
 
 
-def _overflow(tail: list[bytes]) -> int:
-    """How many of the oldest records to move out of a head."""
-    cut, kept = len(tail), 0
-    while cut and len(tail) - cut < _TAIL_RECORDS and kept + len(tail[cut - 1]) <= _TAIL_BYTES:
-        cut -= 1
-        kept += len(tail[cut])
-    return cut if sum(map(len, tail[:cut])) >= _SEAL_AT_BYTES else 0
-
-
-def _pack(records: Iterable[bytes]) -> list[list[bytes]]:
+def _pack(records: Iterable[bytes], most: int) -> list[list[bytes]]:
     groups: list[list[bytes]] = []
     size = 0
     for record in records:
-        if not groups or size + len(record) > _SEGMENT_BYTES:
+        if not groups or size + len(record) > most:
             groups.append([])
             size = 0
         groups[-1].append(record)

@@ -38,11 +38,12 @@ LOGS: Final = tuple(name for name, space in SPACES.items() if space.is_log)
 CARDS: Final = "cards"
 RECENT: Final = "recent"
 
-# The whole store has one each of these, and also `meta`, which holds the format marker.
+# The whole store has one each of these, and also `meta`, which holds the format marker, and
+# `parts`, for the values that a backend cannot take whole.
 SEGMENTS: Final = "segments"
 CLAIMS: Final = "turns"
 SECRET: Final = "secret"
-OWN: Final = {*SPACES, CARDS, RECENT, SEGMENTS, CLAIMS, SECRET, "meta"}
+OWN: Final = {*SPACES, CARDS, RECENT, SEGMENTS, CLAIMS, SECRET, "meta", "parts"}
 
 # These are declared when they are first used, so that a store without them pays nothing for them.
 MEMORIES: Final = "memories"

@@ -1,9 +1,10 @@
 """From a URI to open backends."""
 
 import os
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pydantic
@@ -11,11 +12,14 @@ import pydantic
 from statekeep._errors import ConfigError
 from statekeep._runtime.stats import PoolStats
 from statekeep.backend import _plugins
-from statekeep.backend._contracts import CheckpointerBackend, StoreBackend
+from statekeep.backend._contracts import CheckpointerBackend, Limits, StoreBackend
 from statekeep.backend._format import Marker
 from statekeep.backend._options import Options, option_names, shareable, validate
 from statekeep.backend._plugins import Plugin
+from statekeep.backend._retrying import RetryingLogs
 from statekeep.backend._search import SearchBackend
+from statekeep.backend._settling import SettlingStore
+from statekeep.backend._splitting import SplittingStore
 from statekeep.backend._uri import Uri
 
 
@@ -44,6 +48,7 @@ class Connection:
     _pool_stats: Callable[[], PoolStats | None]
     #: None unless the plugin searches on its server, and every layer wraps that.
     search: SearchBackend | None = None
+    _limits: Limits = field(default_factory=Limits)
 
     def close(self) -> None:
         """Close the log and the store."""
@@ -62,7 +67,8 @@ def connect(
         uri = os.environ.get("STATEKEEP_URI", "").strip() or "./.statekeep"
     parsed = Uri.parse(uri)
     *layers, backend = plugins = _load(parsed.scheme)
-    parsed = replace(parsed, scheme=backend.scheme)
+    driver = "+".join(parsed.scheme.split("+")[len(plugins) :])
+    parsed = replace(parsed, scheme=backend.scheme, driver=driver)
     settings, *configured = _configure(plugins, parsed, {**parsed.query, **options})
     own = configured[-1]
     names = [layer.scheme for layer in layers]
@@ -75,7 +81,18 @@ def connect(
         if log is not None:
             undo.callback(log.close)
         search = backend.call("statekeep_open_search", options=own, store=store, create=create)
+        limits, settling = Limits(), None
+        if not store.is_self_sufficient:
+            store = settling = SettlingStore(store)
+            limits = settling.limits
+            log = log and RetryingLogs(log, limits)
+            if limits.max_value_bytes:
+                store = SplittingStore(settling, limits.max_value_bytes)
         marker, pool_stats = Marker(store, names, create, address), store.pool_stats
+        if settling:
+            # Weakly, or only the collector could free the two.
+            known = weakref.ref(marker)
+            settling.may_stamp = lambda: getattr(known(), "format", 1) >= 2
         for layer, given in reversed(list(zip(layers, configured, strict=False))):
             hook = "statekeep_wrap_store"
             store = _open(layer, hook, StoreBackend, options=given, store=store, create=create)
@@ -90,7 +107,7 @@ def connect(
     shared = {name: v for part in (settings, *configured) for name, v in shareable(part).items()}
     full = "+".join([*names, address])
     portable = shared if own.portable else None
-    return Connection(store, log, full, settings, portable, marker, pool_stats, search)
+    return Connection(store, log, full, settings, portable, marker, pool_stats, search, limits)
 
 
 def _load(scheme: str) -> list[Plugin]:
@@ -117,8 +134,9 @@ def _configure(plugins: list[Plugin], uri: Uri, given: Mapping[str, Any]) -> lis
     models: list[type[Options]] = [CoreOptions, *(plugin.options for plugin in plugins)]
     takes = list(map(option_names, models))
     valid = sorted(set().union(*takes))
+    passed_on = {name for name in uri.query if models[-1].passes_on(name)}
     for name in given:
-        if name not in valid:
+        if name not in valid and name not in passed_on:
             meant = _plugins.nearest(name, valid)
             hint = f" Did you mean {meant!r}?" if meant else ""
             raise ConfigError(

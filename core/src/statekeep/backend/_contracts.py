@@ -9,9 +9,7 @@ Rules for both:
 - A write is atomic, durable once it returns, and seen by every read that starts later.
 - Any thread may call at any time, also after a fork.
 - A failure is a `BackendError`. If a write may have landed, it has `outcome_unknown`.
-  If it is also `retryable`, the core settles an `append` or `rewrite` by reading back, though
-  it never resends the one that creates a log. Any other write is the backend's to settle,
-  which `Resender` does for a server that can keep receipts.
+  If it is `retryable`, the core tries again, and reads back to learn whether a write landed.
 - The core checksums what it stores. Damage that a backend notices is `CorruptDataError`,
   never "absent", and a write or delete with `ANY` still works on it.
 """
@@ -21,10 +19,11 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
-from typing import Final, NamedTuple, TypeAlias
+from typing import ClassVar, Final, NamedTuple, TypeAlias
 
-from statekeep._errors import BackendError, ConflictError
+from statekeep._errors import BackendError, ConflictError, PluginError
 from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.stats import PoolStats
 
@@ -89,6 +88,26 @@ class Remains(NamedTuple):
         return cls(b"".join(record for _, record in listed), listed)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a store's service can take. The core keeps within it."""
+
+    #: The most `data` in one `put`, or None for any size. The core splits larger values.
+    max_value_bytes: int | None = None
+    #: The most keys in one `get_many`, `put_many` or `discard`, or None for any number.
+    max_batch: int | None = None
+    #: About how large a log's head should grow. Each append rewrites it, so set this low if
+    #: bytes cost more than requests. The default suits object storage.
+    head_bytes: int | None = None
+    #: For how many seconds the core retries a request.
+    patience: float = 8
+
+    def __post_init__(self) -> None:
+        for name, least in (("max_value_bytes", 8000), ("max_batch", 1), ("head_bytes", 1000)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise PluginError(f"A backend's {name} must be at least {least}, not {value}.")
+
+
 class _Backend(ABC):
     @abstractmethod
     def delete(self, key: str, if_version: Expected) -> bool:
@@ -136,6 +155,12 @@ class _Backend(ABC):
 class StoreBackend(_Backend):
     """Versioned bytes by key. A plugin with this contract alone gets every feature."""
 
+    #: Set this on the class, or on the store before it is returned from its hook.
+    limits: Limits = Limits()
+    #: Set this only if the plugin itself retries and never applies a write twice, as with
+    #: `Resender`. The core then calls it directly, and `limits` and `spaces` have no effect.
+    is_self_sufficient: ClassVar[bool] = False
+
     @abstractmethod
     def get(self, key: str) -> Item | None:
         """The bytes and version of `key`, or None if it does not exist."""
@@ -169,6 +194,13 @@ class StoreBackend(_Backend):
         """Delete keys that nobody will use again, so no race need be guarded against."""
         for key in keys:
             self.delete(key, ANY)
+
+    def spaces(self) -> Iterable[str] | None:
+        """Every space that has a key, in any order, without its slash.
+
+        If you implement this, each `prefix` that `scan` is given starts with a space and its slash.
+        """
+        return None
 
     def scan_deleted(self, prefix: str) -> list[str] | None:
         """Every key with `prefix` that once existed and is deleted, or None if that is not known.

@@ -32,6 +32,11 @@ class Options(pydantic.BaseModel):
         """Fields from the part of the URI before its query."""
         return {}
 
+    @classmethod
+    def passes_on(cls, name: str) -> bool:
+        """Whether `from_uri` takes this name from the URI's query, for the service's client."""
+        return False
+
     def to_uri(self, uri: Uri) -> str:
         """A URI, without query or secret, that names the same place from any folder."""
         return str(uri)

@@ -26,6 +26,9 @@ _OURS = {
     "postgres": ("postgres", "postgres"),
     "redis": ("redis", "redis"),
     "rediss": ("redis", "redis"),
+    "dynamodb": ("dynamodb", "dynamodb"),
+    "mongodb": ("mongodb", "mongodb"),
+    "az": ("azure", "azure"),
     "encrypted": ("encryption", "encryption"),
 }
 

@@ -27,6 +27,8 @@ class Uri:
     user: str | None = None
     password: str | None = None
     query: Mapping[str, str] = field(default_factory=dict)
+    #: In `from_uri`, which of the options' `drivers` followed the scheme, if any.
+    driver: str = ""
 
     @classmethod
     def parse(cls, where: str | os.PathLike[str]) -> "Uri":

@@ -12,7 +12,7 @@ import pytest
 
 pytest.register_assert_rewrite(f"{__name__}._rules")
 
-from statekeep.testing._rules import Conformance  # noqa: E402
+from statekeep.testing._rules import Conformance, QuickConformance  # noqa: E402
 from statekeep.testing._rules.search import SearchConformance  # noqa: E402
 
-__all__ = ["Conformance", "SearchConformance"]
+__all__ = ["Conformance", "QuickConformance", "SearchConformance"]

@@ -30,6 +30,8 @@ _Change = Callable[[str, str], str | None]
 
 
 class FileStore(StoreBackend):
+    is_self_sufficient = True
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 

@@ -101,6 +101,8 @@ class MemoryLogs(_Shelf[tuple[list[bytes], int]], CheckpointerBackend):
 
 
 class MemoryStore(_Shelf[bytes], StoreBackend):
+    is_self_sufficient = True
+
     def __init__(self) -> None:
         super().__init__()
         self.logs = MemoryLogs()

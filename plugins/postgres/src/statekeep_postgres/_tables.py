@@ -146,6 +146,7 @@ class _Table:
 
 
 class PostgresStore(_Table, StoreBackend):
+    is_self_sufficient = True
     _name = "items"
 
     def pool_stats(self) -> PoolStats:

@@ -82,6 +82,7 @@ class _Keys:
 
 
 class RedisStore(_Keys, StoreBackend):
+    is_self_sufficient = True
     _kind = "items"
 
     def pool_stats(self) -> PoolStats:

@@ -70,6 +70,8 @@ def _tag(key: str) -> str:
 
 
 class S3Store(StoreBackend):
+    is_self_sufficient = True
+
     def __init__(self, bucket: Bucket, prefix: str) -> None:
         self._bucket = bucket
         self._prefix = prefix

@@ -119,6 +119,7 @@ class _Table:
 
 
 class SqliteStore(_Table, StoreBackend):
+    is_self_sufficient = True
     _name = "statekeep_items"
 
     def __init__(self, database: Database, *, vacuum: bool) -> None:

@@ -70,7 +70,9 @@ class Rules:
     def logs(self, opened_backends: Connection) -> CheckpointerBackend:
         """The backend's own log, or else the one that the core builds on its store."""
         cache = Cache(10_000_000)
-        return opened_backends.checkpointer or LogOverStore(opened_backends.store, lambda: cache)
+        return opened_backends.checkpointer or LogOverStore(
+            opened_backends.store, lambda: cache, limits=opened_backends._limits
+        )
 
     @pytest.fixture
     def clock(self, monkeypatch: pytest.MonkeyPatch) -> Clock:

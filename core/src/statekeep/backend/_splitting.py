@@ -1,0 +1,283 @@
+"""Values of any size, on a store that limits them.
+
+A large value's parts are written first. Then its key gets a head that names them, on condition
+that the key still has the version that the parts are named after. So parts that no head names
+are garbage once that version has gone, and a sweep can end it without a clock. A new key first
+gets an empty head, which reads as absent, so that it too has such a version.
+"""
+
+import os
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest, xxh32_digest
+
+from statekeep._errors import BackendError, ConflictError, CorruptDataError
+from statekeep._runtime.retry import Retry
+from statekeep._runtime.stats import PoolStats
+from statekeep.backend._contracts import (
+    ANY,
+    Anything,
+    Excerpt,
+    Expected,
+    Item,
+    Remains,
+    StoreBackend,
+    check_version,
+    scan_all,
+)
+from statekeep.backend._retrying import Retrying
+from statekeep.backend._settling import OVERHEAD, SettlingStore
+
+# A part's name is hashes of its key's space, of its key and of the version, an id and a number.
+# Its data is its key, a space, and some of the value.
+_PARTS = "parts/"
+_KEY_END = len(_PARTS) + 16 + 32
+# A head is this, the fields of `_Head`, their checksum, and the start of the value for `peek_many`.
+_MAGIC = _EMPTY_HEAD = b"\xf5parts\x00\x9e\x01\x02"
+_FIELDS = struct.Struct("<32sIQ")
+_HEAD_BYTES, _START_BYTES = len(_MAGIC) + _FIELDS.size + 4, 1024
+_REMEMBERED_KEYS = 4096
+
+
+class _Head(NamedTuple):
+    #: The hash of the version and the id, as in its parts' names.
+    group: bytes
+    parts: int
+    size: int
+
+    def names(self, key: str) -> list[str]:
+        start = _prefix(key) + self.group.decode()
+        return [f"{start}{number:08x}" for number in range(self.parts)]
+
+
+class SplittingStore(Retrying[StoreBackend], StoreBackend):
+    def __init__(self, inner: SettlingStore, max_value_bytes: int) -> None:
+        super().__init__(inner, inner.limits)
+        self._room = max_value_bytes - OVERHEAD
+        # Versions that are known to have no parts, so that replacing them needs no look for any.
+        self._whole: dict[str, str] = {}
+
+    def get(self, key: str) -> Item | None:
+        return self._joined(key, self.inner.get(key))
+
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        return list(map(self._joined, keys, self.inner.get_many(keys)))
+
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        def peek(key: str, found: Excerpt | None) -> Excerpt | None:
+            if found is None or found.data == _EMPTY_HEAD:
+                return None
+            if (head := _head(found.data)) is None:
+                return Excerpt(found.data[:width], found.size)
+            if width <= _START_BYTES:
+                return Excerpt(found.data[_HEAD_BYTES:], head.size)
+            item = self.get(key)
+            return item and Excerpt(item.data[:width], len(item.data))
+
+        return list(map(peek, keys, self.inner.peek_many(keys, width + _HEAD_BYTES)))
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        found = self.inner.scan(prefix, after, limit)
+        keys = [key for key in found if not key.startswith(_PARTS)]
+        if len(keys) < len(found) == limit:
+            keys += self.inner.scan(prefix, max(found[-1], _PARTS + "~"), limit - len(keys))
+        return keys
+
+    def scan_deleted(self, prefix: str) -> list[str] | None:
+        return self.inner.scan_deleted(prefix)
+
+    def pool_stats(self) -> PoolStats | None:
+        return self.inner.pool_stats()
+
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        if not self._fits(data):
+            return self._put_in_parts(key, data, if_version)
+        had_none = if_version is None or self._whole.get(key) == if_version
+        try:
+            version = self.inner.put(key, data, if_version)
+        except ConflictError:
+            if if_version is not None or not (empty := self._empty_head(key)):
+                raise
+            version, had_none = self.inner.put(key, data, empty), False
+        self._note_whole(key, version)
+        if not had_none:
+            self._tidy([key])
+        return version
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
+        small = {key: data for key, data in items.items() if self._fits(data)}
+        done = set(small)
+        try:
+            self.inner.put_many(small, if_version)
+        except ConflictError:
+            found = dict(zip(small, self.inner.get_many(list(small)), strict=True))
+            if not any(item and item.data == _EMPTY_HEAD for item in found.values()):
+                raise
+            done = {key for key, item in found.items() if item and item.data == small[key]}
+        if if_version is ANY:
+            self._tidy(small)
+        for key in sorted(items.keys() - done):
+            self.put(key, items[key], if_version)
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        if if_version is None and self._empty_head(key):
+            return False
+        existed = self.inner.delete(key, if_version)
+        self._tidy([key])
+        return existed
+
+    def discard(self, keys: Sequence[str]) -> None:
+        self.inner.discard(keys)
+        self._tidy(keys)
+
+    def remains(self, key: str) -> Remains | None:
+        try:
+            item = self.inner.get(key)
+        except CorruptDataError:
+            return self.inner.remains(key)
+        parts = self.inner.get_many(list(scan_all(self.inner, _prefix(key))))
+        return Remains(b"".join(each.data for each in (item, *parts) if each))
+
+    def sweep(self) -> None:
+        self._sweep(_PARTS)
+        self.inner.sweep()
+
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        for place in places:
+            self._sweep(_prefix(place))
+        self.inner.sweep_deleted(places)
+
+    def _fits(self, data: bytes) -> bool:
+        return len(data) <= self._room and not data.startswith(_MAGIC)
+
+    def _empty_head(self, key: str) -> str | None:
+        item = self.inner.get(key)
+        return item.version if item and item.data == _EMPTY_HEAD else None
+
+    def _note_whole(self, key: str, version: str) -> None:
+        if len(self._whole) >= _REMEMBERED_KEYS:
+            self._whole.clear()
+        self._whole[key] = version
+
+    def _joined(self, key: str, item: Item | None) -> Item | None:
+        while item and item.data != _EMPTY_HEAD:
+            if (head := _head(item.data)) is None:
+                self._note_whole(key, item.version)
+                return item
+            parts = self.inner.get_many(head.names(key))
+            if all(parts):
+                return Item(b"".join(p.data[len(key) + 1 :] for p in parts if p), item.version)
+            before, item = item, self.inner.get(key)
+            if item == before:
+                raise CorruptDataError("one of its parts is missing")
+        return None
+
+    def _put_in_parts(self, key: str, data: bytes, if_version: Expected) -> str:
+        start, retry = f"{key} ".encode(), Retry()
+        size = self._room - len(start)
+        while True:
+            base = self._base(key, if_version)
+            group = f"{_hash(base)}{os.urandom(8).hex()}".encode()
+            head = _Head(group, -(-len(data) // size), len(data))
+            names, fields = head.names(key), _FIELDS.pack(*head)
+            parts = {name: start + data[n * size : (n + 1) * size] for n, name in enumerate(names)}
+            try:
+                self.inner.put_many(parts, ANY)
+            except BackendError as error:
+                error.outcome_unknown = False  # no head names these parts yet
+                raise
+            try:
+                named = _MAGIC + fields + xxh32_digest(fields) + data[:_START_BYTES]
+                version = self.inner.put(key, named, base)
+            except ConflictError:
+                self.inner.discard(names)
+                retry.after_conflict()
+            else:
+                self._tidy([key])
+                return version
+
+    def _base(self, key: str, if_version: Expected) -> str:
+        """The version that the head is to replace, if the caller's condition holds."""
+        retry = Retry()
+        while True:
+            try:
+                item = self.inner.get(key)
+            except CorruptDataError:
+                if if_version is not ANY:
+                    raise
+                self.inner.delete(key, ANY)
+                item = None
+            check_version(item.version if item and item.data != _EMPTY_HEAD else None, if_version)
+            if item:
+                return item.version
+            # A part with nothing in it, which leads a sweep to the empty head after a crash.
+            self.inner.put(_prefix(key) + "0" * 40, f"{key} ".encode(), ANY)
+            with suppress(ConflictError):
+                return self.inner.put(key, _EMPTY_HEAD, None)
+            retry.after_conflict()
+
+    def _tidy(self, keys: Iterable[str]) -> None:
+        """Remove the parts that these keys had. What a failure leaves, a sweep collects."""
+        with suppress(BackendError, CorruptDataError):
+            for space, group in groupby(sorted(keys), lambda key: key.partition("/")[0]):
+                wanted = {_prefix(key): key for key in group}
+                start = next(iter(wanted)) if len(wanted) == 1 else _prefix(f"{space}/")
+                for prefix, names in self._listed(start):
+                    if prefix in wanted:
+                        self._collect(wanted[prefix], names, ends_writes=False)
+
+    def _sweep(self, start: str) -> None:
+        for prefix, names in self._listed(start):
+            # Under a head that cannot be read, there is no telling which parts are in use.
+            with suppress(CorruptDataError):
+                part = next(filter(None, map(self.inner.get, names)), None)
+                key = part.data.partition(b" ")[0].decode("latin-1") if part else ""
+                if _prefix(key) == prefix:
+                    self._collect(key, names, ends_writes=True)
+
+    def _listed(self, start: str) -> list[tuple[str, list[str]]]:
+        groups = groupby(scan_all(self.inner, start), lambda name: name[:_KEY_END])
+        return [(prefix, list(names)) for prefix, names in groups]
+
+    def _collect(self, key: str, listed: list[str], *, ends_writes: bool) -> None:
+        for _ in Retry():
+            item = self.inner.get(key)
+            head = _head(item.data) if item and item.data != _EMPTY_HEAD else None
+            garbage = set(listed).difference(head.names(key) if head else ())
+            if item:
+                base = _prefix(key) + _hash(item.version)
+                pending = {n for n in garbage if item.data == _EMPTY_HEAD or n.startswith(base)}
+                try:
+                    if not ends_writes:
+                        garbage -= pending
+                    elif item.data == _EMPTY_HEAD:
+                        self.inner.delete(key, item.version)
+                    elif pending:
+                        self.inner.put(key, item.data, item.version)
+                except ConflictError:
+                    continue
+            self.inner.discard(sorted(garbage))
+            return
+
+
+def _hash(text: str) -> str:
+    return xxh3_64_hexdigest(text.encode())
+
+
+def _prefix(place: str) -> str:
+    """Of the parts of a key, or of every key in a space that is given with its slash."""
+    space, _, name = place.partition("/")
+    return _PARTS + _hash(space) + (name and xxh3_128_hexdigest(place.encode()))
+
+
+def _head(data: bytes) -> _Head | None:
+    if not data.startswith(_MAGIC):
+        return None
+    fields = data[len(_MAGIC) : _HEAD_BYTES - 4]
+    if xxh32_digest(fields) != data[_HEAD_BYTES - 4 : _HEAD_BYTES]:
+        raise CorruptDataError("its list of parts fails its checksum")
+    return _Head(*_FIELDS.unpack(fields))
