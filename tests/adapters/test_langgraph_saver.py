@@ -19,6 +19,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver
+from support.backends import BACKENDS, CLOUDS
 from support.graphs import DeltaState, chat, say, sqlite_saver, thread
 
 
@@ -35,7 +36,9 @@ def put(saver, config, checkpoint_id, values=None, **metadata):
 
 
 @pytest.mark.newest
-def test_all_81_conformance_tests_pass(uri):
+@pytest.mark.parametrize("backend", [*BACKENDS, *CLOUDS])
+def test_all_81_conformance_tests_pass(request, backend):
+    uri = request.getfixturevalue("minio_uri" if backend == "s3" else f"{backend}_uri")
     require("langgraph.checkpoint.conformance")
     from langgraph.checkpoint.conformance import checkpointer_test, validate  # noqa: PLC0415
 

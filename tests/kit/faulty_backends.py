@@ -1,8 +1,9 @@
 """`faulty://<fault>/<name>`: the memory backend, with one deliberate mistake."""
 
+import socket
 import time
 
-from statekeep.backend import ANY, Item, check_version, hookimpl
+from statekeep.backend import ANY, Item, Limits, check_version, hookimpl
 from statekeep_memory import statekeep_options  # noqa: F401
 from statekeep_memory._backend import MemoryLogs, MemoryStore
 
@@ -62,6 +63,71 @@ class HalfBatches(MemoryStore):
     def __init__(self):
         super().__init__()
         self.logs = self.Logs()
+
+
+class FirstPageOnly(MemoryStore):
+    def scan(self, prefix, after, limit):
+        keys, size = [], 0
+        for key in super().scan(prefix, after, limit):
+            if size < 1_000_000:
+                keys.append(key)
+            size += len(self._items.get(key, [b""])[0])
+        return keys
+
+
+class CheckThenDelete(MemoryStore):
+    def delete(self, key, if_version):
+        item = self.get(key)
+        check_version(item and item.version, if_version)
+        time.sleep(0.0005)
+        return super().delete(key, ANY)
+
+
+class StaleReads(MemoryStore):
+    """The first read after a write still gives what was there before."""
+
+    def __init__(self):
+        super().__init__()
+        self.before = {}
+
+    def get(self, key):
+        return self.before.pop(key, None) or super().get(key)
+
+    def put(self, key, data, if_version):
+        self.before[key] = super().get(key)
+        return super().put(key, data, if_version)
+
+
+class OverstatedLimit(MemoryStore):
+    is_self_sufficient = False
+    limits = Limits(max_value_bytes=400_000)
+
+    def put(self, key, data, if_version):
+        return super().put(key, data[: 400_000 - len(key)], if_version)
+
+
+class LeftParts(MemoryStore):
+    is_self_sufficient = False
+    limits = Limits(max_value_bytes=400_000)
+
+    def discard(self, keys):
+        super().discard(keys[:1])
+
+
+class BlindResend(MemoryStore):
+    """It claims to settle its own writes, and sends one again if the reply does not come."""
+
+    def put(self, key, data, if_version):
+        version = super().put(key, data, if_version)
+        client, server = socket.socketpair()
+        with client, server:
+            client.send(b"?")
+            server.send(b"!")
+            try:
+                client.recv(1)
+            except ConnectionError:
+                return super().put(key, data, if_version)
+        return version
 
 
 _stores = {}

@@ -23,6 +23,12 @@ RULES = {
     "CutOffScan": "scan returns fewer than `limit` keys only when there are no more.",
     "FoldedNames": "Names that differ in any way are distinct",
     "HalfBatches": "A reader sees all the records of an append or a rewrite, or none of them.",
+    "FirstPageOnly": "scan and get_many go on past a page that the service ended for its size.",
+    "CheckThenDelete": "Of the deletes and puts that expect the same version at once",
+    "StaleReads": "Once a write has returned, get, get_many and scan show it",
+    "OverstatedLimit": "The backend takes a value of max_value_bytes",
+    "LeftParts": "Nothing of a large value is left",
+    "BlindResend": "A write whose reply is lost succeeds once.",
 }
 
 
@@ -37,7 +43,7 @@ def run_kit(folder, fault):
         "pytest",
         "-q",
         "-k",
-        "atomic or recur or scan or name or batch",
+        "atomic or recur or scan or any_name or batch or stale or limits or parts or reply",
     ]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)

@@ -19,9 +19,10 @@ from support.scale import LONG
 BACKENDS = ["memory", "file", "sqlite", "s3", "postgres", "redis", "valkey", "encrypted"]
 # Those that several processes can share. S3 is MinIO here, whose writes really race.
 SHARED_BACKENDS = ["file", "sqlite", "minio", "postgres", "redis", "encrypted"]
+CLOUDS = ["dynamodb", "mongodb", "azure"]
 # `nox -s clouds` runs those tests on these instead.
 if os.environ.get("STATEKEEP_CLOUDS"):
-    BACKENDS = SHARED_BACKENDS = ["dynamodb", "mongodb", "azure"]
+    BACKENDS = SHARED_BACKENDS = CLOUDS
 KEY = "ZHVtbXktZW5jcnlwdGlvbi1rZXktb2YtMzItYnl0ZXM="
 
 

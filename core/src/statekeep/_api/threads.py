@@ -160,7 +160,7 @@ class Threads:
                     (name, row)
                     for name, row in self._infos.each(self._namespace.names(THREADS))
                     if (info := self._info(name, row, True))
-                    and matches([name, info.name, info.owner, info.metadata])
+                    and matches([name, info.name, info.owner, *_values_in(info.metadata)])
                 ),
                 offset,
                 limit,
@@ -212,3 +212,12 @@ def thread_ids(
     # One more than a page, so that merging a full page does not ask for the next.
     listings = (namespace.names(space, prefix, after, page_size + 1) for space in (*LOGS, THREADS))
     return (name for name, _ in groupby(heapq.merge(*listings)))
+
+
+def _values_in(metadata: Any) -> list[Any]:
+    """Without its keys, which all the threads of a program tend to share."""
+    if isinstance(metadata, dict):
+        metadata = list(metadata.values())
+    return (
+        [v for each in metadata for v in _values_in(each)] if type(metadata) is list else [metadata]
+    )

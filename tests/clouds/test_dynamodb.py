@@ -1,0 +1,100 @@
+import json
+import math
+
+import pytest
+from botocore.client import BaseClient
+from botocore.exceptions import ClientError
+
+import statekeep
+from statekeep import BackendError, ConfigError, NotFoundError
+from support.samples import texts
+
+
+@pytest.fixture
+def intercept(monkeypatch):
+    """Put `handle(send, operation, request)` between the plugin and the server."""
+    send = BaseClient._make_api_call
+
+    def use(handle):
+        monkeypatch.setattr(
+            BaseClient, "_make_api_call", lambda c, *call: handle(send.__get__(c), *call)
+        )
+
+    return use
+
+
+def refusal(code, status=400, message=""):
+    reply = {"Error": {"Code": code, "Message": message}}
+    return ClientError(reply | {"ResponseMetadata": {"HTTPStatusCode": status}}, "")
+
+
+def test_the_table_is_made_only_on_demand(dynamodb_uri):
+    with pytest.raises(NotFoundError, match="no table"):
+        statekeep.open(dynamodb_uri, create=False)
+    statekeep.open(dynamodb_uri).close()
+    statekeep.open(dynamodb_uri, create=False).close()
+
+
+@pytest.mark.parametrize("address", ["t", "table/prefix", "key:secret@table", "localhost:8000"])
+def test_a_wrong_uri_says_what_is_right(address):
+    with pytest.raises(ConfigError, match="is dynamodb://table"):
+        statekeep.open(f"dynamodb://{address}")
+
+
+def test_every_read_is_consistent_through_throttling_and_partial_batches(dynamodb_uri, intercept):
+    requests = []
+
+    def handle(send, operation, request):
+        requests.append((operation, json.dumps(request, default=len)))
+        if len(requests) % 3 == 0 and operation != "CreateTable":
+            raise refusal("ProvisionedThroughputExceededException")
+        if operation != "BatchGetItem":
+            return send(operation, request)
+        [(table, wanted)] = request["RequestItems"].items()
+        first, rest = wanted["Keys"][:2], wanted["Keys"][2:]
+        reply = send(operation, {"RequestItems": {table: wanted | {"Keys": first}}})
+        return reply | {"UnprocessedKeys": {table: {"Keys": rest}} if rest else {}}
+
+    values = {str(n): n for n in range(3)}
+    intercept(handle)
+    with statekeep.open(dynamodb_uri) as keep:
+        keep.store.set_many(values)
+        assert keep.store.get_many(keep.store.keys()) == values
+        keep.erase(everything=True)
+    reads = [(name, text) for name, text in requests if name.endswith(("GetItem", "Query", "Scan"))]
+    assert len({name for name, _ in reads}) == 4
+    assert all('"ConsistentRead": true' in text for _, text in reads)
+
+
+def test_an_error_repeats_no_credentials(dynamodb_uri, intercept):
+    def handle(send, operation, request):
+        raise refusal("InvalidSignatureException", message="x-amz-security-token:hush")
+
+    intercept(handle)
+    with pytest.raises(BackendError, match="InvalidSignatureException") as caught:
+        statekeep.open(dynamodb_uri)
+    assert ("hush" in str(caught.value), caught.value.__context__) == (False, None)
+
+
+def test_the_capacity_units_of_an_append(dynamodb_uri, intercept):
+    """A write unit is 1 KB, and a consistent read unit 4 KB."""
+    units, partitions = {"write": 0, "read": 0}, set()
+
+    def handle(send, operation, request):
+        if operation == "PutItem":
+            partitions.add(request["Item"]["s"]["S"])
+        reply = send(operation, request)
+        item = request.get("Item") or reply.get("Item") or {}
+        size = sum(1 + len(*value.values()) for value in item.values()) or 1
+        kind, unit = ("write", 1024) if operation in ("PutItem", "DeleteItem") else ("read", 4096)
+        units[kind] += math.ceil(size / unit)
+        return reply
+
+    said = texts(650)
+    with statekeep.open(dynamodb_uri) as keep:
+        intercept(handle)
+        for _ in range(200):
+            keep.conversation("t").add_messages([next(said)])
+    assert units["write"] / 200 < 6
+    assert units["read"] / 200 < 2
+    assert len(partitions) >= 4

@@ -1,0 +1,251 @@
+"""What the core does for a store that only moves bytes: retries, settling, parts and scans."""
+
+import uuid
+from contextlib import closing, suppress
+from itertools import count
+
+import pytest
+
+import statekeep
+import statekeep.testing
+import statekeep_memory
+from statekeep import BackendError, ConflictError, CorruptDataError
+from statekeep.backend import ANY, Limits, StoreBackend, connect
+from statekeep.testing._rules.samples import noise
+from statekeep_memory._backend import MemoryStore
+from support.formats import as_format_1
+from support.samples import texts
+
+LARGE = noise(50_000)
+
+
+class Killed(BaseException):
+    pass
+
+
+class Plain(StoreBackend):
+    """It refuses all that it does not declare. `around` makes each write."""
+
+    limits = Limits(max_value_bytes=20_000, max_batch=7, head_bytes=6000)
+    logs = None
+
+    def __init__(self):
+        self.rows, self.written, self.around = MemoryStore(), 0, lambda send: send()
+
+    def get(self, key):
+        return self.rows.get(key)
+
+    def get_many(self, keys):
+        assert 0 < len(keys) <= 7
+        return super().get_many(keys)
+
+    def put(self, key, data, if_version):
+        assert len(data) <= 20_000
+        self.written += len(data)
+        return self.around(lambda: self.rows.put(key, data, if_version))
+
+    def delete(self, key, if_version):
+        return self.around(lambda: self.rows.delete(key, if_version))
+
+    def scan(self, prefix, after, limit):
+        assert "/" in prefix
+        return self.rows.scan(prefix, after, limit)
+
+    def spaces(self):
+        return {key.partition("/")[0] for key in self.keys()}
+
+    def keys(self, prefix=""):
+        return self.rows.scan(prefix, "", 10**6)
+
+    def at(self, number, fault):
+        """Have `fault` make the nth write from now. The list says whether it came to that."""
+        writes, struck = count(), []
+
+        def around(send):
+            if next(writes) != number:
+                return send()
+            struck.append(True)
+            return fault(send)
+
+        self.around = around
+        return struck
+
+
+@pytest.fixture
+def plain():
+    return Plain()
+
+
+@pytest.fixture
+def uri(plain, monkeypatch):
+    monkeypatch.setitem(statekeep_memory._named, name := uuid.uuid4().hex, plain)
+    return f"memory://{name}"
+
+
+@pytest.fixture
+def keep(uri):
+    with statekeep.open(uri) as keep:
+        yield keep
+
+
+@pytest.fixture
+def store(uri):
+    with closing(connect(uri)) as connection:
+        yield connection.store
+
+
+class TestWithinTightLimits(statekeep.testing.Conformance):
+    pass
+
+
+def throttled(send):
+    raise BackendError("Slow down.", retryable=True)
+
+
+def reply_lost(send):
+    send()
+    raise BackendError("No reply.", retryable=True, outcome_unknown=True)
+
+
+def request_lost(send):
+    raise BackendError("No reply.", retryable=True, outcome_unknown=True)
+
+
+def sent_twice(send):
+    send()
+    return send()
+
+
+def killed(send):
+    raise Killed
+
+
+@pytest.mark.parametrize("fault", [throttled, reply_lost, sent_twice])
+@pytest.mark.parametrize("value", [b"small", LARGE], ids=["small", "large"])
+def test_a_fault_at_any_write_is_never_noticed(plain, keep, fault, value):
+    for number in count():
+        struck, name = plain.at(number, fault), str(number)
+        for _ in range(2):
+            keep.store.modify(name, lambda old: [*old, value], default=[])
+            keep.conversation(name).add_messages([value])
+        assert keep.store.get(name) == keep.conversation(name).list_messages() == [value] * 2
+        if not struck:
+            break
+    assert number > 3
+
+
+@pytest.mark.parametrize("fault", [reply_lost, sent_twice])
+@pytest.mark.parametrize("rivals", [1, 7])
+def test_a_write_that_others_have_built_on_counts_once(plain, uri, keep, fault, rivals):
+    def overtaken(send):
+        def send_and_yield():
+            version = send()
+            for _ in range(rivals):
+                other.store.modify("n", lambda n: n + 1)
+            return version
+
+        return fault(send_and_yield)
+
+    with statekeep.open(uri) as other:
+        keep.store.set("n", 0)
+        plain.at(0, overtaken)
+        keep.store.modify("n", lambda n: n + 1)
+    assert keep.store.get("n") == 1 + rivals
+
+
+def test_a_rivals_equal_bytes_are_not_taken_for_ones_own(plain, store):
+    version = store.put("keys/a", b"0", None)
+
+    def beaten(send):
+        store.put("keys/a", b"1", version)
+        request_lost(send)
+
+    plain.at(0, beaten)
+    with pytest.raises(ConflictError):
+        store.put("keys/a", b"1", version)
+
+
+def test_what_cannot_be_settled_says_so(plain, store):
+    version = store.put("keys/a", b"0", None)
+    for fault, write in (
+        (request_lost, lambda: store.put("keys/new", b"", None)),
+        (reply_lost, lambda: store.delete("keys/a", version)),
+    ):
+        plain.at(0, fault)
+        with pytest.raises(BackendError, match="outcome of the write is unknown"):
+            write()
+
+
+def test_format_1_gets_no_stamps(plain, uri):
+    with closing(connect(as_format_1(uri))) as connection:
+        connection.store.put("keys/a", b"as it is", None)
+    assert plain.get("keys/a").data == b"as it is"
+
+
+@pytest.mark.parametrize("old", [None, b"small", LARGE[::-1]], ids=["new", "small", "large"])
+def test_a_crash_at_any_write_leaves_one_value_and_after_a_sweep_no_more(plain, store, old):
+    for number in count():
+        if old:
+            store.put("keys/a", old, None)
+        struck = plain.at(number, killed)
+        with suppress(Killed):
+            store.put("keys/a", LARGE, ANY)
+        plain.at(-1, killed)
+        store.sweep()
+        data = (item := store.get("keys/a")) and item.data
+        assert data in (old, LARGE)
+        assert len(plain.keys("parts/")) == (3 if data and len(data) > 9 else 0)
+        assert store.scan("keys/", "", 9) == (["keys/a"] if data else [])
+        store.delete("keys/a", ANY)
+        assert plain.keys() == ["meta/format"]
+        if not struck:
+            break
+
+
+def test_an_erase_removes_the_parts_of_a_crashed_write(plain, keep):
+    for number in count():
+        struck = plain.at(number, killed)
+        with suppress(Killed):
+            keep.namespace("ann").store.set("k", LARGE)
+        plain.at(-1, killed)
+        keep.namespace("ann").erase()
+        assert plain.keys("parts/") == []
+        if not struck:
+            break
+
+
+@pytest.mark.parametrize("old", [None, b"small"])
+def test_a_sweep_at_any_point_spoils_no_write(plain, store, old):
+    for number in count():
+        version = old and store.put("keys/a", old, None)
+        struck = plain.at(number, lambda send: (store.sweep(), send())[1])
+        # A sweep ends a write under way by giving its key a new version.
+        store.put("keys/a", LARGE, version and ANY)
+        assert store.get("keys/a").data == LARGE
+        store.delete("keys/a", ANY)
+        assert plain.keys("parts/") == []
+        if not struck:
+            break
+
+
+def test_a_missing_part_is_damage_that_a_repair_removes(plain, keep):
+    keep.store.set("k", LARGE)
+    plain.delete(plain.keys("parts/")[1], ANY)
+    with pytest.raises(CorruptDataError, match="parts is missing"):
+        keep.store.get("k")
+    assert len(keep.verify(repair=True)) == 1
+    assert keep.verify() == []
+
+
+def test_an_append_writes_about_a_head_however_long_the_log(plain, keep):
+    said, chat = texts(650), keep.conversation("t")
+    messages = [next(said) for _ in range(3000)]
+    for message in messages[:2500]:
+        chat.add_messages([message])
+    plain.written = 0
+    for message in messages[2500:]:
+        chat.add_messages([message])
+    assert plain.written / 500 < 8000
+    # Unmerged, there would be 400.
+    assert len(plain.keys("segments/")) < 150
+    assert chat.list_messages() == messages
