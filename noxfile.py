@@ -20,7 +20,14 @@ DEPLOYMENT_TESTS = [
     "tests/plugins/test_postgres_failover.py",
     "tests/plugins/test_redis_failover.py",
 ]
-IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
+# With `STATEKEEP_CLOUDS` set, these run on DynamoDB, MongoDB and Azure Blob.
+CLOUD_TESTS = [
+    "tests/clouds",
+    "tests/test_conformance.py",
+    *(f"tests/reliability/test_{name}.py" for name in ("races", "crashes", "fencing")),
+]
+# Tests often wait for a server, so there is one more worker than there are cores.
+IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=worksteal"]
 OLDEST_TESTS = [
     "10xgraph",
     "adk",
@@ -90,9 +97,9 @@ def imports(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """All but the frameworks and deployment, on nox's Python (or on `--force-python`)."""
+    """All but frameworks, deployment and clouds, on nox's Python (or on `--force-python`)."""
     install(session, "test", "embedder")
-    ignored = [f"--ignore={path}" for path in FRAMEWORK_TESTS + DEPLOYMENT_TESTS]
+    ignored = [f"--ignore={path}" for path in [*FRAMEWORK_TESTS, *DEPLOYMENT_TESTS, "tests/clouds"]]
     pytest(session, *IN_PARALLEL, *ignored)
 
 
@@ -103,12 +110,25 @@ def deployment(session: nox.Session) -> None:
     pytest(session, *IN_PARALLEL, *DEPLOYMENT_TESTS)
 
 
+@nox.session
+@nox.parametrize("part", ["quick", "all"], ids=["quick", "all"])
+def clouds(session: nox.Session, part: str) -> None:
+    """The kit, the races and the kills on the slow emulators. `quick` leaves out the longest."""
+    install(session, "test")
+    wanted = "(dynamodb or mongodb or azure)"
+    if part == "quick":
+        slow = "many_threads or many_expired or beside_an_image or processes or upgrade or starves"
+        slow += " or any_name or doubled_or_invented or is_complete or catalog or frozen"
+        wanted += f" and not ({slow})"
+    pytest(session, *IN_PARALLEL, "-k", wanted, *CLOUD_TESTS, STATEKEEP_CLOUDS="1")
+
+
 @nox.session(python="3.13")
 def frameworks(session: nox.Session) -> None:
     """The adapters, against the current release of each framework."""
     install(session, "test", "types", requirements="tests/adapters")
     session.run("mypy", "--package=statekeep_adapters")
-    pytest(session, "--numprocesses=2", "--dist=worksteal", "tests/adapters")
+    pytest(session, *IN_PARALLEL, "tests/adapters")
 
 
 @nox.session(python="3.13")

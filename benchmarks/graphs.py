@@ -7,14 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
+import boto3
+import pymongo
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.mongodb import MongoDBSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel._messages import _messages_delta_reducer
-from langgraph_checkpoint_aws import ValkeySaver
+from langgraph_checkpoint_aws import DynamoDBSaver, ValkeySaver
 
 import statekeep
 from benchmarks.measuring import (
@@ -27,6 +30,7 @@ from benchmarks.measuring import (
     timed,
 )
 from statekeep_adapters.langgraph import StatekeepSaver
+from support import clouds
 from support.postgres import postgres_server
 from support.redis import redis_server
 
@@ -126,6 +130,16 @@ def measure(folder: Path, saver: str, turns: int) -> Figures:
                 open_ours if saver == "redis" else ValkeySaver.from_conn_string, server.uri
             )
             return _run(opener, turns, lambda: int(server.client.info("memory")["used_memory"]))
+    if saver in ("mongodb", "MongoDBSaver"):
+        with clouds.mongodb(folder) as server, pymongo.MongoClient[Any](server.address) as client:
+            opener = partial(open_ours if saver == "mongodb" else _mongo, f"{server.address}/db")
+            return _run(opener, turns, lambda: int(client.db.command("dbStats")["dataSize"]))
+    if saver in ("dynamodb", "DynamoDBSaver"):
+        with clouds.dynalite() as url:
+            opener = partial(open_ours, f"dynamodb://table?endpoint_url={url}")
+            if saver == "DynamoDBSaver":
+                opener = partial(_dynamo, url)
+            return _run(opener, turns, partial(_table_bytes, url))
     if saver in ("file", "sqlite"):
         return _run(
             partial(open_ours, local_uri(saver, folder)), turns, partial(folder_bytes, folder)
@@ -136,3 +150,32 @@ def measure(folder: Path, saver: str, turns: int) -> Figures:
 
 def _sqlite(folder: Path) -> AbstractContextManager[Any]:
     return SqliteSaver.from_conn_string(str(folder / "peer.db"))
+
+
+def _mongo(uri: str) -> AbstractContextManager[Any]:
+    """With the same promise as statekeep: a write that has returned is in the journal."""
+    return MongoDBSaver.from_conn_string(f"{uri}?w=majority&journal=true", "db")
+
+
+def _dynamo(url: str) -> AbstractContextManager[Any]:
+    client: Any = boto3.client("dynamodb", endpoint_url=url)
+    if not client.list_tables()["TableNames"]:
+        keys = {"PK": "HASH", "SK": "RANGE"}
+        client.create_table(
+            TableName="table",
+            AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in keys],
+            KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys.items()],
+            BillingMode="PAY_PER_REQUEST",
+        )
+        client.get_waiter("table_exists").wait(TableName="table", WaiterConfig={"Delay": 1})
+    return nullcontext(DynamoDBSaver(table_name="table", endpoint_url=url))
+
+
+def _table_bytes(url: str) -> int:
+    client: Any = boto3.client("dynamodb", endpoint_url=url)
+    scans = (
+        client.get_paginator("scan").paginate(TableName=t)
+        for t in client.list_tables()["TableNames"]
+    )
+    items = (item for scan in scans for page in scan for item in page["Items"])
+    return sum(len(name) + len(*value.values()) for item in items for name, value in item.items())

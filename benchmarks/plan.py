@@ -36,6 +36,8 @@ GROUPS = [
     Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
     Group("graphs", 5, _each("postgresql", "PostgresSaver", then=(500,))),
     Group("graphs", 9, _each("redis", "ValkeySaver", then=(500,))),
+    Group("graphs", 3, _each("mongodb", "MongoDBSaver", then=(200,))),
+    Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=(200,))),
     # These two take long to set up, so each repeats its measurement within one run.
     Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=SIDEBAR)),
@@ -108,6 +110,11 @@ COMPARISONS = [
     *_totals(LOCAL, "DeltaChannel", 1.5, 2.5, None),
     *_totals(("postgresql",), "PostgresSaver", 2.5, 50, None),
     *_totals(("redis",), "ValkeySaver", 2.5, 50, None),
+    *(
+        Comparison(f"LangGraph, {work}", "graphs", figure, (ours,), peer, target, (200,))
+        for ours, peer in (("mongodb", "MongoDBSaver"), ("dynamodb", "DynamoDBSaver"))
+        for work, figure, target in (("200 turns", "total", 1), ("200 turns stored", "bytes", 50))
+    ),
     _graph("500 turns", "total", ("file",), "floor", None),
     _service("Cold worker, a turn after 1,000", "turn", COLD),
     _service("Sidebar, newest 20 of 100,000", "all", SIDEBAR),

@@ -4,6 +4,7 @@ import os
 import socket
 import uuid
 from contextlib import ExitStack, contextmanager
+from urllib.parse import quote
 
 from support import missing
 from support.programs import SERVERS, find_program, free_port, running, wait_until
@@ -25,7 +26,11 @@ def _node_server(name, *arguments, **options):
 @contextmanager
 def dynalite():
     """Its URL."""
-    with _node_server("dynalite", "--createTableMs=20", "--host=127.0.0.1", "--port") as port:
+    # It would exit when a client is killed in the middle of a request.
+    script = "process.on('uncaughtException', e => { if (e.code != 'ECONNRESET') throw e })"
+    environment = os.environ | {"NODE_OPTIONS": f"--import=data:text/javascript,{quote(script)}"}
+    flags = "--createTableMs=20", "--host=127.0.0.1", "--port"
+    with _node_server("dynalite", *flags, env=environment) as port:
         yield f"http://127.0.0.1:{port}"
 
 
