@@ -46,6 +46,7 @@ GROUPS = [
     Group("restoring", 3, _each("s3", "S3SessionManager", "S3Storage")),
     Group("key_values", 7, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor")),
     Group("key_values", 7, _each("sqlite?sync=false", "diskcache", "memory", "MemoryStore")),
+    # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
     Group("search", 3, _each("sqlite", "InMemoryStore", then=(10_000,))),
@@ -98,11 +99,6 @@ def _service(
     return Comparison(work, "service", figure, ("postgresql",), peer, target, case)
 
 
-def _search(work: str, figure: str, ours: str, target: float | None) -> Comparison:
-    peer, size = ("InMemoryStore", 10_000) if ours == "sqlite" else ("PostgresStore", 100_000)
-    return Comparison(work, "search", figure, (ours,), peer, target, (size,))
-
-
 COMPARISONS = [
     *_totals(LOCAL, "SqliteSaver", 2.5, 200, 1 / 1.5),
     _graph("each of the last 50 turns", "last turns", LOCAL, "SqliteSaver", 4),
@@ -133,9 +129,5 @@ COMPARISONS = [
     Comparison("Get", "key_values", "get", ("sqlite?sync=false",), "diskcache", 1 / 1.5),
     Comparison("Set", "key_values", "set", ("memory",), "MemoryStore", 3),
     Comparison("Get", "key_values", "get", ("memory",), "MemoryStore", 3),
-    _search("Search 10,000, warm", "warm", "sqlite", 5),
-    _search("Search 10,000, first in a process", "first", "sqlite", 1 / 20),
-    _search("Search 100,000, warm", "warm", "postgresql", None),
-    _search("Search 100,000, first in a process", "first", "postgresql", 1 / 2),
     Comparison("Import and open", "starting", "start", ("memory",), "dependencies", 1 / 1.5),
 ]

@@ -82,7 +82,7 @@ def test_each_wheel_holds_its_whole_package(clone, wheels):
     shipped = {name for wheel in wheels.glob("*.whl") for name in ZipFile(wheel).namelist()}
     tracked = run("git", "ls-files", "*/src/*", cwd=clone).splitlines()
     assert {name.partition("/src/")[2] for name in tracked} - shipped == set()
-    assert len([name for name in shipped if name.endswith("py.typed")]) == 10
+    assert len([name for name in shipped if name.endswith("py.typed")]) == 16
 
 
 def test_a_third_party_backend_installs_and_passes_the_kit(clone, wheels, tmp_path):

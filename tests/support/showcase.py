@@ -52,7 +52,7 @@ def fill_desk(keep):
         *_tool("find_order", {"order": 4821}, order),
         {
             "role": "assistant",
-            "content": "I'm sorry about that. I can send **a new mug** or refund **24.00 EUR**.",
+            "content": "I'm sorry about that. I can send a new mug or refund 24.00 EUR.",
         },
         {"role": "user", "content": "A new one, please."},
         *_tool("reship", {"order": 4821, "express": True}, {"parcel": "PX-7730", "due": "Friday"}),

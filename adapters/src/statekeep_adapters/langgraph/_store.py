@@ -74,7 +74,8 @@ class StatekeepStore(KeepOwner, BaseStore):
     ) -> None:
         self._search = ItemSearch(index)
         super().__init__(where, store_excluded, namespace)
-        self.ttl_config, self.index_config = ttl, index
+        self.ttl_config = ttl
+        self.index_config = index
         self._was_indexed = Recent[bool]()
         try:
             if index is not None:

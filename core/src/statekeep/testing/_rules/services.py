@@ -90,13 +90,15 @@ class ServiceRules(Rules):
 
     def test_conditional_delete_is_atomic(self, store: StoreBackend) -> None:
         """Of the deletes and puts that expect the same version at once, exactly one succeeds."""
-        for _ in range(12):
+        for turn in range(12):
             version = store.put("keys/a", b"old", ANY)
             delete = partial(unless_conflict, store.delete, "keys/a", version)
             put = partial(unless_conflict, store.put, "keys/a", b"new", version)
-            results: list[object] = at_once(delete, delete, delete, put)
-            assert sum(map(bool, results)) == 1
-            assert bool(store.get("keys/a")) == bool(results[-1])
+            calls: list[Callable[[], object]] = [delete] * 3
+            calls.insert(turn % 4, put)
+            results = at_once(*calls)
+            assert results.count(None) == 3
+            assert bool(store.get("keys/a")) == bool(results[turn % 4])
 
     def test_the_declared_limits_hold(self, opened_backends: Connection) -> None:
         """The backend takes a value of max_value_bytes, and a batch of max_batch keys."""
