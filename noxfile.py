@@ -26,6 +26,9 @@ CLOUD_TESTS = [
     "tests/test_conformance.py",
     *(f"tests/reliability/test_{name}.py" for name in ("races", "crashes", "fencing")),
 ]
+# Thousands of requests each, which other backends and smaller tests also cover.
+BULK = "many_threads or many_expired or beside_an_image or processes or 50_real"
+LEFT_FOR_BULK = f"(test_conformance.py or test_example.py) and (s3 or minio or valkey) and ({BULK})"
 # Tests often wait for a server, so there is one more worker than there are cores.
 IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=worksteal"]
 OLDEST_TESTS = [
@@ -100,7 +103,15 @@ def tests(session: nox.Session) -> None:
     """All but frameworks, deployment and clouds, on nox's Python (or on `--force-python`)."""
     install(session, "test", "embedder")
     ignored = [f"--ignore={path}" for path in [*FRAMEWORK_TESTS, *DEPLOYMENT_TESTS, "tests/clouds"]]
-    pytest(session, *IN_PARALLEL, *ignored)
+    pytest(session, *IN_PARALLEL, *ignored, "-k", f"not ({LEFT_FOR_BULK})")
+
+
+@nox.session
+def bulk(session: nox.Session) -> None:
+    """The longest tests on S3 and Valkey, which `tests` leaves out to stay under ten minutes."""
+    install(session, "test")
+    files = "tests/test_conformance.py", "tests/test_example.py"
+    pytest(session, *IN_PARALLEL, "-k", LEFT_FOR_BULK, *files)
 
 
 @nox.session
@@ -117,8 +128,8 @@ def clouds(session: nox.Session, part: str) -> None:
     install(session, "test")
     wanted = "(dynamodb or mongodb or azure)"
     if part == "quick":
-        slow = "many_threads or many_expired or beside_an_image or processes or upgrade or starves"
-        slow += " or any_name or doubled_or_invented or is_complete or catalog or frozen"
+        slow = f"{BULK} or upgrade or starves or any_name or doubled_or_invented or is_complete"
+        slow += " or catalog or frozen"
         wanted += f" and not ({slow})"
     pytest(session, *IN_PARALLEL, "-k", wanted, *CLOUD_TESTS, STATEKEEP_CLOUDS="1")
 

@@ -66,7 +66,8 @@ class DynamoStore(backend.StoreBackend):
         return _item(found) if found else None
 
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
-        found, retry = {}, backend.Retry(self.limits.patience, routine=True)
+        found: dict[str, Item] = {}
+        retry = backend.Retry(self.limits.patience, routine=True)
         wanted = {self._table: {"Keys": list(map(_key, set(keys))), "ConsistentRead": True}}
         while wanted:
             reply = self._call("batch_get_item", RequestItems=wanted)
