@@ -189,5 +189,7 @@ def test_a_serialized_agent_reconnects(file_uri):
     assert (copy.message_limit, asyncio.run(copy.get_conversation_history_length("chat"))) == (9, 2)
 
 
+# Agentle 0.7 writes before it loads anything, so an erase at that point starts a new chat.
+@pytest.mark.newest
 def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
     assert_runs_are_guarded(turn, sqlite_uri)

@@ -120,7 +120,8 @@ def test_every_output_of_the_responses_api_stays_with_its_call():
         [use] = keep.view("t").tool_uses(keep.transcript("t"))
         assert (type(use.call), type(use.result)) == (ToolCallPart, ToolResultPart), kind
     for kind in ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call"):
-        assert kinds(stored(items[kind])) == [("assistant", ["tool_call", "tool_result"])]
+        parts = ["tool_call", "tool_result", *(["error"] if items[kind].get("error") else [])]
+        assert kinds(stored(items[kind])) == [("assistant", parts)]
 
 
 def check_bedrock(messages):

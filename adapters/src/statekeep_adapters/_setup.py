@@ -35,8 +35,8 @@ class KeepOwner:
     def __init__(self, where: Where = None, *, store_excluded: bool = True, **options: Any) -> None:
         super().__init__(**options)
         self._store_excluded = store_excluded
-        self._runs = Runs()
         self.keep = self._open(where)
+        self._runs_on = self.keep, Runs()
         self._opened = self.keep is not where
 
     def close(self) -> None:
@@ -73,6 +73,13 @@ class KeepOwner:
             view = adapt(keep, drop_unknown_fields=True, store_excluded=self._store_excluded)
             adapted = self._adapted = keep, view
         return adapted[1]
+
+    @property
+    def _runs(self) -> Runs:
+        """What runs have seen in one store says nothing of another, so a new `keep` forgets it."""
+        if self._runs_on[0] is not self.keep:
+            self._runs_on = self.keep, Runs()
+        return self._runs_on[1]
 
     async def _queued(self, name: Hashable, call: Callable[..., T], /, *args: Any) -> T:
         """Run `call`, which works on the thread or key `name`, in that name's queue."""

@@ -81,11 +81,11 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def __getstate__(self) -> dict[str, Any]:
         # Agent.serialize pickles its store. This is how to reconnect, without data or secrets.
-        return vars(self) | {"keep": self.keep.to_dict(), "_adapted": None, "_runs": None}
+        return vars(self) | {"keep": self.keep.to_dict(), "_adapted": None, "_runs_on": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         keep = self._open(statekeep.Keep.recreate(state["keep"]))
-        vars(self).update(state, keep=keep, _opened=True, _runs=Runs())
+        vars(self).update(state, keep=keep, _opened=True, _runs_on=(keep, Runs()))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # It reconnects, as a pickled store does, unless that needs memory or a secret of this one.

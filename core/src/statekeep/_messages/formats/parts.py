@@ -101,9 +101,13 @@ class Parts:
             self._keep(ToolCallPart.model_construct(id=call_id, name=name, arguments=arguments))
             self.note(fields)
         if is_whole:
-            body = next(v for v in (outcome, error, source.get("status"), "") if v is not None)
+            body = next(
+                v
+                for v in (outcome or None, error, outcome, source.get("status"), "")
+                if v is not None
+            )
             self._keep_result(call_id, body, bool(error) or source.get("status") == "failed")
-        if error and not (is_whole and outcome is None):
+        if error and not (is_whole and not outcome):
             self.add_error("error", error)
 
     def add_result(self, fields: Fields, kind: str = "") -> None:
