@@ -9,24 +9,15 @@ require("deepagents")
 
 from deepagents import create_deep_agent
 from deepagents.backends import CompositeBackend, StateBackend, StoreBackend
-from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
+from support.embedders import Topics
+from support.scripted import Scripted, call
 
 
-class Scripted(GenericFakeChatModel):
-    def bind_tools(self, tools, **options):
-        return self
-
-
-def call(tool, **arguments):
-    return AIMessage("", tool_calls=[{"name": tool, "args": arguments, "id": repr(arguments)}])
-
-
-def run(saver, uri, thread_id, given, *replies):
+def run(saver, uri, thread_id, given, *replies, index=None):
     """Each run has a new agent and a new connection, as after a restart."""
     memories = StoreBackend(namespace=lambda runtime: ("memories",))
     agent = create_deep_agent(
@@ -34,7 +25,7 @@ def run(saver, uri, thread_id, given, *replies):
         backend=CompositeBackend(StateBackend(), routes={"/memories/": memories}),
         interrupt_on={"edit_file": True},
         checkpointer=saver or StatekeepSaver(uri),
-        store=StatekeepStore(uri),
+        store=StatekeepStore(uri, index=index),
     )
     given = {"messages": [("user", given)]} if isinstance(given, str) else given
     return agent.invoke(given, {"configurable": {"thread_id": thread_id}})
@@ -64,3 +55,13 @@ def test_files_memories_and_a_subagents_question_outlive_a_restart(file_uri, upk
 
     recall = call("read_file", file_path="/memories/ann.md")
     assert "likes tea" in run(None, file_uri, "new", "Ann?", recall, "Tea.")["messages"][-2].content
+
+
+def test_the_files_of_a_store_backend_can_be_listed_and_searched_by_meaning(file_uri):
+    index, notes = {"dims": 3, "embed": Topics()}, {"a": "likes tea", "b": "has a kitten"}
+    writes = (call("write_file", file_path=f"/memories/{n}.md", content=notes[n]) for n in notes)
+    listing = call("ls", path="/memories/")
+    state = run(None, file_uri, "t", "Take notes", *writes, listing, "Noted.", index=index)
+    assert all(f"/memories/{name}.md" in state["messages"][-2].content for name in notes)
+    with StatekeepStore(file_uri, index=index) as store:
+        assert [item.key for item in store.search(("memories",), query="cat")] == ["/b.md", "/a.md"]

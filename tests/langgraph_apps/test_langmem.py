@@ -1,4 +1,4 @@
-"""langmem's tools on the store."""
+"""langmem's tools and its memory manager on the store."""
 
 # ruff: noqa: E402
 import json
@@ -9,10 +9,15 @@ from support.packages import require
 
 require("langmem")
 
-from langmem import create_manage_memory_tool, create_search_memory_tool
+from langmem import (
+    create_manage_memory_tool,
+    create_memory_store_manager,
+    create_search_memory_tool,
+)
 
 from statekeep_adapters.langgraph import StatekeepStore
 from support.embedders import Topics
+from support.scripted import Scripted, call
 
 
 @pytest.mark.parametrize(("embed", "query"), [(None, "kittens"), (Topics(), "cat")])
@@ -26,3 +31,22 @@ def test_the_tools_save_find_and_delete(sqlite_uri, embed, query):
         assert found["value"] == {"content": "Has a kitten"}
         manage.invoke({"action": "delete", "id": found["key"]})
         assert "kitten" not in search.invoke({"query": query})
+
+
+@pytest.mark.parametrize("embed", [None, Topics()])
+def test_the_manager_shows_the_model_what_it_knows_and_stores_what_is_new(sqlite_uri, embed):
+    with StatekeepStore(sqlite_uri, index=embed and {"dims": 3, "embed": embed}) as store:
+
+        def hear(said, learned):
+            model = Scripted(messages=iter([call("Memory", content=learned)]))
+            manager = create_memory_store_manager(model, namespace=("ann",), store=store)
+            manager.invoke({"messages": [{"role": "user", "content": said}]})
+            return str(model.prompts)
+
+        hear("I have a kitten", "Has a kitten called Miso")
+        for number in range(6):
+            hear("I like coffee", f"Drinks coffee number {number}")
+        prompts = hear("The kitten is ill", "Sees a vet")
+        assert ("called Miso" in prompts, prompts.count("Drinks coffee")) == (True, 4)
+        [found] = store.search(("ann",), query="vet", limit=1)
+        assert found.value == {"kind": "Memory", "content": {"content": "Sees a vet"}}
