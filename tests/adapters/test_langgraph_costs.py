@@ -16,6 +16,7 @@ from langgraph.types import Command, Send, interrupt
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver
+from support.clouds import capacity_units
 from support.counting import lines_run, log_reads
 from support.samples import texts
 from support.scale import scaled
@@ -135,3 +136,17 @@ def test_send_tasks_in_one_step_take_linear_work():
 
     tasks = scaled(40, 200)
     assert lines(10 * tasks) <= 12 * lines(tasks)
+
+
+def test_the_capacity_units_of_a_turn_on_dynamodb(dynamodb_uri):
+    questions, replies = texts(300, seed=1), texts(1000, seed=2)
+    with StatekeepSaver(dynamodb_uri) as saver, capacity_units() as units:
+        graph = graph_of(
+            lambda _: {"messages": [AIMessage(next(replies))]},
+            state=MessagesState,
+            checkpointer=saver,
+        )
+        for _ in range(50):
+            graph.invoke({"messages": [HumanMessage(next(questions))]}, CONFIG)
+    assert 3 < units["write"] / 50 < 30
+    assert units["read"] / 50 < 4

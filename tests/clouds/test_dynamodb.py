@@ -1,5 +1,4 @@
 import json
-import math
 
 import pytest
 from botocore.client import BaseClient
@@ -7,6 +6,7 @@ from botocore.exceptions import ClientError
 
 import statekeep
 from statekeep import BackendError, ConfigError, NotFoundError
+from support.clouds import capacity_units
 from support.samples import texts
 
 
@@ -76,25 +76,28 @@ def test_an_error_repeats_no_credentials(dynamodb_uri, intercept):
     assert ("hush" in str(caught.value), caught.value.__context__) == (False, None)
 
 
-def test_the_capacity_units_of_an_append(dynamodb_uri, intercept):
-    """A write unit is 1 KB, and a consistent read unit 4 KB."""
-    units, partitions = {"write": 0, "read": 0}, set()
+def test_the_capacity_units_of_an_append(dynamodb_uri):
+    said = texts(650)
+    with statekeep.open(dynamodb_uri) as keep, capacity_units() as units:
+        for _ in range(200):
+            keep.conversation("t").add_messages([next(said)])
+    assert 1 < units["write"] / 200 < 7
+    assert units["read"] / 200 < 1
+
+
+def test_no_partition_takes_the_writes_of_two_kinds_or_two_namespaces(dynamodb_uri, intercept):
+    partitions = []
 
     def handle(send, operation, request):
         if operation == "PutItem":
-            partitions.add(request["Item"]["s"]["S"])
-        reply = send(operation, request)
-        item = request.get("Item") or reply.get("Item") or {}
-        size = sum(1 + len(*value.values()) for value in item.values()) or 1
-        kind, unit = ("write", 1024) if operation in ("PutItem", "DeleteItem") else ("read", 4096)
-        units[kind] += math.ceil(size / unit)
-        return reply
+            partitions.append(request["Item"]["s"]["S"])
+        return send(operation, request)
 
-    said = texts(650)
     with statekeep.open(dynamodb_uri) as keep:
         intercept(handle)
-        for _ in range(200):
-            keep.conversation("t").add_messages([next(said)])
-    assert units["write"] / 200 < 6
-    assert units["read"] / 200 < 2
-    assert len(partitions) >= 4
+        for tenant in map(keep.namespace, "ab"):
+            for number in range(10):
+                tenant.store.set("k", number)
+                tenant.conversation("t").add_messages([number])
+                tenant.checkpointer.save_state("t", number)
+    assert max(map(partitions.count, partitions)) < len(partitions) / 6

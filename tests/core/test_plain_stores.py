@@ -1,5 +1,8 @@
 """What the core does for a store that only moves bytes: retries, settling, parts and scans."""
 
+import signal
+import threading
+import time
 import uuid
 from contextlib import closing, suppress
 from itertools import count
@@ -249,3 +252,21 @@ def test_an_append_writes_about_a_head_however_long_the_log(plain, keep):
     # Unmerged, there would be 400.
     assert len(plain.keys("segments/")) < 150
     assert chat.list_messages() == messages
+
+
+def test_an_interrupt_waits_for_a_shielded_write_so_that_none_lands_late(plain, keep):
+    def interrupted(send):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        time.sleep(0.05)
+        return send()
+
+    plain.needs_shielding = True
+    keep.store.set("k", "old")
+    plain.at(0, interrupted)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            keep.store.set("k", "new")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert keep.store.get("k") == "new"

@@ -3,7 +3,9 @@
 import os
 import socket
 import uuid
+from collections import Counter
 from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 from urllib.parse import quote
 
 from support import missing
@@ -32,6 +34,27 @@ def dynalite():
     flags = "--createTableMs=20", "--host=127.0.0.1", "--port"
     with _node_server("dynalite", *flags, env=environment) as port:
         yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def capacity_units():
+    """What DynamoDB's replies say was consumed. A request that it refuses counts as one unit."""
+    from botocore.client import BaseClient  # noqa: PLC0415 (slow to import)
+
+    send, units = BaseClient._make_api_call, Counter()
+
+    def counted(client, operation, request):
+        used = {"CapacityUnits": 1}
+        try:
+            reply = send(client, operation, request | {"ReturnConsumedCapacity": "TOTAL"})
+            used = reply["ConsumedCapacity"]
+            return reply
+        finally:
+            kind = "write" if operation in ("PutItem", "DeleteItem") else "read"
+            units[kind] += (used[0] if isinstance(used, list) else used)["CapacityUnits"]
+
+    with patch.object(BaseClient, "_make_api_call", counted):
+        yield units
 
 
 @contextmanager

@@ -1,10 +1,12 @@
-"""A parallel map for work that waits on storage.
+"""Calls on other threads, for work that waits on storage.
 
 `ThreadPoolExecutor` refuses work once the main thread has returned, and an interrupt can leave
 its locks held.
 """
 
+import _thread
 import contextvars
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -84,6 +86,35 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], width: int = 8) 
         for task in reversed(ahead):
             task.cancel()
         queue.put(None)
+
+
+def shielded(call: Callable[[], R]) -> R:
+    """`call()`, off the main thread, which is the only one that runs signal handlers.
+
+    An interrupt is raised once the call has ended, so that no write lands after it. A second
+    interrupt ends the wait.
+    """
+    if threading.get_ident() != threading.main_thread().ident:
+        return call()
+    task, unfinished = _Task(operator.call, call), threading.Lock()
+
+    def run() -> None:
+        task.run()
+        unfinished.release()
+
+    unfinished.acquire()
+    try:
+        try:
+            # `Thread.start` waits on a condition, which an interrupt can leave locked.
+            _thread.start_new_thread(run, ())
+        except RuntimeError:  # Python is ending, so `result` makes the call
+            pass
+        else:
+            unfinished.acquire()
+        result: R = task.result()
+        return result
+    finally:
+        task.cancel()
 
 
 def _serve(queue: "SimpleQueue[_Task[T, R] | None]") -> None:

@@ -109,6 +109,10 @@ class Limits:
 
 
 class _Backend(ABC):
+    #: Set this if an interrupt can spoil your client library, as by leaving a lock held. The core
+    #: then makes no request on the main thread, unless the store `is_self_sufficient`.
+    needs_shielding: ClassVar[bool] = False
+
     @abstractmethod
     def delete(self, key: str, if_version: Expected) -> bool:
         """Remove `key`, and say whether it was there."""

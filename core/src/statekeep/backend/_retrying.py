@@ -1,9 +1,11 @@
 """Calling a plain backend: again after a passing failure, and within its limits."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from statekeep._errors import BackendError
+from statekeep._runtime.parallel import shielded
 from statekeep._runtime.retry import Retry
 from statekeep.backend._contracts import (
     CheckpointerBackend,
@@ -49,11 +51,16 @@ class Retrying(Generic[B]):
     def close(self) -> None:
         self.inner.close()
 
+    def _once(self, call: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        if self.inner.needs_shielding:
+            return shielded(partial(call, *arguments))
+        return call(*arguments)
+
     def _again(self, call: Callable[[*Ts], T], *arguments: *Ts, if_unclear: bool = True) -> T:
         retry = Retry(self.limits.patience)
         while True:
             try:
-                return call(*arguments)
+                return self._once(call, *arguments)
             except BackendError as error:
                 if error.outcome_unknown and not if_unclear:
                     raise

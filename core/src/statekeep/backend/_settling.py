@@ -99,7 +99,7 @@ class SettlingStore(Retrying[StoreBackend], StoreBackend):
         for keys in self._batches(list(items)):
             bodies = {key: self._stamped(key, items[key], if_version) for key in keys}
             try:
-                self.inner.put_many(bodies, if_version)
+                self._once(self.inner.put_many, bodies, if_version)
             except (ConflictError, BackendError) as error:
                 if isinstance(error, BackendError) and not error.retryable:
                     raise
@@ -109,7 +109,8 @@ class SettlingStore(Retrying[StoreBackend], StoreBackend):
         retry, is_unclear = Retry(self.limits.patience), False
         while True:
             try:
-                return self.inner.delete(key, if_version) or (is_unclear and if_version is ANY)
+                existed = self._once(self.inner.delete, key, if_version)
+                return existed or (is_unclear and if_version is ANY)
             except ConflictError:
                 # Nothing is left to tell this delete from another's, and only one may claim it.
                 if is_unclear and if_version is not None:
@@ -153,7 +154,7 @@ class SettlingStore(Retrying[StoreBackend], StoreBackend):
         retry, is_unclear = Retry(self.limits.patience), False
         while True:
             try:
-                version = send()
+                version = self._once(send)
             except ConflictError:
                 if landed := self._landed(key, body, if_version, is_unclear):
                     return landed

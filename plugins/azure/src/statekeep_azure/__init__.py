@@ -58,6 +58,8 @@ class AzureOptions(backend.Options):
 
 
 class AzureStore(backend.StoreBackend):
+    needs_shielding = True
+
     def __init__(self, options: AzureOptions, create: bool) -> None:
         # Up to this size, a blob is read or written in one request.
         self.limits = backend.Limits(max_value_bytes=_MOST_BYTES, patience=options.timeout)

@@ -53,6 +53,8 @@ class DynamoOptions(backend.Options):
 
 
 class DynamoStore(backend.StoreBackend):
+    needs_shielding = True
+
     def __init__(self, options: DynamoOptions) -> None:
         # An item holds 400 KB with its names, and each kilobyte that is written is billed.
         self.limits = backend.Limits(

@@ -59,6 +59,8 @@ class MongoOptions(backend.Options):
 
 
 class MongoStore(backend.StoreBackend):
+    needs_shielding = True
+
     def __init__(self, options: MongoOptions) -> None:
         # A document holds 16 MiB.
         self.limits = backend.Limits(
