@@ -49,7 +49,7 @@ GROUPS = [
     # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
-    Group("search", 3, _each("sqlite", "InMemoryStore", then=(10_000,))),
+    Group("search", 3, _each("sqlite", "InMemoryStore", "SqliteStore", then=(10_000,))),
     Group("search", 1, _each("sqlite", "postgresql", "PostgresStore", then=(100_000,))),
     Group("starting", 15, _each("memory", "dependencies")),
     Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),

@@ -4,8 +4,10 @@ Timings use vectors that were made beforehand, around 200 random centres, so emb
 """
 
 import json
+import sqlite3
 import statistics
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -17,6 +19,7 @@ import psycopg
 from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
+from langgraph.store.sqlite import SqliteStore
 
 import statekeep
 from benchmarks.measuring import Figures, in_new_process, local_uri, texts, timed
@@ -32,6 +35,9 @@ Find = Callable[[str], list[str]]
 
 
 def measure(folder: Path, contender: str, size: int | str) -> Figures:
+    if contender == "SqliteStore" and not hasattr(sqlite3.Connection, "enable_load_extension"):
+        warnings.warn("SqliteStore needs a Python that can load SQLite extensions.", stacklevel=1)
+        return {}
     with ExitStack() as stack:
         uri = local_uri("sqlite", folder)
         if contender in ("postgresql", "PostgresStore"):
@@ -55,11 +61,15 @@ def _opened(contender: str, uri: str, embed: Embed | None, user: str) -> Iterato
             index["ann_index_config"] = {"kind": "hnsw"}
             store = server = stack.enter_context(PostgresStore.from_conn_string(uri, index=index))
             server.setup()
+        elif contender == "SqliteStore":
+            path = uri.removeprefix("sqlite:///")
+            store = file = stack.enter_context(SqliteStore.from_conn_string(path, index=index))
+            file.setup()
 
         def put(items: dict[str, str]) -> None:
             puts = [PutOp((user,), key, {"text": text}) for key, text in items.items()]
             # InMemoryStore refuses a batch with one text twice.
-            size = 500 if contender == "PostgresStore" else 1
+            size = 1 if contender == "InMemoryStore" else 500
             for start in range(0, len(puts), size):
                 store.batch(puts[start : start + size])
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -14,6 +15,7 @@ from statekeep import ConfigError
 from statekeep._runtime import clock
 from support.backends import BACKENDS
 from support.embedders import TOPICS, Topics, real_embedder
+from support.proxy import proxy_to
 
 NOTES = {
     "pet": {"text": "Ann has a kitten called Miso", "year": 2023, "since": date(2023, 1, 2)},
@@ -194,6 +196,23 @@ def test_postgresql_without_pgvector_falls_back_and_says_so(pgvector, caplog):
     with statekeep.open(uri) as owner:
         assert keys(owner.memories().search("sugar")) == ["drink"]
         assert owner.memories().runs_on_server()
+
+
+def test_a_large_collection_on_postgresql_gives_its_best_matches_and_reads_little(pgvector):
+    choose, common = random.Random(0).sample, [f"word{letter}x" for letter in "abcdefghijkl"]
+    texts = {f"k{n}": " ".join(choose(common, 3)) for n in range(5000)}
+    texts |= {"rare": "wordax zebra", "all": " ".join(common[:5]), "tea": "wordlx coffee"}
+    uri = pgvector.new_database()
+    with statekeep.open(uri) as keep:
+        keep.memories(Topics()).put_many(texts)
+    with proxy_to(pgvector.port, b"") as proxy, statekeep.open(proxy.reroute(uri)) as keep:
+        assert keys(keep.memories(Topics()).search("coffee"))[0] == "tea"
+        assert proxy.reply_bytes < 20_000
+        by_words = keep.memories()
+        assert keys(by_words.search("wordbx zebra"))[0] == "rare"
+        assert keys(by_words.search(texts["all"]))[0] == "all"
+        assert len(by_words.search("wordax")) == 10
+        assert len(by_words.search("wordax wordbx", prefix="k49", limit=20)) == 20
 
 
 def test_a_real_model_finds_meaning_and_words_find_numbers(keep):

@@ -1,7 +1,7 @@
 """The statements of a search.
 
-The first samples the collection, to learn its size and how common each
-term is. The second finds candidates by terms and by vector, and scores each of them by both.
+The first samples the collection, to learn its size and how common each term is.
+The second finds candidates by terms and by vector, and scores each of them by both.
 """
 
 import hashlib
@@ -14,14 +14,18 @@ from typing import Any, NamedTuple
 from psycopg import sql
 
 from statekeep.backend import Bound, Query
+from statekeep_postgres._search_mixes import Mixes, rarest_mixes
 
+_COLUMNS = "key, previous, length, terms"
 _SAMPLE = 256
-# A term that the sample has less often than this is counted in full.
-_FEWEST_SIGHTINGS = 3
+# A term that the sample has less often than this is counted, though only so far.
+_FEWEST_SIGHTINGS, _MOST_COUNTED = 3, 200
 # Up to this many documents, every one that could match is scored.
 _EXACT_UP_TO = 2000
-# Beyond it, so many are scored for their rare terms, and so many for each mix of common ones.
-_BY_RARE_TERMS, _BY_COMMON_TERMS = 800, 100
+# Beyond it, those with the rarest mixes of terms are: about so many for each one that is wanted.
+_BEST_EACH, _NEXT_EACH = 3, 30
+# Terms that go together match more than expected. This many for each is the most that is scored.
+_MOST_EACH = 20
 # A tsvector holds a megabyte, and 255 positions for a lexeme.
 _MOST_BYTES, _MOST_POSITIONS = 900_000, 255
 
@@ -29,8 +33,8 @@ _MOST_BYTES, _MOST_POSITIONS = 900_000, 255
 class Sample(NamedTuple):
     size: float
     average_length: float
-    #: For each term, about how many documents have it. None if they are few, and must be counted.
-    having: dict[str, float | None]
+    #: For each term that occurs, about how many documents have it.
+    having: dict[str, float]
     #: Whether so few documents have the query's prefix that all their vectors can be compared.
     is_small: bool
 
@@ -41,7 +45,8 @@ class Search:
     def __init__(self, collection: str, query: Query) -> None:
         self._query = query
         self._collection = sql.quote(collection)
-        self._lexemes = [tag_of(collection) + term for term in dict.fromkeys(query.terms)]
+        tag = tag_of(collection)
+        self._lexemes = [tag + term for term in dict.fromkeys(query.terms)]
         self._is_live = f"(expires = 0 OR expires > {int(query.now)})"
         start = collection + query.prefix
         self._in_range = f"key >= {sql.quote(start)} AND key < {sql.quote(start + '~')}"
@@ -50,32 +55,41 @@ class Search:
         self._is_wanted = " AND ".join([has_prefix, self._is_live, *map(_passes, query.bounds)])
 
     def sampling(self) -> str:
-        sightings = (f"count(*) FILTER (WHERE {_has([lexeme])})" for lexeme in self._lexemes)
+        terms = ", ".join(sql.quote(_quoted(lexeme)) for lexeme in self._lexemes)
         in_range = (
             f"SELECT FROM statekeep_documents WHERE {self._in_range} LIMIT {_EXACT_UP_TO + 1}"
         )
         return f"""
-            SELECT count(*), max(draw), avg(length)::float8,
-                ARRAY[{", ".join(sightings)}]::integer[],
-                {f"(SELECT count(*) FROM ({in_range}) AS few)" if self._query.prefix else "NULL"}
-            FROM (
+            WITH sample AS MATERIALIZED (
                 SELECT draw, length, terms FROM statekeep_documents
                 WHERE collection = {self._collection} AND {self._is_live}
                 ORDER BY draw LIMIT {_SAMPLE}
-            ) AS sample
+            )
+            SELECT size, average, ARRAY(
+                SELECT CASE WHEN size > {_EXACT_UP_TO} AND seen >= {_FEWEST_SIGHTINGS}
+                THEN seen * size / {_SAMPLE} ELSE (
+                    SELECT CASE WHEN size > {_EXACT_UP_TO} AND count(*) = {_MOST_COUNTED}
+                    THEN greatest(count(*), (seen + 1) * size / {_SAMPLE}) ELSE count(*) END
+                    FROM (
+                        SELECT FROM statekeep_documents WHERE terms @@ term AND {self._is_live}
+                        LIMIT CASE WHEN size > {_EXACT_UP_TO} THEN {_MOST_COUNTED} END
+                    ) AS some_of_them
+                ) END
+                FROM unnest(ARRAY[{terms}]::tsquery[]) WITH ORDINALITY AS asked (term, place),
+                    LATERAL (SELECT count(*) AS seen FROM sample WHERE terms @@ term) AS sightings
+                ORDER BY place
+            ), {f"(SELECT count(*) FROM ({in_range}) AS few)" if self._query.prefix else "size"}
+            FROM (
+                SELECT avg(length)::float8 AS average, CASE WHEN count(*) < {_SAMPLE} THEN count(*)
+                    ELSE greatest(count(*), (count(*) - 1) / greatest(max(draw), 1e-9)) END AS size
+                FROM sample
+            ) AS whole
         """
 
     def sample(self, row: Sequence[Any]) -> Sample:
-        count, highest, average, sightings, in_range = row
-        size = count if count < _SAMPLE else max(count, (count - 1) / max(highest, 1e-9))
-        is_exact = size <= _EXACT_UP_TO
-        having = {
-            lexeme: None if is_exact or seen < _FEWEST_SIGHTINGS else seen * size / count
-            for lexeme, seen in zip(self._lexemes, sightings, strict=True)
-        }
-        return Sample(
-            size, average or 1.0, having, (size if in_range is None else in_range) <= _EXACT_UP_TO
-        )
+        size, average, counts, in_range = row
+        having = {lexeme: n for lexeme, n in zip(self._lexemes, counts, strict=True) if n}
+        return Sample(max([size, *counts]), average or 1.0, having, in_range <= _EXACT_UP_TO)
 
     def statement(self, sample: Sample, indexed_as: str | None) -> str:
         vector = self._query.vector
@@ -84,68 +98,58 @@ class Search:
         nearest = f"(SELECT -min(embedding <#> (SELECT vector FROM asked)) {own})"
         return f"""
             WITH asked AS MATERIALIZED (
-                SELECT {sql.quote(vector and vector_text(vector))}::vector AS vector,
-                    ARRAY[{", ".join(map(sql.quote, self._lexemes))}]::text[] AS lexemes,
-                    ARRAY[{", ".join(self._rarities(sample))}]::float8[] AS rarities
+                SELECT {sql.quote(vector and vector_text(vector))}::vector AS vector
             ), by_terms AS (
-                SELECT key, previous FROM ({self._by_terms(sample)}) AS d
+                SELECT * FROM ({self._by_terms(sample)}) AS d
                 ORDER BY {_bm25(sample)} DESC LIMIT {self._query.limit}
             ), by_vector AS MATERIALIZED ({self._by_vector(indexed_as)}
-            ), best AS (SELECT * FROM by_terms UNION SELECT * FROM by_vector
-            ), keys AS (
-                SELECT key FROM best UNION SELECT previous FROM best
-                UNION SELECT key FROM statekeep_documents
-                WHERE previous = ANY (ARRAY(SELECT key FROM best))
+            ), best AS (SELECT * FROM by_terms UNION ALL SELECT * FROM by_vector
+            ), neighbours AS MATERIALIZED (
+                SELECT {_COLUMNS} FROM statekeep_documents
+                WHERE {self._is_wanted} AND (
+                    key = ANY (ARRAY(SELECT previous FROM best WHERE previous IS NOT NULL))
+                    OR previous = ANY (ARRAY(SELECT key FROM best))
+                )
             )
             SELECT key, {_bm25(sample)}, {nearest if vector else "NULL"}, previous,
                 (SELECT count(DISTINCT key) FROM by_vector)
-            FROM statekeep_documents AS d
-            WHERE key = ANY (ARRAY(SELECT key FROM keys)) AND {self._is_wanted}
+            FROM (
+                SELECT DISTINCT ON (key) *
+                FROM (SELECT * FROM best UNION ALL SELECT * FROM neighbours) AS every
+            ) AS d
         """
 
-    def _rarities(self, sample: Sample) -> list[str]:
-        def rarity(lexeme: str, having: float | None) -> str:
-            if having is not None:
-                return repr(math.log((sample.size + 1) / (having + 0.5)))
-            where = f"{_has([lexeme])} AND {self._is_live}"
-            size = f"greatest({sample.size!r}, count(*))"
-            value = f"ln(({size} + 1)::float8 / (count(*) + 0.5))"
-            return f"(SELECT {value} FROM statekeep_documents WHERE {where})"
-
-        return [rarity(*pair) for pair in sample.having.items()]
-
     def _by_terms(self, sample: Sample) -> str:
-        """Any with a rare term, some with all the common ones, and if need be some with any."""
+        """Those with the rarest mixes of terms. If they are few, the next rarest, and then any."""
 
-        def having(condition: str, limit: int) -> str:
-            columns = "SELECT key, previous, length, terms FROM statekeep_documents"
-            return f"({columns} WHERE {condition} AND {self._is_wanted} LIMIT {limit})"
+        def having(mixes: Mixes, but_not: Mixes = ()) -> str:
+            wanted = f"{_has(mixes)} AND NOT {_has(but_not)} AND {self._is_wanted}"
+            return f"SELECT {_COLUMNS} FROM statekeep_documents WHERE {wanted}"
 
+        limit, any_term = self._query.limit, [(lexeme,) for lexeme in sample.having]
         if sample.size <= _EXACT_UP_TO:
-            return having(_has(self._lexemes), 2**31)
-        rare: list[str] = []
-        common: list[str] = []
-        limit, total = self._query.limit, 0.0
-        for lexeme, count in sorted(sample.having.items(), key=lambda pair: pair[1] or 0):
-            total += count or 0
-            (rare if total <= _BY_RARE_TERMS else common).append(lexeme)
-        is_short = f"(SELECT count(*) FROM found) < {limit}"
-        with_any = having(f"{is_short} AND {_has(common)}", 4 * max(limit, _BY_COMMON_TERMS))
+            return having(any_term)
+        budgets = _BEST_EACH * limit, _NEXT_EACH * limit
+        best, wider = rarest_mixes(sample.having, sample.size, budgets)
+        # If even the first hits come from the rest, as for a single word, score many of those.
         return f"""
-            WITH found AS (
-                {having(_has(rare), max(limit, 4 * _BY_RARE_TERMS))}
-                UNION ALL {having(_has(common, " & "), max(limit, _BY_COMMON_TERMS))}
+            WITH found AS MATERIALIZED ({having(best)} LIMIT {_MOST_EACH * limit})
+            SELECT * FROM found UNION ALL (
+                {having(wider, best)} UNION ALL {having(any_term, wider)} LIMIT (
+                    SELECT CASE WHEN count(*) >= {limit} THEN 0
+                        WHEN count(*) >= {limit} / 5.0 THEN {limit} ELSE {_MOST_EACH * limit} END
+                    FROM found
+                )
             )
-            SELECT DISTINCT ON (key) * FROM (SELECT * FROM found UNION ALL {with_any}) AS every
         """
 
     def _by_vector(self, indexed_as: str | None) -> str:
         if (vector := self._query.vector) is None:
-            return "SELECT key, previous FROM statekeep_documents WHERE false"
+            return f"SELECT {_COLUMNS} FROM statekeep_documents WHERE false"
         dims, limit = len(vector) // 4, self._query.limit
         if indexed_as is None:
             return f"""
-                SELECT key, previous FROM statekeep_documents AS d, LATERAL (
+                SELECT {_COLUMNS} FROM statekeep_documents AS d, LATERAL (
                     SELECT min(embedding <#> (SELECT vector FROM asked)) AS distance
                     FROM statekeep_vectors AS own WHERE own.key = d.key AND dims = {dims}
                 ) AS nearest
@@ -154,8 +158,8 @@ class Search:
             """
         kind = f"{indexed_as}({dims})"
         return f"""
-            SELECT key, previous FROM statekeep_vectors AS own, LATERAL (
-                SELECT previous FROM statekeep_documents AS d
+            SELECT d.* FROM statekeep_vectors AS own, LATERAL (
+                SELECT {_COLUMNS} FROM statekeep_documents AS d
                 WHERE d.key = own.key AND {self._is_wanted} OFFSET 0
             ) AS d
             WHERE dims = {dims}
@@ -165,20 +169,20 @@ class Search:
 
 def _bm25(sample: Sample) -> str:
     """Of the document `d`. Marking the query's lexemes is the quick way to leave out the others."""
+    lexemes = f"ARRAY[{', '.join(map(sql.quote, sample.having))}]::text[]"
+    rarities = [math.log((sample.size + 1) / (count + 0.5)) for count in sample.having.values()]
     return f"""(
         SELECT coalesce(sum(
-            rarities[array_position(lexemes, lexeme)] * 2.2 * cardinality(positions)
+            (ARRAY{rarities}::float8[])[array_position({lexemes}, lexeme)]
+            * 2.2 * cardinality(positions)
             / (cardinality(positions) + 0.6 + {0.6 / sample.average_length!r}::float8 * length)
-        ), 0) FROM asked, unnest(ts_filter(setweight(d.terms, 'A', lexemes), '{{a}}'))
+        ), 0) FROM unnest(ts_filter(setweight(d.terms, 'A', {lexemes}), '{{a}}'))
     )"""
 
 
-def _has(lexemes: Sequence[str], operator: str = " | ") -> str:
-    return (
-        f"terms @@ {sql.quote(operator.join(map(_quoted, lexemes)))}::tsquery"
-        if lexemes
-        else "false"
-    )
+def _has(mixes: Mixes) -> str:
+    query = " | ".join(" & ".join(map(_quoted, mix)) for mix in mixes)
+    return f"terms @@ {sql.quote(query)}::tsquery" if query else "false"
 
 
 def _passes(bound: Bound) -> str:
