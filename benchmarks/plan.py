@@ -32,10 +32,10 @@ def _each(*contenders: str, then: tuple[Any, ...] = ()) -> list[tuple[Any, ...]]
 
 
 GROUPS = [
-    Group("graphs", 9, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
+    Group("graphs", 5, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
     Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
     Group("graphs", 5, _each("postgresql", "PostgresSaver", then=(500,))),
-    Group("graphs", 9, _each("redis", "ValkeySaver", then=(500,))),
+    Group("graphs", 5, _each("redis", "ValkeySaver", then=(500,))),
     Group("graphs", 3, _each("mongodb", "MongoDBSaver", then=(200,))),
     Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=(200,))),
     # These two take long to set up, so each repeats its measurement within one run.

@@ -12,6 +12,7 @@ require("langgraph")
 require("google.adk")
 
 from google.adk.events import Event
+from google.adk.memory.memory_entry import MemoryEntry
 from google.genai.types import Content, Part
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langgraph.store.base import PutOp
@@ -113,3 +114,27 @@ def test_adk_finds_a_users_own_sessions_until_they_are_deleted(sqlite_uri):
 
     with statekeep.open(sqlite_uri) as keep:
         asyncio.run(main(keep))
+
+
+def test_adk_adds_a_memory_once_and_deletes_one_or_all_of_a_users(sqlite_uri):
+    def entry(text, **fields):
+        return MemoryEntry(content=Content(parts=[Part(text=text)]), **fields)
+
+    async def main(memory):
+        async def found(user):
+            answer = await memory.search_memory(**user, query="kitten")
+            return sorted((m.content.parts[0].text, m.custom_metadata) for m in answer.memories)
+
+        ann, bob = ({"app_name": "app", "user_id": name} for name in ("ann", "bob"))
+        black, white = ("black kitten", {"by": "form"}), ("white kitten", {"by": "form"})
+        for user in (ann, ann, bob):
+            entries = [entry("black kitten", id="black"), entry("white kitten")]
+            await memory.add_memory(**user, memories=entries, custom_metadata={"by": "form"})
+        assert await found(ann) == [black, white]
+        await memory.delete_memory(**ann, memory_id="black")
+        assert await found(ann) == [white]
+        await memory.delete_memory(**ann)
+        assert (await found(ann), await found(bob)) == ([], [black, white])
+
+    with statekeep.open(sqlite_uri) as keep:
+        asyncio.run(main(StatekeepMemoryService(keep)))
