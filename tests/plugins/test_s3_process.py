@@ -1,4 +1,4 @@
-"""Interrupts inside botocore and urllib3, and work after the main thread has returned."""
+"""The client's connections, interrupts, and work after the main thread has returned."""
 
 import json
 import re
@@ -77,6 +77,19 @@ def test_an_interrupt_while_credentials_are_renewed_spoils_no_later_call(
             sys.setprofile(None)
         keep.store.set("k", 1)
         assert keep.store["k"] == 1
+
+
+def test_no_write_is_sent_on_the_connection_of_a_refused_one(minio_uri, monkeypatch, caplog):
+    # As when MinIO's hang-up has not arrived yet.
+    monkeypatch.setattr("urllib3.connectionpool.is_connection_dropped", lambda _: False)
+    with closing(connect(minio_uri)) as connection:
+        stale = connection.store.put("k", b"old", ANY)
+        version = connection.store.put("k", b"new", stale)
+        for _ in range(5):
+            with pytest.raises(statekeep.ConflictError):
+                connection.store.put("k", b"refused", stale)
+            version = connection.store.put("k", b"next", version)
+    assert caplog.messages == []
 
 
 LATE_PROGRAM = """

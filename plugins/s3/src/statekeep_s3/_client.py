@@ -93,8 +93,11 @@ class Client:
             if interrupt := _interrupt_behind(error, callers_error):
                 raise interrupt from None
             return error
+        # MinIO hangs up unannounced after it refuses an upload. The next write on that connection
+        # would have an unknown outcome.
+        is_reusable = isinstance(reply, dict) or "Body" not in arguments
         for connection, idle in used.items():
-            if len(idle) < _IDLE_CONNECTIONS:
+            if is_reusable and len(idle) < _IDLE_CONNECTIONS:
                 idle.append(connection)
             else:
                 connection.close()
