@@ -40,6 +40,16 @@ class End(NamedTuple):
         return f"{self.salt.hex()}.{self.length}.{self.mark:x}"
 
 
+class Bookmark:
+    """Where a read stopped, so that one of earlier records need not walk from the file's end.
+
+    Loading a checkpoint takes many such reads. The trailer at the offset is checked before use,
+    so a bookmark that is out of date does no harm.
+    """
+
+    offset = 0
+
+
 def _checksum(fields: bytes, salt: bytes, offset: int) -> bytes:
     return zlib.crc32(fields + salt + offset.to_bytes(8)).to_bytes(4)
 
@@ -86,8 +96,9 @@ def carve(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 class LogFile:
-    def __init__(self, file: FileIO) -> None:
+    def __init__(self, file: FileIO, bookmark: Bookmark | None = None) -> None:
         self._file = file
+        self._bookmark = bookmark or Bookmark()
         preamble = file.read(_START)
         fields = preamble[: _PREAMBLE.size]
         if len(preamble) < _START or preamble[_PREAMBLE.size :] != _checksum(fields, b"", 0):
@@ -108,10 +119,15 @@ class LogFile:
         return ends[-1]
 
     def records(self, end: End, wanted: range) -> list[bytes]:
+        if not wanted:
+            return []
+        if wanted.stop < end.length and (marked := self._bookmark.offset) < end.offset:
+            nearer = self._end_at(marked)
+            end = nearer if nearer and nearer.length >= wanted.stop else end
         found: list[bytes] = []
         offset, number, reach = end.offset, end.length, 1 << 14
         window, base = b"", offset
-        while wanted and number > wanted.start:
+        while number > wanted.start:
             if offset - _BACK < base:
                 base = max(0, offset - reach)
                 window, reach = self._read(base, offset), min(reach * 8, 1 << 20)
@@ -128,6 +144,7 @@ class LogFile:
                     window[start - base : stop - base] if inside else self._read(start, stop)
                 )
             offset, number = start - _FRONT, number - 1
+        self._bookmark.offset = offset
         return found[::-1]
 
     def _ends(self) -> Iterator[End]:

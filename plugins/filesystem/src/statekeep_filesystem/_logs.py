@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from io import FileIO
 
 from statekeep.backend import (
@@ -16,7 +17,7 @@ from statekeep.backend import (
 )
 from statekeep_filesystem._failures import failure, ignoring_failure, is_failure, translated
 from statekeep_filesystem._folder import Folder, write_all
-from statekeep_filesystem._frames import End, LogFile, carve, more_frames, new_file
+from statekeep_filesystem._frames import Bookmark, End, LogFile, carve, more_frames, new_file
 
 _SUFFIX = ".log"
 
@@ -24,6 +25,7 @@ _SUFFIX = ".log"
 class FileLogs(CheckpointerBackend):
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
+        self._bookmark_of = lru_cache(128)(lambda _key: Bookmark())
 
     @translated
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
@@ -78,7 +80,7 @@ class FileLogs(CheckpointerBackend):
         if (file := self._folder.open(key, _SUFFIX)) is None:
             return None
         with file:
-            return _read(file, start, stop, recover=recover)
+            return _read(LogFile(file, self._bookmark_of(key)), start, stop, recover=recover)
 
     def _find(self, key: str, if_version: Expected) -> str | None:
         return self._folder.find(key, _SUFFIX, if_version, _version)
@@ -138,11 +140,10 @@ class FileLogs(CheckpointerBackend):
 
 
 def _version(file: FileIO) -> str:
-    return _read(file, 0, 0, recover=True).version
+    return _read(LogFile(file), 0, 0, recover=True).version
 
 
-def _read(file: FileIO, start: int, stop: int | None, *, recover: bool) -> LogSlice:
-    log = LogFile(file)
+def _read(log: LogFile, start: int, stop: int | None, *, recover: bool) -> LogSlice:
     end = log.clean_end() or (log.recover_end() if recover else None)
     if end is None:
         raise CorruptDataError
