@@ -52,7 +52,8 @@ GROUPS = [
     Group("search", 3, _each("sqlite", "InMemoryStore", "SqliteStore", then=(10_000,))),
     Group("search", 1, _each("sqlite", "postgresql", "PostgresStore", then=(100_000,))),
     Group("starting", 15, _each("memory", "dependencies")),
-    Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
+    # One round of these takes up to twenty minutes.
+    Group("scaling", 1, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
 ]
 
 
