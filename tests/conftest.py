@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import HealthCheck, settings
 
 from support.offline import stay_offline
@@ -13,3 +14,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["support.backends", "support.released"]
+
+
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """Once a second, a write also moves its thread's card. With this, it never does."""
+    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: 1_800_000_000_000_000)

@@ -138,6 +138,7 @@ def test_send_tasks_in_one_step_take_linear_work():
     assert lines(10 * tasks) <= 12 * lines(tasks)
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_the_capacity_units_of_a_turn_on_dynamodb(dynamodb_uri):
     questions, replies = texts(300, seed=1), texts(1000, seed=2)
     with StatekeepSaver(dynamodb_uri) as saver, capacity_units() as units:

@@ -248,6 +248,7 @@ def test_500_turns_store_200_times_less_than_whole_checkpoints(tmp_path):
     assert whole > 200 * stored
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_a_turn_averages_at_most_7_s3_requests(s3_uri, moto):
     saver = StatekeepSaver(s3_uri)
     moto.requests.clear()

@@ -76,6 +76,7 @@ def test_an_error_repeats_no_credentials(dynamodb_uri, intercept):
     assert ("hush" in str(caught.value), caught.value.__context__) == (False, None)
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_the_capacity_units_of_an_append(dynamodb_uri):
     said = texts(650)
     with statekeep.open(dynamodb_uri) as keep, capacity_units() as units:

@@ -41,9 +41,8 @@ def test_600_checkpoints_store_at_most_3_times_their_content(tmp_path, shape):
             assert state == STATES[shape](said[:n])
 
 
-def test_s3_requests(moto, s3_uri, monkeypatch):
-    # With a stopped clock the thread's card never moves. test_catalog_cost.py counts that.
-    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: 1_800_000_000_000_000)
+@pytest.mark.usefixtures("stopped_clock")
+def test_s3_requests(moto, s3_uri):
     said = chat_messages(10_000)
     with statekeep.open(s3_uri) as keep:
         chat = keep.conversation("t")

@@ -175,6 +175,7 @@ def events(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "fdatasync"), reason="macOS syncs through fcntl")
 @pytest.mark.parametrize("sync", [True, False])
+@pytest.mark.usefixtures("stopped_clock")
 def test_a_write_is_synced_before_it_returns_unless_sync_is_off(tmp_path, events, sync):
     with statekeep.open(tmp_path, sync=sync) as keep:
         keep.store.set("k", 0)

@@ -109,9 +109,8 @@ def test_no_write_returns_before_the_standby_has_it(primary, standby, uri):
     assert (refused.value.retryable, refused.value.outcome_unknown) == (True, False)
 
 
-def test_a_write_that_only_the_primary_has_is_not_taken_for_done(primary, monkeypatch):
-    # With a stopped clock the thread's card stays where it is, so the append is the only write.
-    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: 1_800_000_000_000_000)
+@pytest.mark.usefixtures("stopped_clock")
+def test_a_write_that_only_the_primary_has_is_not_taken_for_done(primary):
     uri = primary.new_uri()
     with statekeep.open(uri) as keep:
         keep.conversation("t").add_messages(["safe"])

@@ -33,6 +33,7 @@ CEPH = refusing_etags(lambda etag: etag.startswith('"'))
 
 
 @pytest.mark.parametrize("made_on", [CEPH, None], ids=["a new store", "an existing store"])
+@pytest.mark.usefixtures("stopped_clock")
 def test_a_server_that_takes_etags_only_without_quotes(moto, s3_uri, made_on):
     moto.intercept = made_on
     with statekeep.open(s3_uri) as keep:

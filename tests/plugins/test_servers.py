@@ -56,6 +56,7 @@ def password_of(uri):
     return uri.partition("@")[0].rpartition(":")[2]
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_each_operation_is_one_round_trip(keep, proxy):
     chat = keep.conversation("t")
     chat.add_messages(["first"])
