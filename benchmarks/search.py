@@ -62,6 +62,7 @@ def _opened(contender: str, uri: str, embed: Embed | None, user: str) -> Iterato
             store = server = stack.enter_context(PostgresStore.from_conn_string(uri, index=index))
             server.setup()
         elif contender == "SqliteStore":
+            index["text_fields"] = index["fields"]  # this store's name for them
             path = uri.removeprefix("sqlite:///")
             store = file = stack.enter_context(SqliteStore.from_conn_string(path, index=index))
             file.setup()
