@@ -108,13 +108,18 @@ def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, mov
     import psycopg  # noqa: PLC0415 (not every environment has it)
 
     now, sent, execute = [clock.now()], [], psycopg.Connection.execute
+    card_written = threading.Event()
 
     def answer(_):
+        # LangGraph saves in the background. Its first write must come before the model's time.
+        assert not model or card_written.wait(60)
         now[0] += model * 1_000_000
         return "Yes"
 
     def counted(link, statement, parameters=None, **options):
         sent.append(repr(parameters))
+        if "cards/" in repr(parameters):
+            card_written.set()
         return execute(link, statement, parameters, **options)
 
     monkeypatch.setattr(clock, "now", lambda: now[0])
@@ -126,12 +131,11 @@ def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, mov
         for _ in range(21):
             now[0] += pause * 1_000_000
             sent.clear()
+            card_written.clear()
             say(graph, "Hi", ANN)
             # One write in 32 also looks whether another writer is waiting for the log.
             trips.append(sum("turns/" not in each for each in sent))
-            # LangGraph saves in the background, so its first write may come after the answer.
-            moved = sum("cards/" in each or "threads/" in each for each in sent)
-            assert min(1, moves) <= moved <= moves
+            assert sum("cards/" in each or "threads/" in each for each in sent) == moves
         assert owners(saver) == {"t": "ann"}
     # A turn's writes share appends as their timing allows.
     assert max(trips) <= 6 + moves
