@@ -38,13 +38,6 @@ def fan_out(keep: statekeep.Keep, folder: Path) -> float:
         return timed(lambda: list(pool.map(attach, range(1000))))[0] * 1e3
 
 
-def appends_in_a_turn(keep: statekeep.Keep, folder: Path) -> float:
-    logs = keep._engine.logs
-    with mock.patch.object(logs, "append", wraps=logs.append) as append:
-        stored_kilobytes(keep, folder)
-    return append.call_count / 100
-
-
 def stored_kilobytes(keep: statekeep.Keep, folder: Path) -> float:
     replies = iter(texts(100, 1000, seed=1))
 
@@ -101,13 +94,6 @@ MECHANISMS = [
         fan_out,
         "_states.batching._LARGEST",
         -1,
-    ),
-    Mechanism(
-        "An attachment waits for the next save",
-        "Appends in a LangGraph turn",
-        appends_in_a_turn,
-        "_states.log._WAIT_FOR_SAVE_SECONDS",
-        0,
     ),
     Mechanism(
         "Compressing small records in series",

@@ -1,11 +1,12 @@
 """Attachments that are made at the same moment share an append."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 
 import statekeep
+from statekeep._states.log import StateLog
 from support.programs import wait_until
 
 
@@ -13,7 +14,7 @@ class Gate:
     """Holds up the first append until the others are in line, and can fail the second."""
 
     def __init__(self, keep, monkeypatch, *, fail_second):
-        self.sizes, self.opened = [], threading.Event()
+        self.sizes, self.opened = [], Event()
         logs = keep._engine.logs
         append = logs.append
 
@@ -65,26 +66,25 @@ def test_each_attachment_is_stored_once_or_its_caller_is_told(file_uri, monkeypa
         assert saved.attachments == {f"own {n}": n for n in mine} | {"contested": mine[0]}
 
 
-@pytest.mark.parametrize("waits", [True, False])
-def test_an_attachment_that_met_a_save_waits_to_join_the_next(file_uri, monkeypatch, waits):
-    """The wait is real, and is made long enough for the test's next save on a busy machine."""
-    monkeypatch.setattr("statekeep._states.log._WAIT_FOR_SAVE_SECONDS", 3 if waits else 0)
+def test_a_save_takes_along_an_attachment_that_is_in_line(file_uri, monkeypatch):
     keep = statekeep.open(file_uri)
-    checkpointer, gate = keep.checkpointer, Gate(keep, monkeypatch, fail_second=False)
+    checkpointer = keep.checkpointer
+    checkpointer.save_state("t", 1, checkpoint_id="a")
+    gate, in_line, saved = Gate(keep, monkeypatch, fail_second=False), Event(), Event()
+    gate.opened.set()
+    try_attach = StateLog._try_attach
 
-    def is_waiting():
-        assert waiting(keep)
+    def after_the_save(*arguments, **options):
+        in_line.set()
+        saved.wait()
+        try_attach(*arguments, **options)
 
-    with ThreadPoolExecutor(2) as pool:
-        first = pool.submit(checkpointer.save_state, "t", 1, checkpoint_id="a")
-        wait_until(gate.started, "the first append")
+    monkeypatch.setattr(StateLog, "_try_attach", after_the_save)
+    with ThreadPoolExecutor(1) as pool:
         attached = pool.submit(checkpointer.attach, "t", "a", {"item": 1})
-        wait_until(is_waiting, "the attachment")
-        gate.opened.set()
-        first.result()
-        # Time enough for an attachment that does not wait to make a write of its own.
-        wait([attached], 0.2 if waits else None)
+        in_line.wait()
         checkpointer.save_state("t", 2, checkpoint_id="b")
+        saved.set()
     attached.result()
-    assert gate.sizes == ([1, 2] if waits else [1, 1, 1])
+    assert gate.sizes == [2]
     assert checkpointer.load_checkpoint("t", checkpoint_id="a").attachments == {"item": 1}

@@ -37,11 +37,10 @@ class Batch:
     def __init__(self) -> None:
         self.waiting: list[Attachment] = []
 
-    def join(self, attachment: Attachment) -> bool:
-        """Offer `attachment` to the next write, and say whether it is small enough for that."""
-        if fits := sum(map(len, attachment.items.values())) <= _LARGEST:
+    def join(self, attachment: Attachment) -> None:
+        """Offer `attachment` to the next write, if it is small enough for that."""
+        if sum(map(len, attachment.items.values())) <= _LARGEST:
             self.waiting.append(attachment)
-        return fits
 
     def take(self, guards: Callable[[], Guards]) -> list[Attachment]:
         """Those that the next write should store. The caller holds the log's lock."""

@@ -1,6 +1,5 @@
 """A thread's checkpoints and their attachments, on all its tracks, as one log."""
 
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import dropwhile, islice, takewhile
@@ -36,8 +35,6 @@ from statekeep.backend import ANY, Expected
 # A subgraph's result repeats the whole state, so large attachments are deltas too.
 _DIFF_ATTACHMENTS_FROM = 4096
 _BATCH_BYTES = 8_000_000
-# Saves come in quick succession, so an attachment that met one waits this long to join the next.
-_WAIT_FOR_SAVE_SECONDS = 0.0005
 
 #: A track and a checkpoint id.
 Name = tuple[str, str]
@@ -73,7 +70,6 @@ class StateLog(IndexedLog):
     def __init__(self, journal: Journal, namespace: Namespace | None = None, name: str = ""):
         super().__init__(journal, namespace, name)
         self.batch = Batch()
-        self._is_saving = False
 
     def reset(self) -> None:
         super().reset()
@@ -184,56 +180,48 @@ class StateLog(IndexedLog):
 
     def save(self, save: Save) -> Step:
         """Add or replace a checkpoint. The attachments that are waiting go in the same write."""
-        try:
-            self._is_saving = True
-            if self.wants_rewrite:
-                self.rewrite(self.bodies(), NO_TIMES)
-                self._follow_journal()
-            step, index = save.step, self.index
-            earlier = Mentions() if save.is_new else index.mentions(step.track, step.id)
-            replaced = earlier.current
-            if save.if_latest is not ANY or not save.has_parent or save.latest_if_newer:
-                latest = index.find(step.track, None)
-                latest_id = latest.id if latest else None
-                check_condition(self.subject, latest_id, save.if_latest)
-                if not save.has_parent:
-                    step = step._replace(parent_id=replaced.parent_id if replaced else latest_id)
-                is_late = latest_id is not None and step.parent_id != latest_id > step.id
-                if save.latest_if_newer and is_late and not replaced:
-                    return self._insert(Save(step, save.state, save.attachments))
-            batch = self.batch.take(self.guards)
-            records = self._with_attachments([], batch)
-            parent = index.find(step.track, step.parent_id) if step.parent_id else None
-            # A new track often starts as a copy of the one that called it.
-            base = replaced or parent or index.newest()
-            position = self.journal.length + len(records)
-            plan = self._chains.plan(save.state, position, base.position if base else None)
-            step = step._replace(
-                kind=REPLACE if replaced else SAVE,
-                novelty=REPEATED if earlier.steps else self._novelty(step.track, step.id, records),
-                link=plan.link,
-                position=position,
-            )
-            records.append((step, plan.content))
-            if save.attachments:
-                self._with_attachments(records, [Attachment(step.track, step.id, save.attachments)])
-            bodies, series = self._pack(records)
-            self.append(bodies)
-            self._appended(records, series, batch)
-            self._chains.hold(position, plan.built)
-            return step
-        finally:
-            self._is_saving = False
+        if self.wants_rewrite:
+            self.rewrite(self.bodies(), NO_TIMES)
+            self._follow_journal()
+        step, index = save.step, self.index
+        earlier = Mentions() if save.is_new else index.mentions(step.track, step.id)
+        replaced = earlier.current
+        if save.if_latest is not ANY or not save.has_parent or save.latest_if_newer:
+            latest = index.find(step.track, None)
+            latest_id = latest.id if latest else None
+            check_condition(self.subject, latest_id, save.if_latest)
+            if not save.has_parent:
+                step = step._replace(parent_id=replaced.parent_id if replaced else latest_id)
+            is_late = latest_id is not None and step.parent_id != latest_id > step.id
+            if save.latest_if_newer and is_late and not replaced:
+                return self._insert(Save(step, save.state, save.attachments))
+        batch = self.batch.take(self.guards)
+        records = self._with_attachments([], batch)
+        parent = index.find(step.track, step.parent_id) if step.parent_id else None
+        # A new track often starts as a copy of the one that called it.
+        base = replaced or parent or index.newest()
+        position = self.journal.length + len(records)
+        plan = self._chains.plan(save.state, position, base.position if base else None)
+        step = step._replace(
+            kind=REPLACE if replaced else SAVE,
+            novelty=REPEATED if earlier.steps else self._novelty(step.track, step.id, records),
+            link=plan.link,
+            position=position,
+        )
+        records.append((step, plan.content))
+        if save.attachments:
+            self._with_attachments(records, [Attachment(step.track, step.id, save.attachments)])
+        bodies, series = self._pack(records)
+        self.append(bodies)
+        self._appended(records, series, batch)
+        self._chains.hold(position, plan.built)
+        return step
 
     def attach(self, attachment: Attachment) -> None:
         """Store `attachment`, in another call's write if one takes it. This takes the lock."""
         fairness, key = self.namespace.engine.fairness, self.journal.key
         try:
-            if self.batch.join(attachment) and self._is_saving:
-                with self._lock:
-                    pass
-                if not attachment.is_settled:
-                    time.sleep(_WAIT_FOR_SAVE_SECONDS)
+            self.batch.join(attachment)
             with suppress(StaleError):
                 self._try_attach(attachment, fresh=False)
             if not attachment.is_settled:
