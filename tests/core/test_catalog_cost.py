@@ -1,11 +1,13 @@
 """What the thread catalog costs, in requests."""
 
+import threading
 from contextlib import contextmanager
 from itertools import count
 
 import pytest
 
 import statekeep
+from statekeep._storage.catalog import ThreadCard
 from support.proxy import proxy_to
 
 REQUESTS = ["get", "get_many", "scan", "put", "put_indexed", "delete", "discard", "read", "append"]
@@ -111,3 +113,12 @@ def test_what_the_catalog_adds_to_a_write(sqlite_uri, monkeypatch):
             chat.add_messages(["within the second"])
     assert first == ["read", "put_indexed", "append", "put"]
     assert (later, at_once) == (["put_indexed", "append"], ["append"])
+
+
+def test_verify_checks_several_threads_at_once(memory_uri, monkeypatch):
+    """One after another, each would cost three round trips."""
+    pair, truth = threading.Barrier(2, timeout=60), ThreadCard.truth
+    with statekeep.open(memory_uri) as keep:
+        fill(keep, 2, 0)
+        monkeypatch.setattr(ThreadCard, "truth", lambda *given: (pair.wait(), truth(*given))[1])
+        assert keep.verify() == []

@@ -1,5 +1,7 @@
 """Checking the thread catalog against the threads, and rebuilding what is wrong in it."""
 
+from functools import partial
+
 from statekeep._admin.inventory import Part, all_threads, each_result
 from statekeep._admin.thread_times import stored_times
 from statekeep._errors import CorruptDataError, NewerDataError
@@ -32,12 +34,12 @@ def verify(top: Namespace, repair: bool) -> list[Damage]:
     named = {(damage.namespace, digest(damage.name)) for damage in found}
     for namespace in top.walk():
         path, cards = namespace.path[len(top.path) :], Cards(namespace)
-        for thread, card in cards.all():
+        for (thread, card), is_phantom in each_result(partial(_is_phantom, namespace), cards.all()):
             if isinstance(card, CorruptDataError) and (path, thread) not in named:
                 found.append(_catalog_damage(top, namespace, f"A card is damaged: {card}.", repair))
                 if repair:
                     top.engine.store.delete(cards.key(thread), ANY)
-            elif isinstance(card, Card) and _is_phantom(namespace, card):
+            elif isinstance(card, Card) and is_phantom:
                 part = Part(namespace, path, THREADS, card.thread_id)
                 problem = f"The catalog lists the thread {card.thread_id!r}, which is gone."
                 found.append(part.damage(problem).model_copy(update={"repaired": repair}))
@@ -78,10 +80,12 @@ def _is_whole(thread: Part, card: Card, true: Card) -> bool:
     return all(entry and entry.data == ENTRY for entry in entries)
 
 
-def _is_phantom(namespace: Namespace, card: Card) -> bool:
-    if card.marks or card.is_vacant or ThreadCard(namespace, card.thread_id).truth(card):
+def _is_phantom(namespace: Namespace, stored: tuple[str, Card | Exception | None]) -> bool:
+    thread, card = stored
+    if not isinstance(card, Card) or card.marks or card.is_vacant:
         return False
-    return Cards(namespace).get(digest(card.thread_id)) == card
+    is_gone = not ThreadCard(namespace, card.thread_id).truth(card)
+    return is_gone and Cards(namespace).get(thread) == card
 
 
 def _rebuild(thread: Part) -> None:
