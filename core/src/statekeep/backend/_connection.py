@@ -29,7 +29,7 @@ class CoreOptions(Options):
     cache_bytes: int = pydantic.Field(
         128_000_000, ge=0, description="Memory for the threads in use"
     )
-    workers: int = pydantic.Field(32, ge=1, description="Threads that run async calls")
+    workers: int = pydantic.Field(32, ge=1, description="OS threads that run async calls")
 
 
 @dataclass(frozen=True, repr=False)
