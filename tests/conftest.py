@@ -1,9 +1,13 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support.offline import stay_offline
 
 stay_offline()
+# At its default pace, the collector takes a tenth of the tests' time.
+gc.set_threshold(20_000)
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 import statekeep
+from support.programs import but_slow_calls
 
 
 def threads_used(keep, calls):
@@ -259,6 +260,6 @@ atexit.register(late) if when == "hook" else threading.Thread(target=late).start
 def test_calls_work_once_the_main_thread_has_returned(shared_uri, when):
     command = [sys.executable, "-c", LATE, shared_uri, when]
     ended = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert (ended.stdout, ended.stderr) == ("done\n", "")
+    assert (ended.stdout, but_slow_calls(ended.stderr)) == ("done\n", "")
     with statekeep.open(shared_uri) as keep:
         assert (len(keep.store), list(keep.conversation("t"))) == (21, ["late"] * 2)

@@ -16,6 +16,7 @@ import pytest
 import statekeep
 from statekeep import BackendError
 from support.postgres import PASSWORD
+from support.programs import but_slow_calls
 from support.proxy import proxy_to
 
 SESSIONS = "FROM pg_stat_activity WHERE application_name = %s"
@@ -194,6 +195,6 @@ threading.Thread(target=lambda: (threading.main_thread().join(), write("in a thr
 """
     command = [sys.executable, "-W", "error::ResourceWarning", "-c", program, uri]
     child = subprocess.run(command, capture_output=True, text=True)
-    assert (child.returncode, child.stderr) == (0, "")
+    assert (child.returncode, but_slow_calls(child.stderr)) == (0, "")
     with statekeep.open(uri) as keep:
         assert len(keep.store) == 4

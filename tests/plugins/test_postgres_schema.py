@@ -9,6 +9,7 @@ import pytest
 
 import statekeep
 from statekeep.backend import NewerDataError, connect
+from support.programs import but_slow_calls
 from support.proxy import proxy_to
 from support.released import run_script
 
@@ -124,7 +125,7 @@ def test_writes_are_safe_where_the_schema_is_not_updated(postgres, old_uri, how,
         add_threads(old_uri, create=False)
     check_all_threads(old_uri)
     assert function_of(postgres, old_uri) == before
-    assert caplog.text == ""
+    assert but_slow_calls(caplog.text) == ""
 
 
 def test_a_new_log_in_the_old_schema_counts_once(postgres, old_uri):
@@ -156,7 +157,7 @@ def test_an_indexed_write_works_in_the_old_schema(old_uri):
 def test_a_read_only_session_opens_the_old_schema(old_uri, caplog):
     with statekeep.open(old_uri, options="-c default_transaction_read_only=on") as keep:
         assert keep.checkpointer.list_threads() == THREADS
-    assert caplog.text == ""
+    assert but_slow_calls(caplog.text) == ""
 
 
 def test_an_update_that_the_server_refuses_is_logged_and_left(postgres, old_uri, caplog):
@@ -182,7 +183,7 @@ def test_workers_update_at_once_while_others_write(postgres, old_uri, caplog):
     with ThreadPoolExecutor(8) as pool:
         ((text, _),) = set(list(pool.map(work, range(8)))[2:])
     assert "Schema version 2" in text
-    assert caplog.text == ""
+    assert but_slow_calls(caplog.text) == ""
     with statekeep.open(old_uri) as keep:
         assert keep.verify() == []
         assert len(keep.checkpointer.list_threads()) == len(THREADS) + 8 * 5

@@ -15,7 +15,7 @@ from statekeep import BackendError, ConfigError, CorruptDataError
 from statekeep.backend import ANY
 from support import missing
 from support.backends import require_plugin
-from support.programs import free_port
+from support.programs import but_slow_calls, free_port
 from support.proxy import proxy_to
 from support.redis import PASSWORD, redis_server
 from support.scale import scaled
@@ -344,6 +344,6 @@ threading.Thread(target=lambda: (threading.main_thread().join(), write("after ma
 """
     uri = redis.new_uri()
     child = subprocess.run([sys.executable, "-c", program, uri], capture_output=True, text=True)
-    assert (child.returncode, child.stderr) == (0, "")
+    assert (child.returncode, but_slow_calls(child.stderr)) == (0, "")
     with statekeep.open(uri) as keep:
         assert list(keep.store) == ["after main", "at exit"]

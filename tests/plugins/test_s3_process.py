@@ -15,6 +15,7 @@ from urllib3.connection import HTTPConnection
 import statekeep
 from statekeep.backend import ANY, connect
 from support.interrupts import Interrupter
+from support.programs import but_slow_calls
 from support.scale import scaled
 
 # What holds or hands out a connection, or in a long run, every file.
@@ -89,7 +90,7 @@ def test_no_write_is_sent_on_the_connection_of_a_refused_one(minio_uri, monkeypa
             with pytest.raises(statekeep.ConflictError):
                 connection.store.put("k", b"refused", stale)
             version = connection.store.put("k", b"next", version)
-    assert caplog.messages == []
+    assert but_slow_calls(caplog.text) == ""
 
 
 LATE_PROGRAM = """
@@ -114,7 +115,7 @@ threading.Thread(target=outlive_main).start()
 def test_a_store_opens_and_works_after_the_main_thread_has_returned(s3_uri):
     command = [sys.executable, "-c", LATE_PROGRAM, s3_uri]
     child = subprocess.run(command, capture_output=True, text=True)
-    assert (child.stderr, child.stdout) == ("", "thread 2\nhook 2\n")
+    assert (but_slow_calls(child.stderr), child.stdout) == ("", "thread 2\nhook 2\n")
     with statekeep.open(s3_uri) as keep:
         assert dict(keep.store.items()) == {"hook1": 1, "hook2": 2, "thread1": 1, "thread2": 2}
         assert len(keep.conversation("hook").list_messages()) == 3

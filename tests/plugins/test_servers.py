@@ -11,7 +11,7 @@ import pytest
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError, NotFoundError
 from statekeep.backend import connect
-from support.programs import free_port
+from support.programs import but_slow_calls, free_port
 from support.proxy import proxy_to
 from support.secrets import everything_in
 
@@ -254,6 +254,6 @@ def test_a_program_that_never_closes_exits_quietly(uri):
         "keep = statekeep.open(sys.argv[1])"
     )
     child = subprocess.run([sys.executable, "-c", program, uri], capture_output=True, text=True)
-    assert (child.returncode, child.stderr) == (0, "")
+    assert (child.returncode, but_slow_calls(child.stderr)) == (0, "")
     with statekeep.open(uri) as keep:
         assert list(keep.store) == ["at exit"]

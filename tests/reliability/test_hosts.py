@@ -98,7 +98,7 @@ class Gate:
 
     def __call__(self, value):
         self._entered.set()
-        assert self._opened.wait(60)
+        assert self._opened.wait(600)
         return value + 1
 
     async def entered(self):

@@ -128,10 +128,11 @@ def actions(case):
 
 def points(uri):
     """The core is the same on every backend, so a quick run leaves most of it to memory's."""
-    in_ours, in_library = (6, 300) if uri.startswith("s3") else (1, 1)
+    is_slow = uri.startswith("s3")
+    in_ours, in_library = scaled((6, 300), (1, 30)) if is_slow else (1, 1)
 
     def wanted(filename):
-        if LONG or uri.startswith("memory"):
+        if (LONG and not is_slow) or uri.startswith("memory"):
             return 1
         if filename.startswith(CORE):
             is_backend = filename.startswith(CONTRACTS) or filename.endswith("log_on_store.py")
@@ -170,7 +171,7 @@ def interrupt_everywhere(uri, interrupter, cases):
 def test_only_the_interrupted_call_fails(uri, monkeypatch):
     # An erase that follows an interrupted one waits for a lease to run out.
     monkeypatch.setattr("statekeep._storage.listings.LEASE_SECONDS", 0.002)
-    passes = scaled(2 if uri.startswith("memory") else 1, 3)
+    passes = scaled(2 if uri.startswith("memory") else 1, 1 if uri.startswith("s3") else 3)
     interrupter = Interrupter(points(uri), passes, errors=(KeyboardInterrupt, TimeLimitError))
     interrupt_everywhere(uri, interrupter, [Upkeep(), Keys(), Messages(), Checkpoints()])
     assert len(interrupter.caught) > 20

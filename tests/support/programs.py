@@ -49,3 +49,8 @@ def running(command, **options):
             yield process
         finally:
             process.kill()
+
+
+def but_slow_calls(log):
+    """What is left of a log without its warnings about time, which depend on the machine."""
+    return "".join(line for line in log.splitlines(keepends=True) if "Slow call: " not in line)

@@ -21,6 +21,7 @@ def airline_conversations():
 
 def texts(size, seed=0):
     """Endless strings that never repeat, and that compress far worse than English."""
-    choose = random.Random(seed).choices
+    noise = random.Random(seed).randbytes
+    letters = (string.ascii_letters + string.digits + "  ").encode() * 4
     while True:
-        yield "".join(choose(string.ascii_letters + string.digits + "  ", k=size))
+        yield noise(size).translate(letters).decode()
