@@ -1,5 +1,6 @@
 """Both contracts, in SQL."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -297,6 +298,10 @@ def _extend(
 
 def _fill(cursor: Cursor, table: str, row: int, data: bytes) -> None:
     """Write a large value in place. A parameter would be copied twice, and one copy kept."""
+    if row >= 2**31 and sys.version_info < (3, 11, 4):
+        # There, `blobopen` takes only 32-bit rows: https://github.com/python/cpython/issues/100370
+        cursor.execute(f"UPDATE {table} SET data = ? WHERE rowid = ?", (data, row))
+        return
     cursor.execute(f"UPDATE {table} SET data = zeroblob(?) WHERE rowid = ?", (len(data), row))
     with cursor.connection.blobopen(table, "data", row) as blob:
         blob.write(data)
