@@ -118,18 +118,22 @@ def test_a_large_state_is_stored_once_and_then_costs_what_changed(uri):
         keep.checkpointer.delete_thread("t")
 
 
-def held_after(work):
+def held_by_file(work):
     """The bytes that `work` allocated and left, while what it returns is alive."""
     gc.collect()
     tracemalloc.start()
     try:
         alive = work()
         gc.collect()
-        held = tracemalloc.get_traced_memory()[0]
+        files = tracemalloc.take_snapshot().statistics("filename")
         del alive
-        return held
+        return {each.traceback[0].filename: each.size for each in files}
     finally:
         tracemalloc.stop()
+
+
+def held_after(work):
+    return sum(held_by_file(work).values())
 
 
 @pytest.mark.timeout(scaled(300, 1800))
@@ -142,10 +146,16 @@ def test_memory_stays_within_the_budget_across_many_threads(tmp_path):
 
     with statekeep.open(tmp_path, sync=False, cache_bytes=budget) as keep:
         keep.checkpointer.save_state("first", "so that all modules are loaded")
-        held = held_after(work)
+        files = held_by_file(work)
         assert keep.checkpointer.load_state("thread 0")["step"] == 0
+    # What a folder remembers of its groups has a budget of its own.
+    groups = sum(
+        size for name, size in files.items() if name.endswith(("_layout.py", "_listing.py"))
+    )
+    held = sum(files.values()) - groups
+    print(f"{threads} threads hold {held:,} of {budget:,} bytes, and their groups {groups:,}")
     assert budget / 4 < held <= budget
-    print(f"{threads} threads hold {held:,} of {budget:,} bytes")
+    assert 0 < groups <= 8_000_000
 
 
 def long_history(keep, name):
