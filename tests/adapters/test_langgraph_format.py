@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from support.packages import require
+from support.programs import unpack
 
 require("langgraph.checkpoint.sqlite")
 
@@ -45,7 +46,7 @@ def write(folder):
 @pytest.fixture
 def saver(tmp_path):
     archive = Path(__file__).parents[1] / "format" / "format-1-langgraph.tar.xz"
-    shutil.unpack_archive(archive, tmp_path, filter="data")
+    unpack(archive, tmp_path)
     with StatekeepSaver(tmp_path) as saver:
         yield saver
 

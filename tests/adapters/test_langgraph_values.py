@@ -3,7 +3,6 @@
 # ruff: noqa: E402
 import ipaddress
 import re
-import shutil
 import sys
 import threading
 from collections import defaultdict, deque
@@ -16,6 +15,7 @@ from uuid import UUID
 import pytest
 
 from support.packages import require
+from support.programs import unpack
 
 require("langgraph.checkpoint.sqlite")
 require("numpy")
@@ -117,7 +117,7 @@ def test_a_value_comes_back_as_from_sqlite(value):
 def old_saver(tmp_path):
     """On a store of format 1, whose values the first release must be able to read."""
     archive = Path(__file__).parents[1] / "format" / "format-1-langgraph.tar.xz"
-    shutil.unpack_archive(archive, tmp_path, filter="data")
+    unpack(archive, tmp_path)
     with StatekeepSaver(tmp_path) as saver:
         yield saver
 

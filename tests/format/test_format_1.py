@@ -2,17 +2,17 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
 from support.format_contents import KEY, NAMES, TIME, every_type, open_keep, page, state
+from support.programs import unpack
 
 
 @pytest.fixture(params=["file", "sqlite", "encrypted", "s3", "postgres", "valkey"])
 def keep(request, tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("format-1.tar.xz"), tmp_path, filter="data")
+    unpack(Path(__file__).with_name("format-1.tar.xz"), tmp_path)
     uri, options = tmp_path / "file", {}
     if request.param == "sqlite":
         uri = f"sqlite:///{tmp_path}/sqlite.db"

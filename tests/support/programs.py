@@ -54,3 +54,9 @@ def running(command, **options):
 def but_slow_calls(log):
     """What is left of a log without its warnings about time, which depend on the machine."""
     return "".join(line for line in log.splitlines(keepends=True) if "Slow call: " not in line)
+
+
+def unpack(archive, folder):
+    """With tar itself, since `tarfile` wants a filter that Python before 3.11.4 lacks."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-xf", archive, "-C", folder, "--no-same-owner"], check=True)

@@ -1,12 +1,11 @@
 """The first release, taken from git history, to run beside the working tree."""
 
 import fcntl
-import io
 import os
 import shutil
 import subprocess
 import sysconfig
-import tarfile
+import tempfile
 import tomllib
 import venv
 from pathlib import Path
@@ -14,18 +13,17 @@ from pathlib import Path
 import pytest
 
 from support import missing
-from support.programs import ROOT
+from support.programs import ROOT, unpack
 
 RELEASE = "f77ad9fc5a2a47e71c5523e8cce1c10c865aa13c"
 
 
 def check_out(folder):
     """Write the release's whole tree to `folder`, and return that."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        missing(f"Commit {RELEASE[:7]} is missing: git fetch --unshallow")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    with tempfile.NamedTemporaryFile() as archive:
+        if subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=archive).returncode:
+            missing(f"Commit {RELEASE[:7]} is missing: git fetch --unshallow")
+        unpack(archive.name, folder)
     return folder
 
 
