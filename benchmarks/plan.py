@@ -57,7 +57,7 @@ GROUPS = [
 ]
 
 
-# Only statekeep's side of the rows, with few enough runs to finish in ten minutes.
+# Only statekeep's side of the rows, with few runs so that it is quick.
 AGAINST_RELEASE = [
     Group("graphs", 3, _each(*LOCAL, "postgresql", "redis", then=(500,))),
     Group("graphs", 5, _each(*LOCAL, then=(20,))),
