@@ -49,18 +49,27 @@ def _against_release(root: Path, only: str, runs: int | None) -> None:
 
 
 def _against_peers(root: Path, only: str, runs: int | None, *, docs: bool) -> None:
-    results: Results = {}
-    for module, planned, cases in GROUPS:
-        for case in cases * (runs or planned):
-            if re.search(only, name := case_name(module, *case)):
-                results.setdefault(name, []).append(figures := run_case(root, module, case))
-                print(name, {k: float(f"{n:.3g}") for k, n in figures.items()}, file=sys.stderr)
-    print(*report.tables(results).values(), sep="\n\n")
+    chosen = [
+        (name, module, case)
+        for module, planned, cases in GROUPS
+        for case in cases * (runs or planned)
+        if re.search(only, name := case_name(module, *case))
+    ]
+    if not chosen:
+        sys.exit(f"No case matches {only!r}.")
     # Saved, so that one part can be run again without losing the others' figures.
-    results = (json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}) | results
-    _RESULTS.write_text(json.dumps(results))
+    saved: Results = json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}
+    if docs and (missing := report.published_cases() - {*saved, *(name for name, _, _ in chosen)}):
+        parts = ", ".join(sorted({name.split()[0] for name in missing}))
+        sys.exit(f"--docs rewrites every row, but {_RESULTS} lacks some. First run: {parts}.")
+    results: Results = {}
+    for name, module, case in chosen:
+        results.setdefault(name, []).append(figures := run_case(root, module, case))
+        print(name, {k: float(f"{n:.3g}") for k, n in figures.items()}, file=sys.stderr)
+    print(*report.tables(results).values(), sep="\n\n")
+    _RESULTS.write_text(json.dumps(saved | results))
     if docs:
-        report.write_docs(results, Path("docs/performance.md"))
+        report.write_docs(saved | results, Path("docs/performance.md"))
 
 
 if __name__ == "__main__":

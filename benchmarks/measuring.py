@@ -80,8 +80,8 @@ def run_case(root: Path, module: str, case: Iterable[Any]) -> Figures:
 def _measure(module: str, folder: Path, *case: Any) -> Figures:
     try:
         figures: Figures = importlib.import_module(f"benchmarks.{module}").measure(folder, *case)
-    except pytest.skip.Exception as missing:
-        # The servers come from the tests, which skip when a program is not installed.
+    except (pytest.skip.Exception, pytest.fail.Exception) as missing:
+        # The servers come from the tests, which skip, or fail in CI, if a program is not installed.
         raise SystemExit(str(missing)) from None
     return figures
 

@@ -12,6 +12,15 @@ from benchmarks.measuring import Results, case_name
 from benchmarks.plan import COMPARISONS, LOCAL, MOST_SLOWDOWN, SCALES, Comparison
 
 
+def published_cases() -> set[str]:
+    """The names of the cases that the tables show."""
+    return {
+        case_name(row.module, side, *row.arguments)
+        for row in COMPARISONS
+        for side in (*row.ours, row.peer)
+    } | {case_name("scaling", b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]}
+
+
 def _samples(results: Results, figure: str, *case: object) -> list[float]:
     return [run[figure] for run in results.get(case_name(*case), ())]
 
