@@ -12,6 +12,7 @@ from support import missing
 from support.programs import SERVERS, find_program, free_port, running, wait_until
 
 AZURE_KEY = "ZHVtbXk="
+_PRIMARY, _SECONDARY = 1, 2
 
 
 @contextmanager
@@ -89,6 +90,11 @@ def mongodb(folder, members=0):
         ) as client:
             return client.admin.command(*command)
 
+    def have_joined():
+        # A member whose source dies during its first sync waits a day for it to come back.
+        for port in processes:
+            assert ask(port, "replSetGetStatus")["myState"] in (_PRIMARY, _SECONDARY)
+
     with ExitStack() as stack:
         processes = {}
         for _ in range(members or 1):
@@ -104,4 +110,5 @@ def mongodb(folder, members=0):
             hosts = [{"_id": n, "host": f"127.0.0.1:{port}"} for n, port in enumerate(processes)]
             settings = {"electionTimeoutMillis": 1500, "heartbeatIntervalMillis": 300}
             ask(port, "replSetInitiate", {"_id": "rs0", "members": hosts, "settings": settings})
+            wait_until(have_joined, "the replica set")
         yield Mongo(processes, "?replicaSet=rs0" if members else "")
