@@ -137,6 +137,43 @@ def test_a_fault_at_any_write_is_never_noticed(plain, keep, fault, value):
     assert number > 3
 
 
+WRITES = {
+    "set": lambda keep, name, value: keep.store.set(name, value),
+    "modify": lambda keep, name, value: keep.store.modify(name, lambda _: value, default=None),
+    "append": lambda keep, name, value: keep.conversation(name).add_messages([value]),
+    "save": lambda keep, name, value: keep.checkpointer.save_state(name, value),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@pytest.mark.parametrize("value", [b"small", LARGE], ids=["small", "large"])
+def test_a_call_does_not_keep_waiting_for_a_store_that_is_down(
+    plain, uri, monkeypatch, write, value
+):
+    """With no patience, each failed request stands for one whole wait for a server."""
+    monkeypatch.setattr("statekeep._storage.journal._RESEND_SECONDS", 0)
+    plain.limits = Limits(max_value_bytes=20_000, max_batch=1, patience=0)
+    waits, get = [], plain.get
+
+    def fail(send):
+        waits.append(True)
+        plain.around = fail
+        request_lost(send)
+
+    plain.get = lambda key: fail(None) if waits else get(key)
+    with statekeep.open(uri) as keep:
+        for number in count():
+            waits.clear()
+            struck = plain.at(number, fail)
+            with suppress(BackendError):
+                for _ in range(2):
+                    write(keep, str(number), value)
+            assert len(waits) <= 3
+            if not struck:
+                break
+    assert number > 1
+
+
 @pytest.mark.parametrize("fault", [reply_lost, sent_twice])
 @pytest.mark.parametrize("rivals", [1, 7])
 def test_a_write_that_others_have_built_on_counts_once(plain, uri, keep, fault, rivals):

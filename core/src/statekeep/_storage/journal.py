@@ -7,6 +7,7 @@ which is how a reader knows that a log has only grown since it last looked.
 
 import os
 import struct
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -28,6 +29,7 @@ _NO_STAMP = bytes(4)
 _CATCH_UP = 64
 _BATCH_BYTES = 16_000_000
 _RESENDS = 3
+_RESEND_SECONDS = 8
 _ROUND_TRIP_BYTES = 32_000
 
 
@@ -216,6 +218,7 @@ class Journal:
             if not (error.outcome_unknown and error.retryable):
                 raise
             unclear = error
+        deadline = time.monotonic() + _RESEND_SECONDS
         for resends_left in reversed(range(_RESENDS + 1)):
             with suppress(BackendError, ConflictError):
                 found = self.backend.read(self.key, position, position + 1)
@@ -229,6 +232,9 @@ class Journal:
                     break  # it may have landed and been deleted, and would then count twice
                 if resends_left:
                     return write(self.key, records, self.version)
+            # A backend retries each request itself, so a slow failure means that it is down.
+            if time.monotonic() >= deadline:
+                break
         raise unclear
 
     def _has_only_grown(self) -> bool:

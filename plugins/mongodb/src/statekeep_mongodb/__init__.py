@@ -136,6 +136,7 @@ class MongoStore(backend.StoreBackend):
 def _collection(options: MongoOptions) -> Collection[Any]:
     wait = str(int(options.timeout * 1000))
     query = dict.fromkeys(("serverselectiontimeoutms", "sockettimeoutms", "connecttimeoutms"), wait)
+    query["retryreads"] = "false"  # the core retries them, so this would only double each wait
     query |= {name.lower(): value for name, value in (options.client | options.secrets).items()}
     password = options.password.get_secret_value() if options.password else None
     login: Any = {"username": options.user, "password": password} if options.user else {}
