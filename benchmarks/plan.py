@@ -32,11 +32,11 @@ def _each(*contenders: str, then: tuple[Any, ...] = ()) -> list[tuple[Any, ...]]
 
 
 GROUPS = [
-    Group("graphs", 5, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
+    Group("graphs", 15, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
     Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
     Group("graphs", 5, _each("postgresql", "PostgresSaver", then=(500,))),
     Group("graphs", 5, _each("redis", "ValkeySaver", then=(500,))),
-    Group("graphs", 3, _each("mongodb", "MongoDBSaver", then=(200,))),
+    Group("graphs", 15, _each("mongodb", "MongoDBSaver", then=(200,))),
     Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=(200,))),
     # These two take long to set up, so each repeats its measurement within one run.
     Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
@@ -53,7 +53,7 @@ GROUPS = [
     Group("search", 1, _each("sqlite", "postgresql", "PostgresStore", then=(100_000,))),
     Group("starting", 15, _each("memory", "dependencies")),
     # One round of these takes up to twenty minutes.
-    Group("scaling", 1, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
+    Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
 ]
 
 
