@@ -7,6 +7,7 @@ import random
 import re
 import threading
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -163,8 +164,13 @@ def test_calls_that_wait_for_one_thread_do_not_hold_up_another(saver):
 
     saver.list = blocked_listing
 
+    async def unless_deleted(call):
+        # Once they are let go, the writes race with the deletes.
+        with suppress(statekeep.ErasedError):
+            await call()
+
     async def run():
-        stuck = [call() for call in calls.values() for _ in range(40)]
+        stuck = [unless_deleted(call) for call in calls.values() for _ in range(40)]
         waiting = asyncio.gather(*stuck)
         try:
             await asyncio.sleep(0)
