@@ -68,10 +68,7 @@ class Derived:
 
     def write(self, name: str, data: bytes, if_version: Expected = ANY) -> str:
         key = self._root + name
-        self._namespace.before_create()
-        version = self._namespace.engine.store.put(key, seal(seed_of(key), data), if_version)
-        self._namespace.after_create()
-        return version
+        return self._namespace.put(key, seal(seed_of(key), data), if_version)
 
     def discard(self, names: Iterable[str]) -> None:
         if keys := [self._root + name for name in names]:

@@ -12,7 +12,7 @@ from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
 from statekeep._storage.engine import Engine
 from statekeep._storage.listings import Closed
 from statekeep._storage.spaces import NAMESPACES, Space
-from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
+from statekeep.backend import ANY, CheckpointerBackend, Expected, StoreBackend, scan_all
 
 
 class Namespace:
@@ -83,6 +83,13 @@ class Namespace:
         key = self.key(space, name)
         self.engine.cache.get().drop(key)
         self.backend(space).delete(key, ANY)
+
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        """Write one of this namespace's keys to the store, and return its version."""
+        self.before_create()
+        version = self.engine.store.put(key, data, if_version)
+        self.after_create()
+        return version
 
     def before_create(self) -> None:
         """Call this before a write that may make a key, so that a crash leaves it listed."""

@@ -205,13 +205,7 @@ class Rows:
             return [] if len(names) == 1 else [f for n in names for f in self._undamaged([n])]
 
     def _put(self, key: str, data: bytes, expires: int, stored_version: Expected) -> str:
-        sealed = _seal(key, data, expires)
-        if not self._namespace.path:
-            return self._engine.store.put(key, sealed, stored_version)
-        self._namespace.before_create()
-        version = self._engine.store.put(key, sealed, stored_version)
-        self._namespace.after_create()
-        return version
+        return self._namespace.put(key, _seal(key, data, expires), stored_version)
 
     def _expect(self, name: str, if_version: Expected) -> Row | None:
         row = self.stored(name)
