@@ -29,10 +29,12 @@ class KeepOwner:
     """An adapter's Keep. It goes before the framework's class, which is given `options`."""
 
     _open = staticmethod(keep_at)
-    _store_excluded = True
+    _store_excluded: bool | None = None
     _adapted: tuple[statekeep.Keep, statekeep.Keep] | None = None
 
-    def __init__(self, where: Where = None, *, store_excluded: bool = True, **options: Any) -> None:
+    def __init__(
+        self, where: Where = None, *, store_excluded: bool | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
         self._store_excluded = store_excluded
         self.keep = self._open(where)

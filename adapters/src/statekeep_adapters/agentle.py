@@ -36,7 +36,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         message_limit: int | None = None,
         override_old_messages: bool | None = None,
         *,
-        store_excluded: bool = True,
+        store_excluded: bool | None = None,
     ) -> None:
         super().__init__(
             where,

@@ -44,13 +44,14 @@ class StatekeepStore(ModelKeepOwner, Store):  # type: ignore[misc]
     def to_dict(self) -> dict[str, Any]:
         with _as_remote_error():
             config = self.keep.to_dict()
-        return config if self._store_excluded else config | {"store_excluded": False}
+        chosen = self._store_excluded
+        return config if chosen is None else config | {"store_excluded": chosen}
 
     @classmethod
     def recreate(cls, config: dict[str, Any]) -> Self:
         with _as_remote_error():
             store = cls(statekeep.Keep.recreate(config))
-        store._store_excluded = config.get("store_excluded", True)
+        store._store_excluded = config.get("store_excluded")
         store._opened = True
         return store
 

@@ -49,7 +49,7 @@ class StatekeepSession(KeepOwner, SessionABC):
         where: Where = None,
         *,
         session_settings: SessionSettings | dict[str, Any] | None = None,
-        store_excluded: bool = True,
+        store_excluded: bool | None = None,
     ) -> None:
         self.session_id = session_id
         self.session_settings = _as_settings(session_settings or SessionSettings())

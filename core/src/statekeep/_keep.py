@@ -300,8 +300,8 @@ class Keep:
             ConfigError: The store is in this process's memory.
         """
         config = self._namespace.to_dict()
-        if not self._namespace.codec.classes.rules.store_excluded:
-            config["store_excluded"] = False
+        if self._namespace.codec.classes.rules.store_excluded:
+            config["store_excluded"] = True
         return config
 
     @classmethod
@@ -311,7 +311,7 @@ class Keep:
         *,
         types: Iterable[type] = (),
         imports: Iterable[str] = (),
-        store_excluded: bool = True,
+        store_excluded: bool = False,
         **options: Any,
     ) -> Self:
         """Reconnect from `to_dict`. Secrets come from the environment or from `options`."""
@@ -325,7 +325,7 @@ class Keep:
         *,
         types: Iterable[type] = (),
         imports: Iterable[str] = (),
-        store_excluded: bool = True,
+        store_excluded: bool = False,
         **options: Any,
     ) -> Self:
         """`recreate`, without blocking the event loop."""
@@ -383,7 +383,7 @@ def open(
     *,
     types: Iterable[type] = (),
     imports: Iterable[str] = (),
-    store_excluded: bool = True,
+    store_excluded: bool = False,
     create: bool = True,
     on_event: Callable[[Event], object] | None = None,
     slow_after: float | timedelta | None = None,
@@ -393,7 +393,7 @@ def open(
 
     `types` are classes to register, and `options` override the URI's query.
     `imports` names the packages whose modules may be imported to find a stored class.
-    With `store_excluded=False`, fields with `exclude=True` and private attributes are not stored.
+    Fields with `exclude=True` and private attributes are stored only with `store_excluded=True`.
     With `create=False`, a store that does not exist raises `NotFoundError`.
     `on_event` is given an `Event` after each call. A call that takes `slow_after` seconds is
     logged. That is 1 by default, though calls to a local store are only timed if either is given.
@@ -413,7 +413,7 @@ async def aopen(
     *,
     types: Iterable[type] = (),
     imports: Iterable[str] = (),
-    store_excluded: bool = True,
+    store_excluded: bool = False,
     create: bool = True,
     on_event: Callable[[Event], object] | None = None,
     slow_after: float | timedelta | None = None,

@@ -33,19 +33,21 @@ __all__ = [
 ]
 
 
-def adapt(keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool = True) -> Keep:
+def adapt(
+    keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool | None = None
+) -> Keep:
     """A view of `keep` that treats classes as a framework's own store does.
 
     It shares the storage, the cache and the registered classes, and closing it closes nothing.
     With `drop_unknown_fields`, a stored field that today's class lacks is dropped, with a warning
-    on the logger "statekeep". With `store_excluded=False`, fields with `exclude=True` and private
-    attributes are not stored. What `keep` already drops or leaves out, the view does too.
+    on the logger "statekeep". `store_excluded` says whether fields with `exclude=True` and private
+    attributes are stored. Otherwise the view treats classes as `keep` does.
     """
     namespace = keep._namespace
     inherited = namespace.codec.classes.rules
     rules = Rules(
         drop_unknown_fields or inherited.drop_unknown_fields,
-        store_excluded and inherited.store_excluded,
+        inherited.store_excluded if store_excluded is None else store_excluded,
     )
     return Keep(namespace.with_codec(namespace.codec.following(rules)), is_owner=False)
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
     """For `Runner(session_service=...)`."""
 
-    def __init__(self, where: Where = None, *, store_excluded: bool = True) -> None:
+    def __init__(self, where: Where = None, *, store_excluded: bool | None = None) -> None:
         super().__init__(where, store_excluded=store_excluded)
         self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = (
             weakref.WeakValueDictionary()

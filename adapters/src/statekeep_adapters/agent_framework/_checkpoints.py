@@ -20,7 +20,7 @@ T = TypeVar("T")
 class StatekeepCheckpointStorage(ModelKeepOwner):
     """For `WorkflowBuilder(checkpoint_storage=...)`."""
 
-    def __init__(self, where: Where = None, *, store_excluded: bool = True) -> None:
+    def __init__(self, where: Where = None, *, store_excluded: bool | None = None) -> None:
         super().__init__(where, store_excluded=store_excluded)
         self._last_name: str | None = None
 

@@ -33,7 +33,7 @@ class StatekeepHistoryProvider(ModelKeepOwner, HistoryProvider):
         *,
         source_id: str = "statekeep",
         skip_excluded: bool = False,
-        store_excluded: bool = True,
+        store_excluded: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(where, store_excluded=store_excluded, source_id=source_id, **options)

@@ -24,7 +24,9 @@ _storable = StandIns(lambda value: value.to_dict(), ("agent_framework.",))
 class StatekeepSessionStore(ModelKeepOwner, SessionStore):
     """Each `set` is a checkpoint. `delete` leaves the history that a provider keeps."""
 
-    def __init__(self, where: Where = None, *, store_excluded: bool = True, **options: Any) -> None:
+    def __init__(
+        self, where: Where = None, *, store_excluded: bool | None = None, **options: Any
+    ) -> None:
         super().__init__(where, store_excluded=store_excluded, **options)
         # By session and id. A session that was neither loaded nor stored here is a new run's.
         self._guards: WeakKeyDictionary[AgentSession, dict[str, ErasureGuard]] = WeakKeyDictionary()

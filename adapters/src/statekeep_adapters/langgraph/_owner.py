@@ -16,7 +16,7 @@ from statekeep_adapters.langgraph._values import register_stand_in
 # are stored. A process that has only LangGraph must be able to load those too.
 class KeepOwner(ModelKeepOwner):
     def __init__(
-        self, where: Where, store_excluded: bool, namespace: NamespaceSource | None
+        self, where: Where, store_excluded: bool | None, namespace: NamespaceSource | None
     ) -> None:
         self._tenants = None if namespace is None else Tenants(namespace)
         self._fixed_path: tuple[str, ...] = ()

@@ -69,8 +69,8 @@ def _by_ids(saver: "StatekeepSaver", thread_ids: Sequence[object]) -> Hashable:
 class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     """A checkpointer for sync and async graphs. `where` is a `Keep` or a URI.
 
-    With `store_excluded=False` it leaves out a model's private attributes and its fields with
-    `exclude=True`, as the stock savers do. `owner` is a config key, or a function of the config,
+    As the stock savers do, it leaves out a model's private attributes and its fields with
+    `exclude=True`, unless `store_excluded=True`. `owner` is a config key, or a function of the config,
     that gives a thread its owner in `recent_threads`. `namespace` is one too, and chooses the
     namespace of each call. A call whose config names none is refused.
 
@@ -84,7 +84,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         *,
         namespace: NamespaceSource | None = None,
         owner: OwnerSource | None = None,
-        store_excluded: bool = True,
+        store_excluded: bool | None = None,
     ) -> None:
         super().__init__(where, store_excluded, namespace)
         try:

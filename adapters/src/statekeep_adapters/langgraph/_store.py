@@ -70,7 +70,7 @@ class StatekeepStore(KeepOwner, BaseStore):
         ttl: TTLConfig | None = None,
         index: IndexConfig | None = None,
         namespace: NamespaceSource | None = None,
-        store_excluded: bool = True,
+        store_excluded: bool | None = None,
     ) -> None:
         self._search = ItemSearch(index)
         super().__init__(where, store_excluded, namespace)

@@ -32,7 +32,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         where: Where = None,
         *,
         enforce_user_isolation: bool = False,
-        store_excluded: bool = True,
+        store_excluded: bool | None = None,
     ) -> None:
         super().__init__(where, store_excluded=store_excluded)
         self._where = where

@@ -29,7 +29,7 @@ def open_root(
     check_on_event(on_event := options.pop("on_event", None))
     slow_after = options.pop("slow_after", None)
     slow_seconds = None if slow_after is None else clock.duration(slow_after, "slow_after") / 1e6
-    rules = Rules(store_excluded=options.pop("store_excluded", True))
+    rules = Rules(store_excluded=options.pop("store_excluded", False))
     codec = Codec(classes=Classes(Registry(options.pop("imports", ())), rules))
     for cls in check_many([types] if isinstance(types, type) else types, "types"):
         codec.classes.register(cls)
@@ -50,8 +50,8 @@ def reopen(
     if not isinstance(config, Mapping) or not isinstance(config.get("uri"), str):
         raise ConfigError("This is not what to_dict() returns: it has no 'uri'.")
     path = check_many(config.get("namespace", ()), "namespace")
-    if config.get("store_excluded") is False:
-        options = {**options, "store_excluded": False}
+    if config.get("store_excluded") is True:
+        options = {**options, "store_excluded": True}
     root = open_root(config["uri"], types, {**config.get("options", {}), **options})
     if root.engine.connection._shareable is None:
         root.engine.close()

@@ -7,4 +7,4 @@ class Rules(NamedTuple):
     # A stored field that today's class lacks is dropped with a warning, instead of refused.
     drop_unknown_fields: bool = False
     # Fields with `exclude=True` and private attributes are stored.
-    store_excluded: bool = True
+    store_excluded: bool = False
