@@ -6,9 +6,10 @@ from statekeep._admin.inventory import Part, all_threads, each_result
 from statekeep._admin.thread_times import stored_times
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._records import Damage
-from statekeep._storage.cards import ENTRY, SECRET_KEY, Card, Cards, digest
+from statekeep._storage.cards import ENTRY, Card, Cards, digest
 from statekeep._storage.catalog import ThreadCard, Times
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.secret import SECRET_KEY
 from statekeep._storage.spaces import THREADS
 from statekeep.backend import ANY
 

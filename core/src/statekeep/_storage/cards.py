@@ -8,22 +8,20 @@ newest first. Each card has one entry under `ALL`, and one under its owner.
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
+from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._runtime import clock
-from statekeep._runtime.error_context import Naming
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.headers import optional_fields, pack_header, parse_header
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.spaces import CARDS, RECENT, SECRET
+from statekeep._storage.secret import hashing_secret
+from statekeep._storage.spaces import CARDS, RECENT
 from statekeep.backend import Item, scan_all
 
 ALL = "0" * 32
 BATCH = 500
-SECRET_KEY = f"{SECRET}/catalog"
 _END_OF_TIME = 16**14 - 1
 _FIELDS = (str, int, int, (bytes, type(None)), list, list, list)
 # Any content would do, since the key is the fact. None at all would look like damage.
@@ -193,21 +191,7 @@ class Cards:
 
     def owner_digest(self, owner: str, *, create: bool = True) -> str:
         """A layer may hide values but never keys, so under one the digest has a secret key."""
-        engine = self._engine
-        if not engine.marker.layers:
-            return digest(owner)
-        cache = engine.cache.get()
-        while (secret := cache.get(SECRET_KEY)) is None:
-            with Naming("The thread catalog's secret"):
-                if item := engine.store.get(SECRET_KEY):
-                    secret = bytes(unseal(seed_of(SECRET_KEY), item.data))
-                    cache.put(SECRET_KEY, secret, 200)
-                    break
-            if not create:
-                return digest(owner)  # no entry has an owner yet
-            with suppress(ConflictError):
-                engine.store.put(SECRET_KEY, seal(seed_of(SECRET_KEY), os.urandom(32)), None)
-        return digest(owner, secret)
+        return digest(owner, hashing_secret(self._engine, create=create))
 
 
 def _parse(key: str, item: Item | None) -> Card | None:
