@@ -1,4 +1,4 @@
-"""What each store of `format-1.tar.xz` holds."""
+"""What each store of `format-1.tar.xz` holds, and those of format 2 too."""
 
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
@@ -65,7 +65,7 @@ def page(number):
     return [number, "x" * 230]
 
 
-def write(uri, **options):
+def write(uri, pages=400, **options):
     with open_keep(uri, **options) as keep:
         keep.store.set_many({name: name for name in NAMES} | {"types": every_type()})
         keep.store.set("expiring", 1, ttl=CENTURY)
@@ -95,4 +95,37 @@ def write(uri, **options):
         chat.add_messages(["replaced", "new"], ids=["c", "e"])
         chat.delete_message("d")
         graph.save_state("types", every_type()[-2])
-        keep.conversation("long").add_messages(map(page, range(400)))
+        keep.conversation("long").add_messages(map(page, range(pages)))
+
+
+def check_keys(keep, more_keys=(), more_namespaces=()):
+    assert list(keep.store) == sorted([*NAMES, "types", "expiring", *more_keys])
+    assert keep.store.get_many(NAMES) == {name: name for name in NAMES}
+    assert list(map(repr, keep.store["types"])) == list(map(repr, every_type()))
+    assert keep.store.entry("expiring").expires_at.year == 2126
+    assert keep.namespaces() == sorted(["outer", *more_namespaces])
+    assert keep.namespace("outer").namespaces() == [NAMES[1]]
+    assert keep.namespace("outer").namespace(NAMES[1]).store["k"] == "inner"
+
+
+def check_states(graph):
+    assert graph.list_threads() == ["long", "t", "types"]
+    info = graph.get_thread("t")
+    assert (info.name, info.metadata, info.updated_at) == ("T", {"a": 1}, TIME)
+    history = graph.history("t")[::-1]
+    assert [(c.metadata, c.created_at) for c in history] == [
+        ({"step": n}, TIME) for n in range(140)
+    ]
+    assert [c.parent_id for c in history] == [None, *(c.id for c in history[:-1])]
+    saved = graph.load_checkpoints("t", [c.id for c in history])
+    assert [each.state for each in saved] == list(map(state, range(140)))
+    child, parent = graph.lineage("t", track="sub")
+    assert (child.state, child.attachments) == ("b1", {"early": state(200)})
+    assert (child.checkpoint.needs_parent, parent.checkpoint.id, parent.state) == (True, "a", "a2")
+    assert repr(graph.load_state("types")) == repr(every_type()[-2])
+
+
+def check_messages(keep, pages=400):
+    entries = [(e.id, e.message, e.metadata) for e in keep.conversation("t").entries()]
+    assert entries == [("b", 1, {"m": 1}), ("c", "replaced", {}), ("e", "new", {})]
+    assert keep.conversation("long").list_messages() == list(map(page, range(pages)))

@@ -16,13 +16,14 @@ from support import missing
 from support.programs import ROOT, unpack
 
 RELEASE = "f77ad9fc5a2a47e71c5523e8cce1c10c865aa13c"
+SECOND_RELEASE = "e2368c21a8f74a9d38789bfb39014293a1de65c9"
 
 
-def check_out(folder):
-    """Write the release's whole tree to `folder`, and return that."""
+def check_out(folder, commit=RELEASE):
+    """Write a release's whole tree to `folder`, and return that."""
     with tempfile.NamedTemporaryFile() as archive:
-        if subprocess.run(["git", "archive", RELEASE], cwd=ROOT, stdout=archive).returncode:
-            missing(f"Commit {RELEASE[:7]} is missing: git fetch --unshallow")
+        if subprocess.run(["git", "archive", commit], cwd=ROOT, stdout=archive).returncode:
+            missing(f"Commit {commit[:7]} is missing: git fetch --unshallow")
         unpack(archive.name, folder)
     return folder
 
