@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 import asyncio
+import hashlib
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ require("google.adk")
 
 from google.adk.events import Event
 from google.adk.memory.memory_entry import MemoryEntry
+from google.adk.sessions import Session
 from google.genai.types import Content, Part
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langgraph.store.base import PutOp
@@ -23,6 +25,7 @@ from statekeep_adapters.adk import StatekeepMemoryService, StatekeepSessionServi
 from statekeep_adapters.langgraph import StatekeepStore
 from statekeep_postgres._link import Link
 from support.embedders import Topics
+from support.visible import visible_names
 
 
 def index():
@@ -116,7 +119,7 @@ def test_adk_finds_a_users_own_sessions_until_they_are_deleted(sqlite_uri):
         asyncio.run(main(keep))
 
 
-def test_adk_adds_a_memory_once_and_deletes_one_or_all_of_a_users(sqlite_uri):
+def test_adk_adds_a_memory_once_and_deletes_only_the_one_that_is_named(sqlite_uri):
     def entry(text, **fields):
         return MemoryEntry(content=Content(parts=[Part(text=text)]), **fields)
 
@@ -134,7 +137,71 @@ def test_adk_adds_a_memory_once_and_deletes_one_or_all_of_a_users(sqlite_uri):
         await memory.delete_memory(**ann, memory_id="black")
         assert await found(ann) == [white]
         await memory.delete_memory(**ann)
-        assert (await found(ann), await found(bob)) == ([], [black, white])
+        assert (await found(ann), await found(bob)) == ([white], [black, white])
 
     with statekeep.open(sqlite_uri) as keep:
         asyncio.run(main(StatekeepMemoryService(keep)))
+
+
+ANN = {"app_name": "app", "user_id": "ann"}
+
+
+def said(text, *more):
+    return Content(role="user", parts=[Part(text=text), *more])
+
+
+def recalled(memory, query):
+    return asyncio.run(memory.search_memory(**ANN, query=query)).memories
+
+
+def test_no_name_in_an_encrypted_store_comes_from_what_a_framework_stored(encrypted_uri):
+    def names_after(pin):
+        with statekeep.open(encrypted_uri) as keep:
+            keep.erase(everything=True)
+            memory = StatekeepMemoryService(keep)
+            asyncio.run(memory.add_memory(**ANN, memories=[MemoryEntry(content=said(pin))]))
+            StatekeepStore(keep, index=index()).put(("ann",), "k" * 400, {"text": pin})
+            return visible_names(keep)
+
+    first, again, other = map(names_after, ("4821", "4821", "9034"))
+    # Whatever a guess could reproduce is there for any text.
+    assert first & again <= other
+    assert any("kkk" in name for name in first & other)
+
+
+@pytest.mark.newest
+def test_adk_memories_with_unsalted_keys_and_thoughts_are_taken_over(memory_uri):
+    id = hashlib.sha256(b"'PIN 4821'").hexdigest()
+    event = Event(id="e1", author="bot", content=said("a kitten", Part(text="hm", thought=True)))
+    session = Session(id="s", events=[event], **ANN)
+    with statekeep.open(memory_uri) as keep:
+        old = keep.namespace("app").namespace("ann").memories(collection="adk")
+        old.put(id, MemoryEntry(id=id, content=said("PIN 4821")), "PIN 4821")
+        old.put("event/e1", MemoryEntry(id="event/e1", content=event.content), "a kitten")
+        memory = StatekeepMemoryService(keep)
+        for _ in range(2):
+            assert [(m.id, m.content) for m in recalled(memory, "kitten")] == [
+                ("e1", said("a kitten"))
+            ]
+            assert [m.id for m in recalled(memory, "4821")] == [id]
+            asyncio.run(memory.add_session_to_memory(session))
+            assert not any(id in name for name in visible_names(keep))
+            asyncio.run(memory.add_memory(**ANN, memories=[MemoryEntry(content=said("PIN 4821"))]))
+        for each in (id, "e1"):
+            asyncio.run(memory.delete_memory(**ANN, memory_id=each))
+        assert old.keys() == []
+
+
+@pytest.mark.newest
+def test_an_adk_memory_that_is_deleted_while_it_is_embedded_again_stays_deleted(memory_uri):
+    async def embed(texts):
+        if texts == ["a black kitten"]:
+            await StatekeepMemoryService(keep).delete_memory(**ANN, memory_id="e1")
+        return Topics()(texts)
+
+    with statekeep.open(memory_uri) as keep:
+        memory = StatekeepMemoryService(keep, embed=embed)
+        for text in ("a kitten", "a black kitten"):
+            events = [Event(id="e1", author="user", content=said(text))]
+            asyncio.run(memory.add_session_to_memory(Session(id="s", events=events, **ANN)))
+        assert recalled(memory, "kitten") == []

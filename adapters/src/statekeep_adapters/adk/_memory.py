@@ -1,9 +1,7 @@
 """ADK's memory service interface."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from google.adk.events import Event
 from google.adk.memory import BaseMemoryService
@@ -14,10 +12,9 @@ from google.adk.sessions import Session
 import statekeep
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
-from statekeep_adapters.adk._user import storable
+from statekeep_adapters.adk._memory_user import UserMemories
 
-if TYPE_CHECKING:
-    from statekeep_search import Memories
+T = TypeVar("T")
 
 
 class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
@@ -44,11 +41,12 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
             raise
 
     async def add_session_to_memory(self, session: Session) -> None:
-        await self.add_events_to_memory(
-            app_name=session.app_name,
-            user_id=session.user_id,
-            events=session.events,
-            session_id=session.id,
+        """It replaces what was added of this session. Only what is new is embedded."""
+        events = list(session.events)
+        await self._run(
+            session.app_name,
+            session.user_id,
+            lambda user: user.add_events(session.id, events, None, is_whole=True),
         )
 
     async def add_events_to_memory(
@@ -60,18 +58,13 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
         session_id: str | None = None,
         custom_metadata: Mapping[str, object] | None = None,
     ) -> None:
-        """Events that were added before are not embedded again."""
-        entries = {
-            f"event/{event.id}": MemoryEntry(
-                content=event.content,
-                author=event.author,
-                timestamp=datetime.fromtimestamp(event.timestamp).isoformat(),
-            )
-            for event in events
-            if event.content and not event.partial
-        }
-        thread_id = None if self._outlive_sessions else session_id
-        await self._add(app_name, user_id, entries, custom_metadata, thread_id)
+        """They follow what was added of this session. Only what is new is embedded."""
+        events = list(events)
+        await self._run(
+            app_name,
+            user_id,
+            lambda user: user.add_events(session_id or "", events, custom_metadata, is_whole=False),
+        )
 
     async def add_memory(
         self,
@@ -81,60 +74,26 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
         memories: Sequence[MemoryEntry],
         custom_metadata: Mapping[str, object] | None = None,
     ) -> None:
-        entries = {
-            getattr(each, "id", None)
-            or hashlib.sha256(ascii(_text(each)).encode()).hexdigest(): each
-            for each in memories
-        }
-        await self._add(app_name, user_id, entries, custom_metadata, None)
+        await self._run(app_name, user_id, lambda user: user.add_entries(memories, custom_metadata))
 
     async def search_memory(
         self, *, app_name: str, user_id: str, query: str
     ) -> SearchMemoryResponse:
-        memories = self._memories(app_name, user_id)
-        hits = await memories.asearch(query, limit=self._limit, as_type=MemoryEntry)
-        return SearchMemoryResponse(memories=[hit.value for hit in hits])
+        found = await self._run(app_name, user_id, lambda user: user.search(query, self._limit))
+        return SearchMemoryResponse(memories=found)
 
     async def delete_memory(
         self, *, app_name: str, user_id: str, memory_id: str | None = None
     ) -> None:
-        """Without an id, all of the user's."""
-        memories = self._memories(app_name, user_id)
-        await memories.adelete_many(await memories.akeys() if memory_id is None else [memory_id])
+        """Delete the memory with this id, for good. Without an id it does nothing."""
+        if memory_id:
+            await self._run(app_name, user_id, lambda user: user.delete(memory_id))
 
     async def close(self) -> None:  # type: ignore[override]
         """A coroutine, as on the session service."""
         await self.aclose()
 
-    async def _add(
-        self,
-        app_name: str,
-        user_id: str,
-        entries: Mapping[str, MemoryEntry],
-        metadata: Mapping[str, object] | None,
-        thread_id: str | None,
-    ) -> None:
-        values = {}
-        for key, entry in entries.items():
-            fields = {
-                "id": key,
-                "custom_metadata": {**(metadata or {}), **getattr(entry, "custom_metadata", {})},
-            }
-            # Early releases have neither field.
-            known = {name: v for name, v in fields.items() if name in MemoryEntry.model_fields}
-            if _text(entry):
-                values[key] = storable(entry.model_copy(update=known), "memory")
-        texts = {key: _text(entries[key]) for key in values}
-        await self._memories(app_name, user_id).aput_many(values, texts=texts, thread_id=thread_id)
-
-    def _memories(self, app_name: str, user_id: str) -> "Memories":
-        return (
-            self._data.namespace(app_name)
-            .namespace(user_id)
-            .memories(self._embed, collection="adk")
-        )
-
-
-def _text(entry: MemoryEntry) -> str:
-    parts = entry.content.parts or ()
-    return "\n".join(part.text for part in parts if part.text and not part.thought).strip()
+    async def _run(self, app_name: str, user_id: str, call: Callable[[UserMemories], T]) -> T:
+        keep = self._data.namespace(app_name).namespace(user_id)
+        memories = keep.memories(self._embed, collection="adk")
+        return await memories.arun(call, UserMemories(memories, self._outlive_sessions))

@@ -10,17 +10,19 @@ import importlib_metadata
 
 from statekeep._api.store import expiry
 from statekeep._codec import PLAIN
-from statekeep._errors import ConflictError, CorruptDataError, PluginError, StaleError
+from statekeep._errors import ConflictError, CorruptDataError, ErasedError, PluginError, StaleError
+from statekeep._messages.log import ADD, MessageLog, StoredMessage, parse_record
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.parallel import in_parallel
 from statekeep._storage import memories
 from statekeep._storage.bulk import pages
-from statekeep._storage.memories import Head, IndexRows
+from statekeep._storage.compression import decompress
+from statekeep._storage.memories import Cursor, Head, IndexRows
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import MEMORIES
-from statekeep.backend import ANY, Expected, SearchBackend
+from statekeep._storage.spaces import MEMORIES, MESSAGES
+from statekeep.backend import ANY, Expected, Retry, SearchBackend
 
 __all__ = ["Head", "Shelf", "Stored", "search_plugin"]
 
@@ -140,9 +142,21 @@ class Shelf:
         version: Expected = old.version if old else None
         try:
             self._rows.put(name, PLAIN.encode(record), old.expires if old else 0, version)
+        except ErasedError:
+            raise
         except (ConflictError, StaleError):
             return False
         return True
+
+    def modify(self, name: str, change: Callable[[dict[str, Any] | None], Any]) -> Any:
+        """Store what `change` makes of a row, or of None, if that differs. Return it."""
+        retry = Retry()
+        while True:
+            row = self.read([name]).get(name)
+            new = change(old := row.record if row else None)
+            if new == old or self._replace_linked(name, new, row):
+                return new
+            retry.after_conflict()
 
     def delete(self, names: Iterable[str]) -> int:
         """Remove rows, and return how many were there."""
@@ -151,6 +165,29 @@ class Shelf:
     def remove_thread(self, thread_id: str) -> None:
         """Remove the rows that came from a thread."""
         memories.remove_thread(self._namespace, thread_id)
+
+    def linked(self, thread_id: str) -> set[str]:
+        """The names of the rows that came from a thread. Some may have gone."""
+        return {n for names in memories.linked(self._namespace, thread_id).values() for n in names}
+
+    def unlink(self, thread_id: str, names: Iterable[str]) -> None:
+        """Forget that these rows, which have been deleted, came from a thread."""
+        memories.unlink(self._namespace, thread_id, set(names))
+
+    def cursor(self, collection: str, thread_id: str) -> Cursor:
+        """Where a collection notes how far it has read a thread."""
+        return Cursor(self._namespace, collection, thread_id)
+
+    def messages_since(self, thread_id: str, since: Any) -> tuple[list[tuple[str, Any]], bool, Any]:
+        """A conversation's ids and plain messages, whether those are all, and the next `since`.
+
+        If messages have only been added since an earlier call, it reads just those.
+        """
+        log, codec = MessageLog.of(self._namespace, thread_id), self._namespace.codec
+        lines, is_whole, position = log.read(_lines_since, log, since, tail=8)
+        with Naming(self._namespace.subject(MESSAGES, thread_id)):
+            values = codec.decode_each((decompress(line.payload) for line in lines), None, True)
+        return list(zip((line.id for line in lines), values, strict=True)), is_whole, position
 
     def index_rows(self, collection: str) -> IndexRows:
         """Where a collection's index is saved, and where its changes are noted."""
@@ -166,3 +203,28 @@ class Shelf:
         """Count `weight` bytes against the cache. A larger one counts as three quarters of it."""
         cache = self._engine.cache.get()
         cache.put((MEMORIES, key), value, min(weight, cache.budget * 3 // 4 or weight))
+
+    def _replace_linked(self, name: str, record: dict[str, Any], old: Stored | None) -> bool:
+        done: list[bool] = []
+        is_linked = old is not None and old.record.get("thread_id") == record.get("thread_id")
+        threads = {} if is_linked else {name: record.get("thread_id")}
+        self.check(writing=True)
+        memories.write_linked(
+            self._namespace, threads, lambda: done.append(self.replace(name, record, old))
+        )
+        return done[0]
+
+
+def _lines_since(log: MessageLog, since: Any) -> tuple[list[StoredMessage], bool, Any]:
+    journal = log.journal
+
+    def position_at(length: int) -> list[Any]:
+        # A record's frame starts with random stamps, so no other log has the same there.
+        return [length, bytes(journal._content(length - 1)[:16]) if length else b""]
+
+    position = position_at(journal.length)
+    if since and since[0] <= journal.length and position_at(since[0]) == since:
+        kinds = [parse_record(body)[0] for _, body in journal.forward(since[0], journal.length)]
+        if all(kind == ADD for kind in kinds):
+            return log.lines(-len(kinds)) if kinds else [], False, position
+    return log.lines(), True, position

@@ -6,13 +6,14 @@ writes rows leaves a note of their names, from which an index learns what to rea
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any, Final, NamedTuple
 
 from statekeep._codec import PLAIN
-from statekeep._errors import BackendError, CorruptDataError, StaleError
+from statekeep._errors import BackendError, CorruptDataError, ErasedError, StaleError
 from statekeep._limits import utf8
 from statekeep._runtime import clock
 from statekeep._runtime.parallel import in_parallel
@@ -29,6 +30,8 @@ SPACES: Final = (Declared(MEMORIES, ()), Declared(MEMORY_INDEX, ("derived",)))
 _COLLECTION, _LINK = "c", "d"
 # After a collection's digest comes one of these.
 _HEAD, _PART, _NOTE = "00", "01", "02"
+# After a thread's digest comes a link's, or this and a collection's.
+_CURSOR = "00"
 # A note's name ends in one of these.
 _BEGUN, _ADDED, _REMOVED = "00", "01", "02"
 _ABANDONED_AFTER = 60_000_000
@@ -134,12 +137,48 @@ class IndexRows(Derived):
         parts = self.parts()
         for _ in Retry():
             head, version = self.head()
-            with suppress(ConflictError):
+            try:
                 if head:
                     self.set_head(head._replace(parts=None if head.parts else head.parts), version)
                     parts += head.parts or ()
                 break
+            except ErasedError:
+                raise
+            except ConflictError:
+                continue
         self.discard(set(parts))
+
+
+class Cursor:
+    """How far a collection has taken in a thread. It is among the thread's links, and goes too."""
+
+    def __init__(self, namespace: Namespace, collection: str, thread_id: str) -> None:
+        self._links = _links_of(namespace, thread_id)
+        self._name = _CURSOR + digest(collection)
+        self._thread_id = thread_id
+        self._version: Expected = None
+
+    def read(self) -> Any:
+        """What was written, or None if it is missing or damaged."""
+        try:
+            [item] = self._links.read([self._name])
+        except CorruptDataError:
+            self._version = ANY
+            return None
+        self._version = item.version if item else None
+        return PLAIN.decode(item.data)[2] if item else None
+
+    def write(self, value: Any) -> None:
+        """Replace what `read` gave. If another writer got in between, drop both."""
+        try:
+            self._links.write(self._name, PLAIN.encode([self._thread_id, [], value]), self._version)
+        except ErasedError:
+            raise
+        except ConflictError:
+            self.drop()
+
+    def drop(self) -> None:
+        self._links.delete(self._name)
 
 
 def digest(text: str) -> str:
@@ -179,15 +218,38 @@ def write_linked(
 def write_copy(namespace: Namespace, name: str, data: bytes, write: Callable[[], object]) -> None:
     """Call `write`, which stores a row that comes from a copy or a backup."""
     declare(namespace)
-    threads = {name: _thread_of(data)}
+    threads = {name: (thread_id := _thread_of(data))}
     _change(namespace, [name], lambda: write_linked(namespace, threads, write), removes=True)
+    if thread_id is not None:
+        Cursor(namespace, re.split("[/:]", name)[0], thread_id).drop()
+
+
+def linked(namespace: Namespace, thread_id: str) -> dict[str, list[str]]:
+    """Each of a thread's links that is not damaged, with the names of its rows."""
+    links = _links_of(namespace, thread_id)
+
+    def names_in(link: str) -> list[str]:
+        with suppress(CorruptDataError):
+            return [n for item in links.read([link]) if item for n in PLAIN.decode(item.data)[1]]
+        return []
+
+    found = links.names()
+    return dict(zip(found, in_parallel(names_in, found), strict=True))
+
+
+def unlink(namespace: Namespace, thread_id: str, gone: set[str]) -> None:
+    """Take rows that are gone out of a thread's links, whose own names are hashes of theirs."""
+    for link, names in linked(namespace, thread_id).items():
+        if not gone.isdisjoint(names):
+            write_linked(namespace, dict.fromkeys(set(names) - gone, thread_id), lambda: None)
+            _links_of(namespace, thread_id).delete(link)
 
 
 def remove_thread(namespace: Namespace, thread_id: str) -> None:
     """Delete the memories that came from a thread, and each saved index that has them."""
     if not are_declared(namespace):
         return
-    rows, links = Rows(namespace, MEMORIES), Derived(namespace, _LINK + digest(thread_id)[1:])
+    rows, links = Rows(namespace, MEMORIES), _links_of(namespace, thread_id)
     found = links.names()
     try:
         names = {n for item in links.read(found) if item for n in PLAIN.decode(item.data)[1]}
@@ -228,7 +290,7 @@ def linked_thread(namespace: Namespace, name: str) -> str | None:
     for link in links.names():
         with suppress(CorruptDataError):
             for item in filter(None, links.read([link])):
-                thread_id, names = PLAIN.decode(item.data)
+                thread_id, names = PLAIN.decode(item.data)[:2]
                 if name in names:
                     return str(thread_id)
     return None
@@ -270,6 +332,10 @@ def _change(
         IndexRows.of(namespace, collection).change(names, unindexed, removes)
     else:
         write()
+
+
+def _links_of(namespace: Namespace, thread_id: str) -> Derived:
+    return Derived(namespace, _LINK + digest(thread_id)[1:])
 
 
 def _collection_of(name: str) -> str:

@@ -5,34 +5,31 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from statekeep import ConfigError, Keep
-from statekeep.adapter import Retry, compile_filter, twin, watch
+from statekeep.adapter import compile_filter, twin, watch
 from statekeep.backend import Query
-from statekeep_search import _checks, _settings
+from statekeep_search import _checks
+from statekeep_search._collection import MemoryCollection, Text, Ttl
 from statekeep_search._embedder import Embedder, Vectors, callers_loop
-from statekeep_search._fields import bounds_of, strings_in
-from statekeep_search._index import Index
+from statekeep_search._fields import bounds_of
 from statekeep_search._ranking import fused
-from statekeep_search._records import Record, digest, from_hex, pages, short, short_prefix, to_hex
-from statekeep_search._settings import Model, Settings
-from statekeep_search._threads import said_in
+from statekeep_search._records import Record, digest, from_hex, pages, short_prefix, to_hex
+from statekeep_search._settings import Settings
+from statekeep_search._thread_memories import ThreadMemories
 from statekeep_search._words import check_language, query_terms
 
 if TYPE_CHECKING:
-    from statekeep._api.memories import Shelf, Stored
+    from statekeep._api.memories import Shelf
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Text = str | Sequence[str] | None
-Ttl = float | timedelta | None
 
 # Scores are scaled among the candidates. So pages agree with each other up to this many hits.
 _CANDIDATES = 50
@@ -52,11 +49,6 @@ class Hit:
     similarity: float | None
     #: What was indexed. Several texts are joined by line breaks.
     text: str
-
-
-class _Draft(NamedTuple):
-    record: Record
-    ttl: Ttl
 
 
 def _twin(
@@ -102,18 +94,20 @@ class Memories:
         _checks.embedder(embed)
         self.keep = keep
         self._shelf = shelf
-        self._collection = collection
-        self._start = f"{collection}/"
-        self._model = None if model is None else _checks.name(model, "model")
-        self._dims = None if dims is None else _checks.count(dims, "dims", 1)
-        self._language = None if language is None else check_language(language)
-        self._batch_size = _checks.count(batch_size, "batch_size", 1)
-        self._embedder = None
+        self._rows = MemoryCollection(
+            shelf,
+            collection,
+            None,
+            None if model is None else _checks.name(model, "model"),
+            None if dims is None else _checks.count(dims, "dims", 1),
+            None if language is None else check_language(language),
+            _checks.count(batch_size, "batch_size", 1),
+        )
         watch(self, "memories")
         if embed is not None:
             # A bound method is a new object each time. The cache keeps what these are ids of.
             identity = id(getattr(embed, "__self__", None)), id(getattr(embed, "__func__", embed))
-            self._embedder = shelf.cached(identity, partial(Embedder, embed))
+            self._rows.embedder = shelf.cached(identity, partial(Embedder, embed))
 
     def put(
         self,
@@ -133,7 +127,7 @@ class Memories:
             ConfigError: The embedder is not the collection's, or gave something other than vectors.
             EncodingError: The value cannot be stored exactly.
         """
-        self._store([self._draft(key, value, "value", text, ttl, thread_id)])
+        self._rows.store([self._rows.draft(key, value, "value", text, ttl, thread_id)])
 
     def put_many(
         self,
@@ -152,9 +146,9 @@ class Memories:
             return option.get(key) if isinstance(option, Mapping) else option
 
         options = _checks.mapping({} if texts is None else texts, "texts"), ttl, thread_id
-        self._store(
+        self._rows.store(
             [
-                self._draft(key, value, f"mapping[{key!r}]", *(given(o, key) for o in options))
+                self._rows.draft(key, value, f"mapping[{key!r}]", *(given(o, key) for o in options))
                 for key, value in _checks.mapping(mapping, "mapping").items()
             ]
         )
@@ -167,18 +161,20 @@ class Memories:
         self, keys: Iterable[str], *, as_type: Any = None, raw: bool = False
     ) -> dict[str, Any]:
         """The values of those `keys` that exist."""
-        names = [self._name(key) for key in _checks.many(keys, "keys")]
+        names = [self._rows.row_name(key) for key in _checks.many(keys, "keys")]
         self._shelf.check()
         return {
             record["key"]: self._shelf.decode(record["key"], record["value"], as_type, raw)
-            for record in self._read(names).values()
+            for record in self._rows.read(names).values()
         }
 
     def keys(self, prefix: str = "") -> list[str]:
         """The keys that start with `prefix`, in code point order."""
-        start = self._start + short_prefix(_checks.text(prefix, "prefix"))
+        start = self._rows.start + short_prefix(_checks.text(prefix, "prefix"))
         self._shelf.check()
-        records = (r for page in pages(self._shelf.names(start)) for r in self._read(page).values())
+        records = (
+            r for page in pages(self._shelf.names(start)) for r in self._rows.read(page).values()
+        )
         return sorted(record["key"] for record in records if record["key"].startswith(prefix))
 
     def delete(self, key: str) -> bool:
@@ -187,17 +183,8 @@ class Memories:
 
     def delete_many(self, keys: Iterable[str]) -> int:
         """Remove these keys, and return how many were there."""
-        names = sorted({self._name(key) for key in _checks.many(keys, "keys")})
-        self._shelf.check(writing=True)
-        index, counts = self._index(self._settings()), []
-
-        def delete(page: list[str]) -> None:
-            counts.append(self._shelf.delete(page))
-
-        for page in pages(names):
-            index.change(page, partial(delete, page), removes=True)
-        index.after_changes()
-        return sum(counts)
+        names = {self._rows.row_name(key) for key in _checks.many(keys, "keys")}
+        return self._rows.delete(sorted(names))
 
     def add_thread(
         self,
@@ -213,26 +200,30 @@ class Memories:
         `role` and `text`. One that you delete, or that expires, is not added again.
         """
         self._shelf.check()
-        roles = _checks.many(roles, "roles")
-        messages = said_in(self.keep, thread_id, track, roles)
-        name = f"{self._collection}:seen:{digest(thread_id)}"
-        row = self._shelf.read_undamaged([name]).get(name)
-        seen, drafts, previous = set(row.record["ids"] if row else ()), [], ""
-        for id, role, text in messages:
-            key = f"thread/{thread_id}/{id}"
-            if id not in seen:
-                value = {"thread_id": thread_id, "role": role, "text": text}
-                drafts.append(self._draft(key, value, "value", text, ttl, thread_id))
-                drafts[-1].record["previous"] = previous
-            previous = key
-        if drafts:
-            self._store(drafts)
-            ids = sorted(seen.union(message.id for message in messages))
-            self._shelf.write({name: {"thread_id": thread_id, "ids": ids}}, {name: 0})
-            # An erase while they were embedded would have found nothing to remove.
-            if not self.keep.view(thread_id).count():
-                self._shelf.remove_thread(thread_id)
-        return len(drafts)
+        thread = ThreadMemories(self.keep, self._rows, _checks.name(thread_id, "thread id"))
+        return thread.add(track, _checks.many(roles, "roles"), ttl)
+
+    def modify_state(
+        self, name: str, fn: Callable[[Any], Any], *, thread_id: str | None = None
+    ) -> Any:
+        """Replace some plain data that is kept beside the memories by `fn(data)`, and return it.
+
+        It is for what a program must know to keep them up to date, such as what it has added.
+        The data is None at first, and `fn` runs again if another writer gets in between. No search
+        finds it, and copies carry it. With a `thread_id` it is removed when that thread is.
+        """
+        owner = None if thread_id is None else _checks.name(thread_id, "thread id")
+
+        def change(row: dict[str, Any] | None) -> dict[str, Any] | None:
+            data = fn(row and self._shelf.decode(name, row["data"], raw=True))
+            if row is None and data is None:
+                return None
+            return {"thread_id": owner, "data": self._shelf.encode(data, "The result of fn")}
+
+        row_name = f"{self._rows.name}:state:{digest(_checks.text(name, 'name'))}"
+        self._shelf.check()
+        row = self._shelf.modify(row_name, change)
+        return row and self._shelf.decode(name, row["data"], raw=True)
 
     def search(
         self,
@@ -262,7 +253,7 @@ class Memories:
         if not _checks.text(query, "query").strip() or not limit:
             return []
         settings, vector = self._settings_and_vector(query)
-        search = self._index(settings).searcher()
+        search = self._rows.index(settings).searcher()
         asked = Query(
             query_terms(query, settings.language),
             None if vector is None else vector.tobytes(),
@@ -295,32 +286,7 @@ class Memories:
         It embeds those that another model embedded, or none. Until then they are found by words
         alone. If it is interrupted, call it again. `progress` gets the number done and the total.
         """
-        if (embedder := self._embedder) is None:
-            raise ConfigError("reembed needs an embedder: keep.memories(embed).reembed().")
-        self._shelf.check(writing=True)
-        names = list(self._shelf.names(self._start))
-        texts = (
-            t for page in pages(names, 16) for r in self._read(page).values() for t in r["texts"]
-        )
-        # The embedder must be seen to work before the old one is given up.
-        sample = next(texts, "An empty collection")
-        known = {sample: embedder.documents([sample], 1)[0]}
-        model = self._model_of(embedder, len(known[sample]))
-
-        def begin(old: Settings) -> Settings:
-            is_same = old.model is not None and old.model.is_same(model)
-            return old if is_same else old._replace(model=model, is_reembedding=True)
-
-        settings, done, total = self._settings(begin), 0, 0
-        index = self._index(settings)
-        for page in pages(self._shelf.names(self._start)):
-            total += self._reembed(embedder, page, settings, index, known)
-            done += len(page)
-            if progress:
-                progress(done, max(done, len(names)))
-        self._settings(lambda s: s._replace(is_reembedding=False) if s.tag == settings.tag else s)
-        index.searcher()
-        return total
+        return self._rows.reembed(progress)
 
     def collections(self) -> list[str]:
         """The names of this namespace's collections."""
@@ -330,7 +296,7 @@ class Memories:
     def runs_on_server(self) -> bool:
         """Whether the backend searches. If not, the index is in this process's memory."""
         self._shelf.check()
-        return self._index(self._settings()).server() is not None
+        return self._rows.index(self._rows.settings()).server() is not None
 
     async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """`Keep.arun`, during which an async embedder runs on the caller's event loop."""
@@ -344,134 +310,27 @@ class Memories:
     adelete = _twin(delete)
     adelete_many = _twin(delete_many)
     aadd_thread = _twin(add_thread)
+    amodify_state = _twin(modify_state)
     asearch = _twin(search)
     areembed = _twin(reembed)
     acollections = _twin(collections)
     aruns_on_server = _twin(runs_on_server)
 
     def __repr__(self) -> str:
-        return f"Memories({self.keep!r}, collection={self._collection!r})"
-
-    def _name(self, key: str) -> str:
-        return self._start + short(_checks.name(key, "key"))
-
-    def _read(self, names: Iterable[str]) -> dict[str, Record]:
-        return {name: cast(Record, row.record) for name, row in self._shelf.read(names).items()}
-
-    def _index(self, settings: Settings) -> Index:
-        return Index(self._shelf, self._collection, settings)
-
-    def _settings(self, change: Callable[[Settings], Settings] = lambda old: old) -> Settings:
-        def with_language(old: Settings) -> Settings:
-            return change(old._replace(language=self._language or old.language))
-
-        return _settings.update(self._shelf, self._collection, with_language)
-
-    def _model_of(self, embedder: Embedder, dims: int) -> Model:
-        if self._dims not in (None, dims):
-            raise ConfigError(f"dims is {self._dims}, but the embedder gave {dims} dimensions.")
-        name = self._model or embedder.name
-        return Model(dims, name, b"" if name else embedder.probe())
+        return f"Memories({self.keep!r}, collection={self._rows.name!r})"
 
     def _settings_and_vector(self, query: str) -> tuple[Settings, Vectors | None]:
-        settings = self._settings()
-        if self._embedder is None or settings.model is None:
+        settings = self._rows.settings()
+        if self._rows.embedder is None or settings.model is None:
             return settings, None
-        [vector] = self._embedder.query(query)
-        settings.with_model(self._model_of(self._embedder, len(vector)), self._collection)
+        [vector] = self._rows.embedder.query(query)
+        settings.with_model(self._rows.model_of(self._rows.embedder, len(vector)), self._rows.name)
         if settings.is_reembedding:
             logging.getLogger("statekeep").warning(
                 "reembed() has not finished, so some memories in %r are found by words alone.",
-                self._collection,
+                self._rows.name,
             )
         return settings, vector
-
-    def _draft(
-        self, key: str, value: Any, what: str, text: Text, ttl: Ttl, thread_id: str | None
-    ) -> _Draft:
-        key, data = _checks.name(key, "key"), self._shelf.encode(value, what)
-        if text is None:
-            text = "\n".join(strings_in(self._shelf.decode(key, data, raw=True)))
-        self._shelf.expiry(ttl)
-        record = Record(
-            key=key,
-            value=data,
-            texts=_checks.texts(text),
-            vectors=[],
-            model="",
-            thread_id=None if thread_id is None else _checks.name(thread_id, "thread id"),
-            previous="",
-        )
-        return _Draft(record, ttl)
-
-    def _store(self, drafts: list[_Draft]) -> None:
-        self._shelf.check(writing=True)
-        if not drafts:
-            return
-        by_name = {self._name(draft.record["key"]): draft for draft in drafts}
-        stored = self._shelf.read_undamaged(by_name)
-        old = [cast(Record, row.record) for row in stored.values()]
-        settings = self._embed([draft.record for draft in drafts], old)
-        index, ends = self._index(settings), {d.ttl: self._shelf.expiry(d.ttl) for d in drafts}
-        for page in pages(by_name):
-            records = {name: dict(by_name[name].record) for name in page}
-            write = partial(self._shelf.write, records, {n: ends[by_name[n].ttl] for n in page})
-            index.change(page, write, removes=any(name in stored for name in page))
-        index.after_changes()
-
-    def _embed(self, records: list[Record], old: list[Record]) -> Settings:
-        """Give the records their vectors, taking those that the ones they replace have."""
-        settings = self._settings()
-        tag, known = settings.tag, dict[str, bytes]()
-        for record in old:
-            if record["model"] == tag:
-                known |= zip(record["texts"], record["vectors"], strict=False)
-        wanted = dict.fromkeys(text for record in records for text in record["texts"])
-        if self._embedder and (new := [text for text in wanted if text not in known]):
-            vectors = self._embedder.documents(new, self._batch_size)
-            model = self._model_of(self._embedder, vectors.shape[1])
-            settings = self._settings(lambda now: now.with_model(model, self._collection))
-            if known and settings.tag != tag:
-                return self._embed(records, [])
-            known |= zip(new, map(np.ndarray.tobytes, vectors), strict=True)
-        tag = settings.tag
-        for record in records:
-            if record["texts"] and all(text in known for text in record["texts"]):
-                record["vectors"], record["model"] = [known[t] for t in record["texts"]], tag
-        return settings
-
-    def _reembed(
-        self,
-        embedder: Embedder,
-        names: list[str],
-        settings: Settings,
-        index: Index,
-        known: Mapping[str, Any],
-    ) -> int:
-        tag, done = settings.tag, set()
-
-        def write(rows: Mapping[str, Stored], vectors: Mapping[str, Any]) -> None:
-            for name, row in rows.items():
-                new = {"model": tag, "vectors": [vectors[t].tobytes() for t in row.record["texts"]]}
-                if self._shelf.replace(name, row.record | new, row):
-                    done.add(name)
-
-        for _ in Retry():
-            rows = self._shelf.read(names)
-            rows = {n: r for n, r in rows.items() if r.record["texts"] and r.record["model"] != tag}
-            if not rows:
-                break
-            texts = list({t: 0 for r in rows.values() for t in r.record["texts"] if t not in known})
-            vectors = dict(known)
-            if texts:
-                found = embedder.documents(texts, self._batch_size)
-                settings.with_model(self._model_of(embedder, found.shape[1]), self._collection)
-                vectors |= zip(texts, found, strict=True)
-            index.change(list(rows), partial(write, rows, vectors), removes=True)
-            # One that was put again meanwhile is looked at once more.
-            if not (names := [name for name in rows if name not in done]):
-                break
-        return len(done)
 
     def _best(
         self,
@@ -485,10 +344,12 @@ class Memories:
         while True:
             candidates = search(query)
             best: list[tuple[Record, float]] = []
-            ranked = [(self._start + from_hex(name), score) for name, score in fused(candidates)]
+            ranked = [
+                (self._rows.start + from_hex(name), score) for name, score in fused(candidates)
+            ]
             for page in pages(ranked, min(max(count, 10), 500)):
                 unread = [name for name, _ in page if name not in checked]
-                found = self._read(unread)
+                found = self._rows.read(unread)
                 for name in unread:
                     checked[name] = found[name] if name in found and passes(found[name]) else None
                 best += [(record, score) for name, score in page if (record := checked[name])]

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypedDict, TypeVar
+from typing import NotRequired, TypedDict, TypeVar
 
 T = TypeVar("T")
 
@@ -22,6 +22,8 @@ class Record(TypedDict):
     thread_id: str | None
     #: The key of the message before it, or "".
     previous: str
+    #: If `add_thread` made it, the id that it knows the message by.
+    message: NotRequired[str]
 
 
 def digest(text: str) -> str:

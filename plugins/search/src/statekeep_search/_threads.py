@@ -1,33 +1,68 @@
-"""A thread's messages as memories."""
+"""What was said in a thread, read from where the last `add_thread` stopped."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from __future__ import annotations
 
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ormsgpack
 from pydantic import BaseModel
+from xxhash import xxh3_128_hexdigest
 
 from statekeep import Keep, TextPart, ToolCallPart, ToolResultPart
+from statekeep.reading import Stored, read_message
 from statekeep_search._fields import strings_in
 from statekeep_search._records import digest
 
+if TYPE_CHECKING:
+    from statekeep._api.memories import Shelf
+
 
 class Said(NamedTuple):
-    #: From what was said and how often before, since not every framework's ids are steady.
+    #: A hash of the message's id and content. It must not be in a name, where it could be guessed.
     id: str
     role: str
     text: str
 
 
-def said_in(keep: Keep, thread_id: str, track: str | None, roles: Collection[str]) -> list[Said]:
-    times: Counter[tuple[str, str]] = Counter()
-    found = []
-    for message in keep.transcript(thread_id, track):
+class News(NamedTuple):
+    said: list[Said]
+    #: False if the thread has only grown, and `said` is what was added.
+    is_whole: bool
+    #: Plain data for the next call's `since`.
+    position: Any
+
+
+def read_news(
+    keep: Keep, shelf: Shelf, thread_id: str, track: str | None, roles: Collection[str], since: Any
+) -> News:
+    view = keep.view(thread_id, track)
+    if view.is_from_state() or view.reader().messages(whole_thread=track is None) is not None:
+        stored, is_whole, position = _listed_since(view.stored(), since)
+    else:
+        added, is_whole, position = shelf.messages_since(thread_id, since)
+        stored = [Stored(value, id) for id, value in added]
+    return News([said for each in stored for said in _said(each, roles)], is_whole, position)
+
+
+def _listed_since(stored: list[Stored], since: Any) -> tuple[list[Stored], bool, Any]:
+    """A state is loaded whole, but hashing a message costs far less than parsing it."""
+    has_grown = bool(since and since[1]) and _hash(stored[: since[0]]) == since[1]
+    return stored[since[0] :] if has_grown else stored, not has_grown, [len(stored), _hash(stored)]
+
+
+def _hash(stored: Sequence[Stored]) -> str | None:
+    try:
+        return xxh3_128_hexdigest(ormsgpack.packb([each[:2] for each in stored], default=repr))
+    except TypeError:  # such as a dict with numbers for keys
+        return None
+
+
+def _said(stored: Stored, roles: Collection[str]) -> Iterator[Said]:
+    for at, message in enumerate(read_message(stored.value)):
         text = "\n".join(filter(None, _texts(message.parts)))
         if message.role in roles and text.strip():
-            said = message.role, text
-            times[said] += 1
-            found.append(Said(digest(f"{times[said]} {message.role} {text}"), *said))
-    return found
+            yield Said(digest(f"{stored.id!a} {at} {message.role} {text}"), message.role, text)
 
 
 def _texts(parts: object) -> Iterator[str]:

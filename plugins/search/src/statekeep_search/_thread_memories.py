@@ -1,0 +1,190 @@
+"""Adding each of a thread's messages to a collection once.
+
+A memory's key ends in a hash that is keyed by the thread's own salt. The salt is in a row's value,
+so encryption hides it, and copies and backups carry it.
+
+That row also lists the messages that were added, and each later call lists its own in a small row
+beside it. While the thread only grows, a cursor saves reading any of them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from statekeep import CorruptDataError, Keep
+from statekeep_search._records import digest, pages, short_prefix
+from statekeep_search._threads import Said, read_news
+
+if TYPE_CHECKING:
+    from statekeep._api.memories import Stored
+    from statekeep_search._collection import MemoryCollection, Ttl
+
+#: By a message's id, the hash of its role and text.
+_Seen = dict[str, str]
+
+# A cursor remembers so many messages that have left the thread, in case they come back.
+_MOST_DEPARTED = 64
+# How a key ended when its hash had no salt.
+_UNSALTED = re.compile("[0-9a-f]{24}")
+
+
+class ThreadMemories:
+    def __init__(self, keep: Keep, collection: MemoryCollection, thread_id: str) -> None:
+        self._keep = keep
+        self._collection = collection
+        self._shelf = collection.shelf
+        self._thread_id = thread_id
+        self._start = f"thread/{thread_id}/"
+        self._row = f"{collection.name}:seen:{digest(thread_id)}"
+        self._salt = b""
+
+    def add(self, track: str | None, roles: Collection[str], ttl: Ttl) -> int:
+        """Store the messages that were not added before, and count them."""
+        cursor = self._shelf.cursor(self._collection.name, self._thread_id)
+        asked, old = [track, sorted(roles)], cursor.read()
+        # The cursor is derived data, and holds only while the rows that it sums up are there.
+        if old and old["row"] not in self._shelf.names(old["row"]):
+            old = None
+        since = old["position"] if old and old["asked"] == asked else None
+        news = read_news(self._keep, self._shelf, self._thread_id, track, roles, since)
+        if old and not news.is_whole:
+            if not news.said:
+                return 0
+            self._salt, seen, batches = old["salt"], old["departed"], None
+        else:
+            old_names = [] if old else self._linked_names()
+            if not (news.said or old_names):
+                return 0
+            seen, batches = self._read_seen(news.said)
+            seen |= self._rename(old_names, seen)
+
+        ids = _matched(news.said, seen)
+        keys = [old["last"] if old and batches is None else "", *map(self._key, ids)]
+        new = {at: said for at, said in enumerate(news.said) if ids[at] not in seen}
+        drafts = []
+        for at, (id, role, text) in new.items():
+            value = {"thread_id": self._thread_id, "role": role, "text": text}
+            draft = self._collection.draft(keys[at + 1], value, "value", text, ttl, self._thread_id)
+            draft.record["previous"], draft.record["message"] = keys[at], id
+            drafts.append(draft)
+        self._collection.store(drafts)
+        added = {said.id: _content(said.role, said.text) for said in new.values()}
+        row = self._write_batch(added) if batches is None else self._merge(seen | added, batches)
+
+        live = set(ids)
+        departed = [pair for pair in seen.items() if pair[0] not in live][-_MOST_DEPARTED:]
+        place = {"asked": asked, "position": news.position, "row": row, "last": keys[-1]}
+        cursor.write(place | {"salt": self._salt, "departed": dict(departed)})
+        # An erase while they were embedded would have found nothing to remove.
+        keep, thread_id = self._keep, self._thread_id
+        if not (keep.conversation(thread_id).count() or keep.view(thread_id).latest()):
+            self._shelf.remove_thread(thread_id)
+        return len(new)
+
+    def _key(self, id: str) -> str:
+        return self._start + self._salted(id)
+
+    def _salted(self, text: str) -> str:
+        return hashlib.blake2b(text.encode(), digest_size=16, key=self._salt).hexdigest()
+
+    def _read_seen(self, said: list[Said]) -> tuple[_Seen, list[str]]:
+        """All that was added, and the names of the small rows. It makes the salt if it must."""
+
+        def with_salt(row: dict[str, Any] | None) -> dict[str, Any]:
+            return {"thread_id": self._thread_id, "salt": os.urandom(32), "seen": {}} | (row or {})
+
+        # These first, since one that has gone meanwhile is in the main row by then.
+        names = list(self._shelf.names(f"{self._row}:"))
+        batches = self._shelf.read_undamaged(names).values()
+        try:
+            main = self._shelf.modify(self._row, with_salt)
+        except CorruptDataError:
+            self._shelf.delete([self._row])
+            main = self._shelf.modify(self._row, with_salt)
+        self._salt, seen = main["salt"], dict(main["seen"])
+        for batch in batches:
+            seen |= batch.record["seen"]
+        # Before there was a salt, an id came from the content and how often it had been said.
+        times, unsalted = Counter[tuple[str, str]](), set(main.get("ids", ()))
+        for _, role, text in said if unsalted else ():
+            times[role, text] += 1
+            if (id := digest(f"{times[role, text]} {role} {text}")) in unsalted:
+                seen[id] = _content(role, text)
+        return seen, names
+
+    def _write_batch(self, added: _Seen) -> str:
+        name = f"{self._row}:{self._salted(' '.join(added))}"
+        self._shelf.write({name: {"thread_id": self._thread_id, "seen": added}}, {name: 0})
+        return name
+
+    def _merge(self, seen: _Seen, batches: list[str]) -> str:
+        def merged(row: dict[str, Any] | None) -> dict[str, Any] | None:
+            return row and row | {"seen": row["seen"] | seen}
+
+        self._shelf.modify(self._row, merged)
+        self._shelf.delete(batches)
+        return self._row
+
+    def _linked_names(self) -> list[str]:
+        start = self._collection.start + short_prefix(self._start)
+        return sorted(n for n in self._shelf.linked(self._thread_id) if n.startswith(start))
+
+    def _rename(self, names: list[str], seen: _Seen) -> _Seen:
+        """Give their keys to memories that have no salt, or another store's. Return their ids."""
+        expected = {self._collection.row_name(self._key(id)) for id in seen}
+        names = [name for name in names if name not in expected]
+        rows = self._shelf.read_undamaged(names)
+        ids = {name: id for name, row in rows.items() if (id := self._message_id(row))}
+        keys = {rows[name].record["key"]: self._key(id) for name, id in ids.items()}
+        start = self._collection.start + self._start
+        gone = [n for n in names if n not in rows and _UNSALTED.fullmatch(n.removeprefix(start))]
+        for page in pages(ids):
+            moved = {}
+            for name in page:
+                old = rows[name].record
+                if (key := keys[old["key"]]) != old["key"]:
+                    previous = keys.get(old["previous"], old["previous"])
+                    fields = {"key": key, "previous": previous, "message": ids[name]}
+                    moved[self._collection.row_name(key)] = rows[name]._replace(record=old | fields)
+                    gone.append(name)
+            self._collection.add_rows(moved)
+        if gone:
+            self._collection.delete(gone)
+            self._shelf.unlink(self._thread_id, gone)
+        return {id: self._content_of(rows[name]) for name, id in ids.items()}
+
+    def _message_id(self, row: Stored) -> str | None:
+        end: str = row.record["key"].removeprefix(self._start)
+        if row.record["thread_id"] != self._thread_id:
+            return None
+        return row.record.get("message") or (end if _UNSALTED.fullmatch(end) else None)
+
+    def _content_of(self, row: Stored) -> str:
+        value = self._shelf.decode(row.record["key"], row.record["value"], raw=True)
+        return _content(value.get("role"), value.get("text")) if isinstance(value, dict) else ""
+
+
+def _content(role: object, text: object) -> str:
+    return digest(f"{role} {text}")
+
+
+def _matched(said: list[Said], seen: Mapping[str, str]) -> list[str]:
+    """The id that each message was added under, or else its own.
+
+    Not every framework's ids are steady, so a message may stand for an equal one that has gone.
+    """
+    live, departed = {each.id for each in said}, defaultdict[str, list[str]](list)
+    for id, content in reversed(list(seen.items())):
+        if id not in live:
+            departed[content].append(id)
+
+    def id_of(each: Said) -> str:
+        equal = None if each.id in seen else departed.get(_content(each.role, each.text))
+        return equal.pop() if equal else each.id
+
+    return list(map(id_of, said))

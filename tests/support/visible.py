@@ -1,0 +1,14 @@
+"""What someone who has a store's bytes, and none of its encryption keys, can read of memories."""
+
+from statekeep._storage.spaces import KEYS, LOOKUPS, MEMORIES, MEMORY_INDEX
+from statekeep.backend import scan_all
+
+
+def visible_names(keep):
+    """The backend's keys for memories, Store keys and their indexes, with hex read as text too."""
+    names = set()
+    for namespace in keep._namespace.walk():
+        for space in (KEYS, LOOKUPS, MEMORIES, MEMORY_INDEX):
+            for key in scan_all(keep._engine.store, namespace.prefix(space)):
+                names.add(f"{key} {bytes.fromhex(key.partition('/')[2]).decode('latin-1')}")
+    return names
