@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOLCK, errno.EAGAIN}
 _IN_USE_SECONDS = 10
+_SHARING = " A new store is for its owner alone. To share it with a group, use chmod -R g+rwX."
 
 
 def is_failure(error: BaseException) -> bool:
@@ -27,8 +28,9 @@ def failure(error: OSError, *, outcome_unknown: bool = False) -> BackendError:
         raise error
     # Of a rename's two names, the first is only a scratch file's.
     where = f" ({name})" if (name := error.filename2 or error.filename) else ""
+    hint = _SHARING if error.errno == errno.EACCES and sys.platform != "win32" else ""
     return BackendError(
-        f"The store's folder cannot be used: {error.strerror}{where}.",
+        f"The store's folder cannot be used: {error.strerror}{where}.{hint}",
         retryable=error.errno in _PASSING and not outcome_unknown,
         outcome_unknown=outcome_unknown,
     )

@@ -15,6 +15,7 @@ from statekeep_filesystem._failures import failure, ignoring_failure, is_failure
 from statekeep_filesystem._layout import Layout
 from statekeep_filesystem._listing import GROUPS, names, scan, scan_twice, spaces
 from statekeep_filesystem._locks import holding
+from statekeep_filesystem._modes import PRIVATE, Modes
 from statekeep_filesystem._syncing import sync_file, sync_folder
 
 T = TypeVar("T")
@@ -54,9 +55,12 @@ class Folder:
         if not root.is_dir():
             if not create:
                 raise NotFoundError(f"There is no statekeep store at {root}.")
-            self._make(self.root)
+            if not os.path.lexists(root.parent):
+                self._make(str(root.parent), 0o777)  # other stores may share it
+            self._make(self.root, PRIVATE)
+        self._modes = Modes(self.root)
         self._id_file = self._find_id_file(create)
-        self.layout = Layout(self.root, self._locks, self._flush_folder)
+        self.layout = Layout(self.root, self._locks, self._flush_folder, self._modes)
 
     def open(self, key: str, suffix: str, mode: str = "r") -> FileIO | None:
         for path in self.layout.paths(key, suffix):
@@ -118,7 +122,7 @@ class Folder:
     ) -> str:
         """Write the file that `find` gave, or a new one. Return the folder that has changed."""
         try:
-            with FileIO(scratch, "w") as file:
+            with FileIO(scratch, "w", opener=self._modes.opener) as file:
                 write_all(file, parts)
                 self.flush(file.fileno())
             path = path or self.layout.place(key, suffix)
@@ -181,8 +185,8 @@ class Folder:
     def alone(self, name: str, work: Callable[[], T]) -> T:
         """Call `work` under the lock with this name."""
         self.check_present()
-        self._make(self._locks)
-        return holding(f"{self._locks}/{name}", work)
+        self._make(self._locks, self._modes.folder)
+        return holding(f"{self._locks}/{name}", work, self._modes)
 
     def prune(self, folder: str) -> str:
         """Folders spell out names, so empty ones go. Return the first that stays."""
@@ -196,7 +200,7 @@ class Folder:
     def _place_again(self, key: str, suffix: str, path: str) -> str:
         """The folder of `path` is missing. Only a group must never be made again."""
         if path == self.layout.top_path(key, suffix):
-            self._make(os.path.dirname(path))
+            self._make(os.path.dirname(path), self._modes.folder)
             return path
         self.layout.forget()
         return self.layout.place(key, suffix)
@@ -205,13 +209,13 @@ class Folder:
         self.check_present()
         path = f"{self._locks}/{number:02x}"
         try:
-            return holding(path, partial(work, f"{path}.tmp"))
+            return holding(path, partial(work, f"{path}.tmp"), self._modes)
         except FileNotFoundError as error:
             if error.filename != path:
                 raise
         self.check_present()
-        self._make(self._locks)
-        return holding(path, partial(work, f"{path}.tmp"))
+        self._make(self._locks, self._modes.folder)
+        return holding(path, partial(work, f"{path}.tmp"), self._modes)
 
     def _find_id_file(self, create: bool) -> str:
         """An empty file whose name tells this store from any other that takes its place.
@@ -223,17 +227,25 @@ class Folder:
                 return f"{self.root}/{min(found)}"
             if create:
                 path = f"{self.root}/statekeep-{os.urandom(8).hex()}.id"
-                FileIO(path, "x").close()
+                self._hide_from_git()
+                FileIO(path, "x", opener=self._modes.opener).close()
                 return path
         return self.root
 
-    def _make(self, folder: str) -> None:
+    def _hide_from_git(self) -> None:
+        """The default folder appears unasked, and most often inside a checkout."""
+        if os.path.basename(self.root) == ".statekeep":
+            path = f"{self.root}/.gitignore"
+            with suppress(FileExistsError), FileIO(path, "x", opener=self._modes.opener) as file:
+                file.write(b"*\n")
+
+    def _make(self, folder: str, mode: int) -> None:
         parent = os.path.dirname(folder)
         if not os.path.lexists(parent):
-            self._make(parent)
+            self._make(parent, mode)
         # A parent that vanished was a long name's, and `replace` will ask again.
         with suppress(FileExistsError, FileNotFoundError):
-            os.mkdir(folder)
+            os.mkdir(folder, mode)
         self._flush_folder(parent)
 
     def _flush_folder(self, folder: str) -> None:

@@ -26,6 +26,7 @@ from typing import NamedTuple
 from statekeep.backend import key_to_path
 from statekeep_filesystem._listing import FILE, FOLDER, GROUP, GROUPS, WIDTH, label, names
 from statekeep_filesystem._locks import holding
+from statekeep_filesystem._modes import Modes
 
 #: With this many entries, a folder is full.
 CAPACITY = 128
@@ -52,10 +53,11 @@ class _View(NamedTuple):
 
 
 class Layout:
-    def __init__(self, root: str, locks: str, flush: Callable[[str], object]) -> None:
+    def __init__(self, root: str, locks: str, flush: Callable[[str], object], modes: Modes) -> None:
         self._root = root
         self._lock = f"{locks}/groups"
         self._flush = flush
+        self._modes = modes
         self._stamp_file = f"{root}/statekeep.stamp"
         self._view = _View(None, False, {})
         # By folder: how many more files this process may add before it counts them again.
@@ -95,7 +97,7 @@ class Layout:
             if len(rest) == 1 or (has_room and len(rest) <= WIDTH):
                 return f"{folder}/{rest}{suffix}"
             start = rest[:WIDTH] if has_room else _new_label(rest, {folder, parent})
-            holding(self._lock, partial(self._add_group, parent, rest, start))
+            holding(self._lock, partial(self._add_group, parent, rest, start), self._modes)
 
     def folders(self, place: str) -> list[str]:
         """The folders that a key, or a space with its slash, could use. Parents come first."""
@@ -115,7 +117,7 @@ class Layout:
 
     def set_moving(self, is_moving: bool) -> None:
         """Tell every process that the store has format 2, and whether files are being moved."""
-        holding(self._lock, partial(self._change_stamp, is_moving))
+        holding(self._lock, partial(self._change_stamp, is_moving), self._modes)
         self._look()
 
     def _in_groups(self, view: _View, key: str, suffix: str) -> list[str]:
@@ -144,7 +146,7 @@ class Layout:
                 return False
             if not count and not groups_of_top:
                 # Whoever made it may have died before announcing it.
-                holding(self._lock, partial(self._announce, os.path.dirname(folder)))
+                holding(self._lock, partial(self._announce, os.path.dirname(folder)), self._modes)
             room = _ROOM
         if _is_too_much(len(self._room), folder):
             self._room.clear()
@@ -158,9 +160,9 @@ class Layout:
         group = f"{parent}/{start}-{os.urandom(3).hex()}"
         if parent.endswith(GROUPS):
             with suppress(FileExistsError):
-                os.mkdir(parent)
+                os.mkdir(parent, self._modes.folder)
         try:
-            os.mkdir(group)
+            os.mkdir(group, self._modes.folder)
         except FileNotFoundError:
             if os.path.islink(parent):
                 raise
@@ -180,7 +182,7 @@ class Layout:
         self._view = view._replace(stamp=self._stamp())
 
     def _change_stamp(self, is_moving: bool | None = None) -> None:
-        with FileIO(self._stamp_file, "a") as file:
+        with FileIO(self._stamp_file, "a", opener=self._modes.opener) as file:
             count, was_moving = divmod(file.tell(), 2)
             odd = was_moving if is_moving is None else is_moving
             file.truncate((2 * count + 2) % _LARGEST_STAMP + odd)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from io import FileIO
 from typing import TypeVar
 
+from statekeep_filesystem._modes import Modes
+
 T = TypeVar("T")
 
 if sys.platform == "win32":
@@ -43,7 +45,7 @@ _open: set[FileIO] = set()
 _opening = threading.RLock()
 
 
-def holding(path: str, work: Callable[[], T]) -> T:
+def holding(path: str, work: Callable[[], T], modes: Modes) -> T:
     """Wait for the lock on the file at `path`, and call `work` while holding it.
 
     This is no context manager, since an interrupt could skip an `__exit__` written in Python.
@@ -55,7 +57,7 @@ def holding(path: str, work: Callable[[], T]) -> T:
             try:
                 file = FileIO(path, "r+")  # one system call fewer
             except FileNotFoundError:
-                file = FileIO(path, "a+")
+                file = FileIO(path, "a+", opener=modes.opener)
             _open.add(file)
         _lock(file)
         try:

@@ -2,8 +2,9 @@
 
 from statekeep.backend import Options, hookimpl
 from statekeep_sqlite._database import Database
+from statekeep_sqlite._file import find_file
 from statekeep_sqlite._options import SqliteOptions
-from statekeep_sqlite._schema import find_file, set_up
+from statekeep_sqlite._schema import set_up
 from statekeep_sqlite._tables import SqliteLogs, SqliteStore
 
 __all__: list[str] = []

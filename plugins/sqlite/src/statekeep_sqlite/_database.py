@@ -18,6 +18,7 @@ from statekeep.backend import (
     StatekeepError,
 )
 from statekeep_sqlite import _wal
+from statekeep_sqlite._file import access_hint
 from statekeep_sqlite._options import SqliteOptions
 from statekeep_sqlite._pool import Cursor, Pool, stat
 
@@ -158,7 +159,7 @@ class Database:
         if code in (None, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT):
             return CorruptDataError(f"{self.path} is not a sound SQLite database: {error}.")
         return BackendError(
-            f"SQLite failed on {self.path}: {error}.",
+            f"SQLite failed on {self.path}: {error}.{access_hint(self.path)}",
             retryable=code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR),
             # A commit that failed to sync may be in the file nonetheless.
             outcome_unknown=writes and code == sqlite3.SQLITE_IOERR,

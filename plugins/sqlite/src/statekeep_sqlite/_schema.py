@@ -4,14 +4,9 @@ import os
 import sqlite3
 from pathlib import Path
 
-from statekeep.backend import (
-    BackendError,
-    ConfigError,
-    CorruptDataError,
-    NewerDataError,
-    NotFoundError,
-)
+from statekeep.backend import CorruptDataError, NewerDataError
 from statekeep_sqlite._database import Database, atomically, fetch
+from statekeep_sqlite._file import no_store
 
 # A file without statekeep_schema has version 1 too. A later version may only add to the tables.
 _VERSION = 1
@@ -35,30 +30,17 @@ _SET_UP = (
 _OUR_TABLES = "SELECT name FROM sqlite_master WHERE name IN ('statekeep_items', 'statekeep_schema')"
 
 
-def find_file(path: Path, *, create: bool) -> None:
-    if os.path.isdir(path):
-        raise ConfigError(f"{path} is a folder. A sqlite URI names a file.")
-    if not os.path.exists(path):
-        if not create:
-            raise _no_store(path)
-        _create_file(path)
-
-
 def set_up(database: Database, *, create: bool) -> None:
     tables = {name for (name,) in database.query(_OUR_TABLES)}
     if "statekeep_schema" in tables:
         _check_version(database)
     if "statekeep_items" not in tables:
         if not create:
-            raise _no_store(database.path)
+            raise no_store(database.path)
         database.write(_create_tables, database.path)
     elif create and os.access(database.path, os.W_OK):
         # A copy made with VACUUM INTO has lost the mode.
         database.query("PRAGMA journal_mode = WAL")
-
-
-def _no_store(path: Path) -> NotFoundError:
-    return NotFoundError(f"There is no statekeep store at {path}.")
 
 
 def _check_version(database: Database) -> None:
@@ -73,15 +55,6 @@ def _check_version(database: Database) -> None:
             raise CorruptDataError(
                 f"The table statekeep_schema in {database.path} must hold one row of two integers."
             )
-
-
-def _create_file(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Through SQLite, since any other close() drops every lock this process has on the file.
-        sqlite3.connect(path).close()
-    except (OSError, sqlite3.Error) as error:
-        raise BackendError(f"The database {path} cannot be created: {error}.") from error
 
 
 def _create_tables(cursor: sqlite3.Cursor, path: Path) -> None:
