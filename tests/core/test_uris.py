@@ -7,6 +7,7 @@ import pytest
 
 import statekeep
 from statekeep.backend import Uri
+from support.command import run
 
 SECRET = "hunter2"
 
@@ -118,6 +119,32 @@ def test_the_environment_names_the_default_and_keywords_win(tmp_path, monkeypatc
         "options": {"sync": False},
         "namespace": [],
     }
+
+
+@pytest.mark.parametrize("blank", ["", " \n"])
+def test_an_empty_variable_is_not_the_default_folder(tmp_path, monkeypatch, blank):
+    monkeypatch.setenv("STATEKEEP_URI", blank)
+    with pytest.raises(statekeep.ConfigError, match=r"STATEKEEP_URI is set but empty.*unset"):
+        statekeep.open()
+    assert "set but empty" in run("set", "k", "1", status=1).err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.usefixtures("encryption_key")
+@pytest.mark.parametrize("variable", [None, "sqlite:///agent.db"])
+def test_keys_in_the_environment_never_lead_to_a_new_plain_store(tmp_path, monkeypatch, variable):
+    if variable:
+        monkeypatch.setenv("STATEKEEP_URI", variable)
+    with pytest.raises(statekeep.ConfigError, match=r"STATEKEEP_KEYS is set.*encrypted\+"):
+        statekeep.open()
+    assert "STATEKEEP_KEYS is set" in run("set", "k", "1", status=1).err
+    assert list(tmp_path.iterdir()) == []
+
+    with statekeep.open(variable or ".statekeep") as chosen, statekeep.open() as existing:
+        existing.store["k"] = 1
+        assert chosen.store["k"] == 1
+    monkeypatch.setenv("STATEKEEP_URI", "encrypted+file://./secret")
+    statekeep.open().close()
 
 
 def test_create_false_creates_nothing(uri):

@@ -5,14 +5,16 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pydantic
 
-from statekeep._errors import ConfigError
+from statekeep._errors import ConfigError, NotFoundError
 from statekeep._runtime.stats import PoolStats
 from statekeep.backend import _plugins
 from statekeep.backend._contracts import CheckpointerBackend, Limits, StoreBackend
+from statekeep.backend._environment import default_uri, has_unused_keys, plain_store_refused
 from statekeep.backend._format import Marker
 from statekeep.backend._options import Options, option_names, shareable, validate
 from statekeep.backend._plugins import Plugin
@@ -63,9 +65,7 @@ def connect(
     uri: str | os.PathLike[str] | None = None, *, create: bool = True, **options: Any
 ) -> Connection:
     """Open the backends as `statekeep.open` does, for tools that work on stored bytes."""
-    if uri is None:
-        uri = os.environ.get("STATEKEEP_URI", "").strip() or "./.statekeep"
-    parsed = Uri.parse(uri)
+    parsed = Uri.parse(default_uri() if uri is None else uri)
     *layers, backend = plugins = _load(parsed.scheme)
     driver = "+".join(parsed.scheme.split("+")[len(plugins) :])
     parsed = replace(parsed, scheme=backend.scheme, driver=driver)
@@ -73,10 +73,17 @@ def connect(
     own = configured[-1]
     names = [layer.scheme for layer in layers]
     address = own.to_uri(parsed)
+    # A store that is not portable is in this process's memory, where encryption adds nothing.
+    if uri is None and create and own.portable and has_unused_keys(names):
+        try:
+            connect(create=False, **options).close()
+        except NotFoundError:
+            raise plain_store_refused(address) from None
 
     with ExitStack() as undo:
         store = _open(backend, "statekeep_open_store", StoreBackend, options=own, create=create)
         undo.callback(store.close)
+        pin = partial(backend.call, "statekeep_pin_store", store=store)
         log = backend.call("statekeep_open_checkpointer", options=own, store=store)
         if log is not None:
             undo.callback(log.close)
@@ -89,6 +96,7 @@ def connect(
             if limits.max_value_bytes:
                 store = SplittingStore(settling, limits.max_value_bytes)
         marker, pool_stats = Marker(store, names, create, address), store.pool_stats
+        pin(**marker.pin())
         if settling:
             # Weakly, or only the collector could free the two.
             known = weakref.ref(marker)

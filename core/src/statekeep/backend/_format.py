@@ -50,6 +50,10 @@ class Marker:
         """The same for every Keep on a format-2 store, however its URI is spelled."""
         return str(self.details.get("id", self.where))
 
+    def pin(self) -> dict[str, Any]:
+        """The arguments of `statekeep_pin_store`. A format-1 store has no id to tell it by."""
+        return {"key": _KEY, "content": json.dumps(self.details.get("id", "format")).encode()}
+
     def is_format_2(self) -> bool:
         """While the answer is no, it asks the backend, since another process may upgrade."""
         if self.format < 2:

@@ -2,8 +2,7 @@
 
 A backend implements `statekeep_options`, `statekeep_open_store` and, if it has a log of its
 own, `statekeep_open_checkpointer`. A layer implements `statekeep_options` and both `wrap` hooks.
-The two hooks for search are optional. An implementation may leave out the arguments that it does
-not need.
+The other hooks are optional. An implementation may leave out the arguments that it does not need.
 """
 
 import pluggy
@@ -39,6 +38,15 @@ def statekeep_open_search(
     options: Options, store: StoreBackend, create: bool
 ) -> SearchBackend | None:
     """Open search on the server. Make no request yet, since most programs will not search."""
+
+
+@hookspec
+def statekeep_pin_store(store: StoreBackend, key: str, content: bytes) -> None:
+    """Say how to recognise the open store: the data of its item `key` always contains `content`.
+
+    A backend that checks this within each request can raise `BackendError` once the store has been
+    emptied or replaced, where it would otherwise answer that everything is missing.
+    """
 
 
 @hookspec(firstresult=True)
