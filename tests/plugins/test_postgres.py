@@ -281,3 +281,24 @@ def test_pruning_deletes_the_rows(postgres, postgres_uri):
 )
 def test_damage_is_reported(postgres, postgres_uri, damage):
     check_damage_is_reported(postgres_uri, lambda: postgres.sql(damage, uri=postgres_uri))
+
+
+@pytest.mark.parametrize(
+    ("setting", "sync", "expected"),
+    [("off", True, "on"), ("off", False, "off"), ("remote_apply", True, "remote_apply")],
+)
+def test_a_commit_is_synchronous_unless_the_uri_says_not(postgres, setting, sync, expected):
+    statekeep.open(uri := postgres.new_uri()).close()
+    # A deferred trigger runs as the transaction commits.
+    postgres.sql(
+        """CREATE TABLE commits (setting text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS
+            'BEGIN INSERT INTO commits SELECT current_setting(''synchronous_commit'');
+            RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER note AFTER INSERT ON statekeep_items INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION note()""",
+        uri=uri,
+    )
+    with statekeep.open(uri, sync=sync, options=f"-c synchronous_commit={setting}") as keep:
+        keep.store["k"] = 1
+    assert postgres.sql("SELECT DISTINCT setting FROM commits", uri=uri) == [(expected,)]

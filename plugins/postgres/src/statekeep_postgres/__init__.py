@@ -33,5 +33,10 @@ def statekeep_open_checkpointer(store: PostgresStore) -> PostgresLogs:
 
 
 @hookimpl
+def statekeep_pin_store(store: PostgresStore, key: str, content: bytes) -> None:
+    store.server.pin = key, content
+
+
+@hookimpl
 def statekeep_open_search(store: PostgresStore, create: bool) -> PostgresSearch:
     return PostgresSearch(store.server, store.schema.quoted_name, create)

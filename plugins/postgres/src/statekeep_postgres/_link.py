@@ -20,6 +20,8 @@ _BAD_OPTION = re.compile(r"invalid .*(value|port)|could not match|bad value")
 # Classes and codes of SQLSTATE.
 _DISCONNECTED = ("08", "57P")
 READ_ONLY = "25006"
+#: What the server quotes when a statement finds that the store is not the one that was opened.
+GONE = "the statekeep store is gone"
 _PASSING = ("40", "53", "55P03", "57014", READ_ONLY)
 _HINTS = {
     "42501": " docs/backends.md lists the rights that a role needs.",
@@ -116,5 +118,10 @@ def failure(error: psycopg.Error) -> BackendError:
     if state.startswith(_DISCONNECTED):
         message = f"The connection to PostgreSQL was lost: {_words(error)}."
         return BackendError(message, retryable=True, outcome_unknown=True)
+    if GONE in _words(error):
+        return BackendError(
+            "The store in PostgreSQL was emptied or replaced while it was open. Restore it, or "
+            "open it again."
+        )
     message = f"PostgreSQL refused: {_words(error)}.{_HINTS.get(state, '')}"
     return BackendError(message, retryable=state.startswith(_PASSING))

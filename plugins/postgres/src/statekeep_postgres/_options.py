@@ -44,6 +44,7 @@ class PostgresOptions(_LibpqOptions):
     schema_name: _Text = Field(None, alias="schema", description="The schema of the tables")
     pool_size: int = Field(10, ge=1, description="The most connections of one Keep")
     timeout: float = Field(8, gt=0, le=600, description="Seconds to wait for a reply, and to retry")
+    sync: bool = Field(True, description="Whether writes override synchronous_commit=off")
     ssl: _Text = Field(None, description="What asyncpg and JDBC call sslmode")
     connection_limit: int | None = Field(None, ge=1, description="What Prisma calls pool_size")
     pgbouncer: bool = Field(False, description="Ignored: a pooler needs no setting")

@@ -5,6 +5,7 @@ A schema is only ever added to. Its version is stated in the text of `statekeep_
 
 import logging
 import re
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from psycopg import sql
 
 from statekeep.backend import BackendError, ConfigError, NewerDataError, NotFoundError
+from statekeep_postgres._grants import close_new_store, close_to_the_api
 from statekeep_postgres._link import Link
 from statekeep_postgres._server import Server
 
@@ -23,7 +25,8 @@ _FIND = """
     SELECT name, prosrc,
         pg_has_role(coalesce(proowner, relowner), 'USAGE')
             AND has_schema_privilege(schema.oid, 'CREATE')
-            AND NOT current_setting('transaction_read_only')::boolean
+            AND NOT current_setting('transaction_read_only')::boolean,
+        EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee = to_regrole('anon'))
     FROM unnest(coalesce(%s::name[], current_schemas(false))) WITH ORDINALITY AS path (name, place)
     JOIN pg_catalog.pg_namespace AS schema ON nspname = name
     JOIN pg_catalog.pg_class ON relnamespace = schema.oid AND relname = 'statekeep_items'
@@ -38,6 +41,8 @@ class Schema(NamedTuple):
     version: int
     #: Whether this role, on this server, has what it takes to update the schema.
     may_update: bool
+    #: Whether Supabase's anonymous role has rights on it.
+    is_exposed: bool = False
 
 
 def set_up(server: Server, wanted: str | None, *, create: bool) -> Schema:
@@ -45,6 +50,8 @@ def set_up(server: Server, wanted: str | None, *, create: bool) -> Schema:
     found = server.run(partial(_find, wanted, must_exist=not create))
     if found is None:
         return server.run(partial(_create_or_update, wanted))
+    if found.is_exposed:
+        _protect(server, found, may_change=create and found.may_update)
     if create and found.version < VERSION and found.may_update:
         try:
             return server.run(partial(_create_or_update, wanted))
@@ -58,6 +65,24 @@ def set_up(server: Server, wanted: str | None, *, create: bool) -> Schema:
     return found
 
 
+def _protect(server: Server, found: Schema, *, may_change: bool) -> None:
+    if may_change:
+        with suppress(BackendError):
+            server.run(partial(_close_to_the_api, found.quoted_name))
+            return
+    logging.getLogger("statekeep").warning(
+        "The role anon can read and delete the store in the schema %s. To revoke that, open the "
+        "store once as the role that set it up.",
+        found.quoted_name,
+    )
+
+
+def _close_to_the_api(quoted_name: str, link: Link) -> None:
+    _begin_set_up(link)
+    close_to_the_api(link, quoted_name)
+    link.execute("COMMIT")
+
+
 def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema | None:
     row = link.execute(_FIND, [wanted and [wanted]]).fetchone()
     if row is None:
@@ -67,7 +92,7 @@ def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema
                 f"There is no statekeep store in {where} of the database {link.info.dbname!r}."
             )
         return None
-    name, source, may_update = row
+    name, source, may_update, is_exposed = row
     stated = _VERSIONS.search(source or "")
     version, oldest = map(int, stated.groups()) if stated else (1, 1)
     if oldest > VERSION:
@@ -75,17 +100,22 @@ def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema
             f"A newer release has updated the schema {name!r} to version {version}, and this "
             f"release knows version {VERSION}. Upgrade statekeep."
         )
-    return Schema(sql.Identifier(name).as_string(link), version, may_update)
+    return Schema(sql.Identifier(name).as_string(link), version, may_update, is_exposed)
 
 
-def _create_or_update(wanted: str | None, link: Link) -> Schema:
+def _begin_set_up(link: Link) -> None:
     # Under a stricter default, the second look would not see what the lock waited for.
     link.execute(
         f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SET_UP_LOCK})"
     )
+
+
+def _create_or_update(wanted: str | None, link: Link) -> Schema:
+    _begin_set_up(link)
     found = _find(wanted, link)
     if found is None:
         found = _install(link, _make_schema(link, wanted), "tables.sql", "write.sql")
+        close_new_store(link, found.quoted_name)
     elif found.version < VERSION and found.may_update:
         found = _install(link, found.quoted_name, "separate_logs.sql", "write.sql")
     link.execute("COMMIT")

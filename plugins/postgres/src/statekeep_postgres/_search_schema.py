@@ -6,6 +6,7 @@ from typing import NamedTuple
 import psycopg
 
 from statekeep.backend import ConfigError, new_version
+from statekeep_postgres._grants import close_search_tables
 from statekeep_postgres._link import Link
 from statekeep_postgres._schema import SET_UP_LOCK
 
@@ -69,6 +70,7 @@ def _create(schema: str, dims: int | None, kind: str | None, link: Link) -> None
     if not row[2]:
         link.execute(files(__package__).joinpath("search.sql").read_text("utf-8"))
         link.execute("INSERT INTO statekeep_search VALUES (%s)", [new_version()])
+        close_search_tables(link, schema)
     if kind and not row[4]:
         link.execute(
             f"CREATE INDEX statekeep_vectors_{dims} ON statekeep_vectors "

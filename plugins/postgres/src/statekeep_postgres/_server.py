@@ -17,6 +17,9 @@ _SLOWEST_BYTES_A_SECOND = 2_000_000
 class Server:
     def __init__(self, options: PostgresOptions) -> None:
         self.resender = Resender(options.timeout)
+        self.sync = options.sync
+        #: Once the store is open: the key of the item that identifies it, and what that contains.
+        self.pin: tuple[str, bytes] | tuple[()] = ()
         self._timeout = options.timeout
         self._closed = False
         self._pool = PerProcess(partial(Pool, options))

@@ -23,6 +23,7 @@ from statekeep.backend import (
     new_version,
     span,
 )
+from statekeep_postgres._link import GONE
 from statekeep_postgres._schema import Schema
 from statekeep_postgres._server import Server
 
@@ -32,6 +33,19 @@ _FAR = 2**62
 # The function of schema version 1 takes an action that it does not know for a write to a log.
 # With this condition it changes nothing, should the server be swapped for one that has it.
 _NO_VERSION = "no version"
+
+# Conditions for a whole statement, which the server evaluates once, before anything else.
+# SQL has no way to raise an error but to cause one.
+_IS_PINNED = f"""
+    coalesce((
+        SELECT 'true' FROM {{0}}.statekeep_items WHERE key = %s AND position(%s IN data) > 0
+    ), '{GONE}')::boolean
+"""
+# This holds for one transaction, so it is safe behind a pooler.
+_IS_SYNCED = """
+    CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END
+"""
 
 _GET = "SELECT data, version FROM {}.statekeep_items WHERE key = %s"
 _GET_MANY = "SELECT key, data, version FROM {}.statekeep_items WHERE key = ANY (%b)"
@@ -114,8 +128,13 @@ class _Table:
         return deleted
 
     def _select(self, template: str, parameters: Sequence[object]) -> list[Any]:
-        statement = template.format(self._schema)
-        return self.server.resender.read(lambda: self.server.send(statement, parameters))
+        statement = f"SELECT * FROM ({template.format(self._schema)}) AS found {self._where()}"
+        given = *parameters, *self.server.pin
+        return self.server.resender.read(lambda: self.server.send(statement, given))
+
+    def _where(self) -> str:
+        """Its parameters are the server's `pin`. A store that was emptied is not an empty one."""
+        return f"WHERE {_IS_PINNED.format(self._schema) if self.server.pin else 'true'}"
 
     def _store(
         self, action: str, keys: list[str], data: Sequence[bytes], expected: str | None
@@ -134,13 +153,16 @@ class _Table:
         template = _WRITE
         if self.schema.version < 2 and action == "append" and expected is None:
             template = _CREATE_LOG_IN_VERSION_1
-        statement = template.format(self._schema)
+        statement = f"{template.format(self._schema)} {self._where()}"
+        if self.server.sync:
+            statement += f" AND {_IS_SYNCED}"
         # A caller's version may be any string, and not every string is text to the server.
         expected = expected and expected.encode("unicode_escape").decode()
         rest = Resender.RECEIPT_SECONDS, action, keys, data or None, expected, version
 
         def send(writer: int, serial: int) -> int:
-            return int(self.server.send(statement, (writer, serial, *rest), size)[0][0])
+            given = writer, serial, *rest, *self.server.pin
+            return int(self.server.send(statement, given, size)[0][0])
 
         return self.server.resender.write(send)
 

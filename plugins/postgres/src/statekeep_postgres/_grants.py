@@ -1,0 +1,75 @@
+"""Undoing default privileges, which can open new tables to roles that nobody chose for them.
+
+Supabase's give every table in `public` to `anon`, which is anyone with the project's public key.
+"""
+
+import logging
+from collections.abc import Collection
+
+from statekeep_postgres._link import Link
+
+STORE = "items", "logs", "logs_id_seq", "records", "receipts"
+SEARCH = "documents", "vectors", "search"
+#: The roles of Supabase's data API.
+_API_ROLES = {"anon", "authenticated"}
+_FUNCTION = "statekeep_write(bigint, bigint, integer, text, text[], bytea[], text, text)"
+_GRANTS = """
+    SELECT DISTINCT oid::regclass::text,
+        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_catalog.pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+    WHERE oid IN (SELECT to_regclass(name) FROM unnest(%s::text[]) AS name)
+        AND (%s OR grantee <> relowner)
+"""
+_CALLERS = """
+    SELECT DISTINCT grantee::regrole::text FROM pg_catalog.pg_proc, aclexplode(proacl)
+    WHERE oid = to_regprocedure(%s) AND grantee NOT IN (0, proowner)
+"""
+
+
+def close_new_store(link: Link, schema: str) -> None:
+    roles = _revoke(link, schema, STORE)
+    callers = {role for (role,) in link.execute(_CALLERS, [f"{schema}.{_FUNCTION}"])}
+    if roles | callers:
+        # Elsewhere PUBLIC keeps this right. It gives nothing, as the caller's own rights apply.
+        everyone = ", ".join(["PUBLIC", *callers])
+        link.execute(f"REVOKE ALL ON FUNCTION {schema}.{_FUNCTION} FROM {everyone}")
+        _report(schema, roles | callers)
+
+
+def close_search_tables(link: Link, schema: str) -> None:
+    """Default privileges stay for the roles that were given the store."""
+    trusted = {role for _, role in _grants(link, schema, ["items"], with_owner=True)}
+    found = {role for _, role in _grants(link, schema, SEARCH)}
+    _revoke(link, schema, SEARCH, only=found - trusted)
+
+
+def close_to_the_api(link: Link, schema: str) -> None:
+    """In a store that exists, other roles may have been given their rights on purpose."""
+    _report(schema, _revoke(link, schema, STORE + SEARCH, only=_API_ROLES))
+
+
+def _grants(
+    link: Link, schema: str, tables: Collection[str], *, with_owner: bool = False
+) -> list[tuple[str, str]]:
+    """Pairs of a table and a role that has rights on it, both quoted."""
+    names = [f"{schema}.statekeep_{table}" for table in tables]
+    return link.execute(_GRANTS, [names, with_owner]).fetchall()
+
+
+def _revoke(
+    link: Link, schema: str, tables: Collection[str], only: set[str] | None = None
+) -> set[str]:
+    grants = [pair for pair in _grants(link, schema, tables) if only is None or pair[1] in only]
+    for table, role in grants:
+        link.execute(f"REVOKE ALL ON {table} FROM {role}")
+    return {role for _, role in grants}
+
+
+def _report(schema: str, roles: set[str]) -> None:
+    if roles:
+        logging.getLogger("statekeep").warning(
+            "Default privileges opened the store in the schema %s to %s, so those rights were "
+            "revoked. GRANT a role that needs the store the rights in docs/backends.md.",
+            schema,
+            ", ".join(sorted(roles)),
+        )
