@@ -125,10 +125,10 @@ def measure(folder: Path, saver: str, turns: int) -> Figures:
             )
             return _run(opener, turns, lambda: int(server.sql(size)[0][0]))
     if saver in ("redis", "ValkeySaver"):
-        with redis_server("valkey-server", folder) as server:
-            opener = partial(
-                open_ours if saver == "redis" else ValkeySaver.from_conn_string, server.uri
-            )
+        # The server's own default, for both savers.
+        with redis_server("valkey-server", folder, "--appendonly", "no") as server:
+            ours = partial(open_ours, f"{server.uri}?sync=false")
+            opener = ours if saver == "redis" else partial(ValkeySaver.from_conn_string, server.uri)
             return _run(opener, turns, lambda: int(server.client.info("memory")["used_memory"]))
     if saver in ("mongodb", "MongoDBSaver"):
         with clouds.mongodb(folder) as server, pymongo.MongoClient[Any](server.address) as client:

@@ -38,6 +38,10 @@ def fill(keep):
         keep.conversation("chat").add_messages([step])
 
 
+def data_keys(keys):
+    return {key.decode() for key in keys if b":receipts:" not in key and b":meta/" not in key}
+
+
 def test_prefixes_and_databases_are_stores_of_their_own(server):
     stem = uuid.uuid4().hex
     places = [(0, stem + end) for end in ("", ":", ":items", "*", "é {x}")] + [(3, stem)]
@@ -54,7 +58,7 @@ def test_prefixes_and_databases_are_stores_of_their_own(server):
 
 def test_a_user_confined_to_its_prefix_and_the_documented_commands(server):
     name = uuid.uuid4().hex
-    commands = "+@read +@write +eval +evalsha +ping +select -@dangerous -scan"
+    commands = "+@read +@write +eval +evalsha +ping +select -@dangerous +info +wait -scan"
     server.client.execute_command(
         "ACL", "SETUSER", name, "on", ">p@ss/#%40", f"~{name}:*", *commands.split()
     )
@@ -64,8 +68,7 @@ def test_a_user_confined_to_its_prefix_and_the_documented_commands(server):
         assert keep.namespace("tenant").conversation("chat").pop() == 2
         assert (keep.sweep(), keep.verify()) == (0, [])
         keep.erase(everything=True)
-    left = {key.decode().partition(":")[2] for key in server.keys(uri) if b"receipts" not in key}
-    assert left == {"items", "items:meta/format"}
+    assert data_keys(server.keys(uri)) == {f"{name}:items"}
     with pytest.raises(BackendError, match="permission"):
         statekeep.open(uri, prefix="other")
 
@@ -162,8 +165,7 @@ def test_every_way_to_delete_works_on_a_full_server(program, tmp_path):
         keep.erase_thread("three")
         keep.erase()
         root.erase(everything=True)
-        left = {key for key in server.client.scan_iter() if b":receipts:" not in key}
-        assert left == {b"statekeep:items", b"statekeep:items:meta/format"}
+        assert data_keys(server.client.scan_iter()) == {"statekeep:items"}
 
 
 DAMAGE = {

@@ -104,7 +104,7 @@ def test_what_a_failover_loses_leaves_no_damage_and_wait_replicas_reports_it(tmp
     with (
         replicated("redis-server", tmp_path) as (old, new),
         proxy_to(old.port, b"") as endpoint,
-        statekeep.open(endpoint.reroute(old.uri)) as keep,
+        statekeep.open(endpoint.reroute(old.uri), wait_replicas=0) as keep,
         statekeep.open(old.uri, wait_replicas=1, timeout=0.5) as careful,
     ):
         chat = keep.conversation("chat")
@@ -129,7 +129,7 @@ def test_sentinel_replaces_a_primary_that_crashed(program, tmp_path):
     ):
         hosts = f"127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}"
         uri = f"redis+sentinel://:{PASSWORD}@{hosts}/agents/2"
-        with under_load(uri, wait_replicas=1), ThreadPoolExecutor() as pool:
+        with under_load(uri), ThreadPoolExecutor() as pool:
             old.stop()
             opening = pool.submit(statekeep.open, uri, timeout=60)
             until(lambda: new.client.info("replication")["role"] == "master")
@@ -217,7 +217,7 @@ def test_a_cluster_fails_over_and_moves_the_store(program, tmp_path):
             statekeep.open(uri, prefix="moved")
 
         # The only node that this URI names is the one that crashes.
-        with under_load(f"{old.uri}?prefix={{agents}}", wait_replicas=1):
+        with under_load(f"{old.uri}?prefix={{agents}}"):
             old.stop()
             until(lambda: new.client.info("replication")["role"] == "master")
             old.start()

@@ -257,3 +257,29 @@ def test_a_program_that_never_closes_exits_quietly(uri):
     assert (child.returncode, but_slow_calls(child.stderr)) == (0, "")
     with statekeep.open(uri) as keep:
         assert list(keep.store) == ["at exit"]
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_store_that_was_emptied_under_a_keep_is_an_error(kind, server, uri, other, is_replaced):
+    other.store["k"] = 1
+    other.conversation("t").add_messages(["hello"])
+    if kind == "postgres":
+        server.sql("TRUNCATE statekeep_items, statekeep_logs, statekeep_records", uri=uri)
+    else:
+        server.client.delete(*server.keys(uri))
+    if is_replaced:
+        statekeep.open(uri).close()
+    for call in (
+        lambda: other.store.get("k"),
+        lambda: other.store.get_many(["k"]),
+        lambda: list(other.store),
+        lambda: other.store.set("k", 2),
+        lambda: other.conversation("t").list_messages(),
+        lambda: other.conversation("t").add_messages(["more"]),
+        lambda: other.checkpointer.list_threads(),
+        lambda: other.ping(60),
+    ):
+        with pytest.raises(BackendError, match="open it again"):
+            call()
+    with statekeep.open(uri) as keep:
+        assert list(keep.dump()) == []

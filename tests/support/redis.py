@@ -22,7 +22,9 @@ class Redis:
         self._command = [
             *(find_program(name, program), *([config] if config else [])),
             *("--bind", "127.0.0.1", "--port", str(self.port)),
-            *("--dir", folder, "--save", "", "--requirepass", PASSWORD, *settings),
+            *("--dir", folder, "--save", "", "--requirepass", PASSWORD),
+            # Syncing guards against a power cut, which no test can make.
+            *("--appendonly", "yes", "--appendfsync", "no", *settings),
         ]
 
     def start(self):
@@ -72,11 +74,11 @@ def until(condition):
 
 
 @contextmanager
-def replicated(program, folder):
+def replicated(program, folder, *settings):
     """A primary and its replica."""
     with (
-        redis_server(program, folder / "a", *_REPLICATION) as primary,
-        redis_server(program, folder / "b", *_REPLICATION) as replica,
+        redis_server(program, folder / "a", *_REPLICATION, *settings) as primary,
+        redis_server(program, folder / "b", *_REPLICATION, *settings) as replica,
     ):
         replica.follow(primary)
         yield primary, replica

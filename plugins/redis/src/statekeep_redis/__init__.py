@@ -1,4 +1,4 @@
-"""`redis://` and `rediss://`: Redis or Valkey, as durable as the server is set to be."""
+"""`redis://` and `rediss://`: Redis or Valkey, on a server that is set to keep its data."""
 
 from statekeep.backend import Options, hookimpl
 from statekeep_redis._keys import RedisLogs, RedisStore
@@ -21,3 +21,8 @@ def statekeep_open_store(options: RedisOptions) -> RedisStore:
 @hookimpl
 def statekeep_open_checkpointer(store: RedisStore) -> RedisLogs:
     return RedisLogs(store.server)
+
+
+@hookimpl
+def statekeep_pin_store(store: RedisStore, key: str, content: bytes) -> None:
+    store.server.pin(key, content)

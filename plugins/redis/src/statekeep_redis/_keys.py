@@ -24,9 +24,11 @@ from statekeep.backend import (
     batches,
     new_version,
 )
-from statekeep_redis._server import Script, Server
+from statekeep_redis._scripts import Script
+from statekeep_redis._server import Server
 
-_GET, _READ, _WRITE = map(Script, ("get", "read", "write"))
+_GET, _READ, _SCAN = map(Script, ("get", "read", "scan"))
+_WRITE = Script("durability", "write")
 _PEEK, _READ_MANY = map(Script, ("peek", "read_many"))
 _VERSION = re.compile(rb"[0-9a-f]{24}")
 _CONFLICT, _DAMAGED = -1, -2
@@ -43,7 +45,7 @@ class _Keys:
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         # "~" follows every character of a key.
         bounds = f"({after}" if after >= prefix else f"[{prefix}", f"({prefix}~"
-        names = self.server.ask("ZRANGEBYLEX", self._index, *bounds, "LIMIT", 0, min(limit, _FAR))
+        names = self._look(_SCAN, [], *bounds, min(limit, _FAR))
         return [name.decode("latin-1") for name in names]
 
     def delete(self, key: str, if_version: Expected) -> bool:
@@ -60,7 +62,7 @@ class _Keys:
     def _keys(self, names: Sequence[str]) -> list[str]:
         return [self._index, *(f"{self._index}:{name}" for name in names)]
 
-    def _look(self, script: Script, names: Sequence[str], *arguments: int) -> Any:
+    def _look(self, script: Script, names: Sequence[str], *arguments: object) -> Any:
         return self.server.read(script, self._keys(names), arguments)
 
     def _write(
@@ -73,7 +75,7 @@ class _Keys:
     ) -> int:
         condition = "*" if if_version is ANY else "" if if_version is None else ascii(if_version)
         arguments = self._kind, action, condition, version, *contents
-        outcome: int = self.server.write(_WRITE, self._keys(names), arguments)
+        outcome = self.server.write(_WRITE, self._keys(names), arguments)
         if outcome == _CONFLICT:
             raise ConflictError("The stored version is not the expected one.")
         if outcome == _DAMAGED:

@@ -35,8 +35,8 @@ _CODES = {
 # Redis 6 puts this before the error of a command that a script ran.
 _WRAPPER = re.compile(r"^Error running script .*?: -(?=[A-Z]+ )")
 _RETRYABLE = {"BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED", "LOADING", "READONLY", "MASTERDOWN"}
-_RETRYABLE |= {"CLUSTERDOWN", "MOVED", "ASK", "TRYAGAIN"}
-_MEANINGS = {
+_RETRYABLE |= {"CLUSTERDOWN", "MOVED", "ASK", "TRYAGAIN", "ALONE"}
+MEANINGS = {
     "NOAUTH": "refused the login: the password is wrong or missing",
     "LOADING": "is still loading its data",
     "READONLY": "is a read-only replica",
@@ -46,6 +46,27 @@ _MEANINGS = {
     "ASK": "is still moving the store to another node",
     "TRYAGAIN": "is still moving the store to another node",
     "CROSSSLOT": "needs all the store's keys in one slot. Use a hash tag, as in ?prefix={{agents}}",
+    # The rest come from our scripts.
+    "NOSTORE": (
+        "has lost the store: it was flushed, evicted or replaced, or the server restarted without "
+        "its data. Restore it, or open it again to start a new one"
+    ),
+    "FORGETS": (
+        "would lose data in a crash: set `appendonly yes` there (or give it a replica), or add "
+        "sync=false to the URI's options to accept that"
+    ),
+    "SILENT": (
+        "does not say whether it keeps its data: allow INFO (+info in an ACL), or add sync=false "
+        "to the URI's options to do without the check"
+    ),
+    "EVICTS": (
+        "deletes keys when its memory is full (maxmemory-policy {}): set `maxmemory-policy "
+        "noeviction` there, or add allow_eviction=true to the URI's options to accept that"
+    ),
+    "ALONE": (
+        "is not connected to its replica, so a failover would lose this write: reconnect the "
+        "replica, or add wait_replicas=0 to the URI's options to accept that"
+    ),
 }
 
 
@@ -109,7 +130,7 @@ class Link:
         code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), None)
         if code or isinstance(error, exceptions.ResponseError):
             code = code or words.partition(" ")[0]
-            meaning = _MEANINGS.get(code, "refused: {}").format(words)
+            meaning = MEANINGS.get(code, "refused: {}").format(words.removeprefix("EVICTS "))
             refusal = RefusalError(f"{self.name} {meaning}.", retryable=code in _RETRYABLE)
             refusal.code, refusal.words = code, words
             return refusal

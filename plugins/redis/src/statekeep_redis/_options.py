@@ -42,7 +42,11 @@ class RedisOptions(Options):
         "statekeep", min_length=1, max_length=200, description="What every key starts with"
     )
     timeout: float = Field(8, gt=0, le=600, description="Seconds to wait for a reply, and to retry")
-    wait_replicas: int = Field(0, ge=0, le=1000, description="Replicas that must have each write")
+    sync: bool = Field(True, description="Whether a write must survive the server's crash")
+    wait_replicas: int | None = Field(
+        None, ge=0, le=1000, description="Replicas that must have each write. Default: all"
+    )
+    allow_eviction: bool = Field(False, description="Whether to write to a server that evicts keys")
     client_name: str | None = Field(None, pattern=r"^[!-~]+$")
     sentinel_username: str | None = None
     sentinel_password: str | None = Field(None, repr=False)

@@ -1,33 +1,21 @@
 """Reads and writes on the store's primary, wherever it is now: the pool, scripts and resending."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Callable, Sequence
-from importlib.resources import files
+from functools import partial
 from typing import Any
 
 from statekeep.backend import BackendError, ConfigError, PerProcess, PoolStats, Resender
+from statekeep_redis._durability import Durability
 from statekeep_redis._link import Link, RefusalError
 from statekeep_redis._options import RedisOptions
 from statekeep_redis._routes import Direct, Sentinels
+from statekeep_redis._scripts import Script
 
 _logger = logging.getLogger("statekeep")
 _HASH_TAG = re.compile(r"[^{]*\{[^}]+\}")
-
-
-class Script:
-    def __init__(self, name: str) -> None:
-        self._source = files(__package__).joinpath(f"{name}.lua").read_bytes()
-        self._digest = hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
-
-    def run(self, link: Link, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        try:
-            return link.ask("EVALSHA", self._digest, len(keys), *keys, *arguments)
-        except RefusalError as error:
-            if error.code != "NOSCRIPT":
-                raise
-        return link.ask("EVAL", self._source, len(keys), *keys, *arguments)
+_UNFIT = {"FORGETS", "SILENT", "EVICTS"}
 
 
 class Server:
@@ -41,6 +29,8 @@ class Server:
         self.prefix = options.prefix
         self._options = options
         self._resender = Resender(options.timeout)
+        self._durability = Durability(options)
+        self._pin = "", b""
         self._route = Sentinels(options) if options.service else Direct(options)
         self._idle = PerProcess[list[Link]](list)
         self._in_use = PerProcess[set[Link]](set)
@@ -56,23 +46,32 @@ class Server:
         """Send a command that changes nothing."""
         return self._resender.read(lambda: self._once(Link.ask, *command))
 
+    def pin(self, key: str, content: bytes) -> None:
+        """From now on, every script fails unless the item `key` contains `content`."""
+        self._pin = f":{key}", content
+
     def read(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        return self._resender.read(lambda: self._once(script.run, keys, arguments))
+        return self._resender.read(lambda: self._once(self._run, script, keys, arguments))
 
-    def write(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+    def write(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> int:
         """The script also gets its receipt's key, and the serial and lifetime, before these."""
-        run = self._replicated(script) if self._options.wait_replicas else script.run
 
-        def send(writer: int, serial: int) -> Any:
-            receipt = f"{self.prefix}:receipts:{writer:x}"
-            return self._once(run, [receipt, *keys], (serial, Resender.RECEIPT_SECONDS, *arguments))
+        def exchange(link: Link, writer: int, serial: int) -> int:
+            names = f"{self.prefix}:receipts:{writer:x}", *keys
+            given = serial, Resender.RECEIPT_SECONDS, *arguments
+            return self._durability.write(
+                link, lambda *more: self._run(link, script, names, (*given, *more))
+            )
 
         try:
-            return self._resender.write(send)
+            return int(self._resender.write(partial(self._once, exchange)))
         except BackendError as error:
-            if self._options.wait_replicas and error.outcome_unknown:
+            if self._durability.waits and error.outcome_unknown:
                 # Or the core would read the write back from the primary, and call it done.
                 error.retryable = False
+            is_opening = not self._pin[1]
+            if is_opening and isinstance(error, RefusalError) and error.code in _UNFIT:
+                raise ConfigError(str(error)) from None
             raise
 
     def pool_stats(self) -> PoolStats:
@@ -84,6 +83,12 @@ class Server:
         idle, self._idle.made = self._idle.made, []
         while link := _take(idle or []):
             link.close()
+
+    def _run(
+        self, link: Link, script: Script, keys: Sequence[str], arguments: Sequence[object]
+    ) -> Any:
+        names, (marker, content) = f"{self.prefix}:items", self._pin
+        return script.run(link, (*keys, names, names + marker), (*arguments, content))
 
     def _once(self, exchange: Callable[..., Any], *arguments: Any) -> Any:
         link, idle = self._borrow()
@@ -121,23 +126,6 @@ class Server:
             self.close()  # the others lead to the former primary, which may still take writes
             self._address = link.address
         return link, self._idle.get()
-
-    def _replicated(self, script: Script) -> Callable[..., Any]:
-        wanted = self._options.wait_replicas
-        milliseconds = int(500 * self._options.timeout) + 1
-
-        def run(link: Link, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-            outcome = script.run(link, keys, arguments)
-            try:
-                if (reached := link.ask("WAIT", wanted, milliseconds)) < wanted:
-                    problem = f"{link.name} got the write to {reached} of {wanted} replicas."
-                    raise BackendError(problem, retryable=True)
-            except BackendError as error:
-                error.outcome_unknown = True
-                raise
-            return outcome
-
-        return run
 
     def _tag_prefix(self) -> None:
         """In a Cluster, a script's keys must share a slot, and a hash tag puts them in one."""

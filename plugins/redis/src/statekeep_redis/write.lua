@@ -1,7 +1,8 @@
 -- Every write. KEYS: the writer's receipt, the index, then the items or the log to change.
 -- ARGV: the six below, then each item's content or the log's records. Items beyond the
 -- contents are removed. For the action 'indexed', the condition is on the first item alone.
--- The answer is how many keys changed, -1 for a conflict, or -2 for damage.
+-- The outcome is how many keys changed, -1 for a conflict, or -2 for damage. The answer is that,
+-- how many replicas to wait for, and the risk that durability.lua found.
 local serial, receipt_seconds, kind, action, condition, version = unpack(ARGV, 1, 6)
 local receipt, index = KEYS[1], KEYS[2]
 
@@ -69,18 +70,31 @@ local function write()
   return changed
 end
 
-local seen, earlier = (redis.call('GET', receipt) or ''):match('(%d+) (.+)')
+local writer = receipt:match('%x+$')
+local kept = redis.call('GET', receipt) or note('receipt:' .. writer) or ''
+local seen, earlier = kept:match('(%d+) (%S+)')
 if seen and tonumber(seen) >= tonumber(serial) then
-  -- Being a write, this makes a WAIT that follows cover the first try too.
-  redis.call('EXPIRE', receipt, receipt_seconds)
-  return tonumber(earlier)
+  -- Being writes, these make a WAIT that follows cover the first try too. A full server takes them.
+  redis.call('UNLINK', receipt)
+  redis.call('SET', receipt, kept, 'EX', receipt_seconds)
+  return {tonumber(earlier), replicas, risk}
+end
+-- An erase records itself in a few bytes of the store's settings, and must work on any server.
+local is_setting = not is_new and kind == 'items' and name(KEYS[3]):find('^meta/')
+local refused = refusal(action == 'delete' or is_setting)
+if refused then
+  return refused
 end
 -- Nothing is rolled back in Redis, so an index of the wrong type has to fail before any write.
 redis.call('ZCARD', index)
+if is_setting then
+  redis.call('EXPIRE', receipt, receipt_seconds) -- after any write, a full server takes the rest
+end
 local outcome = write()
 if outcome < 0 then
   -- After this write a full server takes the receipt, so a delete that lost a race can go on.
   redis.call('EXPIRE', receipt, receipt_seconds)
 end
 redis.call('SET', receipt, serial .. ' ' .. outcome, 'EX', receipt_seconds)
-return outcome
+take_notes(writer, serial .. ' ' .. outcome)
+return {outcome, replicas, risk}
