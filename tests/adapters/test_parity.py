@@ -40,7 +40,11 @@ from agentle.generations.models.message_parts.tool_execution_suggestion import (
 from agentle.generations.models.messages.assistant_message import AssistantMessage
 from agents import SQLiteSession
 from google.adk.events import Event, EventActions
+from google.adk.sessions import Session
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
+from google.genai import types as genai
+from langchain_core import messages as lc
+from openai.types.responses import ResponseOutputText
 from pydantic_ai import messages as m
 from pydantic_ai.conversation import Conversation
 from tenxgraph.core.state import AgentState, Message
@@ -319,8 +323,6 @@ VALUES = {
 DIFFERENT = {
     # The file history leaves out what it cannot store, where ours keeps a dict or None.
     History: {"to_dict", "function in a list"},
-    # The file store gives the model back without its lock. Ours needs store_excluded=False.
-    Sessions: {"model with a lock"},
 }
 
 
@@ -421,12 +423,78 @@ class Account(pydantic.BaseModel):
 
 
 @pytest.mark.parametrize("kind", [*WITH_STOCK, Agentswarm])
-@pytest.mark.parametrize("stored", [True, False])
-def test_excluded_fields_can_be_kept_out(kind, stored):
+@pytest.mark.parametrize("asked", ["nobody", "adapter", "keep"])
+def test_excluded_fields_are_stored_only_on_request(kind, asked, caplog):
     place, account = kind(), Account(key="sk-1")
     account._token = "t-1"
-    loaded = through(place, place.ours("memory://", store_excluded=stored), account)
-    assert (loaded.key, loaded._token) == (("sk-1", "t-1") if stored else ("", ""))
+    keep = statekeep.open("memory://", store_excluded=asked == "keep")
+    options = {"store_excluded": True} if asked == "adapter" else {}
+    loaded = through(place, place.ours(keep, **options), account)
+    assert (loaded.key, loaded._token) == (("", "") if asked == "nobody" else ("sk-1", "t-1"))
+    assert caplog.text.count("store_excluded=True") == (asked == "nobody")
+
+
+class Connector(af.Message.__mro__[-2]):
+    DEFAULT_EXCLUDE = frozenset({"key"})
+
+    def __init__(self, name, key="none"):
+        self.name, self.key = name, key
+
+
+@pytest.mark.parametrize("kind", [Workflow, History, Sessions])
+@pytest.mark.parametrize("stored", [True, False])
+def test_what_an_agent_framework_subclass_excludes_is_left_out(kind, stored):
+    place, value = kind(), Connector("shop", "sk-1")
+    loaded = through(place, place.ours("memory://", store_excluded=stored), value)
+    assert vars(loaded).items() >= {"name": "shop", "key": "sk-1" if stored else "none"}.items()
+
+
+def framework_values():
+    url = "https://example.com/download"
+    usage = genai.GenerateContentResponseUsageMetadata(prompt_token_count=3)
+    return [
+        m.ImageUrl(url, media_type="image/png", identifier="photo"),
+        m.DocumentUrl(url + ".pdf"),
+        m.BinaryContent(b"\xff", media_type="image/png", identifier="scan"),
+        m.ModelResponse([m.TextPart("Hi")]),
+        lc.AIMessage("Hi", id="1", tool_calls=[{"name": "f", "args": {}, "id": "1"}]),
+        Event(author="model", usage_metadata=usage),
+        Session(id="1", app_name="a", user_id="u"),
+        genai.Image(image_bytes=b"\xff", mime_type="image/png"),
+        AssistantMessage(parts=[ToolExecutionSuggestion(id="1", tool_name="buy", args={})]),
+        Shop(context=[Message.text_message("Hi")]),
+        ResponseOutputText(type="output_text", text="Hi", annotations=[]),
+        {"role": "user", "content": [{"text": "Strands stores dicts"}]},
+        statekeep.ThreadInfo(thread_id="t", name="Bike"),
+    ]
+
+
+@pytest.mark.parametrize("kind", [None, *WITH_STOCK, Agentswarm])
+def test_the_frameworks_own_types_come_back_whole_and_unlogged(kind, caplog):
+    values, keep = framework_values(), statekeep.open("memory://")
+    if kind:
+        loaded = through(kind(), kind().ours(keep), values)
+    else:
+        keep.store["k"] = values
+        loaded = keep.store["k"]
+    assert loaded == values
+    assert list(map(vars, loaded[:3])) == list(map(vars, values[:3]))
+    assert (loaded[0].media_type, loaded[0].identifier) == ("image/png", "photo")
+    assert caplog.messages == []
+
+
+def test_a_frameworks_private_attribute_is_left_out_without_a_warning(caplog):
+    class Mine(Session):
+        _token: str = ""
+
+    keep, session = statekeep.open("memory://"), Mine(id="1", app_name="a", user_id="u")
+    session._storage_update_marker = "revision"
+    keep.store["k"] = session
+    assert keep.store["k"]._storage_update_marker is None
+    assert caplog.messages == []
+    session._token = "t-1"
+    keep.store["k"] = session
+    assert "such as _token" in caplog.text
 
 
 @pytest.mark.parametrize("kind", [*WITH_STOCK, Agentswarm])

@@ -158,29 +158,6 @@ def test_imports_takes_a_list_of_names(imports):
         statekeep.open("memory://", imports=imports)
 
 
-class Client(pydantic.BaseModel):
-    name: str
-    key: str = pydantic.Field("none", exclude=True)
-    token: str = pydantic.Field(exclude=True)
-    _session: str = "closed"
-
-
-@pytest.mark.parametrize("count", [1, 9])
-def test_excluded_fields_are_left_out_or_stored_with_a_warning(keep, count, caplog):
-    client = Client(name="a", key="hunter2", token="hunter2")
-    client._session = "hunter2"
-    view = adapt(keep, store_excluded=False).namespace("tenant")
-    view.checkpointer.save_state("t", [client] * count)
-    loaded = keep.namespace("tenant").checkpointer.load_state("t")[0]
-    assert (loaded.name, loaded.key, loaded.token, loaded._session) == ("a", "none", None, "closed")
-    assert caplog.messages == []
-    for _ in range(2):
-        keep.checkpointer.save_state("t", [client] * count)
-    assert keep.checkpointer.load_state("t")[0] == client
-    (warning,) = caplog.messages
-    assert "store_excluded=False" in warning
-
-
 def test_a_view_shares_registrations_and_closes_nothing(keep):
     class Plain:
         pass
@@ -190,11 +167,3 @@ def test_a_view_shares_registrations_and_closes_nothing(keep):
         keep.register(Plain)
         view.store["k"] = Plain()
     assert type(keep.store["k"]) is Plain
-
-
-def test_a_recreated_keep_leaves_excluded_fields_out_too(tmp_path):
-    with statekeep.open(tmp_path, store_excluded=False) as keep:
-        config = keep.to_dict()
-    with statekeep.Keep.recreate(config) as keep:
-        keep.store["k"] = Client(name="a", token="hunter2")
-        assert keep.store["k"].token is None

@@ -86,7 +86,8 @@ def test_no_constructor_runs(keep):
     assert CONSTRUCTED == []
 
 
-def test_a_model_keeps_all_its_state(keep):
+def test_a_model_keeps_all_its_state():
+    keep = statekeep.open("memory://", store_excluded=True)
     profile = Profile(fullName="Ada", joined="2026-01-02T03:04:05+05:30", hobby=(1,))
     profile._token = "abc"
     assert profile.lock

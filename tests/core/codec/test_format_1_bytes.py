@@ -50,6 +50,9 @@ SAME = [
 # These would be converted or refused on loading, if nothing said that they were saved so.
 MARKED = [odd, Row("one"), [*notes, odd], [*notes, Note.model_construct(tags=[1])]]
 codec = Codec()
+if hasattr(codec, "following"):
+    # The release stores private attributes unasked.
+    codec = codec.following(codec.classes.rules._replace(store_excluded=True))
 
 def cases(values):
     for value in values:

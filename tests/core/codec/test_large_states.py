@@ -55,7 +55,7 @@ def test_a_list_of_instances_comes_back_exactly(count, last):
 
 
 def reloaded(models, *, register=(), **how):
-    checkpointer = (keep := statekeep.open("memory://")).checkpointer
+    checkpointer = (keep := statekeep.open("memory://", store_excluded=True)).checkpointer
     checkpointer.save_state("t", {"models": models})
     for cls, options in register:
         keep.register(cls, **options)

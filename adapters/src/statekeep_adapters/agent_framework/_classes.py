@@ -1,18 +1,20 @@
 """How the framework's classes are stored.
 
 Its own checkpoints pickle them, and its `to_dict` drops whatever is not JSON. Here they keep
-the attributes that pickle would, which are all but the provider's `raw_representation`.
+the attributes that pickle would, which are all but the provider's `raw_representation`, less
+those that a program's own subclass excludes.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from inspect import Parameter, signature
+from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from agent_framework import AgentSession, Content, Message, WorkflowEvent
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import statekeep
 from statekeep.adapter import has_catalog
@@ -25,6 +27,7 @@ _ANNOTATIONS = ("_request_type", "_response_type", "_response_format")
 # A Content has some forty attributes, and uses a few.
 _BLANK_CONTENT = dict.fromkeys(vars(Content("text")))
 _A_CLASS = "builtins:type"
+_PACKAGE = "agent_framework"
 _RAW = "raw_representation"
 # The base of messages, replies and most other classes. Its own name is private.
 _SERIALIZABLE = next(cls for cls in Message.__mro__[::-1] if hasattr(cls, "to_dict"))
@@ -63,6 +66,13 @@ class Listed(NamedTuple):
 
     name: str
     attributes: dict[str, Any]
+
+
+@dataclass
+class Excluded:
+    """Stored for an attribute in `DEFAULT_EXCLUDE` or `INJECTABLE`, so `store_excluded` decides."""
+
+    attribute: Annotated[Any, Field(exclude=True)] = None
 
 
 def as_listed(keep: statekeep.Keep, value: Any) -> Any:
@@ -119,12 +129,36 @@ def _attributes(value: Any) -> dict[str, Any]:
     for name in _ANNOTATIONS:
         if not isinstance(attributes.get(name), dict | None):
             attributes[name] = describe(attributes[name])
+    for name in _own_exclusions(type(value)):
+        if attributes.get(name) is not None:
+            attributes[name] = Excluded(attributes[name])
     if isinstance(value, Content):
         return {k: v for k, v in attributes.items() if v is not None or k not in _BLANK_CONTENT}
     return attributes
 
 
+def _own_exclusions(cls: type) -> set[str]:
+    """What a program's subclass keeps out of `to_dict`, beyond what the framework's class does."""
+    if cls.__module__.startswith(_PACKAGE):
+        return set()
+    base = next(base for base in cls.__mro__ if base.__module__.startswith(_PACKAGE))
+    own, inherited = (
+        {*getattr(each, "DEFAULT_EXCLUDE", ()), *getattr(each, "INJECTABLE", ())}
+        for each in (cls, base)
+    )
+    return own - inherited
+
+
+def _default(cls: type, name: str) -> Any:
+    parameter = signature(cls).parameters.get(name)
+    return None if parameter is None or parameter.default is Parameter.empty else parameter.default
+
+
 def _rebuild(cls: Any, attributes: dict[str, Any]) -> Any:
+    if not cls.__module__.startswith(_PACKAGE):
+        for name, item in attributes.items():
+            if type(item) is Excluded:
+                attributes[name] = _default(cls, name) if item.attribute is None else item.attribute
     for name in _ANNOTATIONS:
         if isinstance(attributes.get(name), list):
             attributes[name] = resolve(attributes[name])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from statekeep._codec.legacy_models import LegacyModelShape
 from statekeep._codec.models import DataclassShape, ModelShape
 from statekeep._codec.registry import Registry, imported
 from statekeep._codec.rules import Rules
@@ -178,7 +179,7 @@ def _shape_class(cls: type) -> type[Shape] | None:
     if dataclasses.is_dataclass(cls):
         return DataclassShape
     if (legacy := sys.modules.get("pydantic.v1.main")) and issubclass(cls, legacy.BaseModel):
-        return ObjectShape
+        return LegacyModelShape
     return None
 
 

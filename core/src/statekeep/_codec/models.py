@@ -2,15 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from pydantic import AliasChoices, ValidationError
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
+from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.omissions import Omissions, declaring_class, other_names
 from statekeep._codec.rules import Rules
 from statekeep._codec.shapes import (
     DATACLASS,
+    EXTRA,
+    GIVEN,
     MODEL,
     NAMED_TUPLE,
     FieldsShape,
@@ -22,16 +27,14 @@ from statekeep._codec.shapes import (
 from statekeep._codec.standard import UnstorableError
 from statekeep._codec.validation import PostInit, Validation, describe
 from statekeep._errors import EncodingError
+from statekeep._runtime.exclusions import marked_fields
 
 
 class _TypedShape(FieldsShape):
     def __init__(self, cls: Any, rules: Rules) -> None:
         super().__init__(cls, rules)
-        self.excluded = {
-            name: field
-            for name, field in getattr(cls, "__pydantic_fields__", {}).items()
-            if field.exclude
-        }
+        self.excluded = marked_fields(cls)
+        self.omissions = Omissions(cls, self.excluded)
 
     def default(self, name: str, fields: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -42,13 +45,13 @@ class _TypedShape(FieldsShape):
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The field that takes each other name, which is how a pydantic field is renamed."""
-        found = {}
-        for name, field in getattr(self.cls, "__pydantic_fields__", {}).items():
-            alias = field.validation_alias
-            for choice in alias.choices if isinstance(alias, AliasChoices) else [alias]:
-                if isinstance(choice, str) and choice not in self.names:
-                    found[choice] = name
-        return found
+        infos = getattr(self.cls, "__pydantic_fields__", {})
+        return {
+            alias: name
+            for name, info in infos.items()
+            for alias in other_names(info)
+            if alias not in self.names
+        }
 
     def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
         for alias, name in self.aliases.items():
@@ -56,20 +59,57 @@ class _TypedShape(FieldsShape):
                 stored[name] = stored.pop(alias)
         super().drop_unknown(stored, given)
 
-    def without_excluded(self, fields: dict[str, Any]) -> dict[str, Any]:
+    def left_out(self, value: Any, fields: dict[str, Any]) -> list[str]:
+        """The names of the fields that are not to be stored."""
+        if self.rules.store_excluded or not self.excluded:
+            return []
+        return self.omissions.fields_of(value, fields)
+
+    def without(self, fields: dict[str, Any], names: list[str]) -> dict[str, Any]:
         """The fields to store. One that is left out and has no default is stored as None."""
-        if self.rules.store_excluded:
-            if any(not is_blank(fields.get(name)) for name in self.excluded):
-                self.warn(
-                    f"Storing {', '.join(self.excluded)} of {readable(self.name)} in spite of "
-                    "exclude=True. To leave such fields out, pass store_excluded=False."
-                )
-            return fields
         return {
-            name: None if name in self.excluded else item
+            name: None if name in names else item
             for name, item in fields.items()
-            if name not in self.excluded or name in self.required
+            if name not in names or name in self.required
         }
+
+    def absent(self, stored: dict[str, Any], given: Collection[str]) -> list[str]:
+        """The names of the fields that were left out of `stored`."""
+        return [
+            name
+            for name in self.excluded
+            if name not in stored
+            or (name in self.required and name not in given and stored[name] is None)
+        ]
+
+    def constructed(self, arguments: dict[str, Any]) -> Any:
+        """An instance from the class's own constructor and validators, or None if they refuse."""
+        assert self.validation is not None
+        validate = self.validation.validated
+
+        def construct() -> Any:
+            return validate(_copies(arguments))
+
+        try:
+            made = construct()
+        except Exception as error:
+            raise_if_interrupt(error, construct)
+            return None
+        return made if type(made) is self.cls else None
+
+    def post_init(self, call: Callable[[], object], absent: list[str]) -> None:
+        """Run the class's own hook. If it needs what was left out, the rest must still load."""
+        try:
+            call()
+        except Exception as error:
+            if not absent:
+                raise self.failed("private attributes", error) from error
+            raise_if_interrupt(error, call)
+            self.warn(
+                f"A {readable(self.name)} was stored without {', '.join(absent)}, and its "
+                f"post-init method then raised {type(error).__name__}. Set the field after "
+                "loading, or pass store_excluded=True."
+            )
 
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
         """Today's fields in order, taken out of `stored` or from their defaults."""
@@ -102,6 +142,8 @@ class _TypedShape(FieldsShape):
             return
         names = [name for name in serialized if name in fields]
         for name in self.validation.types.misfits(fields) if check else ():
+            if name not in given and name in self.excluded:
+                continue
             if name not in given and name not in self.required:
                 # pydantic does not validate a default, and an empty one is not worth keeping.
                 old, new = fields[name], self._default(name, fields)
@@ -153,9 +195,12 @@ class DataclassShape(_TypedShape, ObjectShape):
         return PostInit(self.cls) if hasattr(self.cls, "__post_init__") else None
 
     def default(self, name: str, fields: dict[str, Any]) -> Any:
-        if name in self._infos and not self._infos[name].is_required():
-            return self._infos[name].get_default(call_default_factory=True, validated_data=fields)
         field = self._fields[name]
+        info = self._infos.get(name) or self.excluded.get(name)
+        if info and not info.is_required():
+            return info.get_default(call_default_factory=True, validated_data=fields)
+        if isinstance(field.default, FieldInfo):
+            return None
         factory = field.default_factory
         return field.default if factory is dataclasses.MISSING else factory()
 
@@ -163,7 +208,14 @@ class DataclassShape(_TypedShape, ObjectShape):
         # What __post_init__ added is kept too, since it will not run again.
         others = self.attributes(value)
         fields = {name: others.pop(name) for name in self._fields if name in others}
-        return [self.name, self.without_excluded(fields) if self.excluded else fields, others]
+        if not (left_out := self.left_out(value, fields)):
+            return [self.name, fields, others]
+        # Those attributes may hold what is left out, so here __post_init__ does run again.
+        if getattr(self.cls, "__pydantic_config__", {}).get("extra") == "allow":
+            others = {name: item for name, item in others.items() if not name.startswith("_")}
+        else:
+            others = {}
+        return [self.name, self.without(fields, left_out), others]
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         if len(parts) != 3:
@@ -171,10 +223,24 @@ class DataclassShape(_TypedShape, ObjectShape):
         _, fields, others = parts
         if fields.keys() != self.names:
             self.drop_unknown(fields, ())
+        absent = self.absent(fields, ()) if self.excluded else []
+        if fields.keys() != self.names:
             fields = self.completed(fields)
         if self.validation and (serialized or (check and not self.validation.fit(fields))):
-            self.retype(fields, None, fields, check, serialized)
+            self.retype(fields, None, fields.keys() - absent, check, serialized)
+        if absent and self.validation:
+            stored = {name: item for name, item in fields.items() if name not in absent}
+            return self.assemble(stored | others, self._set_up(fields, stored, absent))
         return self.assemble(fields | others)
+
+    def _set_up(self, fields: dict[str, Any], stored: dict[str, Any], absent: list[str]) -> Any:
+        """An instance in which the class's own code has made again what was left out."""
+        arguments = fields if isinstance(self.validation, PostInit) else stored
+        if (made := self.constructed(arguments)) is None:
+            made = self.assemble(_copies(fields))
+            if hasattr(made, "__post_init__"):
+                self.post_init(made.__post_init__, absent)
+        return made
 
     def _construct(self, fields: dict[str, Any]) -> Any:
         """From the fields of a model or a named tuple, which this class was when it was stored."""
@@ -196,6 +262,18 @@ class ModelShape(_TypedShape):
         self.required = {name for name, field in self._fields.items() if field.is_required()}
         self.private = cls.__private_attributes__
         self.takes_extra = cls.model_config.get("extra") == "allow"
+        # Those of statekeep's own records, such as a ThreadInfo's version, are data.
+        self._stores_private = rules.store_excluded or all(
+            declaring_class(cls, name).__module__.startswith("statekeep.") for name in self.private
+        )
+        decorators = cls.__pydantic_decorators__
+        modes = {validator.info.mode for validator in decorators.model_validators.values()}
+        # Whether more than defaults and model_post_init may give a value to what is left out.
+        self._needs_constructor = bool(
+            cls.__pydantic_custom_init__
+            or modes - {"before"}
+            or (self.excluded and (modes or decorators.field_validators))
+        )
 
     @cached_property
     def validation(self) -> Validation:
@@ -216,20 +294,26 @@ class ModelShape(_TypedShape):
     def flatten(self, value: Any) -> list[Any]:
         fields, given = self.fields(value), value.__pydantic_fields_set__
         private = value.__pydantic_private__
-        if self.excluded:
-            fields = self.without_excluded(fields)
-        if not self.rules.store_excluded:
-            given, private = given - self.excluded.keys(), None
+        if self.excluded and (left_out := self.left_out(value, fields)):
+            fields, given = self.without(fields, left_out), given.difference(left_out)
+        if not self._stores_private:
+            for name, attribute in self.private.items():
+                if private and name in private:
+                    self.omissions.report(name, private[name], attribute.default)
+            private = None
         return [self.name, fields, sorted(given), value.__pydantic_extra__, private]
 
     def suits_a_run(self, models: list[Any], knows: Callable[[type], bool]) -> bool:
         """Whether this class's instances among `models` are stored just as they are."""
-        if not self.rules.store_excluded and (self.excluded or self.private):
+        if not self._stores_private:
             return False
         if not self.excluded and not self.validation.own_fields:
             return True
-        own = (self.without_excluded(vars(model)) for model in models if type(model) is self.cls)
-        return not any(self.validation.unstorable(fields, knows) for fields in own)
+        return not any(
+            self.left_out(model, vars(model)) or self.validation.unstorable(vars(model), knows)
+            for model in models
+            if type(model) is self.cls
+        )
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         if len(parts) != 5:
@@ -237,14 +321,21 @@ class ModelShape(_TypedShape):
             parts, check = [parts[0], parts[1], list(parts[1]), None, None], True
         _, fields, given, extra, private = parts
         given = set(given)
+        absent = self.absent(fields | (extra or {}), given) if self.excluded else []
         if fields.keys() != self.names or (extra is None and self.takes_extra):
             given.update(extra or ())
             stored = fields | (extra or {})
             self.drop_unknown(stored, given)
             given = stored.keys() & {*parts[2], *map(self.aliases.get, parts[2])}
+            absent = [name for name in absent if stored.get(name) is None]
             fields, extra = self.completed(stored), stored if self.takes_extra else None
         if serialized or (check and not self.validation.fit(fields)):
             self.retype(fields, extra, given, check, serialized)
+        if absent or (self.private and private is None):
+            model = self._set_up(fields, given, extra, absent)
+            if private and self.private:
+                model.__pydantic_private__.update(private)
+            return model
         model = new_model(self.cls, fields, given, extra, private)
         if self.private:
             try:
@@ -255,11 +346,24 @@ class ModelShape(_TypedShape):
                 raise self.failed("private attributes", error) from error
         return model
 
-    def _complete_private(self, model: Any, stored: dict[str, Any] | None) -> None:
-        if stored is None:
-            # None were stored. This gives them their defaults, then whatever the class sets up.
-            model.model_post_init(None)
-            return
+    def _set_up(
+        self, fields: dict[str, Any], given: set[str], extra: Any, absent: list[str]
+    ) -> Any:
+        """A model in which the class's own code has made again what was left out.
+
+        What was stored is then put back, so that no validator is applied to it twice.
+        """
+        stored = {name: item for name, item in fields.items() if name not in absent}
+        model = self.constructed(stored | (extra or {})) if self._needs_constructor else None
+        if model is None:
+            model = new_model(self.cls, _copies(fields), set(given), extra and dict(extra))
+            self.post_init(partial(model.model_post_init, None), absent)
+        vars(model).update(stored)
+        GIVEN.__set__(model, given)
+        EXTRA.__set__(model, extra)
+        return model
+
+    def _complete_private(self, model: Any, stored: dict[str, Any]) -> None:
         for name, attribute in self.private.items():
             if name not in stored:
                 factory = attribute.default_factory
@@ -269,3 +373,11 @@ class ModelShape(_TypedShape):
                     default = factory() if factory else attribute.get_default()
                 if default is not PydanticUndefined:
                     stored[name] = default
+
+
+def _copies(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields, for code that may add to their lists, dicts and sets."""
+    return {
+        name: item.copy() if type(item) in (list, dict, set) else item
+        for name, item in fields.items()
+    }

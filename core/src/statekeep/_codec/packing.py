@@ -149,7 +149,7 @@ class Packing:
         fits = validation.fit(flat[1])
         names = validation.own_fields and validation.unstorable(flat[1], self.classes.knows)
         if names and self.is_format_2():
-            serialized = validation.serialize(value, names, self.classes.knows)
+            serialized = validation.serialize(value, flat[1], self.classes.knows)
             flat[1] = flat[1] | serialized
             return flat, fits, list(serialized)
         return flat, fits, []

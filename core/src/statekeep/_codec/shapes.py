@@ -1,7 +1,7 @@
 """How instances of a program's own classes are taken apart and put together again.
 
 Each is stored as `[class name, content, ...]`. None is rebuilt through its constructor, unless
-the class has changed.
+the class has changed or a part of the instance was left out.
 """
 
 import logging
@@ -213,8 +213,8 @@ class ObjectShape(Shape):
         found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
         return {name: item for name, item in found.items() if name not in self._derived}
 
-    def assemble(self, attributes: dict[str, Any]) -> Any:
-        value = object.__new__(self.cls)
+    def assemble(self, attributes: dict[str, Any], into: Any = None) -> Any:
+        value = object.__new__(self.cls) if into is None else into
         for name, item in attributes.items():
             # Past any property or descriptor, whose setter has already run once.
             if type(getattr(self.cls, name, None)).__name__ == "member_descriptor":

@@ -56,7 +56,7 @@ class Validation:
             if metadata - _HARMLESS or replaced & {name, "*"}:
                 self._untyped.add(name)
 
-    def _validated(self, fields: dict[str, Any]) -> Any:
+    def validated(self, fields: dict[str, Any]) -> Any:
         data = fields["root"] if self._is_root else dict(fields)
         return self._cls.__pydantic_validator__.validate_python(data, by_alias=False, by_name=True)
 
@@ -82,10 +82,10 @@ class Validation:
 
     def _attempt(self, fields: dict[str, Any], names: list[str]) -> Any:
         try:
-            return self._validated(fields)
+            return self.validated(fields)
         except ValidationError:
             # One model does not validate as another, but its fields may.
-            return self._validated(fields | {name: _plain(fields[name]) for name in names})
+            return self.validated(fields | {name: _plain(fields[name]) for name in names})
 
     def _is_excused(self, name: str, value: Any, error: Exception) -> bool:
         if value is None or name in self._untyped:
@@ -98,10 +98,11 @@ class Validation:
         """The fields that only their serializer could store."""
         return [name for name in self.own_fields if not _is_known(fields.get(name), knows)]
 
-    def serialize(self, value: Any, names: list[str], knows: _Knows) -> dict[str, Any]:
-        """What the serializers give for these fields, or nothing if it would not load the same."""
+    def serialize(self, value: Any, fields: dict[str, Any], knows: _Knows) -> dict[str, Any]:
+        """What the serializers give for the unstorable among the `fields` that are to be stored,
+        or nothing if it would not load the same."""
         for mode in ("python", "json"):
-            attempt = partial(self._round_trip, value, names, knows, mode)
+            attempt = partial(self._round_trip, value, fields, knows, mode)
             try:
                 if dumped := attempt():
                     return dumped
@@ -109,12 +110,14 @@ class Validation:
                 raise_if_interrupt(error, attempt)
         return {}
 
-    def _round_trip(self, value: Any, names: list[str], knows: _Knows, mode: str) -> dict[str, Any]:
+    def _round_trip(
+        self, value: Any, fields: dict[str, Any], knows: _Knows, mode: str
+    ) -> dict[str, Any]:
+        names = self.unstorable(fields, knows)
         dumped = self._dump(value, names, mode)
         if not _is_known(dumped, knows):
             return {}
-        fields = {name: getattr(value, name) for name in self._cls.__pydantic_fields__}
-        again = self._validated(fields | dumped)
+        again = self.validated(fields | dumped)
         is_same = all(_is_same(getattr(again, name), fields[name]) for name in names)
         return dumped if is_same and self._dump(again, names, mode) == dumped else {}
 
@@ -143,7 +146,7 @@ class PostInit(Validation):
         # Nothing holds a dataclass to its annotations.
         self._untyped = set(self._arguments)
 
-    def _validated(self, fields: dict[str, Any]) -> Any:
+    def validated(self, fields: dict[str, Any]) -> Any:
         return self._cls(**{name: fields[name] for name in self._arguments})
 
 

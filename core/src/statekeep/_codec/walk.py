@@ -92,8 +92,9 @@ class Walk:
         knows = self._packing.classes.knows
         for step, field in zip(self._trail, self._trail[2:], strict=False):
             if isinstance(step, _Inside) and (validation := step.form.validation):
-                names = validation.unstorable(step.form.flatten(step.value)[1], knows)
-                is_cured = field in names and validation.serialize(step.value, names, knows)
+                fields = step.form.flatten(step.value)[1]
+                names = validation.unstorable(fields, knows)
+                is_cured = field in names and validation.serialize(step.value, fields, knows)
                 if is_cured and not self._packing.is_format_2():
                     return NeedsFormat2Error("storing a field through its serializer")
         return None
