@@ -37,6 +37,7 @@ from langgraph.types import Command, Send
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
+from statekeep_adapters.langgraph._values import StandIn
 from support.graphs import sqlite_saver, thread
 
 T = TypeVar("T")
@@ -104,6 +105,10 @@ class Token(pydantic.SecretStr):
 
 
 class Day(date):
+    pass
+
+
+class Moment(datetime):
     pass
 
 
@@ -199,33 +204,39 @@ def test_a_value_is_kept_at_least_as_well_as_by_the_stock_saver(value):
 
 
 @pytest.mark.parametrize(
-    ("value", "kept"),
+    "value",
     [
-        (Day(2025, 1, 1), date(2025, 1, 1)),
-        (Wait(1, 2, 3), timedelta(1, 2, 3)),
-        (Ticket(int=1), uuid.UUID(int=1)),
-        (Price("1.50"), Decimal("1.50")),
-        (Recent([1]), deque([1])),
-        (Labels("a"), {"a"}),
-        (Upload("a"), Path("a")),
-        (Token("a"), pydantic.SecretStr("a")),
-        (Dumping(1), {"count": 1}),
+        *(Day(2025, 1, 1), Moment(2025, 1, 1, tzinfo=UTC), Wait(1, 2, 3), Ticket(int=1)),
+        *(Price("1.50"), Recent([1]), Recent([1], 2), Labels("a"), Upload("a"), Token("a")),
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_where_the_stock_saver_calls_a_class_its_data_is_kept(value, kept):
+def test_a_subclass_that_the_stock_saver_rebuilds_keeps_its_type(value, caplog):
     save(sqlite_saver(), value)
-    assert same(load(save(StatekeepSaver("memory://"), value)), kept)
+    assert same(load(save(StatekeepSaver("memory://"), value)), value)
+    assert not [record for record in caplog.records if record.name == "statekeep"]
+
+
+@pytest.mark.parametrize("name", ["shop:Gone", f"{__name__}:Dumping"])
+def test_stored_data_can_name_only_a_subclass_of_its_own_type(name, caplog):
+    saver = save(StatekeepSaver("memory://"), StandIn("subclass", [name, Decimal(1)]))
+    assert same(load(saver), Decimal(1))
+    assert name in caplog.text
+
+
+def test_an_object_that_only_dumps_itself_is_kept_as_its_data():
+    assert same(load(save(StatekeepSaver("memory://"), Dumping(1))), {"count": 1})
 
 
 def test_a_lost_class_is_logged_once_and_registering_it_keeps_it(caplog):
     class Fiscal(date):
-        pass
+        def __new__(cls, year):
+            return super().__new__(cls, year, 4, 1)
 
-    saver, value = StatekeepSaver("memory://"), Fiscal(2025, 1, 1)
+    saver, value = StatekeepSaver("memory://"), Fiscal(2025)
     save(save(saver, value), value)
     assert caplog.text.count("Fiscal") == 1
-    saver.keep.register(Fiscal, encode=date.toordinal, decode=Fiscal.fromordinal)
+    saver.keep.register(Fiscal, encode=lambda day: day.year, decode=Fiscal)
     assert same(load(save(saver, value)), value)
 
 
@@ -337,8 +348,8 @@ class Account(pydantic.BaseModel):
     _token: str = ""
 
 
-@pytest.mark.parametrize("store_excluded", [True, False])
-def test_excluded_fields_are_left_out_on_request(store_excluded):
+@pytest.mark.parametrize("store_excluded", [True, False, None])
+def test_excluded_fields_are_stored_only_on_request(store_excluded):
     account = Account(name="ann", key="dummy-key")
     account._token = "dummy-token"
     saver = save(StatekeepSaver("memory://", store_excluded=store_excluded), account)

@@ -23,6 +23,7 @@ from pydantic_core import PydanticUndefined
 
 from statekeep import Keep, Lenient
 from statekeep_adapters._builtins import as_builtin, warn_of_loss
+from statekeep_adapters.langgraph import _subclasses
 
 
 class StandIn(NamedTuple):
@@ -61,7 +62,7 @@ _KINDS = {
         *(_Kind(cls, lambda v: [v.get_secret_value()], cls) for cls in (SecretStr, SecretBytes)),
     )
 }
-_ARRAY = "ndarray"
+_ARRAY, _SUBCLASS = "ndarray", "subclass"
 # LangGraph takes any subclass of these, such as pendulum's dates and asyncpg's UUIDs.
 _BASES: dict[type, Callable[[Any], Any]] = {
     # Also one with a zone from a library: the moment and its offset are what is kept.
@@ -73,6 +74,10 @@ _BASES: dict[type, Callable[[Any], Any]] = {
     Decimal: Decimal,
     Path: Path,
     deque: lambda value: deque(value, value.maxlen),
+    set: set,
+    frozenset: frozenset,
+    SecretStr: lambda value: SecretStr(value.get_secret_value()),
+    SecretBytes: lambda value: SecretBytes(value.get_secret_value()),
 }
 
 
@@ -87,7 +92,7 @@ def storable(value: Any, name: str, within: Sequence[Any] = ()) -> Lenient:
 
 def _convert(value: Any) -> Any:
     for name, kind in _KINDS.items():
-        if isinstance(value, kind.cls):
+        if isinstance(value, kind.cls) and (type(value) is kind.cls or kind.cls not in _BASES):
             return StandIn(name, kind.arguments(value))
     if isinstance(value, BaseException):
         return repr(value)
@@ -100,9 +105,18 @@ def _convert(value: Any) -> Any:
             return NotImplemented
         return StandIn(_ARRAY, [value.dtype.str, value.shape, value.tobytes()])
     if (simpler := _simplified(value)) is not NotImplemented:
-        warn_of_loss(type(value))
-        return simpler
+        again = _subclasses.remade(value, simpler)
+        if again is NotImplemented or _attributes(value) != _attributes(again):
+            warn_of_loss(type(value))
+        if again is NotImplemented:
+            return simpler
+        return StandIn(_SUBCLASS, [_subclasses.name_of(type(value)), simpler])
     return as_builtin(value)
+
+
+def _attributes(value: Any) -> str:
+    """As text, since an attribute may have no plain answer to `==`."""
+    return repr(getattr(value, "__dict__", None))
 
 
 def _simplified(value: Any) -> Any:
@@ -151,6 +165,8 @@ def _has_default(attribute: ModelPrivateAttr) -> bool:
 
 
 def _rebuild(stored: dict[str, Any]) -> Any:
+    if stored["kind"] == _SUBCLASS:
+        return _subclasses.rebuild(*stored["arguments"])
     if stored["kind"] != _ARRAY:
         return _KINDS[stored["kind"]].build(*stored["arguments"])
     if (numpy := sys.modules.get("numpy")) is None:
