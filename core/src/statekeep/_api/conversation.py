@@ -67,7 +67,8 @@ class Conversation:
         """Append all of `messages` or none, and return their ids.
 
         A message whose id is known replaces the one with that id, in its place.
-        `metadata` is one dict for all the messages, or a list with one for each.
+        `metadata` is one dict for all the messages, or a list with one for each. Where it is
+        None, a replaced message keeps the metadata that it has; `{}` clears it.
 
         Raises:
             ConflictError: `if_version` is not the stored version.
@@ -78,16 +79,17 @@ class Conversation:
         count = len(values)
         given = [None] * count if ids is None else _one_each(ids, count, "ids")
         if metadata is None or isinstance(metadata, Mapping):
-            notes = [self._codec.encode_metadata(metadata)] * count
+            notes = [self._note(metadata)] * count
         else:
-            notes = list(map(self._codec.encode_metadata, _one_each(metadata, count, "metadata")))
+            notes = list(map(self._note, _one_each(metadata, count, "metadata")))
         keys = new_ids(count) if ids is None else list(map(stored_id, given))
+        noted = {key: note for key, note in zip(keys, notes, strict=True) if note is not None}
         now, lines = clock.now(), {}
-        for number, (key, note, value) in enumerate(zip(keys, notes, values, strict=True)):
+        for number, (key, value) in enumerate(zip(keys, values, strict=True)):
             payload = compress(self._codec.encode(value, f"messages[{number}]"))
-            lines[key] = StoredMessage(key, now, note, payload)
-        log = self._log()
-        log.write(log.add, list(lines.values()), self._limit(), if_version, not any(given))
+            lines[key] = StoredMessage(key, now, noted.get(key, b""), payload)
+        log, limit, bare = self._log(), self._limit(), lines.keys() - noted
+        log.write(log.add, list(lines.values()), limit, if_version, not any(given), bare)
         return list(map(expand_id, keys))
 
     @overload
@@ -305,7 +307,7 @@ class Conversation:
         lines = json_state.from_state(state, self._codec)
         log, limit = self._log(), self._limit()
         if merge:
-            log.write(log.add, lines, limit, ANY, False)
+            log.write(log.add, lines, limit, ANY, False, json_state.without_metadata(state))
         else:
             log.write(log.replace_all, limit.admit(lines, 0))
 
@@ -336,6 +338,9 @@ class Conversation:
 
     def _log(self) -> MessageLog:
         return MessageLog.of(self._namespace, self._thread_id)
+
+    def _note(self, metadata: _Metadata) -> bytes | None:
+        return None if metadata is None else self._codec.encode_metadata(metadata)
 
     def _limit(self) -> Limit:
         return Limit(self.message_limit, self.override_old_messages)

@@ -51,6 +51,12 @@ def from_state(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
     return lines
 
 
+def without_metadata(state: Mapping[str, Any]) -> set[str | bytes]:
+    """The ids whose entries give no metadata, in a state that `from_state` has accepted."""
+    entries = state.get("entries") or ()
+    return {stored_id(e["id"]) for e in entries if e.get("id") and e.get("metadata") is None}
+
+
 def _line(message: Any, entry: Mapping[str, Any], codec: Codec) -> StoredMessage:
     time, metadata = entry.get("created_at"), entry.get("metadata")
     return StoredMessage(

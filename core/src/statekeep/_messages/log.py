@@ -6,7 +6,7 @@ ones. So dropping the oldest takes no record at all, and reading stops as soon a
 
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -60,6 +60,11 @@ class _Known(NamedTuple):
     position: int
     created: int
     digest: int
+    has_metadata: bool
+
+    @classmethod
+    def at(cls, position: int, line: StoredMessage) -> "_Known":
+        return cls(position, line.created, line.digest(), bool(line.metadata))
 
 
 class _Tail(NamedTuple):
@@ -196,17 +201,30 @@ class MessageLog(IndexedLog):
         return self._whole.copy()
 
     def add(
-        self, lines: Sequence[StoredMessage], limit: Limit, if_version: Expected, all_new: bool
+        self,
+        lines: Sequence[StoredMessage],
+        limit: Limit,
+        if_version: Expected,
+        all_new: bool,
+        keep_metadata: Collection[str | bytes] = (),
     ) -> None:
-        """Append messages, or replace those whose ids are here. `all_new` says that none is."""
+        """Append messages, or replace those whose ids are here. `all_new` says that none is.
+
+        A message that is replaced keeps its time, and its metadata if its id is in `keep_metadata`.
+        """
         check_condition(self.subject, self.public_version(), if_version)
         count = self.count()
         changes, added = [], []
         for line in lines:
             if all_new or (known := self._look_up(line.stored_id, len(lines))) is None:
                 added.append(line)
-            elif known.digest != line.digest():
-                changes.append(_record(REPLACE, count, line._replace(created=known.created)))
+                continue
+            new = line._replace(created=known.created)
+            if known.has_metadata and line.stored_id in keep_metadata:
+                old = parse_record(self.journal.body(known.position))[2]
+                new = new._replace(metadata=old.metadata)
+            if known.digest != new.digest():
+                changes.append(_record(REPLACE, count, new))
         for line in limit.admit(added, count):
             count = count + 1 if limit.most is None else min(count + 1, limit.most)
             changes.append(_record(ADD, count, line))
@@ -325,7 +343,7 @@ class MessageLog(IndexedLog):
         line = parse_record(journal.body(last))[2]
         may_be_dropped = journal.length - first > self.count()
         if added.stored_id == line.stored_id == stored_id and not may_be_dropped:
-            return _Known(last, line.created, line.digest())
+            return _Known.at(last, line)
         return self._known().get(stored_id)
 
     def _known(self) -> "OrderedDict[str | bytes, _Known]":
@@ -335,7 +353,7 @@ class MessageLog(IndexedLog):
             if kind == DELETE:
                 index.pop(line.stored_id, None)
             else:
-                index[line.stored_id] = _Known(position, line.created, line.digest())
+                index[line.stored_id] = _Known.at(position, line)
                 self._longest_id = max(self._longest_id, sys.getsizeof(line.stored_id))
             while len(index) > count:
                 index.popitem(last=False)
