@@ -263,3 +263,88 @@ def test_calls_work_once_the_main_thread_has_returned(shared_uri, when):
     assert (ended.stdout, but_slow_calls(ended.stderr)) == ("done\n", "")
     with statekeep.open(shared_uri) as keep:
         assert (len(keep.store), list(keep.conversation("t"))) == (21, ["late"] * 2)
+
+
+class Box:
+    pass
+
+
+def with_encoder(keep, callback):
+    keep.register(Box, encode=lambda _: callback(), decode=lambda _: Box())
+    return keep.store.aset("box", Box())
+
+
+def with_decoder(keep, callback):
+    keep.register(Box, encode=lambda _: 0, decode=lambda _: callback() and Box())
+    keep.store.set("box", Box())
+    return keep.store.aget("box")
+
+
+CALLBACKS = {
+    "modify": lambda keep, callback: keep.store.amodify("n", lambda _: callback()),
+    "progress": lambda keep, callback: keep.averify(progress=lambda *_: callback()),
+    "arun": lambda keep, callback: keep.arun(callback),
+    "encode": with_encoder,
+    "decode": with_decoder,
+}
+
+
+@pytest.mark.parametrize("kind", CALLBACKS)
+def test_the_programs_code_may_wait_for_its_own_keep(kind):
+    answers = []
+
+    async def deeper(keep, loop):
+        def ask(_):
+            return asyncio.run_coroutine_threadsafe(keep.store.aget("k"), loop).result(30)
+
+        return await keep.store.amodify("inner", ask)
+
+    async def main(keep):
+        loop = asyncio.get_running_loop()
+
+        def callback():
+            answers.append(asyncio.run_coroutine_threadsafe(deeper(keep, loop), loop).result(30))
+            return 1
+
+        await asyncio.gather(*(CALLBACKS[kind](keep, callback) for _ in range(4)))
+
+    with statekeep.open("memory://", workers=1) as keep:
+        keep.store.set("k", "answer")
+        asyncio.run(main(keep))
+    assert len(answers) >= 4
+    assert set(answers) == {"answer"}
+
+
+def test_on_event_may_wait_for_its_own_keep():
+    answers = []
+
+    def on_event(event):
+        answers.append(asyncio.run(asyncio.wait_for(keep.store.aget("k"), 30)))
+
+    with statekeep.open("memory://", workers=1, on_event=on_event) as keep:
+        asyncio.run(keep.arun(keep.store.set, "k", "answer"))
+    assert answers == ["answer"]
+
+
+@pytest.mark.parametrize("kind", ["modify", "progress"])
+def test_a_slow_callback_holds_no_worker_and_close_waits_for_it(kind):
+    entered, released, ended = threading.Event(), threading.Event(), []
+
+    def callback():
+        entered.set()
+        ended.append(released.wait(60))
+
+    async def main(keep):
+        call = asyncio.create_task(CALLBACKS[kind](keep, callback))
+        await asyncio.to_thread(entered.wait)
+        try:
+            assert await asyncio.wait_for(keep.store.aget("k"), 30) == 1
+        finally:
+            released.set()
+        keep.close()
+        assert ended
+        await call
+
+    keep = statekeep.open("memory://", workers=1)
+    keep.store.set("k", 1)
+    asyncio.run(main(keep))

@@ -11,6 +11,9 @@ from statekeep._runtime.workers import Workers
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# The parameters by which a method is given the program's own code to run.
+_CALLBACKS = ("fn", "progress", "messages_of")
+
 
 def twin(
     method: Callable[Concatenate[Any, P], T],
@@ -25,9 +28,13 @@ def twin(
     If the method works on one thread or key, give `queue`: a function of `self` and the method's
     first argument that names that thread or key. Calls with one name then wait for each other
     before they take a worker, so that one busy thread cannot hold up the rest.
+
+    A call that is given the program's own code, as `fn` or `progress`, runs on threads apart.
     """
     name = method.__name__
-    first = next(islice(inspect.signature(method).parameters, 1, None), "") if queue else ""
+    parameters = list(inspect.signature(method).parameters)[1:]
+    first = parameters[0] if queue and parameters else ""
+    callbacks = {each: parameters.index(each) for each in _CALLBACKS if each in parameters}
 
     @wraps(method)
     async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -41,6 +48,9 @@ def twin(
             except (TypeError, LookupError):
                 place = None  # the method itself says what is wrong with its argument
         workers: Workers = namespace.engine.workers
+        for callback, at in callbacks.items():
+            if (args[at] if at < len(args) else kwargs.get(callback)) is not None:
+                return await workers.apart(callback).submit(call, place)
         return await workers.submit(call, place)
 
     return run

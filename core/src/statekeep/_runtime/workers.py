@@ -3,6 +3,10 @@
 They are not daemons, so a write that has started finishes before its process ends. An idle one
 ends by itself, so they need no exit hook. docs/architecture.md says why this is not a
 `ThreadPoolExecutor`.
+
+The program's own code may wait for another call on the same Keep, so the two must never need the
+same worker. Calls that are known to run such code get a pool apart. Any call that is made from
+within another goes to a pool below that one's.
 """
 
 import contextvars
@@ -33,6 +37,21 @@ class _Job(NamedTuple):
     context: contextvars.Context
     future: "Future[Any]"
     queue: Hashable
+
+
+class _Within:
+    """Marks the context of a job, and of every task and thread that the job passes it to."""
+
+    def __init__(self, pool: "Workers") -> None:
+        #: None once the job has ended.
+        self.pool: Workers | None = pool
+        outer = _within.get()
+        while outer and outer.pool is None:
+            outer = outer.outer
+        self.outer: _Within | None = outer
+
+
+_within = contextvars.ContextVar[_Within | None]("statekeep_job", default=None)
 
 
 class _Queues:
@@ -131,8 +150,13 @@ class Workers:
     so an interrupt, which only the main thread gets, cannot leave a count wrong.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, family: object = None) -> None:
         self._limit = limit
+        # The same for all of one Keep's pools.
+        self._family = family or object()
+        self._pools: dict[str, Workers] = {}
+        #: The event loop whose thread is in `close`, and so runs nothing until the calls are done.
+        self.blocked_loop: AbstractEventLoop | None = None
         self._lock = threading.Lock()
         self._news = threading.Condition(self._lock)
         self._queues = _Queues(spare=(limit - 1) // 2)
@@ -142,6 +166,40 @@ class Workers:
         self._closed = False
 
     def submit(self, call: Callable[[], T], queue: Hashable = None) -> "Future[T]":
+        caller = self._calling_pool()
+        return (caller._pool("below", self._limit) if caller else self)._add(call, queue)
+
+    def apart(self, name: str, at_least: int = 1) -> "Workers":
+        """The pool for calls that run one kind of the program's own code, such as an embedder."""
+        return self._pool(name, max(self._limit, at_least))
+
+    def stats(self) -> WorkerStats:
+        """`busy` counts this pool's workers, and `waiting` the calls for any pool."""
+        with self._lock:
+            busy, waiting, pools = self._busy, len(self._queues), list(self._pools.values())
+        waiting += sum(pool.stats().waiting for pool in pools)
+        return WorkerStats(limit=self._limit, busy=busy, waiting=waiting)
+
+    def stop(self) -> None:
+        """Refuse new calls. The workers end once they have run those that were made."""
+        with self._lock:
+            self._closed = True
+            self._news.notify_all()
+        for pool in self._pools.values():
+            pool.stop()
+
+    def close(self) -> None:
+        """`stop`, and wait for the workers."""
+        threads = self._all_threads()
+        self.stop()
+        # Two of the calls might otherwise wait for each other.
+        if self._calling_pool():
+            return
+        while threads := threads or self._all_threads():
+            self.blocked_loop = _running_loop() or self.blocked_loop
+            threads.pop().join()
+
+    def _add(self, call: Callable[[], T], queue: Hashable) -> "Future[T]":
         import asyncio  # noqa: PLC0415 (a program that never awaits need not import it)
 
         future: Future[T] = asyncio.get_running_loop().create_future()
@@ -156,26 +214,26 @@ class Workers:
             self._serve(idle_seconds=0)
         return future
 
-    def stats(self) -> WorkerStats:
+    def _pool(self, name: str, limit: int) -> "Workers":
         with self._lock:
-            busy, waiting = self._busy, len(self._queues)
-        return WorkerStats(limit=self._limit, busy=busy, waiting=waiting)
+            if self._closed:
+                raise closed()
+            if name not in self._pools:
+                self._pools[name] = Workers(limit, self._family)
+            return self._pools[name]
 
-    def stop(self) -> None:
-        """Refuse new calls. The workers end once they have run those that were made."""
-        with self._lock:
-            self._closed = True
-            self._news.notify_all()
+    def _calling_pool(self) -> "Workers | None":
+        """The pool of the innermost of this Keep's jobs that the caller works for."""
+        within = _within.get()
+        while within:
+            if (pool := within.pool) and pool._family is self._family:
+                return pool
+            within = within.outer
+        return None
 
-    def close(self) -> None:
-        """`stop`, and wait for the workers."""
-        threads = list(self._threads)
-        self.stop()
-        # Two of the calls might otherwise wait for each other.
-        while threads and threading.current_thread() not in threads:
-            for thread in threads:
-                thread.join()
-            threads = list(self._threads)
+    def _all_threads(self) -> list[threading.Thread]:
+        pools = list(self._pools.values())
+        return [*self._threads, *(thread for pool in pools for thread in pool._all_threads())]
 
     def _wake_one(self) -> bool:
         """See that a worker will look at the ready jobs. False if there is none and can be none."""
@@ -210,7 +268,7 @@ class Workers:
     def _serve(self, idle_seconds: float) -> None:
         job = None
         while job := job or self._next(idle_seconds):
-            future, outcome = job.future, None if job.future.cancelled() else _outcome(job)
+            future, outcome = job.future, None if job.future.cancelled() else _outcome(job, self)
             # Idle before it answers, so that a caller's next call comes to the same warm thread.
             with self._lock:
                 job = self._queues.finish(job)
@@ -248,7 +306,18 @@ def closed() -> BackendError:
     return BackendError("This Keep is closed. Open a new one.")
 
 
-def _outcome(job: _Job) -> tuple[Any, BaseException | None]:
+def _running_loop() -> "AbstractEventLoop | None":
+    import asyncio  # noqa: PLC0415
+
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _outcome(job: _Job, pool: Workers) -> tuple[Any, BaseException | None]:
+    within = job.context.run(_Within, pool)
+    job.context.run(_within.set, within)
     try:
         return job.context.run(job.call), None
     except StopIteration as error:
@@ -258,6 +327,8 @@ def _outcome(job: _Job) -> tuple[Any, BaseException | None]:
         return None, failure
     except BaseException as error:
         return None, error
+    finally:
+        within.pool = None
 
 
 def _settle(future: "Future[T]", result: T, error: BaseException | None) -> None:
