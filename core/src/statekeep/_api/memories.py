@@ -1,5 +1,6 @@
 """Finding the search plugin, and the storage that it is given."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -15,6 +16,7 @@ from statekeep._messages.log import ADD, MessageLog, StoredMessage, parse_record
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.parallel import in_parallel
+from statekeep._runtime.workers import Workers
 from statekeep._storage import memories
 from statekeep._storage.bulk import pages
 from statekeep._storage.compression import decompress
@@ -27,6 +29,9 @@ from statekeep.backend import ANY, Expected, Retry, SearchBackend
 __all__ = ["Head", "Shelf", "Stored", "search_plugin"]
 
 T = TypeVar("T")
+
+# By a Keep's cache, which goes when the Keep is closed or forked.
+_shared: "weakref.WeakKeyDictionary[object, dict[object, Any]]" = weakref.WeakKeyDictionary()
 
 
 @cache
@@ -69,6 +74,11 @@ class Shelf:
     def server(self) -> SearchBackend | None:
         """The backend's own search, if it has one and every layer wraps it."""
         return self._engine.connection.search
+
+    @property
+    def workers(self) -> Workers:
+        """The threads of the Keep's async calls."""
+        return self._engine.workers
 
     def check(self, *, writing: bool = False) -> None:
         """Call this before each use."""
@@ -197,6 +207,11 @@ class Shelf:
         """What this Keep remembers under `key`, in any namespace, or else a new `make()`."""
         cache = self._engine.cache.get()
         found: T = cache.get((MEMORIES, key)) or cache.setdefault((MEMORIES, key), make(), 1000)
+        return found
+
+    def shared(self, make: Callable[[], T]) -> T:
+        """This Keep's one `make()`, which it keeps until it is closed."""
+        found: T = _shared.setdefault(self._engine.cache.get(), {}).setdefault(make, make())
         return found
 
     def weigh(self, key: object, value: object, weight: int) -> None:

@@ -8,8 +8,6 @@ from statekeep import ConfigError, LimitError
 T = TypeVar("T")
 
 _LONGEST_NAME = 4096
-_LONGEST_TEXT = 1_000_000
-_MOST_TEXTS = 1000
 
 
 class _WrongTypeError(ConfigError, TypeError):
@@ -19,10 +17,6 @@ class _WrongTypeError(ConfigError, TypeError):
 def text(value: str, what: str) -> str:
     if not isinstance(value, str):
         raise _wrong(what, "a string", value)
-    if len(value) > _LONGEST_TEXT:
-        raise LimitError(
-            f"The {what} has {len(value):,} characters; the limit is {_LONGEST_TEXT:,}."
-        )
     # A subclass would be stored with its class.
     return str.__str__(value)[:] if type(value) is not str else value
 
@@ -38,8 +32,6 @@ def name(value: str, what: str) -> str:
 def texts(given: str | Sequence[str]) -> list[str]:
     """Without the blank ones, which some embedders refuse."""
     listed = [given] if isinstance(given, str) else many(given, "text")
-    if len(listed) > _MOST_TEXTS:
-        raise LimitError(f"A memory may have at most {_MOST_TEXTS:,} texts.")
     return [each for each in (text(each, "text") for each in listed) if each.strip()]
 
 

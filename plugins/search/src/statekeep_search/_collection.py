@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -13,11 +14,11 @@ import numpy as np
 from statekeep import ConfigError
 from statekeep.adapter import Retry
 from statekeep_search import _checks, _settings
-from statekeep_search._embedder import Embedder
+from statekeep_search._embedder import Embedder, pieces
 from statekeep_search._fields import strings_in
-from statekeep_search._index import Index
+from statekeep_search._index import Index, OutdatedError
 from statekeep_search._records import Record, pages, short
-from statekeep_search._settings import Model, Settings
+from statekeep_search._settings import Model, Settings, are_alike
 
 if TYPE_CHECKING:
     from statekeep._api.memories import Shelf, Stored
@@ -64,8 +65,8 @@ class MemoryCollection:
     def model_of(self, embedder: Embedder, dims: int) -> Model:
         if self.dims not in (None, dims):
             raise ConfigError(f"dims is {self.dims}, but the embedder gave {dims} dimensions.")
-        name = self.model or embedder.name
-        return Model(dims, name, b"" if name else embedder.probe())
+        # An embedder's own name proves nothing: Azure's deployments all have the same.
+        return Model.of(dims, self.model or embedder.name, b"" if self.model else embedder.probe())
 
     def draft(
         self, key: str, value: Any, what: str, text: Text, ttl: Ttl, thread_id: str | None
@@ -93,12 +94,20 @@ class MemoryCollection:
         stored = self.shelf.read_undamaged(by_name)
         old = [cast(Record, row.record) for row in stored.values()]
         settings = self._embed([draft.record for draft in drafts], old)
-        index, ends = self.index(settings), {d.ttl: self.shelf.expiry(d.ttl) for d in drafts}
+        ends = {draft.ttl: self.shelf.expiry(draft.ttl) for draft in drafts}
         for page in pages(by_name):
             records = {name: dict(by_name[name].record) for name in page}
             write = partial(self.shelf.write, records, {n: ends[by_name[n].ttl] for n in page})
-            index.change(page, write, removes=any(name in stored for name in page))
-        index.after_changes()
+            self.index(settings).change(page, write, removes=any(name in stored for name in page))
+            # If the model is still the same, any `reembed` has yet to list the rows.
+            settings = self.settings()
+            if any(each["vectors"] and each["model"] != settings.tag for each in records.values()):
+                self.settings(lambda now: now._replace(is_reembedding=now.is_reembedding + 1))
+                raise ConfigError(
+                    f"reembed() changed the model of {self.name!r} to {settings.model} during this "
+                    "call, which stored only some memories. Put them again with the new embedder."
+                )
+        self.index(settings).after_changes()
 
     def add_rows(self, rows: Mapping[str, Stored]) -> None:
         """Store records as they are, with their vectors and expiry, unless they are there."""
@@ -123,29 +132,60 @@ class MemoryCollection:
         if (embedder := self.embedder) is None:
             raise ConfigError("reembed needs an embedder: keep.memories(embed).reembed().")
         self.shelf.check(writing=True)
-        names = list(self.shelf.names(self.start))
-        texts = (
-            t for page in pages(names, 16) for r in self.read(page).values() for t in r["texts"]
-        )
+        count = sum(1 for _ in self.shelf.names(self.start))
         # The embedder must be seen to work before the old one is given up.
-        sample = next(texts, "An empty collection")
+        sample = next((pieces(r["texts"])[0] for r in self._records() if r["texts"]), "No memories")
         known = {sample: embedder.documents([sample], 1)[0]}
         model = self.model_of(embedder, len(known[sample]))
+        is_refuted = self._is_refuted(embedder, model, self.settings())
 
         def begin(old: Settings) -> Settings:
-            is_same = old.model is not None and old.model.is_same(model)
-            return old if is_same else old._replace(model=model, is_reembedding=True)
+            if old.model and old.model.is_same(model) and not is_refuted:
+                return old
+            return old._replace(model=model.replacing(old.model), is_reembedding=1)
 
         settings, done, total = self.settings(begin), 0, 0
-        index = self.index(settings)
-        for page in pages(self.shelf.names(self.start)):
-            total += self._reembed(embedder, page, settings, index, known)
-            done += len(page)
-            if progress:
-                progress(done, max(done, len(names)))
-        self.settings(lambda s: s._replace(is_reembedding=False) if s.tag == settings.tag else s)
-        index.searcher()
+        # A writer that has stored the old model's vectors meanwhile calls for another pass.
+        for _ in Retry():
+            for page in pages(self.shelf.names(self.start)):
+                total += self._reembed(embedder, page, settings, known)
+                done += len(page)
+                if progress:
+                    progress(done, max(done, count))
+            now = self.settings(partial(_finished, settings))
+            if now.tag != settings.tag:
+                raise now.refusal(model, self.name)
+            if not (settings := now).is_reembedding:
+                break
+        with suppress(OutdatedError):
+            self.index(settings).searcher()
         return total
+
+    def _records(self) -> Iterator[Record]:
+        for page in pages(self.shelf.names(self.start), 16):
+            yield from self.read(page).values()
+
+    def _is_refuted(self, embedder: Embedder, model: Model, settings: Settings) -> bool:
+        """Whether a stored vector shows `model` to be another, where only its name is stored."""
+        if not (settings.model and model.probe and settings.model.is_same(model)):
+            return False
+        for record in () if settings.model.probe else self._records():
+            if record["model"] == settings.tag and (vectors := _vectors_by_piece(record)):
+                text, vector = next(iter(vectors.items()))
+                return not are_alike(embedder.documents([text], 1).tobytes(), vector)
+        return False
+
+    def _admit(self, embedder: Embedder, dims: int, settings: Settings) -> Settings:
+        """Refuse an embedder of another model, and store what is not yet known of this one."""
+        model = self.model_of(embedder, dims)
+        if self._is_refuted(embedder, model, settings):
+            raise settings.refusal(model, self.name)
+
+        def admit(now: Settings) -> Settings:
+            known = now.with_model(model, self.name).model or model
+            return now._replace(model=known._replace(probe=known.probe or model.probe))
+
+        return self.settings(admit)
 
     def _embed(self, records: list[Record], old: list[Record]) -> Settings:
         """Give the records their vectors, taking those that the ones they replace have."""
@@ -153,19 +193,18 @@ class MemoryCollection:
         tag, known = settings.tag, dict[str, bytes]()
         for record in old:
             if record["model"] == tag:
-                known |= zip(record["texts"], record["vectors"], strict=False)
-        wanted = dict.fromkeys(text for record in records for text in record["texts"])
-        if self.embedder and (new := [text for text in wanted if text not in known]):
+                known |= _vectors_by_piece(record)
+        wanted = [pieces(record["texts"]) for record in records]
+        new = list({text: 0 for texts in wanted for text in texts if text not in known})
+        if self.embedder and new:
             vectors = self.embedder.documents(new, self.batch_size)
-            model = self.model_of(self.embedder, vectors.shape[1])
-            settings = self.settings(lambda now: now.with_model(model, self.name))
+            settings = self._admit(self.embedder, vectors.shape[1], settings)
             if known and settings.tag != tag:
                 return self._embed(records, [])
             known |= zip(new, map(np.ndarray.tobytes, vectors), strict=True)
-        tag = settings.tag
-        for record in records:
-            if record["texts"] and all(text in known for text in record["texts"]):
-                record["vectors"], record["model"] = [known[t] for t in record["texts"]], tag
+        for record, texts in zip(records, wanted, strict=True):
+            if texts and all(text in known for text in texts):
+                record["vectors"], record["model"] = [known[text] for text in texts], settings.tag
         return settings
 
     def _reembed(
@@ -173,15 +212,14 @@ class MemoryCollection:
         embedder: Embedder,
         names: list[str],
         settings: Settings,
-        index: Index,
         known: Mapping[str, Any],
     ) -> int:
-        tag, done = settings.tag, set()
+        tag, index, done = settings.tag, self.index(settings), set()
 
         def write(rows: Mapping[str, Stored], vectors: Mapping[str, Any]) -> None:
             for name, row in rows.items():
-                new = {"model": tag, "vectors": [vectors[t].tobytes() for t in row.record["texts"]]}
-                if self.shelf.replace(name, row.record | new, row):
+                own = [vectors[text].tobytes() for text in pieces(row.record["texts"])]
+                if self.shelf.replace(name, row.record | {"model": tag, "vectors": own}, row):
                     done.add(name)
 
         for _ in Retry():
@@ -189,14 +227,26 @@ class MemoryCollection:
             rows = {n: r for n, r in rows.items() if r.record["texts"] and r.record["model"] != tag}
             if not rows:
                 break
-            texts = list({t: 0 for r in rows.values() for t in r.record["texts"] if t not in known})
+            every = pieces(text for row in rows.values() for text in row.record["texts"])
+            texts = list({text: 0 for text in every if text not in known})
             vectors = dict(known)
             if texts:
                 found = embedder.documents(texts, self.batch_size)
-                settings.with_model(self.model_of(embedder, found.shape[1]), self.name)
+                self.settings().with_model(self.model_of(embedder, found.shape[1]), self.name)
                 vectors |= zip(texts, found, strict=True)
             index.change(list(rows), partial(write, rows, vectors), removes=True)
             # One that was put again meanwhile is looked at once more.
             if not (names := [name for name in rows if name not in done]):
                 break
         return len(done)
+
+
+def _finished(began: Settings, now: Settings) -> Settings:
+    return now._replace(is_reembedding=0) if now == began else now
+
+
+def _vectors_by_piece(record: Record) -> dict[str, bytes]:
+    """Nothing for a record whose long texts were embedded whole."""
+    texts = pieces(record["texts"])
+    is_by_piece = len(texts) == len(record["vectors"])
+    return dict(zip(texts, record["vectors"], strict=True)) if is_by_piece else {}

@@ -15,10 +15,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from statekeep import BackendError, ConfigError, ConflictError, CorruptDataError
+from statekeep import BackendError, ConfigError, ConflictError, CorruptDataError, ErasedError
 from statekeep.adapter import Retry
 from statekeep.backend import ANY, Candidate, Document, Expected, Query, SearchBackend
-from statekeep_search import _words
+from statekeep_search import _settings, _words
 from statekeep_search._fields import fields_of
 from statekeep_search._local import LocalIndex
 from statekeep_search._records import Record, pages, short, to_hex
@@ -34,6 +34,10 @@ _PART_BYTES = 4_000_000
 # The index is saved again after this many changes, and one more for each 32 memories.
 _CHANGES_TO_SAVE = 64
 _PAUSE_AFTER_FAILED_SAVE = 300
+
+
+class OutdatedError(Exception):
+    """The collection's model has changed since its settings were read."""
 
 
 class _MovedError(Exception):
@@ -55,6 +59,8 @@ class _Remembered:
     loaded: _Loaded | None = None
     writes = 0
     save_after = 0.0
+    #: The names and versions of the rows that unfinished notes name, as last sent to the server.
+    sent: frozenset[tuple[str, str]] = frozenset()
 
 
 class _Server:
@@ -65,6 +71,7 @@ class Index:
     def __init__(self, shelf: Shelf, collection: str, settings: Settings) -> None:
         self._shelf = shelf
         self._settings = settings
+        self._collection = collection
         self._start = f"{collection}/"
         self._place = shelf.store_key(self._start)
         self._rows = shelf.index_rows(collection)
@@ -98,7 +105,7 @@ class Index:
             if on_server is None:
                 return False
             # The rows are stored. If this fails, the note has the next search index them.
-            with suppress(BackendError):
+            with suppress(BackendError, OutdatedError):
                 self._send(on_server[0], names)
                 head = self._rows.head()[0]
                 return head is not None and head.kind == on_server[1]
@@ -112,11 +119,14 @@ class Index:
         loaded = self._known.loaded
         if self.server() or self._known.writes >= _enough(loaded.local if loaded else None):
             self._known.writes = 0
-            with suppress(BackendError):
+            with suppress(BackendError, OutdatedError):
                 self.searcher()
 
     def searcher(self) -> Callable[[Query], list[Candidate]]:
-        """A function that searches, and sees every write that returned before this call."""
+        """A function that searches, and sees every write that returned before this call.
+
+        This is where an index is loaded or built, and saved.
+        """
         retry = Retry()
         while True:
             notes = self._rows.notes()
@@ -127,10 +137,12 @@ class Index:
                 return lambda _: []
             on_server = self.server(ask_again=bool(head and head.kind.startswith("server")))
             try:
-                if on_server is None:
-                    return self._level_local(notes, head, version).search
-                self._level_server(*on_server, notes, head, version)
-                return partial(on_server[0].search, self._place)
+                if on_server:
+                    # A run that may not write any more searches the rows in this process.
+                    with suppress(ErasedError):
+                        self._level_server(*on_server, notes, head, version)
+                        return partial(on_server[0].search, self._place)
+                return self._level_local(notes, head, version).search
             except (_MovedError, ConflictError):
                 retry.after_conflict()
 
@@ -142,23 +154,37 @@ class Index:
         head: Head | None,
         version: Expected,
     ) -> None:
-        # A writer that is still at work indexes its own rows.
         over = [note for note, is_over in notes.items() if is_over]
         names = self._noted(over) if head and head.kind == kind and head.parts == [] else None
         if names is not None:
             self._send(server, names)
+            self._send_unfinished(server, [note for note in notes if not notes[note]])
         else:
             if not head or head.kind != kind:
+                self._check_model()
                 head = self._shelf.Head(kind, _stamp(), None)
                 version = self._rows.set_head(head, version)
             self._send(server, self._shelf.names(self._start))
             self._finish(head, version)
         self._rows.discard(over)
 
+    def _send_unfinished(self, server: SearchBackend, notes: list[str]) -> None:
+        """Their writer indexes its own rows, unless it has died."""
+        sent = set[tuple[str, str]]()
+        for documents in self._documents(self._noted([], notes) or ()):
+            # A role that may only read is not held up by a write that has not returned.
+            with suppress(BackendError):
+                if new := [d for d in documents if (d.name, d.version) not in self._known.sent]:
+                    server.index(self._place, new)
+                sent.update((document.name, document.version) for document in documents)
+        self._known.sent = frozenset(sent)
+
     def _finish(self, head: Head, version: Expected) -> None:
         strays = self._rows.parts()
         try:
             self._rows.set_head(head._replace(parts=[]), version)
+        except ErasedError:
+            raise
         except ConflictError:
             now, version = self._rows.head()
             if not now or now.stamp != head.stamp:
@@ -177,6 +203,7 @@ class Index:
         must_save = not head or head.kind != kind or not head.parts
         if loaded is None:
             if not head or head.kind != kind:
+                self._check_model()
                 with self._optional_write():
                     if self._may_save():
                         claim = self._shelf.Head(kind, _stamp(), None)
@@ -238,9 +265,11 @@ class Index:
 
     @contextmanager
     def _optional_write(self) -> Iterator[None]:
-        """A search works for a role that may only read."""
+        """A search works for a role that may only read, and in a run whose namespace was erased."""
         try:
             yield
+        except ErasedError:
+            pass
         except BackendError as error:
             self._known.save_after = time.monotonic() + _PAUSE_AFTER_FAILED_SAVE
             _log.warning("The index of memories was not saved, so a new process is slow. %s", error)
@@ -266,7 +295,15 @@ class Index:
         """A damaged row is left out, so that the rest can be searched. `verify` reports it."""
         tag = self._settings.tag
         for page in pages(names):
-            yield [self._document(*row, tag) for row in self._shelf.read_undamaged(page).items()]
+            rows = self._shelf.read_undamaged(page)
+            # Or a newer model's vectors would be left out, and taken from the server's index.
+            if any(row.record["model"] not in ("", tag) for row in rows.values()):
+                self._check_model()
+            yield [self._document(*row, tag) for row in rows.items()]
+
+    def _check_model(self) -> None:
+        if _settings.update(self._shelf, self._collection).tag != self._settings.tag:
+            raise OutdatedError
 
     def _document(self, name: str, row: Stored, tag: str) -> Document:
         record = cast(Record, row.record)

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -13,12 +14,14 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from statekeep import ConfigError, Keep
-from statekeep.adapter import compile_filter, twin, watch
+from statekeep.adapter import Retry, compile_filter, twin, watch
 from statekeep.backend import Query
 from statekeep_search import _checks
 from statekeep_search._collection import MemoryCollection, Text, Ttl
-from statekeep_search._embedder import Embedder, Vectors, callers_loop
+from statekeep_search._embedder import Embedder, Vectors
 from statekeep_search._fields import bounds_of
+from statekeep_search._index import OutdatedError
+from statekeep_search._loops import Caller, Loops, current_caller
 from statekeep_search._ranking import fused
 from statekeep_search._records import Record, digest, from_hex, pages, short_prefix, to_hex
 from statekeep_search._settings import Settings
@@ -33,6 +36,8 @@ T = TypeVar("T")
 
 # Scores are scaled among the candidates. So pages agree with each other up to this many hits.
 _CANDIDATES = 50
+# Calls that embed spend their time waiting for a provider, so more of them may run at once.
+_EMBEDDING_THREADS = 128
 
 
 @dataclass(frozen=True)
@@ -51,25 +56,17 @@ class Hit:
     text: str
 
 
-def _twin(
+def _embedding_twin(
     method: Callable[Concatenate[Any, P], T],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """`twin`, with an async embedder run on the caller's event loop."""
-    plain = twin(method)
+    """`twin`, for a method that may call the embedder."""
 
     @wraps(method)
     async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _on_this_loop(plain(self, *args, **kwargs))
+        result: T = await self.arun(partial(getattr(self, method.__name__), *args, **kwargs))
+        return result
 
     return run
-
-
-async def _on_this_loop(call: Coroutine[Any, Any, T]) -> T:
-    token = callers_loop.set(asyncio.get_running_loop())
-    try:
-        return await call
-    finally:
-        callers_loop.reset(token)
 
 
 class Memories:
@@ -97,17 +94,13 @@ class Memories:
         self._rows = MemoryCollection(
             shelf,
             collection,
-            None,
+            None if embed is None else Embedder(embed, partial(shelf.shared, Loops)),
             None if model is None else _checks.name(model, "model"),
             None if dims is None else _checks.count(dims, "dims", 1),
             None if language is None else check_language(language),
             _checks.count(batch_size, "batch_size", 1),
         )
         watch(self, "memories")
-        if embed is not None:
-            # A bound method is a new object each time. The cache keeps what these are ids of.
-            identity = id(getattr(embed, "__self__", None)), id(getattr(embed, "__func__", embed))
-            self._rows.embedder = shelf.cached(identity, partial(Embedder, embed))
 
     def put(
         self,
@@ -120,8 +113,9 @@ class Memories:
     ) -> None:
         """Store `value`, to be found by `text`, or else by the strings and numbers in it.
 
-        `text` may be a list, and each is then embedded by itself. With an empty list it is never
-        found. A memory with a `thread_id` is removed when that thread is.
+        `text` may be a list, and each is then embedded by itself. A long one is embedded in
+        pieces. With an empty list it is never found. A memory with a `thread_id` is removed when
+        that thread is.
 
         Raises:
             ConfigError: The embedder is not the collection's, or gave something other than vectors.
@@ -252,8 +246,11 @@ class Memories:
         self._shelf.check()
         if not _checks.text(query, "query").strip() or not limit:
             return []
-        settings, vector = self._settings_and_vector(query)
-        search = self._rows.index(settings).searcher()
+        for _ in Retry():
+            settings, vector = self._settings_and_vector(query)
+            with suppress(OutdatedError):
+                search = self._rows.index(settings).searcher()
+                break
         asked = Query(
             query_terms(query, settings.language),
             None if vector is None else vector.tobytes(),
@@ -299,22 +296,33 @@ class Memories:
         return self._rows.index(self._rows.settings()).server() is not None
 
     async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """`Keep.arun`, during which an async embedder runs on the caller's event loop."""
-        return await _on_this_loop(self.keep.arun(fn, *args, **kwargs))
+        """Run `fn`, which may call the embedder, on threads apart from the Keep's workers.
 
-    aput = _twin(put)
-    aput_many = _twin(put_many)
-    aget = _twin(get)
-    aget_many = _twin(get_many)
-    akeys = _twin(keys)
-    adelete = _twin(delete)
-    adelete_many = _twin(delete_many)
-    aadd_thread = _twin(add_thread)
-    amodify_state = _twin(modify_state)
-    asearch = _twin(search)
-    areembed = _twin(reembed)
-    acollections = _twin(collections)
-    aruns_on_server = _twin(runs_on_server)
+        An async embedder then runs on the caller's event loop.
+        """
+        workers = self._shelf.workers
+        pool = workers.apart("embedder", _EMBEDDING_THREADS) if self._rows.embedder else workers
+        caller = Caller(asyncio.get_running_loop(), workers)
+
+        def call() -> T:
+            current_caller.set(caller)
+            return fn(*args, **kwargs)
+
+        return await pool.submit(call)
+
+    aput = _embedding_twin(put)
+    aput_many = _embedding_twin(put_many)
+    aget = twin(get)
+    aget_many = twin(get_many)
+    akeys = twin(keys)
+    adelete = twin(delete)
+    adelete_many = twin(delete_many)
+    aadd_thread = _embedding_twin(add_thread)
+    amodify_state = twin(modify_state)
+    asearch = _embedding_twin(search)
+    areembed = _embedding_twin(reembed)
+    acollections = twin(collections)
+    aruns_on_server = twin(runs_on_server)
 
     def __repr__(self) -> str:
         return f"Memories({self.keep!r}, collection={self._rows.name!r})"

@@ -15,7 +15,7 @@ class Record(TypedDict):
     key: str
     value: bytes
     texts: list[str]
-    #: One for each text, or none.
+    #: One for each piece of each text, or none.
     vectors: list[bytes]
     #: The tag of the model that made them.
     model: str

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from statekeep import ConfigError
-from statekeep.adapter import Retry
 from statekeep_search._words import DEFAULT_LANGUAGE
 
 if TYPE_CHECKING:
@@ -22,14 +21,17 @@ _SAME_MODEL = 0.95
 class Model(NamedTuple):
     dims: int
     name: str | None
-    #: If it has no name, its vector for a fixed sentence.
+    #: Its vector for a fixed sentence, or nothing if the program vouched for its name.
     probe: bytes
+    #: What a memory says of its vectors.
+    tag: str
 
-    @property
-    def tag(self) -> str:
-        """What a memory says of its vectors. The probe's signs are steadier than its digits."""
-        signs = np.frombuffer(self.probe, "<f4")[:64] > 0
-        return xxh3_64_hexdigest(ascii((self.dims, self.name, signs.tolist())).encode())
+    @classmethod
+    def of(cls, dims: int, name: str | None, probe: bytes, tag: str = "") -> Model:
+        # The probe's signs are steadier than its digits.
+        signs = np.frombuffer(probe, "<f4")[:64] > 0
+        tag = tag or xxh3_64_hexdigest(ascii((dims, name, signs.tolist())).encode())
+        return cls(dims, name, probe, tag)
 
     def __str__(self) -> str:
         name = f"the model {self.name!r}" if self.name else "a model without a name"
@@ -38,17 +40,26 @@ class Model(NamedTuple):
     def is_same(self, other: Model) -> bool:
         if (self.dims, self.name) != (other.dims, other.name):
             return False
-        if len(self.probe) != len(other.probe) or self.probe == other.probe:
-            return True
-        ours, theirs = np.frombuffer(self.probe, "<f4"), np.frombuffer(other.probe, "<f4")
-        return bool(ours @ theirs >= _SAME_MODEL)
+        return not (self.probe and other.probe) or are_alike(self.probe, other.probe)
+
+    def replacing(self, old: Model | None) -> Model:
+        """This model, with a tag that no vector of `old` has."""
+        if old is None or old.tag != self.tag:
+            return self
+        return self._replace(tag=xxh3_64_hexdigest(self.tag.encode() + self.probe))
+
+
+def are_alike(one: bytes, other: bytes) -> bool:
+    """Whether two vectors of one text came from one model."""
+    cosine = np.frombuffer(one, "<f4") @ np.frombuffer(other, "<f4")
+    return one == other or bool(cosine >= _SAME_MODEL)
 
 
 class Settings(NamedTuple):
     language: str = DEFAULT_LANGUAGE
     model: Model | None = None
-    #: Whether a `reembed` has begun and not ended.
-    is_reembedding: bool = False
+    #: Not 0 while memories may have another model's vectors. Whoever leaves more raises it.
+    is_reembedding: int = 0
 
     @property
     def tag(self) -> str:
@@ -57,26 +68,33 @@ class Settings(NamedTuple):
     def with_model(self, model: Model, collection: str) -> Settings:
         if self.model is None:
             return self._replace(model=model)
-        if self.model.is_same(model):
-            return self
-        given = "another model of that size" if str(model) == str(self.model) else model
-        raise ConfigError(
+        if not self.model.is_same(model):
+            raise self.refusal(model, collection)
+        return self
+
+    def refusal(self, model: Model, collection: str) -> ConfigError:
+        given = "one that gives other vectors" if str(model) == str(self.model) else model
+        return ConfigError(
             f"The memories in {collection!r} were embedded by {self.model}, but this embedder is "
             f"{given}. Use the first, or call reembed() to embed everything again."
         )
 
 
-def update(shelf: Shelf, collection: str, change: Callable[[Settings], Settings]) -> Settings:
+def update(
+    shelf: Shelf, collection: str, change: Callable[[Settings], Settings] = lambda old: old
+) -> Settings:
     """Read the settings, and store what `change` makes of them if that differs."""
-    name, retry = f"{collection}:settings", Retry()
-    while True:
-        old = Settings()
-        if row := shelf.read([name]).get(name):
-            model = row.record["model"] and Model(*row.record["model"])
-            old = Settings(row.record["language"], model, row.record["is_reembedding"])
-        if (new := change(old)) == old:
-            return new
-        shelf.check(writing=True)
-        if shelf.replace(name, new._asdict() | {"model": new.model and list(new.model)}, row):
-            return new
-        retry.after_conflict()
+
+    def changed(row: dict[str, Any] | None) -> dict[str, Any] | None:
+        if (new := change(old := _from_row(row))) == old:
+            return row
+        return new._asdict() | {"model": new.model and list(new.model)}
+
+    return _from_row(shelf.modify(f"{collection}:settings", changed))
+
+
+def _from_row(row: dict[str, Any] | None) -> Settings:
+    if row is None:
+        return Settings()
+    model = row["model"] and Model.of(*row["model"])
+    return Settings(row["language"], model, row["is_reembedding"])
