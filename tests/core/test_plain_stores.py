@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 import uuid
+from collections import Counter
 from contextlib import closing, suppress
 from itertools import count
 
@@ -266,6 +267,145 @@ def test_a_sweep_at_any_point_spoils_no_write(plain, store, old):
         assert plain.keys("parts/") == []
         if not struck:
             break
+
+
+def thread_names(keep):
+    saver = keep.checkpointer
+    return saver.list_threads(), [each.thread_id for each in saver.recent_threads().threads]
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_killed_first_write_in_parts_is_in_no_listing(plain, keep, write):
+    for number in count():
+        user = keep.namespace(str(number))
+        struck = plain.at(number, killed)
+        with suppress(Killed):
+            write(user, "name", LARGE)
+        plain.at(-1, killed)
+        is_thread = user.conversation("name").count() or user.checkpointer.history("name")
+        assert thread_names(user) == (["name"] if is_thread else [],) * 2
+        assert list(user.store.keys()) == (["name"] if user.store.get("name") else [])
+        assert user.verify() == []
+        if not struck:
+            break
+    assert number > 5
+
+
+def test_a_page_is_full_though_it_passes_over_blanks(plain, store):
+    for name in "bcd":
+        plain.at(2, killed)
+        with suppress(Killed):
+            store.put(f"keys/{name}", LARGE, None)
+    store.put_many({"keys/a": b"", "keys/e": b"", "keys/f": b""}, None)
+    assert len(plain.keys("keys/")) == 6
+    assert store.scan("keys/", "", 2) == store.scan("k", "", 2) == ["keys/a", "keys/e"]
+
+
+class Held:
+    """A fault that keeps a request back, for `deliver`."""
+
+    def __call__(self, send):
+        self.send = send
+        request_lost(send)
+
+    def deliver(self):
+        with suppress(ConflictError):
+            self.send()
+
+
+def content(plain):
+    """Every stored value but notes, which hold only a key."""
+    return {key: plain.get(key) for key in plain.keys("") if not key.startswith("parts/z")}
+
+
+LATE_WRITES = WRITES | {
+    "set_many": lambda keep, name, value: keep.store.set_many({name: value, "b": value}),
+    "delete": lambda keep, name, value: (keep.store.delete(name), keep.conversation(name).clear()),
+}
+
+
+@pytest.mark.parametrize("write", LATE_WRITES.values(), ids=LATE_WRITES)
+@pytest.mark.parametrize("value", [b"small", LARGE], ids=["small", "large"])
+@pytest.mark.parametrize("is_new", [True, False], ids=["new", "stored"])
+@pytest.mark.parametrize("then", ["write", "erase"])
+def test_a_late_copy_of_any_request_changes_nothing(plain, uri, keep, write, value, is_new, then):
+    def write_all(user, value):
+        for each in WRITES.values():
+            each(user, "name", value)
+
+    with statekeep.open(uri) as other:
+        for number in count():
+            user, same_user = keep.namespace(str(number)), other.namespace(str(number))
+            if not is_new:
+                write_all(user, value[::-1])
+            struck = plain.at(number, held := Held())
+            try:
+                write(user, "name", value)
+            except BackendError:
+                assert struck
+            plain.at(-1, killed)
+            if not struck:
+                break
+            write_all(same_user, b"later")
+            if then == "erase":
+                same_user.erase()
+            before = content(plain)
+            held.deliver()
+            assert content(plain) == before
+            assert (str(number) in other.namespaces()) == (then == "write")
+
+
+def test_a_create_that_was_cut_off_by_an_outage_revives_nothing(plain, uri):
+    plain.limits = Limits(max_value_bytes=20_000, patience=0)
+    with closing(connect(uri)) as connection:
+        store = connection.store
+        plain.at(0, held := Held())
+        with pytest.raises(BackendError, match="No reply"):
+            store.put("keys/a", b"old", ANY)
+        store.put("keys/a", b"new", ANY)
+        store.delete("keys/a", ANY)
+        held.deliver()
+        assert (store.get("keys/a"), store.scan("keys/", "", 9)) == (None, [])
+
+
+def test_a_guarded_key_can_be_made_again_and_is_swept_once_its_hour_is_over(
+    plain, store, monkeypatch
+):
+    plain.at(0, held := Held())
+    store.put("keys/a", b"old", ANY)
+    for make in (store.put, lambda key, data, _: store.put_many({key: data}, None)):
+        assert (store.delete("keys/a", ANY), store.delete("keys/a", ANY)) == (True, False)
+        make("keys/a", b"again", None)
+        assert store.get("keys/a").data == b"again"
+    store.delete("keys/a", ANY)
+    store.sweep()
+    held.deliver()
+    assert store.get("keys/a") is store.peek_many(["keys/a"], 1)[0] is None
+    later = int((time.time() + 2 * 3600) * 1e6)
+    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: later)
+    store.sweep()
+    assert plain.keys() == ["meta/format"]
+
+
+def test_the_requests_of_a_write_without_a_condition(plain, uri, store, monkeypatch):
+    def requests(call, *arguments):
+        made.clear()
+        call(*arguments)
+        return dict(made)
+
+    def counted(name, method):
+        return lambda *arguments: (made.update([name]), method(*arguments))[1]
+
+    made = Counter()
+    for name in ("get", "put", "delete", "scan"):
+        monkeypatch.setattr(plain, name, counted(name, getattr(plain, name)))
+    with closing(connect(uri)) as other:
+        assert requests(store.put, "keys/a", b"", ANY) == {"get": 1, "put": 1}
+        assert requests(store.put, "keys/a", b"", ANY) == {"put": 1}
+        assert requests(other.store.put, "keys/a", b"", ANY) == {"get": 1, "put": 1}
+        assert requests(store.put, "keys/a", b"", ANY) == {"get": 1, "put": 2}
+        version = store.get("keys/a").version
+        assert requests(store.delete, "keys/a", version) == {"scan": 1, "delete": 1}
 
 
 def test_a_missing_part_is_damage_that_a_repair_removes(plain, keep):

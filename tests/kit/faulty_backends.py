@@ -1,9 +1,19 @@
 """`faulty://<fault>/<name>`: the memory backend, with one deliberate mistake."""
 
 import socket
+import threading
 import time
+from contextlib import suppress
 
-from statekeep.backend import ANY, Item, Limits, check_version, hookimpl
+from statekeep.backend import (
+    ANY,
+    BackendError,
+    ConflictError,
+    Item,
+    Limits,
+    check_version,
+    hookimpl,
+)
 from statekeep_memory import statekeep_options  # noqa: F401
 from statekeep_memory._backend import MemoryLogs, MemoryStore
 
@@ -128,6 +138,77 @@ class BlindResend(MemoryStore):
             except ConnectionError:
                 return super().put(key, data, if_version)
         return version
+
+
+def over_a_socket(call):
+    """Have a server make `call` when the request reaches it."""
+    client, server = socket.socketpair()
+    outcome = []
+
+    def serve():
+        with server, suppress(OSError):
+            if server.recv(1):
+                try:
+                    outcome.append(call())
+                except ConflictError as error:
+                    outcome.append(error)
+                server.send(b"!")
+
+    threading.Thread(target=serve, daemon=True).start()
+    with client, suppress(ConnectionError):
+        client.send(b"?")
+        if client.recv(1):
+            if isinstance(outcome[0], ConflictError):
+                raise outcome[0]
+            return outcome[0]
+    raise BackendError("No reply.", retryable=True, outcome_unknown=True)
+
+
+class Remote(MemoryStore):
+    """It has no fault: it sends each write once, and leaves the rest to the core."""
+
+    is_self_sufficient = False
+
+    def __init__(self):
+        super().__init__()
+        self.logs = None
+
+    def put(self, key, data, if_version):
+        return self._send(lambda: MemoryStore.put(self, key, data, if_version))
+
+    def delete(self, key, if_version):
+        return self._send(lambda: MemoryStore.delete(self, key, if_version))
+
+    def _send(self, call):
+        return over_a_socket(call)
+
+
+class HiddenRetry(Remote):
+    """Its client sends a write again, so the core never learns that a copy is on its way."""
+
+    def _send(self, call):
+        try:
+            return over_a_socket(call)
+        except BackendError:
+            return over_a_socket(call)
+
+
+class RetryWithoutReceipts(HiddenRetry):
+    is_self_sufficient = True
+
+
+class RemoteLogs(MemoryStore):
+    """Nothing stops a log's first append from arriving after the log was deleted."""
+
+    is_self_sufficient = False
+
+    class Logs(MemoryLogs):
+        def append(self, key, records, if_version):
+            return over_a_socket(lambda: MemoryLogs.append(self, key, records, if_version))
+
+    def __init__(self):
+        super().__init__()
+        self.logs = self.Logs()
 
 
 _stores = {}

@@ -30,21 +30,20 @@ RULES = {
     "LeftParts": "Nothing of a large value is left",
     "BlindResend": "A write whose reply is lost succeeds once.",
 }
+LATE_RULES = {
+    "HiddenRetry": "A request that arrives late neither undoes a later write nor revives",
+    "RetryWithoutReceipts": "A request that arrives late does not bring back a key",
+    "RemoteLogs": "A request that arrives late neither changes a later log nor revives",
+}
+# The other rules only add time, each with the same verdict.
+WANTED = "atomic or recur or scan or any_name or batch or stale or limits or parts or reply"
 
 
-def run_kit(folder, fault):
+def run_kit(folder, fault, wanted=WANTED):
     source = Path(__file__).with_name("faulty_backends.py").read_text()
     install_fake(folder, "faulty-backends", ["faulty"], source)
     (folder / "test_it.py").write_text(AUTHORS_TEST.format(fault))
-    # The other rules only add time, each with the same verdict.
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-k",
-        "atomic or recur or scan or any_name or batch or stale or limits or parts or reply",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", wanted]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
@@ -56,7 +55,18 @@ def test_the_kit_names_the_rule_that_a_faulty_backend_breaks(tmp_path, fault):
     assert f"Broken rule: {RULES[fault]}" in result.stdout
 
 
-def test_the_same_backend_passes_without_its_fault(tmp_path):
-    result = run_kit(tmp_path, "MemoryStore")
+@pytest.mark.parametrize("fault", LATE_RULES)
+def test_the_kit_catches_a_late_request_that_changes_something(tmp_path, fault):
+    result = run_kit(tmp_path, fault, "late_request")
+    assert result.returncode == 1
+    assert "arrived late, and changed the store" in result.stdout
+    assert f"Broken rule: {LATE_RULES[fault]}" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("backend", "wanted"), [("MemoryStore", WANTED), ("Remote", "late_request or reply")]
+)
+def test_the_same_backend_passes_without_its_fault(tmp_path, backend, wanted):
+    result = run_kit(tmp_path, backend, wanted)
     assert result.returncode == 0, result.stdout
     assert re.search(r"\d+ passed", result.stdout)

@@ -37,6 +37,19 @@ def test_a_missing_bucket_is_named_and_not_created(moto, create):
     assert [method for method, _ in moto.requests] == ["GET"]
 
 
+@pytest.mark.parametrize("is_versioned", [True, False])
+def test_an_erase_says_if_the_bucket_keeps_old_versions(moto, s3_uri, caplog, is_versioned):
+    if is_versioned:
+        moto.client.put_bucket_versioning(
+            Bucket=s3_uri.split("/")[2], VersioningConfiguration={"Status": "Enabled"}
+        )
+    with statekeep.open(s3_uri) as keep:
+        keep.namespace("ann").store.set("k", 1)
+        assert "versioning" not in caplog.text
+        keep.namespace("ann").erase()
+    assert caplog.text.count("has versioning on, so what was deleted or erased") == is_versioned
+
+
 def test_a_bucket_that_vanishes_does_not_read_as_empty(moto, s3_uri):
     with statekeep.open(s3_uri) as keep:
         bucket = s3_uri.split("/")[2]

@@ -18,6 +18,7 @@ from statekeep import BackendError
 from statekeep.backend import Retry
 from statekeep_memory._backend import MemoryLogs
 from support.children import in_child
+from support.proxy import proxy_to
 from support.s3 import answer, hang_up, recorded, skip_pauses
 from support.scale import scaled
 
@@ -149,6 +150,37 @@ def test_a_late_request_neither_undoes_nor_revives(keep, network, fault):
         network.deliver_late_requests()
     assert dict(store.items()) == {"set again": 3}
     assert conversation.list_messages() == ["c"]
+
+
+def test_a_late_segment_does_not_outlive_another_keeps_erase(keep, rival, network, moto, s3_uri):
+    chat = keep.namespace("ann").conversation("t")
+    chat.add_messages(["first"])
+    network.spoil_puts("late request", containing="/segments/")
+    chat.add_messages([large(0)])
+    rival.namespace("ann").erase()
+    before = moto.objects(s3_uri)
+    network.deliver_late_requests()
+    assert (moto.objects(s3_uri), network.spoiled["late request"]) == (before, 1)
+
+
+def test_a_late_write_changes_nothing_on_postgresql(postgres):
+    """The conformance kit cannot hold back libpq's requests."""
+    with proxy_to(postgres.port, b"statekeep_write") as proxy:
+        uri = postgres.new_uri()
+        with statekeep.open(proxy.reroute(uri)) as keep, statekeep.open(uri) as other:
+            store, chat = other.store, other.conversation("t")
+            for write, later in [
+                (lambda: keep.store.set("a", "old"), lambda: store.delete("a")),
+                (lambda: keep.store.set_many({"b": "old"}), lambda: store.set("b", "new")),
+                (lambda: keep.store.delete("b"), lambda: store.set("b", "again")),
+                (lambda: keep.conversation("t").add_messages(["old"]), chat.clear),
+            ]:
+                deliver = proxy.delay_request()
+                write()
+                later()
+                deliver()
+            assert (dict(store.items()), chat.list_messages()) == ({"b": "again"}, [])
+            assert other.checkpointer.recent_threads().threads == []
 
 
 @pytest.mark.parametrize("fault", ["timeout", "timeout after"])

@@ -10,6 +10,8 @@ Rules for both:
 - Any thread may call at any time, also after a fork.
 - A failure is a `BackendError`. If a write may have landed, it has `outcome_unknown`.
   If it is `retryable`, the core tries again, and reads back to learn whether a write landed.
+- Send each write once, unless the server drops a repeat. The core can only guard against a
+  request that arrives late if it hears that the request got no answer.
 - The core checksums what it stores. Damage that a backend notices is `CorruptDataError`,
   never "absent", and a write or delete with `ANY` still works on it.
 """

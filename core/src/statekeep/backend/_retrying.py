@@ -1,13 +1,15 @@
 """Calling a plain backend: again after a passing failure, and within its limits."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
-from statekeep._errors import BackendError
+from statekeep._errors import BackendError, ConflictError, CorruptDataError
 from statekeep._runtime.parallel import shielded
 from statekeep._runtime.retry import Retry
 from statekeep.backend._contracts import (
+    ANY,
     CheckpointerBackend,
     Expected,
     Limits,
@@ -66,8 +68,8 @@ class Retrying(Generic[B]):
                     raise
                 retry.after_failure(error)
 
-    def _batches(self, keys: Sequence[str]) -> Iterator[Sequence[str]]:
-        size = self.limits.max_batch or len(keys) or 1
+    def _batches(self, keys: Sequence[str], default: int = 0) -> Iterator[Sequence[str]]:
+        size = self.limits.max_batch or default or len(keys) or 1
         return (keys[start : start + size] for start in range(0, len(keys), size))
 
 
@@ -89,4 +91,10 @@ class RetryingLogs(Retrying[CheckpointerBackend], CheckpointerBackend):
         return self._again(self.inner.rewrite, key, records, if_version, if_unclear=False)
 
     def delete(self, key: str, if_version: Expected) -> bool:
+        # With its version, a request that arrives late cannot remove a later log.
+        with suppress(CorruptDataError):
+            for _ in Retry() if if_version is ANY else ():
+                with suppress(ConflictError):
+                    found = self.read(key, 0, 0)
+                    return found is not None and self.delete(key, found.version)
         return self._again(self.inner.delete, key, if_version, if_unclear=False)

@@ -3,21 +3,23 @@
 A large value's parts are written first. Then its key gets a head that names them, on condition
 that the key still has the version that the parts are named after. So parts that no head names
 are garbage once that version has gone, and a sweep can end it without a clock. A new key first
-gets an empty head, which reads as absent, so that it too has such a version.
+gets a blank, which reads as absent, so that it too has such a version.
 """
 
 import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest, xxh32_digest
+from xxhash import xxh3_64_hexdigest, xxh32_digest
 
 from statekeep._errors import BackendError, ConflictError, CorruptDataError
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.stats import PoolStats
+from statekeep.backend._blanks import BLANK, digest
 from statekeep.backend._contracts import (
     ANY,
     Anything,
@@ -26,9 +28,9 @@ from statekeep.backend._contracts import (
     Item,
     Remains,
     StoreBackend,
-    check_version,
     scan_all,
 )
+from statekeep.backend._guarding import GuardingStore
 from statekeep.backend._retrying import Retrying
 from statekeep.backend._settling import OVERHEAD, SettlingStore
 
@@ -37,10 +39,9 @@ from statekeep.backend._settling import OVERHEAD, SettlingStore
 _PARTS = "parts/"
 _KEY_END = len(_PARTS) + 16 + 32
 # A head is this, the fields of `_Head`, their checksum, and the start of the value for `peek_many`.
-_MAGIC = _EMPTY_HEAD = b"\xf5parts\x00\x9e\x01\x02"
+_MAGIC = BLANK
 _FIELDS = struct.Struct("<32sIQ")
 _HEAD_BYTES, _START_BYTES = len(_MAGIC) + _FIELDS.size + 4, 1024
-_REMEMBERED_KEYS = 4096
 
 
 class _Head(NamedTuple):
@@ -55,11 +56,10 @@ class _Head(NamedTuple):
 
 
 class SplittingStore(Retrying[StoreBackend], StoreBackend):
-    def __init__(self, inner: SettlingStore, max_value_bytes: int) -> None:
-        super().__init__(inner, inner.limits)
+    def __init__(self, raw: SettlingStore, max_value_bytes: int) -> None:
+        self._guarding, self._raw = GuardingStore(raw), raw
+        super().__init__(self._guarding, raw.limits)
         self._room = max_value_bytes - OVERHEAD
-        # Versions that are known to have no parts, so that replacing them needs no look for any.
-        self._whole: dict[str, str] = {}
 
     def get(self, key: str) -> Item | None:
         return self._joined(key, self.inner.get(key))
@@ -69,7 +69,7 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
 
     def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
         def peek(key: str, found: Excerpt | None) -> Excerpt | None:
-            if found is None or found.data == _EMPTY_HEAD:
+            if found is None:
                 return None
             if (head := _head(found.data)) is None:
                 return Excerpt(found.data[:width], found.size)
@@ -96,38 +96,21 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         if not self._fits(data):
             return self._put_in_parts(key, data, if_version)
-        had_none = if_version is None or self._whole.get(key) == if_version
-        try:
-            version = self.inner.put(key, data, if_version)
-        except ConflictError:
-            if if_version is not None or not (empty := self._empty_head(key)):
-                raise
-            version, had_none = self.inner.put(key, data, empty), False
-        self._note_whole(key, version)
-        if not had_none:
-            self._tidy([key])
-        return version
+        return self._guarding.write(key, if_version, partial(self._put_whole, key, data))
 
     def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
         small = {key: data for key, data in items.items() if self._fits(data)}
-        done = set(small)
-        try:
-            self.inner.put_many(small, if_version)
-        except ConflictError:
-            found = dict(zip(small, self.inner.get_many(list(small)), strict=True))
-            if not any(item and item.data == _EMPTY_HEAD for item in found.values()):
-                raise
-            done = {key for key, item in found.items() if item and item.data == small[key]}
+        self.inner.put_many(small, if_version)
         if if_version is ANY:
             self._tidy(small)
-        for key in sorted(items.keys() - done):
+        for key in sorted(items.keys() - small.keys()):
             self.put(key, items[key], if_version)
 
     def delete(self, key: str, if_version: Expected) -> bool:
-        if if_version is None and self._empty_head(key):
-            return False
+        had_no_parts = self._has_no_parts(key, if_version)
         existed = self.inner.delete(key, if_version)
-        self._tidy([key])
+        if not had_no_parts:
+            self._tidy([key])
         return existed
 
     def discard(self, keys: Sequence[str]) -> None:
@@ -154,19 +137,23 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
     def _fits(self, data: bytes) -> bool:
         return len(data) <= self._room and not data.startswith(_MAGIC)
 
-    def _empty_head(self, key: str) -> str | None:
-        item = self.inner.get(key)
-        return item.version if item and item.data == _EMPTY_HEAD else None
+    def _has_no_parts(self, key: str, version: Expected) -> bool:
+        """Whether this version is known to have none, so that replacing it needs no look."""
+        seen = self._raw.last_seen(key)
+        return version is None or bool(
+            seen and seen.version == version and not seen.data.startswith(_MAGIC)
+        )
 
-    def _note_whole(self, key: str, version: str) -> None:
-        if len(self._whole) >= _REMEMBERED_KEYS:
-            self._whole.clear()
-        self._whole[key] = version
+    def _put_whole(self, key: str, data: bytes, if_version: Expected) -> str:
+        had_no_parts = self._has_no_parts(key, if_version)
+        version = self._raw.put(key, data, if_version)
+        if not had_no_parts:
+            self._tidy([key])
+        return version
 
     def _joined(self, key: str, item: Item | None) -> Item | None:
-        while item and item.data != _EMPTY_HEAD:
+        while item:
             if (head := _head(item.data)) is None:
-                self._note_whole(key, item.version)
                 return item
             parts = self.inner.get_many(head.names(key))
             if all(parts):
@@ -177,48 +164,34 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
         return None
 
     def _put_in_parts(self, key: str, data: bytes, if_version: Expected) -> str:
-        start, retry = f"{key} ".encode(), Retry()
-        size = self._room - len(start)
-        while True:
-            base = self._base(key, if_version)
-            group = f"{_hash(base)}{os.urandom(8).hex()}".encode()
-            head = _Head(group, -(-len(data) // size), len(data))
-            names, fields = head.names(key), _FIELDS.pack(*head)
-            parts = {name: start + data[n * size : (n + 1) * size] for n, name in enumerate(names)}
-            try:
-                self.inner.put_many(parts, ANY)
-            except BackendError as error:
-                error.outcome_unknown = False  # no head names these parts yet
-                raise
-            try:
-                named = _MAGIC + fields + xxh32_digest(fields) + data[:_START_BYTES]
-                version = self.inner.put(key, named, base)
-            except ConflictError:
-                self.inner.discard(names)
-                retry.after_conflict()
-            else:
-                self._tidy([key])
-                return version
-
-    def _base(self, key: str, if_version: Expected) -> str:
-        """The version that the head is to replace, if the caller's condition holds."""
         retry = Retry()
         while True:
-            try:
-                item = self.inner.get(key)
-            except CorruptDataError:
-                if if_version is not ANY:
-                    raise
-                self.inner.delete(key, ANY)
-                item = None
-            check_version(item.version if item and item.data != _EMPTY_HEAD else None, if_version)
-            if item:
-                return item.version
-            # A part with nothing in it, which leads a sweep to the empty head after a crash.
-            self.inner.put(_prefix(key) + "0" * 40, f"{key} ".encode(), ANY)
-            with suppress(ConflictError):
-                return self.inner.put(key, _EMPTY_HEAD, None)
+            with self._guarding.reserved(key, if_version) as (base, is_new):
+                version = self._put_over(key, data, base)
+            if version:
+                self._tidy([] if is_new else [key])
+                return version
             retry.after_conflict()
+
+    def _put_over(self, key: str, data: bytes, base: str) -> str | None:
+        """Write the parts and then the head. None if the key no longer has the version `base`."""
+        start = f"{key} ".encode()
+        size = self._room - len(start)
+        group = f"{_hash(base)}{os.urandom(8).hex()}".encode()
+        head = _Head(group, -(-len(data) // size), len(data))
+        names, fields = head.names(key), _FIELDS.pack(*head)
+        parts = {name: start + data[n * size : (n + 1) * size] for n, name in enumerate(names)}
+        try:
+            self.inner.put_many(parts, ANY)
+        except BackendError as error:
+            error.outcome_unknown = False  # no head names these parts yet
+            raise
+        try:
+            named = _MAGIC + fields + xxh32_digest(fields) + data[:_START_BYTES]
+            return self.inner.put(key, named, base)
+        except ConflictError:
+            self.inner.discard(names)
+            return None
 
     def _tidy(self, keys: Iterable[str]) -> None:
         """Remove the parts that these keys had. What a failure leaves, a sweep collects."""
@@ -245,16 +218,16 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
 
     def _collect(self, key: str, listed: list[str], *, ends_writes: bool) -> None:
         for _ in Retry():
-            item = self.inner.get(key)
-            head = _head(item.data) if item and item.data != _EMPTY_HEAD else None
+            item = self._raw.get(key)
+            head = _head(item.data) if item and item.data != BLANK else None
             garbage = set(listed).difference(head.names(key) if head else ())
             if item:
                 base = _prefix(key) + _hash(item.version)
-                pending = {n for n in garbage if item.data == _EMPTY_HEAD or n.startswith(base)}
+                pending = {name for name in garbage if name.startswith(base)}
                 try:
                     if not ends_writes:
                         garbage -= pending
-                    elif item.data == _EMPTY_HEAD:
+                    elif item.data == BLANK:
                         self.inner.delete(key, item.version)
                     elif pending:
                         self.inner.put(key, item.data, item.version)
@@ -270,8 +243,7 @@ def _hash(text: str) -> str:
 
 def _prefix(place: str) -> str:
     """Of the parts of a key, or of every key in a space that is given with its slash."""
-    space, _, name = place.partition("/")
-    return _PARTS + _hash(space) + (name and xxh3_128_hexdigest(place.encode()))
+    return _PARTS + digest(place)
 
 
 def _head(data: bytes) -> _Head | None:

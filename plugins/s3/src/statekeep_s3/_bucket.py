@@ -26,6 +26,8 @@ def each(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 class Bucket:
     def __init__(self, options: S3Options) -> None:
         self.name = options.bucket
+        #: Whether a reply has shown that the bucket keeps old versions of objects.
+        self.is_versioned = False
         self._options = options
         self._client = PerProcess(partial(Client, options))
         self._has_answered = False
@@ -77,6 +79,7 @@ class Bucket:
             raise
         if isinstance(reply, dict):
             self._has_answered = True
+            self.is_versioned |= reply.get("VersionId", "null") != "null"
             return reply
         failure = explain(reply, client, operation, request)
         self._has_answered |= isinstance(failure, RefusedError)

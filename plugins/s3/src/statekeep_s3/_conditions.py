@@ -22,8 +22,13 @@ class Conditions:
         #: Whether the server has accepted a right If-Match.
         self.proven = False
 
-    def put(self, path: str, etag: str | None, **arguments: Any) -> dict[str, Any]:
-        """Replace the object with this ETag, or create it for None. Else `RefusedError`."""
+    def put(
+        self, path: str, etag: str | None, unanswered: list[BackendError], **arguments: Any
+    ) -> dict[str, Any]:
+        """Replace the object with this ETag, or create it for None. Else `RefusedError`.
+
+        The failure of each try that got no answer is added to `unanswered`.
+        """
         self.check()
 
         def attempt() -> dict[str, Any]:
@@ -33,6 +38,10 @@ class Conditions:
                 # If a rival took this second's write, then waiting for the next is of no use.
                 if self._etag(path) != etag:
                     raise RefusedError from None
+                raise
+            except BackendError as error:
+                if error.outcome_unknown:
+                    unanswered.append(error)
                 raise
 
         reply = self._bucket.keep_trying(attempt)

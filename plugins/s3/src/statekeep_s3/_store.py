@@ -5,6 +5,7 @@ writes a tombstone, because conditional DELETE is not portable. Each object carr
 a nonce for this write and for a few before it, which says after a lost reply whether it landed.
 """
 
+import logging
 import os
 import re
 import sys
@@ -33,6 +34,7 @@ from statekeep.backend import (
 from statekeep_s3._bucket import Bucket, each
 from statekeep_s3._conditions import Conditions
 from statekeep_s3._failures import RefusedError
+from statekeep_s3._unanswered import Unanswered
 
 _SUFFIX = ".sk"
 _NONCE = 10
@@ -76,6 +78,7 @@ class S3Store(StoreBackend):
         self._bucket = bucket
         self._prefix = prefix
         self._conditions = Conditions(bucket, prefix)
+        self._unanswered = Unanswered(bucket, prefix)
 
     def get(self, key: str) -> Item | None:
         try:
@@ -137,7 +140,20 @@ class S3Store(StoreBackend):
         each(lambda key: self.put(key, items[key], if_version), items)
 
     def discard(self, keys: Sequence[str]) -> None:
-        self._bucket.delete([self._path(key) for key in keys])
+        guarded = self._unanswered.keys.intersection(keys)
+        self._bucket.delete([self._path(key) for key in keys if key not in guarded])
+        for key in guarded:
+            self.delete(key, ANY)
+
+    def sweep(self) -> None:
+        self._unanswered.sweep(self._refuse_create)
+        if self._bucket.is_versioned:
+            logging.getLogger("statekeep").warning(
+                "The S3 bucket %r has versioning on, so what was deleted or erased can be "
+                "recovered until its old versions expire. Give it a lifecycle rule with a short "
+                "NoncurrentVersionExpiration.",
+                self._bucket.name,
+            )
 
     def remains(self, key: str) -> Remains | None:
         try:
@@ -147,6 +163,11 @@ class S3Store(StoreBackend):
 
     def close(self) -> None:
         self._bucket.close()
+
+    def _refuse_create(self, key: str) -> None:
+        """Give a tombstone to a key that has no object."""
+        if self._look(key).etag is None:
+            self._swap(key, None, _State())
 
     def _peek(self, width: int, key: str) -> Excerpt | None:
         try:
@@ -196,13 +217,17 @@ class S3Store(StoreBackend):
     def _swap(self, key: str, data: bytes | None, old: _State) -> _State | None:
         """Replace exactly `old`, once. None if something else had replaced it first."""
         lineage, content = _successor(old, data)
+        unanswered: list[BackendError] = []
         try:
-            reply = self._conditions.put(self._path(key), old.etag, **content)
+            reply = self._conditions.put(self._path(key), old.etag, unanswered, **content)
         except RefusedError as refusal:
             if not refusal.after_unclear:
                 return None
         else:
             return _State(reply["ETag"], lineage, data is not None)
+        finally:
+            if unanswered and old.etag is None and data is not None:
+                self._unanswered.add(key)
         try:
             now = self._look(key)
         except BackendError as error:

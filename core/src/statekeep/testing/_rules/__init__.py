@@ -5,12 +5,13 @@ from statekeep.testing._rules.contracts import ContractRules
 from statekeep.testing._rules.conversations import ConversationRules
 from statekeep.testing._rules.graphs import GraphRules
 from statekeep.testing._rules.keeps import KeepRules
+from statekeep.testing._rules.late import LateRules
 from statekeep.testing._rules.services import ServiceRules
 from statekeep.testing._rules.sharing import SharingRules
 from statekeep.testing._rules.stores import StoreRules
 
 
-class QuickConformance(ContractRules, ServiceRules):
+class QuickConformance(ContractRules, ServiceRules, LateRules):
     """The rules on the contracts and on faults, which take under a minute. Use as `Conformance`."""
 
 

@@ -1,48 +1,17 @@
 """What goes wrong with a remote service: pages, limits, stale reads and lost replies."""
 
-import socket
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
-from typing import Any
 
 import pytest
 
 import statekeep
-from statekeep.backend import ANY, Connection, Item, StoreBackend, connect, scan_all
+from statekeep.backend import ANY, Connection, Item, Limits, StoreBackend, connect, scan_all
 from statekeep.backend._retrying import Retrying
 from statekeep.testing._rules.base import Rules, at_once, unless_conflict
+from statekeep.testing._rules.network import losing_reply
 from statekeep.testing._rules.samples import noise
-
-
-@contextmanager
-def _losing_reply(number: int) -> Iterator[list[bool]]:
-    """Break the connection on which this thread gets its nth reply. The list says if it did."""
-    thread, awaited, replies = threading.get_ident(), set(), list[bool]()
-
-    def hooked(name: str) -> Callable[..., Any]:
-        plain = getattr(socket.socket, name)
-
-        def call(self: socket.socket, *arguments: Any) -> Any:
-            result = plain(self, *arguments)
-            if threading.get_ident() == thread and name.startswith("send"):
-                awaited.add(self)
-            elif threading.get_ident() == thread and self in awaited:
-                awaited.remove(self)
-                replies.append(len(replies) == number)
-                if replies[-1]:
-                    with suppress(OSError):
-                        self.shutdown(socket.SHUT_RDWR)
-                    raise ConnectionResetError(104, "The conformance kit dropped this reply")
-            return result
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("send", "sendall", "recv", "recv_into"):
-            patch.setattr(socket.socket, name, hooked(name))
-        yield replies
 
 
 def _bare(connection: Connection) -> StoreBackend:
@@ -102,7 +71,8 @@ class ServiceRules(Rules):
 
     def test_the_declared_limits_hold(self, opened_backends: Connection) -> None:
         """The backend takes a value of max_value_bytes, and a batch of max_batch keys."""
-        store, limits = _bare(opened_backends), opened_backends._limits
+        store = _bare(opened_backends)
+        limits = store.limits if isinstance(store.limits, Limits) else Limits()
         key, data = f"{'keys':z<64}/{'z' * 800}", bytes(limits.max_value_bytes or 1_000_000)
         version = store.put(key, data, None)
         assert store.get(key) == Item(data, version)
@@ -131,7 +101,7 @@ class ServiceRules(Rules):
         chat = keep.conversation("t")
         keep.store.set("count", 0)
         for number in range(40):
-            with _losing_reply(number) as replies:
+            with losing_reply(number) as replies:
                 keep.store.modify("count", lambda count: count + 1)
                 chat.add_messages([number])
             assert keep.store.get("count") == number + 1
