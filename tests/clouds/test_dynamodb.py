@@ -1,4 +1,7 @@
 import json
+import os
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from botocore.client import BaseClient
@@ -64,6 +67,42 @@ def test_every_read_is_consistent_through_throttling_and_partial_batches(dynamod
     reads = [(name, text) for name, text in requests if name.endswith(("GetItem", "Query", "Scan"))]
     assert len({name for name, _ in reads}) == 4
     assert all('"ConsistentRead": true' in text for _, text in reads)
+
+
+def test_a_value_of_many_partial_batches_reads_back_however_long_it_takes(
+    dynamodb_uri, intercept, monkeypatch
+):
+    """Every third request is throttled, and a minute passes with each that is answered."""
+    value, turns, minutes = os.urandom(40_000_000), count(1), []
+
+    def handle(send, operation, request):
+        if operation == "BatchGetItem":
+            if next(turns) % 3 == 0:
+                raise refusal("ProvisionedThroughputExceededException")
+            minutes.append(60)
+        return send(operation, request)
+
+    with statekeep.open(dynamodb_uri, timeout=30) as keep:
+        keep.store.set("k", value)
+        intercept(handle)
+        clock = SimpleNamespace(monotonic=lambda: sum(minutes), sleep=lambda seconds: None)
+        monkeypatch.setattr("statekeep._runtime.retry.time", clock)
+        assert keep.store.get("k") == value
+    assert len(minutes) > 2
+
+
+def test_a_conflict_with_a_replicated_write_is_retried(dynamodb_uri, intercept):
+    refusals = [refusal("ReplicatedWriteConflictException")] * 2
+
+    def handle(send, operation, request):
+        if operation == "PutItem" and refusals:
+            raise refusals.pop()
+        return send(operation, request)
+
+    with statekeep.open(dynamodb_uri) as keep:
+        intercept(handle)
+        keep.store.set("k", 1, if_version=None)
+        assert (keep.store.get("k"), refusals) == (1, [])
 
 
 def test_an_error_repeats_no_credentials(dynamodb_uri, intercept):

@@ -1,7 +1,9 @@
+import signal
 import threading
 
 import pymongo
 import pytest
+from pymongo.collection import Collection
 
 import statekeep
 from statekeep import BackendError, ConfigError
@@ -46,6 +48,64 @@ def test_a_mistyped_option_or_password_is_named(mongodb_uri):
     with pytest.raises(BackendError, match="Authentication failed") as caught:
         statekeep.open(mongodb_uri.replace("//", "//ann:hush@"))
     assert "hush" not in str(caught.value)
+
+
+def test_a_collection_with_a_collation_is_refused_and_the_way_out_keeps_its_data(mongodb_uri):
+    with statekeep.open(mongodb_uri) as keep, pymongo.MongoClient(mongodb_uri) as client:
+        keep.store.set("k", 1)
+        database = client.get_default_database()
+        words = database.create_collection("words", collation={"locale": "en"})
+        words.insert_many(database.statekeep.find())
+        with pytest.raises(ConfigError, match=r"'words' has a default collation .*\$out"):
+            statekeep.open(mongodb_uri, collection="words")
+        words.aggregate([{"$out": "moved"}])
+    with statekeep.open(mongodb_uri, collection="moved") as keep:
+        assert dict(keep.store.items()) == {"k": 1}
+
+
+@pytest.mark.parametrize("method", ["find", "insert_one", "insert_many", "replace_one"])
+def test_cosmos_dbs_throttling_is_retried(mongodb_uri, monkeypatch, method):
+    details = {"code": 16500, "errmsg": "Request rate is large."}
+    refusal = pymongo.errors.OperationFailure(details["errmsg"], 16500, details)
+    if method == "insert_many":
+        refusal = pymongo.errors.BulkWriteError({"writeErrors": [details]})
+    refusals, send = [refusal], getattr(Collection, method)
+
+    def throttled(*arguments, **options):
+        if refusals:
+            raise refusals.pop()
+        return send(*arguments, **options)
+
+    with statekeep.open(mongodb_uri) as keep:
+        monkeypatch.setattr(Collection, method, throttled)
+        keep.store.set("a", 0, if_version=None)
+        keep.store.set_many({"a": 1, "b": 2, "c": 3})
+        assert (dict(keep.store.items()), refusals) == ({"a": 1, "b": 2, "c": 3}, [])
+
+
+def test_a_primary_that_is_cut_off_answers_no_read(tmp_path):
+    """The others may have chosen a new primary, and taken newer writes."""
+    with clouds.mongodb(tmp_path, members=2) as servers:
+        uri = servers.new_uri()
+        with statekeep.open(uri) as keep, pymongo.MongoClient(uri) as client:
+            keep.store.set("k", 1)
+            client.admin.command("ping")
+            # So that the primary does not step down during the test.
+            config = client.admin.command("replSetGetConfig")["config"]
+            config["settings"]["electionTimeoutMillis"] = 600_000
+            client.admin.command("replSetReconfig", config | {"version": config["version"] + 1})
+            [other] = (p for port, p in servers.processes.items() if port != client.primary[1])
+            with (
+                statekeep.open(uri, timeout=1) as safe,
+                statekeep.open(f"{uri}&readConcernLevel=majority") as quick,
+            ):
+                other.send_signal(signal.SIGSTOP)
+                try:
+                    assert quick.store.get("k") == 1
+                    with pytest.raises(BackendError):
+                        safe.store.get("k")
+                finally:
+                    other.send_signal(signal.SIGCONT)
 
 
 def test_a_killed_primary_loses_and_doubles_nothing(tmp_path):

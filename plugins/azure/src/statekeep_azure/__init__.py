@@ -1,13 +1,15 @@
 """`az://container/prefix`. Each key is one blob, and its version is the blob's ETag."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from azure.core import MatchConditions, exceptions
+from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import ContainerClient
 from pydantic import Field
 
@@ -19,6 +21,8 @@ __all__: list[str] = []
 # A key's slash becomes a dot, so that an account with real folders lists in the same order.
 _NAME = re.compile(r"([0-9a-z]+)\.([0-9a-z]*)-")
 _MOST_BYTES = 32_000_000
+# Each worker may make several requests at once. A connection is only opened when it is needed.
+_POOL_SIZE = 1024
 _CONFLICTS = {"BlobAlreadyExists", "ConditionNotMet", "ContainerAlreadyExists"}
 
 
@@ -95,9 +99,6 @@ class AzureStore(backend.StoreBackend):
             reply = blob.upload_blob(data, overwrite=if_version is not None, **_if(if_version))
             return str(reply["etag"])
 
-    def put_many(self, items: Mapping[str, bytes], if_version: backend.Anything | None) -> None:
-        list(backend.in_parallel(lambda key: self.put(key, items[key], if_version), items))
-
     def delete(self, key: str, if_version: Expected) -> bool:
         if if_version is None:
             backend.check_version((item := self.get(key)) and item.version, None)
@@ -113,7 +114,8 @@ class AzureStore(backend.StoreBackend):
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         root = self._options.prefix
-        # `start_from` only saves requests. A server may ignore it, as Azurite does.
+        # `start_from` is a whole path, of any depth in a listing without a delimiter such as this.
+        # It only saves requests, so a server may ignore it, as Azurite does.
         more: Any = {"start_from": root + after.replace("/", ".")} if after > prefix else {}
         with self._request() as container:
             names = container.list_blob_names(
@@ -124,6 +126,22 @@ class AzureStore(backend.StoreBackend):
             found = (_NAME.fullmatch(name, len(root)) for name in names)
             keys = ("/".join(match.groups()) for match in found if match)
             return list(islice((key for key in keys if key > after), limit))
+
+    def sweep(self) -> None:
+        """Say so if the account keeps what is deleted, which deleting an empty blob shows."""
+        name = f"{self._options.prefix}probe-{backend.new_version()}"
+        with self._request() as container:
+            blob = container.get_blob_client(name)
+            is_versioned = blob.upload_blob(b"").get("version_id")
+            blob.delete_blob()
+            if is_versioned or any(container.list_blobs(name, include=["deleted"])):
+                logging.getLogger("statekeep").warning(
+                    "The Azure container %r has %s on, so what was deleted or erased can be "
+                    "recovered until Azure removes its copies. Switch that off for the account, "
+                    "or give the copies a short lifetime.",
+                    self._options.container,
+                    "blob versioning" if is_versioned else "soft delete",
+                )
 
     def close(self) -> None:
         if self._client.made:
@@ -144,8 +162,7 @@ def _client(options: AzureOptions) -> ContainerClient:
     settings: Any = {
         "container_name": options.container,
         "retry_total": 0,
-        "connection_timeout": options.timeout,
-        "read_timeout": options.timeout,
+        "transport": _transport(options.timeout),
     }
     if not options.account and (text := os.environ.get("AZURE_STORAGE_CONNECTION_STRING")):
         try:
@@ -161,6 +178,15 @@ def _client(options: AzureOptions) -> ContainerClient:
 
     address = f"https://{account}.blob.core.windows.net"
     return ContainerClient(address, credential=DefaultAzureCredential(), **settings)
+
+
+def _transport(timeout: float) -> RequestsTransport:
+    """Azure's own, with a larger pool than its ten connections."""
+    transport: Any = RequestsTransport(connection_timeout=timeout, read_timeout=timeout)
+    transport.open()
+    for adapter in transport.session.adapters.values():
+        adapter.init_poolmanager(1, _POOL_SIZE)
+    return cast(RequestsTransport, transport)
 
 
 def _if(if_version: Expected) -> dict[str, Any]:

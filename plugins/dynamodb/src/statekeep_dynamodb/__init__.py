@@ -1,7 +1,7 @@
 """`dynamodb://table`. A key's space is its partition, and its name is its sort key."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ __all__: list[str] = []
 _BUSY = {
     "LimitExceededException",
     "ProvisionedThroughputExceededException",
+    "ReplicatedWriteConflictException",
     "RequestLimitExceeded",
     "ThrottlingException",
     "TransactionConflictException",
@@ -69,15 +70,21 @@ class DynamoStore(backend.StoreBackend):
 
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         found: dict[str, Item] = {}
-        retry = backend.Retry(self.limits.patience, routine=True)
-        wanted = {self._table: {"Keys": list(map(_key, set(keys))), "ConsistentRead": True}}
-        while wanted:
-            reply = self._call("batch_get_item", RequestItems=wanted)
-            if rows := reply["Responses"].get(self._table):
-                found |= {row["s"]["S"] + row["n"]["S"]: _item(row) for row in rows}
-            if left := reply.get("UnprocessedKeys", {}):
+        left, retry = list(map(_key, set(keys))), backend.Retry(self.limits.patience, routine=True)
+        # A reply holds at most 16 MB, so only one that brings nothing counts as a failure.
+        while left:
+            wanted = {self._table: {"Keys": left, "ConsistentRead": True}}
+            reply = self._page("batch_get_item", has_begun=bool(found), RequestItems=wanted)
+            rows = reply["Responses"].get(self._table, ())
+            found |= {row["s"]["S"] + row["n"]["S"]: _item(row) for row in rows}
+            asked, left = (
+                left,
+                reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys", []),
+            )
+            if len(left) < len(asked):
+                retry = backend.Retry(self.limits.patience, routine=True)
+            else:
                 retry.after_failure(BackendError("DynamoDB is busy.", retryable=True))
-            wanted = {table: {**rest, "ConsistentRead": True} for table, rest in left.items()}
         return list(map(found.get, keys))
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
@@ -85,9 +92,6 @@ class DynamoStore(backend.StoreBackend):
         item = _key(key) | {"v": {"S": version}, "d": {"B": data}}
         self._call("put_item", Item=item, **_condition(if_version))
         return version
-
-    def put_many(self, items: Mapping[str, bytes], if_version: backend.Anything | None) -> None:
-        list(backend.in_parallel(lambda key: self.put(key, items[key], if_version), items))
 
     def delete(self, key: str, if_version: Expected) -> bool:
         # Asking for the old item would send all its data back, and a condition costs nothing.
@@ -116,7 +120,7 @@ class DynamoStore(backend.StoreBackend):
         keys: list[str] = []
         # A page ends after a megabyte of items, however few keys that makes.
         while low <= high and len(keys) < limit:
-            page = self._call("query", Limit=limit - len(keys), **query)
+            page = self._page("query", has_begun=bool(keys), Limit=limit - len(keys), **query)
             keys += (space + row["n"]["S"] for row in page["Items"])
             if "LastEvaluatedKey" not in page:
                 break
@@ -163,11 +167,22 @@ class DynamoStore(backend.StoreBackend):
         """A few rows of each partition: each page starts after the last one's whole partition."""
         scan: dict[str, Any] = {"ProjectionExpression": "s", "ConsistentRead": True, "Limit": 25}
         while True:
-            page = self._call("scan", **scan)
+            page = self._page("scan", has_begun="ExclusiveStartKey" in scan, **scan)
             yield from page["Items"]
             if "LastEvaluatedKey" not in page:
                 return
             scan["ExclusiveStartKey"] = page["LastEvaluatedKey"] | {"n": {"S": "~"}}
+
+    def _page(self, operation: str, *, has_begun: bool, **arguments: Any) -> Any:
+        """Read one of several pages. A later one is retried here, as the core would start over."""
+        retry = backend.Retry(self.limits.patience)
+        while True:
+            try:
+                return self._call(operation, **arguments)
+            except BackendError as error:
+                if not has_begun:
+                    raise
+                retry.after_failure(error)
 
     def _call(self, operation: str, **arguments: Any) -> Any:
         table = {} if "RequestItems" in arguments else {"TableName": self._table}
@@ -185,7 +200,7 @@ def _client(options: DynamoOptions) -> Any:
         retries={"total_max_attempts": 1, "mode": "standard"},
         connect_timeout=min(options.timeout, 3),
         read_timeout=options.timeout,
-        max_pool_connections=64,
+        max_pool_connections=1024,
         parameter_validation=False,
     )
     session = botocore.session.Session(profile=options.profile)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -20,6 +20,8 @@ __all__: list[str] = []
 
 _SECRET = {"tlscertificatekeyfilepassword", "authmechanismproperties"}
 _DUPLICATE_KEY = 11000
+# Cosmos DB's answer when its request units are used up. The request was not carried out.
+_THROTTLED = 16500
 # The server is not the primary, is stopping, is busy, or cannot reach the others.
 _PASSING = {6, 7, 50, 64, 89, 91, 112, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
 
@@ -67,6 +69,9 @@ class MongoStore(backend.StoreBackend):
             max_value_bytes=16_000_000, max_batch=1000, head_bytes=32_000, patience=options.timeout
         )
         self._collection = backend.PerProcess(lambda: _collection(options))
+        # A primary that has been replaced without knowing it would give stale "majority" reads.
+        asked = {name.lower(): value for name, value in options.client.items()}
+        self._is_linearizable = asked.get("readconcernlevel") != "majority"
 
     def get(self, key: str) -> Item | None:
         return self.get_many([key])[0]
@@ -121,6 +126,36 @@ class MongoStore(backend.StoreBackend):
             # To MongoDB, a limit of 0 means all.
             return [row["_id"] for row in rows] if limit else []
 
+    def set_up(self) -> None:
+        retry = backend.Retry(self.limits.patience)
+        while True:
+            try:
+                self._check_collation()
+                self._choose_read_concern()
+                return
+            except BackendError as error:
+                retry.after_failure(error)
+
+    def _choose_read_concern(self) -> None:
+        """A single server needs no linearizable reads, and refuses them, as some services do."""
+        try:
+            self.get("meta/format")
+        except BackendError as error:
+            if error.retryable:
+                raise
+            self._is_linearizable = False
+
+    def _check_collation(self) -> None:
+        """Refuse a collection whose index would sort keys as words, and so hide them from scans."""
+        with self._request() as items:
+            collation = items.index_information().get("_id_", {}).get("collation", {})
+        if (locale := collation.get("locale", "simple")) != "simple":
+            raise ConfigError(
+                f"The collection {items.name!r} has a default collation ({locale!r}), under which "
+                "keys cannot be listed. Name a new one with ?collection=. To keep what is stored, "
+                f"first run db.getCollection({items.name!r}).aggregate([{{$out: 'NEW_NAME'}}])."
+            )
+
     def close(self) -> None:
         if self._collection.made is not None:
             self._collection.made.database.client.close()
@@ -128,7 +163,10 @@ class MongoStore(backend.StoreBackend):
     @contextmanager
     def _request(self, *, writes: bool = False) -> Iterator[Collection[Any]]:
         try:
-            yield self._collection.get()
+            items = self._collection.get()
+            if self._is_linearizable and not writes:
+                items = items.with_options(read_concern=ReadConcern("linearizable"))
+            yield items
         except errors.PyMongoError as error:
             raise _explain(error, writes) from None
 
@@ -162,6 +200,8 @@ def _explain(error: errors.PyMongoError, writes: bool) -> Exception:
         [cause, *_] = details.get("writeConcernErrors") or details.get("writeErrors") or [details]
         if cause.get("code") == _DUPLICATE_KEY:
             return ConflictError("The key exists.")
+        if cause.get("code") == _THROTTLED:
+            return BackendError("MongoDB is busy: the request rate is too large.", retryable=True)
         passes = cause.get("code") in _PASSING or error.has_error_label("RetryableError")
         is_unclear = passes or isinstance(error, errors.WriteConcernError | errors.BulkWriteError)
         message = f"MongoDB refused a request: {cause.get('errmsg')!r}."
@@ -181,4 +221,9 @@ def statekeep_options() -> type[backend.Options]:
 
 @backend.hookimpl
 def statekeep_open_store(options: MongoOptions) -> MongoStore:
-    return MongoStore(options)
+    store = MongoStore(options)
+    with ExitStack() as undo:
+        undo.callback(store.close)
+        store.set_up()
+        undo.pop_all()
+    return store
