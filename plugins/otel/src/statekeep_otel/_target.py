@@ -12,11 +12,12 @@ from statekeep.backend import Uri
 _SYSTEMS = {
     "postgres": "postgresql",
     "rediss": "redis",
+    "az": "azure.blob",
     "dynamodb": "aws.dynamodb",
     "s3": "aws.s3",
 }
 # What follows "://" in these is a bucket, a table, a container or a name, and not a server.
-_NO_SERVER = frozenset({"aws.s3", "aws.dynamodb", "azure", "memory"})
+_NO_SERVER = frozenset({"aws.s3", "aws.dynamodb", "azure.blob", "memory"})
 _FIRST_SERVER = re.compile(r"(?:\[([^\]]*)\]|([^:,]*))(?::(\d+))?")
 
 
@@ -42,6 +43,8 @@ def target(backend: str, address: str) -> Target:
     else:
         # Only the last part of a path: the rest differs between machines, and may name a user.
         namespace = uri.path.rstrip("/").rpartition("/")[2]
+    if system == "postgresql":
+        namespace = "|".join(filter(None, (namespace, uri.query.get("schema"))))
     if namespace:
         attributes["db.namespace"] = namespace
     kind = SpanKind.INTERNAL if system == "memory" else SpanKind.CLIENT
