@@ -323,6 +323,28 @@ def test_a_dropped_field_is_logged_and_the_rest_of_the_keep_refuses_it(monkeypat
         saver.keep.checkpointer.load_state("t")
 
 
+@pytest.mark.parametrize("header", [MODEL, "@dataclass\nclass C:"])
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_turn_by_an_older_worker_keeps_the_field_that_it_lacks(
+    header, is_edited, memory_uri, monkeypatch
+):
+    def turn(node, given):
+        graph = StateGraph(TypedDict("State", {"x": Any, "n": int})).add_node("node", node)
+        saver = StatekeepSaver(memory_uri)
+        return graph.add_edge(START, "node").compile(saver).invoke(given, thread())
+
+    def older(state):
+        state["x"].a += is_edited
+        return {"n": 2}
+
+    newer = f"{header} a: int; note: str"
+    turn(lambda _: None, {"x": deploy(monkeypatch, newer).C(a=1, note="kept")})
+    deploy(monkeypatch, f"{header} a: int")
+    turn(older, {"n": 1})
+    expected = deploy(monkeypatch, newer).C(a=1 + is_edited, note="kept")
+    assert turn(lambda _: None, {"n": 3})["x"] == expected
+
+
 def test_two_classes_of_one_name_leave_both_threads_readable():
     saver, names = StatekeepSaver("memory://"), ["city", "price"]
     values = [pydantic.create_model("Answer", **{name: str})(**{name: "a"}) for name in names]

@@ -417,6 +417,16 @@ def test_a_dropped_field_is_logged_and_the_programs_keep_stays_strict(kind, monk
         keep.store.get("native")
 
 
+@pytest.mark.parametrize("kind", [*WITH_STOCK, Agentswarm])
+def test_an_older_worker_saves_the_field_that_it_lacks(kind, monkeypatch):
+    place, newer = kind(), MODEL + " tags: list = []"
+    cart = release(newer, monkeypatch).Cart(tags=["sale"])
+    cart = through(place, place.ours("memory://"), cart, lambda: release(MODEL, monkeypatch))
+    cart.note = "edited"
+    cart = through(place, place.ours("memory://"), cart, lambda: release(newer, monkeypatch))
+    assert (cart.note, cart.tags) == ("edited", ["sale"])
+
+
 class Account(pydantic.BaseModel):
     key: str = pydantic.Field("", exclude=True)
     _token: str = ""

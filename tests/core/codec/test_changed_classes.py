@@ -38,7 +38,7 @@ def test_a_rollback_drops_a_field_that_holds_nothing(app, saved, header, caplog)
 
 
 @pytest.mark.parametrize("header", HEADERS)
-def test_a_field_that_holds_something_is_dropped_only_by_rule(app, saved, header, caplog):
+def test_a_field_that_holds_something_is_hidden_only_by_rule(app, saved, header, caplog):
     app.define("class Tag(enum.Enum): RED = 1\n" + header + "  title: str\n  tag: Tag")
     load = saved(app.Task(title="a", tag=app.Tag.RED))
     app.define(header + "  title: str")
@@ -46,7 +46,8 @@ def test_a_field_that_holds_something_is_dropped_only_by_rule(app, saved, header
         load()
     del app.Tag
     assert load(drop_unknown_fields=True) == app.Task(title="a")
-    assert caplog.messages == ["Dropped part of a stored app.Task: the class has no field tag."]
+    (line,) = caplog.messages
+    assert line.endswith("app.Task is kept but not loaded: the class has no field tag.")
 
 
 def test_a_field_that_was_set_to_nothing_is_not_dropped(app, saved):

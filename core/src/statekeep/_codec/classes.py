@@ -195,9 +195,19 @@ class _Namesakes(Shape):
     def candidates(self) -> Iterable[Shape]:
         return self._shapes
 
+    def unknown_fields(self, parts: list[Any], names: Collection[str]) -> list[str]:
+        return self._best(parts, False).unknown_fields(parts, names)
+
+    def admit_unknown(self, names: list[str]) -> None:
+        for shape in self._shapes:
+            shape.admit_unknown(names)
+
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
+        return self._best(parts, check and not serialized).build(parts, check, serialized)
+
+    def _best(self, parts: list[Any], must_fit: bool) -> Shape:
         def rank(shape: Shape) -> tuple[bool, ...]:
             takes, fits, is_same = shape.suits(parts)
-            return takes, fits or not check or bool(serialized), self._shapes[shape], is_same, fits
+            return takes, fits or not must_fit, self._shapes[shape], is_same, fits
 
-        return max(self._shapes, key=rank).build(parts, check, serialized)
+        return max(self._shapes, key=rank)

@@ -22,6 +22,8 @@ from statekeep._codec.shapes import (
     OBJECT,
     PlainShape,
     Shape,
+    UnknownFieldsError,
+    is_blank,
 )
 from statekeep._codec.standard import (
     BUILDERS,
@@ -34,6 +36,7 @@ from statekeep._codec.standard import (
     WIDTHS,
     newer,
 )
+from statekeep._codec.unknown import Packed, UnknownFields, remember
 from statekeep._errors import EncodingError, NewerDataError
 from statekeep._limits import MAX_DEPTH
 
@@ -52,6 +55,7 @@ _WIDTHS: dict[int, int | None] = {
     CUSTOM: 2,
     KIND: 2,
 }
+_WITH_FIELDS = NAMED_TUPLE, DATACLASS, MODEL, RUN, KIND
 # Every value that needs format 2 has these bytes: the code, then the header of a list of two.
 _KIND_START = bytes([KIND, 0x92])
 
@@ -74,23 +78,33 @@ class _Placeholders(repeat):  # type: ignore[type-arg]
     __call__: Any = property(next)
 
 
-def decode(data: bytes, classes: Classes | None, *, or_plain: bool = False) -> Any:
+def decode(
+    data: bytes, classes: Classes | None, *, or_plain: bool = False, sets_aside: bool = False
+) -> Any:
     """Rebuild a value. With no `classes`, instances become plain data.
 
-    With `or_plain`, so do the instances whose class cannot be found.
+    With `or_plain`, so do the instances whose class cannot be found. `sets_aside` is for the
+    second, slower try at a value with fields that its classes lack.
     """
     try:
         hook = _Placeholders(slice, _MANY)
         value = unpackb(data, ext_hook=hook)
         if count := _MANY - length_hint(hook):
-            return _Reading(classes, or_plain).filled(value, count, 0)
+            return _Reading(classes, or_plain, sets_aside).filled(value, count, 0)
         return value
     except (NewerDataError, MemoryError, RecursionError):
         raise
+    except UnknownFieldsError:
+        if sets_aside:
+            raise
+        return decode(data, classes, or_plain=or_plain, sets_aside=True)
     except Exception as error:
         failure = error
-    raise_if_interrupt(failure, lambda: _Reading(classes, or_plain).read(data, 0))
+    raise_if_interrupt(failure, lambda: _Reading(classes, or_plain, sets_aside).read(data, 0))
     if isinstance(failure, EncodingError):
+        # A field that a later release of the program added may hold a class that it added too.
+        if classes and classes.rules.drop_unknown_fields and not sets_aside:
+            return decode(data, classes, or_plain=or_plain, sets_aside=True)
         raise failure
     if classes is None:
         raise UnreadableError from failure
@@ -134,9 +148,10 @@ class _Reading:
 
     _has_plain = False
 
-    def __init__(self, classes: Classes | None, or_plain: bool) -> None:
+    def __init__(self, classes: Classes | None, or_plain: bool, sets_aside: bool) -> None:
         self._classes = classes
         self._or_plain = or_plain
+        self._sets_aside = sets_aside
         self._shapes: dict[tuple[int, str], Shape] = {}
 
     def read(self, data: bytes, depth: int) -> Any:
@@ -155,16 +170,14 @@ class _Reading:
                     code, data = item.start, item.stop
                     if code not in _WIDTHS:
                         raise newer(f"the extension code {code}")
-                    flat = unpackb(data, ext_hook=hook)
-                    if inner := left - length_hint(hook):
-                        left -= inner
-                        try:
+                    if self._sets_aside and code in _WITH_FIELDS:
+                        holder[key] = self._with_unknown_fields(code, data, depth)
+                    else:
+                        flat = unpackb(data, ext_hook=hook)
+                        if inner := left - length_hint(hook):
+                            left -= inner
                             flat = self.filled(flat, inner, depth + 1)
-                        except EncodingError:
-                            if (fewer := self._without_unknown_fields(code, data)) is None:
-                                raise
-                            flat = self.read(fewer, depth + 1)
-                    holder[key] = self._built(code, flat, data[0] != ARRAY_16)
+                        holder[key] = self._built(code, flat, data[0] != ARRAY_16)
                     if not (count := count - 1):
                         return top[0]
                 elif (kind is dict or kind is list) and item:
@@ -216,23 +229,42 @@ class _Reading:
         self._shapes[code, name] = shape
         return shape
 
-    def _without_unknown_fields(self, code: int, data: bytes) -> bytes | None:
-        """A packed instance less the fields that would be dropped, if it has any.
-
-        A field that a later release of the program added may hold a class that it added too.
-        """
-        if not self._classes or not self._classes.rules.drop_unknown_fields:
-            return None
-        flat = unpackb(data, ext_hook=Ext)
-        before = packb(flat)
+    def _with_unknown_fields(self, code: int, data: bytes, depth: int) -> Any:
+        """Build an extension's instances, and have each remember the fields its class lacks."""
+        flat, fits = unpackb(data, ext_hook=Ext), data[0] != ARRAY_16
+        unknowns = []
         if code == RUN:
             kinds = kinds_in(flat)
             for at in range(1, len(flat), CELLS):
                 kind = kinds[flat[at]]
-                self._shape(MODEL, kind.name).drop_unknown(flat[at + 1], kind.given)
-        elif code in (NAMED_TUPLE, DATACLASS, MODEL):
-            self._shape(code, flat[0]).drop_unknown(flat[1], flat[2] if code == MODEL else ())
-        elif code == KIND and flat[0] == SERIALIZED:
-            code, _, _, inner = flat[1]
-            self._shape(code, inner[0]).drop_unknown(inner[1], inner[2] if code == MODEL else ())
-        return None if (after := packb(flat)) == before else after
+                parts = [kind.name, flat[at + 1], kind.given, flat[at + 2]]
+                unknowns.append(self._set_aside(MODEL, parts, fits))
+        elif code != KIND:
+            unknowns.append(self._set_aside(code, flat, fits))
+        elif flat[0] == SERIALIZED:
+            inner_code, serialized, inner_fits, parts = flat[1][:4]
+            unknowns.append(self._set_aside(inner_code, parts, inner_fits, serialized))
+        known = self.filled(unpackb(packb(flat), ext_hook=slice), _MANY, depth + 1)
+        built = self._built(code, known, fits)
+        for value, unknown in zip(built if code == RUN else [built], unknowns, strict=False):
+            if unknown:
+                remember(value, unknown)
+        return built
+
+    def _set_aside(
+        self, code: int, parts: list[Any], fits: bool, serialized: Iterable[str] = ()
+    ) -> UnknownFields | None:
+        """Take the fields that today's class lacks out of a stored instance's `parts`."""
+        shape = self._shapes.get((code, parts[0])) or self._shape(code, parts[0])
+        fields, extra = parts[1], (parts[3] or {}) if code == MODEL else {}
+        order = [*fields, *extra]
+        values = {
+            name: Packed(packb((fields if name in fields else extra).pop(name)))
+            for name in shape.unknown_fields(parts, order)
+        }
+        if not values:
+            return None
+        given = values.keys() & parts[2] if code == MODEL else set()
+        if held := [n for n in values if n in given or not is_blank(decode(values[n].data, None))]:
+            shape.admit_unknown(held)
+        return UnknownFields(values, order, given, [n for n in serialized if n in values], fits)

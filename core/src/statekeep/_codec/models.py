@@ -53,6 +53,10 @@ class _TypedShape(FieldsShape):
             if alias not in self.names
         }
 
+    def unknown_fields(self, parts: list[Any], names: Collection[str]) -> list[str]:
+        renamed = {alias for alias, name in self.aliases.items() if name not in names}
+        return [name for name in super().unknown_fields(parts, names) if name not in renamed]
+
     def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
         for alias, name in self.aliases.items():
             if alias in stored and name not in stored:
@@ -222,7 +226,7 @@ class DataclassShape(_TypedShape, ObjectShape):
             return self._construct(parts[1] | (parts[3] or {}) if parts[2:] else parts[1])
         _, fields, others = parts
         if fields.keys() != self.names:
-            self.drop_unknown(fields, ())
+            self.drop_unknown(fields, fields)
         absent = self.absent(fields, ()) if self.excluded else []
         if fields.keys() != self.names:
             fields = self.completed(fields)
@@ -244,7 +248,7 @@ class DataclassShape(_TypedShape, ObjectShape):
 
     def _construct(self, fields: dict[str, Any]) -> Any:
         """From the fields of a model or a named tuple, which this class was when it was stored."""
-        self.drop_unknown(fields, ())
+        self.drop_unknown(fields, fields)
         fields = self.completed(fields)
         try:
             return self.cls(**{name: v for name, v in fields.items() if self._fields[name].init})

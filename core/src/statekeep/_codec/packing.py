@@ -10,7 +10,7 @@ from ormsgpack import Ext, Fragment, packb
 from statekeep._codec.classes import Classes
 from statekeep._codec.interrupts import is_native, raise_if_interrupt
 from statekeep._codec.lenient import Converter
-from statekeep._codec.shapes import MODEL, mark_unchecked
+from statekeep._codec.shapes import DATACLASS, MODEL, NAMED_TUPLE, mark_unchecked
 from statekeep._codec.sizes import (
     ITEM_WEIGHT,
     SAFE_WEIGHT,
@@ -20,6 +20,7 @@ from statekeep._codec.sizes import (
     weigh,
 )
 from statekeep._codec.standard import FORMS, KIND, SERIALIZED, Form, UnstorableError
+from statekeep._codec.unknown import Packed, of_model, of_other
 from statekeep._errors import LimitError
 
 _EXACT = (
@@ -33,6 +34,7 @@ _EXACT = (
 )
 # Classes within classes that the native route follows. It bounds the C stack.
 _NATIVE_LEVELS = 12
+_UNKNOWN_FIELDS = {MODEL: of_model, DATACLASS: of_other, NAMED_TUPLE: of_other}
 CALL_WEIGHT = 8 * ITEM_WEIGHT
 
 
@@ -144,21 +146,28 @@ class Packing:
         except Exception as error:
             raise_if_interrupt(error, partial(form.flatten, value))
             raise UnstorableError(f"encoding a {type(value).__name__} failed: {error!r}") from error
-        if (validation := form.validation) is None:
-            return flat, True, []
-        fits = validation.fit(flat[1])
-        names = validation.own_fields and validation.unstorable(flat[1], self.classes.knows)
-        if names and self.is_format_2():
-            serialized = validation.serialize(value, flat[1], self.classes.knows)
-            flat[1] = flat[1] | serialized
-            return flat, fits, list(serialized)
-        return flat, fits, []
+        fits, serialized = True, []
+        if validation := form.validation:
+            fits = validation.fit(flat[1])
+            names = validation.own_fields and validation.unstorable(flat[1], self.classes.knows)
+            if names and self.is_format_2():
+                dumped = validation.serialize(value, flat[1], self.classes.knows)
+                flat[1], serialized = flat[1] | dumped, list(dumped)
+        if form.code in _UNKNOWN_FIELDS and (unknown := _UNKNOWN_FIELDS[form.code](value)):
+            flat[1] = unknown.added_to(flat[1])
+            if form.code == MODEL:
+                flat[2] = sorted(unknown.given.union(flat[2]))
+            return flat, fits and unknown.fits, serialized + unknown.serialized
+        return flat, fits, serialized
 
     def extension(self, value: Any, depth: int) -> Ext | Fragment:
         """What is packed in place of a value that MessagePack lacks."""
         try:
             form = self.form(type(value))
         except UnstorableError:
+            if type(value) is Packed:
+                self.add_weight(len(value.data))
+                return fragment(value.data)
             if (stand_in := self.stand_in(value)) is NotImplemented:
                 raise
             return fragment(self.pack(stand_in, depth))
@@ -168,11 +177,13 @@ class Packing:
         parts = [*flat[1].values()] if is_bare_model else [flat]
         before, is_plain = self.conversions, not self._is_clear and self.admit(*weigh(parts))
         data = pack_natively(flat) if is_plain else self.pack_weighed(flat, False, depth)
-        if form.validation is None:
+        if form.validation is None and not serialized:
             return Ext(form.code, data)
         return extension(form, data, fits and before == self.conversions, serialized)
 
     def _parts_of(self, value: Any) -> Iterable[Any]:
+        if type(value) is Packed:
+            return [value.data]
         try:
             form = self.form(type(value))
             flat = self.flatten(form, value)[0]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Rules(NamedTuple):
-    # A stored field that today's class lacks is dropped with a warning, instead of refused.
+    # A stored field that today's class lacks is hidden and saved again, instead of refused.
     drop_unknown_fields: bool = False
     # Fields with `exclude=True` and private attributes are stored.
     store_excluded: bool = False

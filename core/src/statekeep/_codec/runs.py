@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from gc import get_referents
-from operator import attrgetter, is_
+from operator import attrgetter, countOf, is_
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -182,6 +182,8 @@ def _cells(
     models: list[Any], classes: list[type], found: dict[type, ModelShape], *, is_signed: bool
 ) -> list[Any]:
     extras, givens, privates, fields = _states(models, classes)
+    if countOf(map(type, givens), set) != len(givens):
+        raise _NoRunError  # some have unknown fields, which a run has no place for
     widths = {cls: len(shape.names) for cls, shape in found.items()}
     if list(map(len, fields)) != list(map(widths.__getitem__, classes)):
         try:

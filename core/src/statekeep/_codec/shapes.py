@@ -26,6 +26,10 @@ _SIZED = (str, bytes, list, tuple, set, frozenset, deque, dict)
 _logger = logging.getLogger("statekeep")
 
 
+class UnknownFieldsError(EncodingError):
+    """A stored instance has fields that its class lacks, which the decoder must set aside first."""
+
+
 def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
@@ -84,8 +88,12 @@ class Shape:
         """Whether the class takes these parts, has their types, and has nothing more."""
         return True, True, True
 
-    def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
-        """Remove the stored fields that today's class lacks, or refuse them."""
+    def unknown_fields(self, parts: list[Any], names: Collection[str]) -> list[str]:
+        """Return those of a stored instance's `names` that today's class has no room for."""
+        return []
+
+    def admit_unknown(self, names: list[str]) -> None:
+        """Refuse an instance whose unknown fields hold something, or log that they do."""
 
     def mismatch(self, problem: str) -> EncodingError:
         return EncodingError(
@@ -124,18 +132,22 @@ class FieldsShape(Shape):
         fits = self.validation is None or self.validation.fit(stored)
         return takes, fits, stored.keys() == self.names
 
+    def unknown_fields(self, parts: list[Any], names: Collection[str]) -> list[str]:
+        return [] if self.takes_extra else [name for name in names if name not in self.names]
+
+    def admit_unknown(self, names: list[str]) -> None:
+        problem = f"the class has no field {', '.join(sorted(names))}"
+        if not self.rules.drop_unknown_fields:
+            raise self.mismatch(problem)
+        self.warn(f"Part of a stored {readable(self.name)} is kept but not loaded: {problem}.")
+
     def drop_unknown(self, stored: dict[str, Any], given: Collection[str]) -> None:
-        unknown = stored.keys() - self.names
-        # Nothing is lost with a field that was never set and holds nothing.
-        blank = {name for name in unknown if name not in given and is_blank(stored[name])}
-        lost = set() if self.takes_extra else unknown - blank
-        if lost:
-            problem = f"the class has no field {', '.join(sorted(lost))}"
-            if not self.rules.drop_unknown_fields:
-                raise self.mismatch(problem)
-            self.warn(f"Dropped part of a stored {readable(self.name)}: {problem}.")
-        for name in blank | lost:
-            del stored[name]
+        """Remove the unknown fields that were never set and hold nothing. Raise for any other."""
+        for name in stored.keys() - self.names:
+            if name not in given and is_blank(stored[name]):
+                del stored[name]
+            elif not self.takes_extra:
+                raise UnknownFieldsError(*self.mismatch(f"the class has no field {name}").args)
 
     def missing(self, field: str) -> EncodingError:
         return self.mismatch(f"the field {field} is new and has no default")
@@ -181,7 +193,7 @@ class NamedTupleShape(FieldsShape):
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
         if parts[1].keys() != self.names:
-            self.drop_unknown(parts[1], ())
+            self.drop_unknown(parts[1], parts[1])
         known = self.cls._field_defaults | parts[1]
         try:
             return tuple.__new__(self.cls, [known[field] for field in self.cls._fields])

@@ -11,6 +11,7 @@ from statekeep._codec.packing import CALL_WEIGHT, NeedsFormat2Error, Packing, ex
 from statekeep._codec.shapes import ENUM
 from statekeep._codec.sizes import ITEM_WEIGHT
 from statekeep._codec.standard import KIND, PAIRS, Form, UnstorableError
+from statekeep._codec.unknown import Packed
 from statekeep._errors import ConfigError, EncodingError, LimitError
 from statekeep._limits import MAX_DEPTH
 
@@ -51,6 +52,8 @@ class Walk:
                 return value
         elif value is None or kind in (bool, float) or (kind is int and -(2**63) <= value < 2**64):
             return value
+        elif kind is Packed:
+            return fragment(value.data)
         packing.add_weight(CALL_WEIGHT + (ITEM_WEIGHT * len(value) if kind in (list, dict) else 0))
         if 0 < depth <= _RETRY_DEPTH and kind is list:
             with suppress(UnstorableError, RecursionError):
