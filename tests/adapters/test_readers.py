@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 import asyncio
+import json
 from contextlib import suppress
 
 import pytest
@@ -23,7 +24,7 @@ from statekeep_adapters.langgraph import StatekeepSaver
 from statekeep_adapters.pydantic_ai import StatekeepConversationStore
 from statekeep_adapters.strands import StatekeepStorage
 from support.command import run, run_json
-from support.graphs import chat, say, thread
+from support.graphs import STATES, chat, each, say, thread
 
 CALL = {"id": "1", "name": "refund", "args": {"order": 7}}
 
@@ -162,6 +163,26 @@ def test_a_paused_subgraphs_messages_follow_its_callers(keep, tmp_path):
     assert [(m.id, m.track) for m in keep.transcript("t")] == [(m.id, None) for m in said]
 
 
+@each("schema", STATES)
+@pytest.mark.parametrize("how", ["added", "imported"])
+def test_a_conversation_beside_a_graph_hides_none_of_its_turns(keep, schema, how, tmp_path):
+    graph, file = chat(StatekeepSaver(keep), schema), tmp_path / "chats"
+    say(graph, "one")
+    if how == "added":
+        keep.conversation("t").add_messages([{"role": "user", "content": "aside"}])
+    else:
+        keep.export_file(file, format="chat")
+        assert keep.import_file(file).is_complete
+    say(graph, "two")
+    expected = [message.content for message in graph.get_state(thread()).values["messages"]]
+    expected[2:2] = ["aside"] * (how == "added")
+    assert [message.text for message in keep.transcript("t")] == expected
+    found = [match.place.message.text for match in keep.search_threads("one")]
+    assert found == [text for text in expected if "one" in text]
+    keep.export_file(file, format="chat")
+    assert [line["content"] for line in json.loads(file.read_text())["messages"]] == expected
+
+
 def test_langgraphs_steps_have_their_nodes_and_branches(keep):
     graph = chat(StatekeepSaver(keep))
     say(graph, "one")
@@ -190,6 +211,8 @@ def test_pydantic_ais_abandoned_branch_is_not_part_of_the_chat(keep, memory_uri)
     assert [message.text for message in keep.transcript("chat")] == ["one", "two"]
     assert [message.text for message in keep.view("chat").abandoned()] == ["regretted"]
     assert list(keep.search_threads("regretted")) == []
+    keep.conversation("chat").add_messages(["aside"])
+    assert [message.text for message in keep.transcript("chat")] == ["one", "two", "aside"]
 
 
 def test_each_strands_agent_of_a_session_shows(keep):
@@ -205,6 +228,8 @@ def test_each_strands_agent_of_a_session_shows(keep):
         (None, "To billing"),
         ("billing", "Noted."),
     ]
+    keep.conversation("chat").add_messages(["aside"])
+    assert [(m.name, m.text) for m in keep.transcript("chat")] == [*said, (None, "aside")]
 
 
 def test_a_workflow_that_asks_is_waiting(keep, memory_uri):

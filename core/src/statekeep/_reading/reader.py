@@ -1,8 +1,11 @@
 """The base of all readers, which is also the reader of threads that no other recognises."""
 
+from bisect import bisect
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import importlib_metadata
@@ -10,12 +13,15 @@ import importlib_metadata
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
 from statekeep._messages.formats import is_message
+from statekeep._reading.merging import covers, merged
 from statekeep._reading.records import MemoryItem, RunStatus, Stored
 from statekeep._records import SavedState
 from statekeep._runtime.events import logger
 
 _MESSAGE_KEYS = ("messages", "context", "chat_history", "history")
 _DEEPEST = 3
+# How many older checkpoints are loaded to find where the conversation's messages belong.
+_MOST_LOADS = 20
 
 
 class Reader:
@@ -49,9 +55,22 @@ class Reader:
 
         With `whole_thread`, no track was asked for, and other tracks may add theirs.
         """
-        if self.latest is None or (whole_thread and self.conversation.count()):
+        if self.latest is None:
             return None
-        return list(map(Stored, self.messages_in(self.values(self.restore(self.latest)))))
+        found = self._state_messages(self.latest)
+        return self.with_conversation(found) if whole_thread else found
+
+    def with_conversation(self, found: Sequence[Stored]) -> Sequence[Stored] | None:
+        """Return a state's messages and the conversation's, each once and in order.
+
+        Return None if that is the conversation just as it is.
+        """
+        if not (count := self.conversation.count()):
+            return found
+        # Most often it ends with the state's messages, and then the rest need not be read.
+        if not found or (count >= len(found) and covers(self._entries(len(found)), found)):
+            return None
+        return merged(found, self._entries(None), self._states_at)
 
     def abandoned(self) -> Sequence[Stored]:
         """Messages that are stored, though the thread has since gone another way."""
@@ -86,6 +105,30 @@ class Reader:
         old = old if isinstance(old, dict) else {}
         kept = {key for key in new if key in old and _is_same(new[key], old[key])}
         return [str(key) for key in {**new, **old} if key not in kept]
+
+    def _state_messages(self, saved: SavedState) -> list[Stored]:
+        return list(map(Stored, self.messages_in(self.values(self.restore(saved)))))
+
+    def _entries(self, last: int | None) -> list[Stored]:
+        entries = self.conversation.entries(last=last, raw=True)
+        return [Stored(entry.message, entry.id, entry.created_at) for entry in entries]
+
+    def _states_at(self, times: list[datetime]) -> Iterator[Sequence[Stored] | None]:
+        """Yield the messages that the state had at each time, or None if it has not moved since."""
+        assert self.latest is not None
+        name, track = self.conversation.thread_id, self.latest.checkpoint.track
+        history = self.checkpointer.history(name, track=track, raw=True)
+        history.sort(key=attrgetter("created_at"))
+        places = [bisect(history, time, key=attrgetter("created_at")) for time in times]
+        older = sorted({*places} - {0, len(history)})[-_MOST_LOADS:]
+        ids = [history[place - 1].id for place in older]
+        loaded = self.checkpointer.load_checkpoints(name, ids, track=track, raw=True)
+        states = {saved.checkpoint.id: self._state_messages(saved) for saved in loaded}
+        for place in places:
+            if place == len(history):
+                yield None
+            else:
+                yield states.get(history[max(place, older[0]) - 1].id, ()) if place else ()
 
     @staticmethod
     def messages_in(state: Any) -> list[Any]:

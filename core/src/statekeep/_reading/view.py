@@ -21,8 +21,6 @@ from statekeep._storage.cards import Cards, digest
 from statekeep._storage.namespace import Namespace
 
 _CONTEXT = 60
-# A thread with a conversation is read without its state if that is larger than this.
-_LARGEST_STATE = 4_000_000
 
 
 class ThreadView:
@@ -190,13 +188,7 @@ class ThreadView:
 
     @remembered
     def _reader(self) -> Reader:
-        latest = self._latest
-        is_needed = latest and (
-            latest.size <= _LARGEST_STATE
-            or self._track is not None
-            or not self._conversation.count()
-        )
-        saved = self._load(None) if is_needed else None
+        saved = self._load(None) if self._latest else None
         cls = next((each for each in readers() if saved and each.recognizes(saved)), Reader)
         return cls(self._threads, self._conversation, saved)
 

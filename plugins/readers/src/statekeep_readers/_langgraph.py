@@ -33,7 +33,7 @@ class LangGraphReader(Reader):
         return None
 
     def messages(self, *, whole_thread: bool) -> Sequence[Stored] | None:
-        if self.latest is None or (whole_thread and self.conversation.count()):
+        if self.latest is None:
             return None
         found = list(map(Stored, self._messages_at(self.latest)))
         for saved in self._unfinished(self.latest) if whole_thread else ():
@@ -41,7 +41,7 @@ class LangGraphReader(Reader):
             known = [each.value for each in found]
             new = (message for message in self._messages_at(saved) if message not in known)
             found += (Stored(message, track=saved.checkpoint.track) for message in new)
-        return found
+        return self.with_conversation(found) if whole_thread else found
 
     def status(self) -> RunStatus | None:
         return self._status(self.latest) if self.latest else None

@@ -1,7 +1,9 @@
 """10xgraph and PyAgenity: a state's `execution_meta` says where its run stands."""
 
+from collections.abc import Sequence
+
 from statekeep import SavedState
-from statekeep.reading import Reader, RunStatus
+from statekeep.reading import Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, has_fields
 
 
@@ -9,6 +11,13 @@ class PyAgenityReader(Reader):
     @classmethod
     def recognizes(cls, latest: SavedState) -> bool:
         return has_fields(latest.state, "context", "execution_meta")
+
+    def with_conversation(self, found: Sequence[Stored]) -> Sequence[Stored] | None:
+        # Where the framework writes the conversation, a message that it lacks has been deleted.
+        for first in self.conversation.entries(limit=1, raw=True):
+            if first.id == str(as_dict(first.message).get("message_id")):
+                return None
+        return super().with_conversation(found)
 
     def status(self) -> RunStatus | None:
         meta = as_dict(as_dict(self.latest and self.latest.state).get("execution_meta"))

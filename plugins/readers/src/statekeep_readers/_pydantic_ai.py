@@ -1,27 +1,38 @@
 """pydantic-ai: the conversation holds every branch, and the state names the live one's head."""
 
 from collections.abc import Sequence
+from heapq import merge
+from operator import attrgetter
+from typing import NamedTuple
 
-from statekeep import SavedState, ToolCallPart
+from statekeep import MessageEntry, SavedState, ToolCallPart
 from statekeep.reading import Reader, RunStatus, Stored, read_message
 from statekeep_readers._data import as_dict, has_fields
 
 
+class _Branches(NamedTuple):
+    live: list[Stored]
+    abandoned: list[Stored]
+    #: Those that the program added to the conversation itself, which are on no branch.
+    added: list[Stored]
+
+
 class PydanticAiReader(Reader):
-    _branches: tuple[list[Stored], list[Stored]] | None = None
+    _branches: _Branches | None = None
 
     @classmethod
     def recognizes(cls, latest: SavedState) -> bool:
         return has_fields(latest.state, "conversation_id", "head_id", "revision")
 
     def messages(self, *, whole_thread: bool) -> Sequence[Stored]:
-        return self._split()[0]
+        live, _, added = self._split()
+        return list(merge(live, added, key=attrgetter("created_at")))
 
     def abandoned(self) -> Sequence[Stored]:
-        return self._split()[1]
+        return self._split().abandoned
 
     def status(self) -> RunStatus | None:
-        if not (live := self._split()[0]):
+        if not (live := self._split().live):
             return None
         last = as_dict(live[-1].value)
         parts = [part for message in read_message(last) for part in message.parts]
@@ -35,15 +46,19 @@ class PydanticAiReader(Reader):
             )
         return RunStatus(state="finished")
 
-    def _split(self) -> tuple[list[Stored], list[Stored]]:
+    def _split(self) -> _Branches:
         if self._branches is None:
             entries = {entry.id: entry for entry in self.conversation.entries(raw=True)}
             live, wanted = [], self.latest and self.latest.state["head_id"]
             while isinstance(wanted, str) and (entry := entries.pop(wanted, None)):
                 live.append(entry)
                 wanted = entry.metadata.get("parent_id")
-            self._branches = (
-                [Stored(each.message, each.id, each.created_at) for each in reversed(live)],
-                [Stored(each.message, each.id, each.created_at) for each in entries.values()],
-            )
+            rest = entries.values()
+            abandoned = [each for each in rest if "parent_id" in each.metadata]
+            added = [each for each in rest if "parent_id" not in each.metadata]
+            self._branches = _Branches(*map(_stored, (live[::-1], abandoned, added)))
         return self._branches
+
+
+def _stored(entries: list[MessageEntry]) -> list[Stored]:
+    return [Stored(each.message, each.id, each.created_at) for each in entries]

@@ -19,14 +19,15 @@ class StrandsReader(Reader):
         return isinstance(latest.state, bytes) and bool(_TRACK.fullmatch(latest.checkpoint.track))
 
     def messages(self, *, whole_thread: bool) -> Sequence[Stored] | None:
-        if not whole_thread or self.conversation.count():
+        if not whole_thread:
             return super().messages(whole_thread=whole_thread)
         agents = list(self._agents())
-        return [
+        found = [
             Stored(message, name=name, track=track) if agents[1:] else Stored(message)
             for name, track, data in agents
             for message in as_list(data.get("messages"))
         ]
+        return self.with_conversation(found)
 
     def status(self) -> RunStatus | None:
         for name, track, data in self._agents():
