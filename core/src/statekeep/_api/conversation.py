@@ -243,6 +243,29 @@ class Conversation:
         log = self._log()
         return log.write(log.delete, check_id(id, "message id"))
 
+    def replace_messages(
+        self, ids: Iterable[str], messages: Iterable[Any], *, if_version: Expected = ANY
+    ) -> list[str]:
+        """Swap the messages with these `ids` for `messages` in one step, and return the new ids.
+
+        This is for a summary. The new messages take the place of the first of `ids` that is here,
+        or else go at the end. Nothing of the old ones stays stored.
+
+        Raises:
+            ConflictError: `if_version` is not the stored version.
+            EncodingError: A value cannot be stored exactly.
+            LimitError: A message is too large, or there would be more than `message_limit`.
+        """
+        old = [check_id(each, "message id") for each in check_many(ids, "ids")]
+        values, now = check_many(messages, "messages"), clock.now()
+        lines = [
+            StoredMessage(key, now, b"", compress(self._codec.encode(value, f"messages[{number}]")))
+            for number, (key, value) in enumerate(zip(new_ids(len(values)), values, strict=True))
+        ]
+        log = self._log()
+        log.write(log.replace, old, lines, self._limit(), if_version)
+        return [line.id for line in lines]
+
     @overload
     def pop(self, *, as_type: type[T]) -> T | None: ...
     @overload
@@ -317,6 +340,7 @@ class Conversation:
     awindow = _queued.twin(window)
     aget_message = _queued.twin(get_message)
     adelete_message = _queued.twin(delete_message)
+    areplace_messages = _queued.twin(replace_messages)
     apop = _queued.twin(pop)
     aclear = _queued.twin(clear)
     aversion = _queued.twin(version)

@@ -246,6 +246,23 @@ class MessageLog(IndexedLog):
         if self.journal.length:
             self.rewrite([])
 
+    def replace(
+        self, ids: Sequence[str], new: Sequence[StoredMessage], limit: Limit, if_version: Expected
+    ) -> None:
+        """Remove the messages with these ids, and put `new` where the first of them was."""
+        check_condition(self.subject, self.public_version(), if_version)
+        lines, doomed = self.lines(), set(ids)
+        places = {line.id: at for at, line in enumerate(lines)}
+        at = next((places[each] for each in ids if each in places), len(lines))
+        if new and at < len(lines):
+            # With that time, a run that had loaded the old messages does not take them for erased.
+            new = [new[0]._replace(created=lines[at].created), *new[1:]]
+        before, after = (
+            [line for line in part if line.id not in doomed] for part in (lines[:at], lines[at:])
+        )
+        if new or at < len(lines):
+            self.replace_all(limit.admit([*before, *new, *after], 0))
+
     def replace_all(self, lines: Sequence[StoredMessage]) -> None:
         self.rewrite(as_log(lines))
 
