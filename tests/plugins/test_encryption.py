@@ -4,6 +4,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,10 +17,15 @@ from support.secrets import everything_in
 
 require_plugin("encryption")
 
-from statekeep_encryption import generate_key, rotate  # noqa: E402
+from statekeep_encryption import _keyring, generate_key, rotate  # noqa: E402
 from statekeep_encryption._layer import EncryptedStore  # noqa: E402
 
 OLD, NEW, WRONG = (base64.urlsafe_b64encode(bytes([n]) * 32).decode() for n in (1, 2, 251))
+
+
+@pytest.fixture(autouse=True)
+def _no_wait_for_writers(monkeypatch):
+    monkeypatch.setattr(_keyring, "TRUSTED_SECONDS", 0)
 
 
 @pytest.fixture
@@ -274,7 +280,7 @@ def test_rotation_on_every_backend(request, backend):
     with statekeep.open(uri, keys=NEW) as keep:
         keep.erase(everything=True)
     with closing(statekeep.backend.connect(uri, keys=NEW)) as connection:
-        assert connection.store.scan("", "", 9) == ["meta/encryption", "meta/format"]
+        assert {key.partition("/")[0] for key in connection.store.scan("", "", 9)} == {"meta"}
 
 
 def test_an_interrupted_rotation_resumes(uri, monkeypatch):
@@ -331,15 +337,84 @@ def test_rotation_goes_past_damage_and_keeps_the_old_key(uri, sql):
     assert rotate(uri, keys=[NEW, OLD]) == 0
 
 
-def test_a_writer_that_missed_a_rotation_loses_nothing(uri):
-    with statekeep.open(uri, keys=OLD) as stale:
+def test_a_writer_that_missed_a_rotation_writes_nothing_under_the_old_key(uri, tmp_path):
+    with statekeep.open(uri, keys=OLD) as stale, statekeep.open(uri, keys=[OLD, NEW]) as ready:
         rotate(uri, keys=[NEW, OLD])
-        stale.store["late"] = 1
+        with pytest.raises(ConfigError, match="retired by a rotation, so nothing was written"):
+            stale.store["refused"] = 1
+        ready.store["late"] = 1
+        ready.export_file(tmp_path / "backup")
+    with statekeep.open(uri, keys=[OLD, NEW]) as restarted:
+        restarted.store["later"] = 2
     with statekeep.open(uri, keys=NEW) as keep:
-        with pytest.raises(ConfigError, match="was not given"):
-            keep.store.get("late")
-        assert rotate(uri, keys=[NEW, OLD]) == 1
-        assert keep.store["late"] == 1
+        assert dict(keep.store.items()) == {"late": 1, "later": 2}
+    assert statekeep.check_file(tmp_path / "backup", keys=NEW) == 1
+
+
+def test_a_rotation_outwaits_writers_before_it_reads_the_store(uri, monkeypatch):
+    monkeypatch.setattr(_keyring, "TRUSTED_SECONDS", 3600)
+    with statekeep.open(uri, keys=OLD) as stale:
+
+        def write_while_it_waits(seconds):
+            stale.store["waited"] = seconds
+
+        clock = SimpleNamespace(monotonic=lambda: 0, sleep=write_while_it_waits)
+        monkeypatch.setattr(_keyring, "time", clock)
+        rotate(uri, keys=[NEW, OLD])
+    with statekeep.open(uri, keys=NEW) as keep:
+        assert keep.store["waited"] > 3600
+
+
+def delay_past_a_rotation(backend, method, uri, monkeypatch):
+    """Hold the next write, which is encrypted already, until a whole rotation has passed."""
+    write = getattr(backend.inner, method)
+
+    def slow_write(*arguments):
+        monkeypatch.setattr(backend.inner, method, write)
+        rotate(uri, keys=[NEW, OLD])
+        return write(*arguments)
+
+    monkeypatch.setattr(backend.inner, method, slow_write)
+
+
+@pytest.mark.parametrize("method", ["put", "put_many", "put_indexed", "append", "rewrite"])
+def test_a_write_that_outlasts_a_rotation_needs_no_old_key(uri, monkeypatch, method):
+    with statekeep.open(uri, keys=[OLD, NEW]) as slow:
+        connection = slow._engine.connection
+        backend = connection.checkpointer if method in ("append", "rewrite") else connection.store
+        delay_past_a_rotation(backend, method, uri, monkeypatch)
+        slow.store["one"] = 1
+        slow.store.set_many({"two": 2, "three": 3})
+        for step in range(3):
+            slow.checkpointer.save_state("t", step)
+        slow.prune(keep_last=1)
+    with statekeep.open(uri, keys=NEW) as keep:
+        assert keep.verify() == []
+        assert (len(keep.store), keep.checkpointer.load_state("t")) == (3, 2)
+
+
+def test_such_a_write_is_not_acknowledged_without_the_new_key(uri, monkeypatch):
+    with statekeep.open(uri, keys=OLD) as slow:
+        delay_past_a_rotation(slow._engine.connection.store, "put", uri, monkeypatch)
+        with pytest.raises(ConfigError, match="rotate again before you drop"):
+            slow.store["k"] = 1
+    assert rotate(uri, keys=[NEW, OLD]) == 1
+
+
+@pytest.mark.parametrize("text", ["\ufeff{} , {}\r\n", '"{},{}"', "{}\n{}\n"])
+def test_keys_are_read_as_files_hold_them(uri, monkeypatch, text):
+    statekeep.open(uri, keys=OLD).close()
+    monkeypatch.setenv("STATEKEEP_KEYS", text.format(NEW, OLD))
+    with statekeep.open(uri) as keep:
+        keep.store["k"] = 1
+    with statekeep.open(uri, keys=NEW) as keep:
+        assert keep.store["k"] == 1
+
+
+def test_a_store_can_be_rotated_back(uri):
+    before = filled(uri)
+    assert rotate(uri, keys=[NEW, OLD]) == rotate(uri, keys=[OLD, NEW]) > 0
+    assert contents(uri, OLD) == before
 
 
 def test_rotation_creates_no_store(uri, tmp_path):

@@ -1,87 +1,95 @@
-"""Sealing and opening bytes with the keys of one store.
+"""The keys of one store, checked against its register."""
 
-Sealed bytes are a format byte, a key's id, a random nonce, then AES-256-GCM's output.
-"""
-
-import os
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from cryptography.exceptions import InvalidTag
-
 from statekeep.backend import ConfigError, CorruptDataError, StatekeepError, StoreBackend
 from statekeep_encryption import _register
-from statekeep_encryption._keys import Key
+from statekeep_encryption._cipher import BackupCipher, Key, seal, unseal
 from statekeep_encryption._register import Register
 
-_FORMAT = b"\xe1"
-_HEADER, _NONCE, _TAG = 5, 12, 16
+#: How long a writer trusts the register before it reads it again. A rotation waits this out.
+TRUSTED_SECONDS = 1.0
 
 
 class Keyring:
     def __init__(self, keys: Sequence[Key], store: StoreBackend, *, create: bool) -> None:
         self._keys = keys
         self._store = store
-        self._header = _FORMAT + keys[0].id
-        register, _ = _register.read(store)
-        self._check(register)
-        self._enrolled = keys[0].fingerprint in register.active
-        if create and not register.active:
-            self.enrol()
+        self._read_at = time.monotonic()
+        self._register, _ = _register.read(store)
+        self._check(self._register)
+        if create and not self._register.active:
+            self._enrol(keys[0])
 
     def seal(self, place: str, contents: Iterable[bytes]) -> list[bytes]:
-        """Encrypt with the first key. The results open only at the same `place`."""
-        if not self._enrolled:
-            self.enrol()
-        header, encrypt = self._header, self._keys[0].cipher(place).encrypt
-        return [
-            header + (nonce := os.urandom(_NONCE)) + encrypt(nonce, content, header)
-            for content in contents
-        ]
+        """Encrypt with the first key that is not retired. The results open only at `place`."""
+        while (key := self.writing_key()).fingerprint not in self._register.active:
+            self._enrol(key)
+        return seal(key, place, contents)
 
     def open(self, place: str, records: Iterable[bytes]) -> list[bytes]:
-        contents = []
-        header = decrypt = None
-        for record in records:
-            try:
-                if decrypt is None or record[:_HEADER] != header:
-                    header = record[:_HEADER]
-                    decrypt = self._key_for(header).cipher(place).decrypt
-                if len(record) < _HEADER + _NONCE + _TAG:
-                    raise InvalidTag
-                nonce, body = record[_HEADER : _HEADER + _NONCE], memoryview(record)
-                contents.append(decrypt(nonce, body[_HEADER + _NONCE :], header))
-            except InvalidTag:
-                raise CorruptDataError(
-                    "it fails authentication, so it was changed, or moved from another name"
-                ) from None
-        return contents
+        return unseal(self._keys, place, records, self._no_key)
+
+    def cipher(self) -> BackupCipher:
+        return BackupCipher(list(dict.fromkeys([self.writing_key(), *self._keys])))
 
     def is_current(self, record: bytes) -> bool:
-        return record.startswith(self._header)
+        return record.startswith(self.writing_key().header)
 
-    def enrol(self) -> Register:
-        """List the first key as one in use, which must come before any data under it."""
+    def lacks_a_key(self) -> bool:
+        """Whether data may be under a key that was not given."""
+        return not self._register.active <= {key.fingerprint for key in self._keys}
+
+    def begin_rotation(self) -> frozenset[str]:
+        """Retire all keys but the first, and return those that data may still be under."""
         first = {self._keys[0].fingerprint}
 
-        def add(old: Register) -> Register:
+        def close(old: Register) -> Register:
             self._check(old)
-            return Register(old.active | first, old.retired - first)
+            return Register(old.active | first, (old.retired | old.active) - first)
 
-        register = _register.update(self._store, add)
-        self._enrolled = True
-        return register
+        self._register = _register.update(self._store, close)
+        if old_keys := self._register.active - first:
+            time.sleep(TRUSTED_SECONDS * 1.1)
+        return old_keys
 
-    def retire(self, fingerprints: frozenset[str]) -> None:
-        """Stop these keys, other than the first, from opening the store."""
-        old_keys = fingerprints - {self._keys[0].fingerprint}
+    def end_rotation(self, old_keys: frozenset[str]) -> None:
+        """Stop these keys from opening the store."""
 
         def remove(old: Register) -> Register:
-            if self._keys[0].fingerprint not in old.active:
-                raise ConfigError("Another rotation, to another key, finished during this one.")
+            if self._keys[0].fingerprint in old.retired:
+                raise ConfigError("Another rotation, to another key, began during this one.")
             return Register(old.active - old_keys, old.retired | old_keys)
 
         _register.update(self._store, remove)
+
+    def writing_key(self) -> Key:
+        """Return the first key that was not retired a second ago."""
+        if (now := time.monotonic()) - self._read_at >= TRUSTED_SECONDS:
+            # Damage there is for `open` to report. Here it would be blamed on the caller's data.
+            try:
+                self._register, self._read_at = _register.read(self._store)[0], now
+            except CorruptDataError:
+                self._read_at = now
+        register = self._register
+        for key in self._keys:
+            if key.fingerprint not in register.retired:
+                return key
+        raise ConfigError(
+            "The encryption keys were retired by a rotation, so nothing was written. This store "
+            f"needs the key with id {_ids(register.active - register.retired, ' or ')}."
+        )
+
+    def _enrol(self, key: Key) -> None:
+        """List a key as one in use, which must come before any data under it."""
+
+        def add(old: Register) -> Register:
+            self._check(old)
+            return old._replace(active=old.active | ({key.fingerprint} - old.retired))
+
+        self._register = _register.update(self._store, add)
 
     def _check(self, register: Register) -> None:
         given = {key.fingerprint for key in self._keys}
@@ -92,16 +100,7 @@ class Keyring:
                 f"{_ids(register.active, ' or ')}, and was given {_ids(given, ', ')}."
             )
 
-    def _key_for(self, header: bytes) -> Key:
-        for key in self._keys:
-            if header == _FORMAT + key.id:
-                return key
-        raise self._no_key(header)
-
-    def _no_key(self, header: bytes) -> StatekeepError:
-        if len(header) < _HEADER or not header.startswith(_FORMAT):
-            return CorruptDataError("it is not encrypted, so it was not written through encrypted+")
-        wanted = header[1:].hex()
+    def _no_key(self, wanted: str) -> StatekeepError:
         with suppress(CorruptDataError):
             register, _ = _register.read(self._store)
             if any(known.startswith(wanted) for known in register.active | register.retired):

@@ -1,15 +1,14 @@
 """Keys: making them, and taking them from the environment or the `keys` option."""
 
 import base64
-import hmac
 import os
 import re
 from typing import Any
 
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import ConfigDict, Field, model_validator
 
 from statekeep.backend import ConfigError, Options, Uri
+from statekeep_encryption._cipher import BackupCipher, Key
 
 _HOW = "Make one with statekeep_encryption.generate_key()"
 
@@ -17,23 +16,6 @@ _HOW = "Make one with statekeep_encryption.generate_key()"
 def generate_key() -> str:
     """A new key: 32 random bytes in URL-safe base64."""
     return base64.urlsafe_b64encode(os.urandom(32)).decode()
-
-
-class Key:
-    """A user's key. It encrypts nothing itself: each name gets a key derived from it."""
-
-    def __init__(self, secret: bytes) -> None:
-        self._secret = secret
-        #: Identifies the key in the clear, and gives nothing of it away.
-        self.fingerprint = self._derive(b"fingerprint")[:16].hex()
-        self.id = bytes.fromhex(self.fingerprint)[:4]
-
-    def cipher(self, place: str) -> AESGCM:
-        # GCM's limit of 2**32 random nonces thus holds for each name, not for the whole store.
-        return AESGCM(self._derive(b"data " + place.encode()))
-
-    def _derive(self, purpose: bytes) -> bytes:
-        return hmac.digest(self._secret, b"statekeep 1 " + purpose, "sha256")
 
 
 class EncryptionOptions(Options):
@@ -58,10 +40,14 @@ class EncryptionOptions(Options):
             )
         return {}
 
+    def cipher(self) -> BackupCipher:
+        return BackupCipher(self.keys)
+
 
 def _parse(given: object, source: str) -> list[Key]:
     if isinstance(given, str):
-        given = [part for part in given.split(",") if part.strip()]
+        # A file may give a key a line, a byte order mark, or quotes that `--env-file` leaves on.
+        given = re.findall(r"""[^\s,"'\ufeff]+""", given)
     entries = [given] if isinstance(given, bytes) else given
     if not isinstance(entries, list | tuple):
         raise ValueError("keys= takes a key, or a list of keys with the one that encrypts first")

@@ -1,12 +1,16 @@
 """Both contracts, over another backend's. Names, versions and conditions pass through."""
 
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
 from statekeep.backend import (
     Anything,
+    BackendError,
     CheckpointerBackend,
+    ConfigError,
+    ConflictError,
     CorruptDataError,
     Excerpt,
     Expected,
@@ -14,12 +18,15 @@ from statekeep.backend import (
     LogExcerpt,
     LogSlice,
     Remains,
+    Retry,
     StatekeepError,
     StoreBackend,
 )
+from statekeep_encryption._cipher import BackupCipher
 from statekeep_encryption._keyring import Keyring
 
 B = TypeVar("B", StoreBackend, CheckpointerBackend)
+T = TypeVar("T")
 
 CLEAR_SPACE = "meta/"
 
@@ -47,6 +54,40 @@ class _Layer(Generic[B]):
     def close(self) -> None:
         self.inner.close()
 
+    def renew(self, key: str) -> bool:
+        """Encrypt an item or a log again with the current key, and say whether it needed that."""
+        retry = Retry()
+        while True:
+            with suppress(ConflictError):
+                return self._try_to_renew(key)
+            # Nobody yields to a rotation, so long pauses would only let a busy thread grow.
+            try:
+                retry.after_conflict(hurry=True)
+            except BackendError:
+                message = "A thread kept changing while it was re-encrypted. Rotate again."
+                raise BackendError(message, retryable=True) from None
+
+    @abstractmethod
+    def _try_to_renew(self, key: str) -> bool: ...
+
+    def _write(self, keys: Iterable[str], write: Callable[[], T]) -> T:
+        """Call `write`. A rotation that began meanwhile may have missed it, so renew it then."""
+        used = self.keyring.writing_key()
+        result = write()
+        try:
+            if self.keyring.writing_key() is not used:
+                for key in keys:
+                    self.renew(key)
+        except BackendError as error:
+            error.outcome_unknown = True
+            raise
+        except ConfigError:
+            raise ConfigError(
+                "A rotation began during this write, and this process lacks the new key. The write "
+                "may be stored under the old key: rotate again before you drop that."
+            ) from None
+        return result
+
 
 class EncryptedStore(_Layer[StoreBackend], StoreBackend):
     def get(self, key: str) -> Item | None:
@@ -58,10 +99,12 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
         return [item and self.opened(key, item) for key, item in found]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        return self.inner.put(key, self._sealed(key, data), if_version)
+        if key.startswith(CLEAR_SPACE):
+            return self.inner.put(key, data, if_version)
+        return self._write([key], lambda: self.inner.put(key, self._sealed(key, data), if_version))
 
     def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
-        self.inner.put_many(self._all_sealed(items), if_version)
+        self._write(items, lambda: self.inner.put_many(self._all_sealed(items), if_version))
 
     def put_indexed(
         self,
@@ -71,8 +114,11 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
         add: Mapping[str, bytes],
         remove: Sequence[str],
     ) -> str:
-        sealed = self._sealed(key, data)
-        return self.inner.put_indexed(key, sealed, if_version, self._all_sealed(add), remove)
+        def write() -> str:
+            sealed = self._sealed(key, data)
+            return self.inner.put_indexed(key, sealed, if_version, self._all_sealed(add), remove)
+
+        return self._write([key, *add], write)
 
     def discard(self, keys: Sequence[str]) -> None:
         self.inner.discard(keys)
@@ -87,10 +133,20 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
             return self.inner.remains(key)
         return item and Remains(item.data)
 
+    def cipher(self) -> BackupCipher:
+        return self.keyring.cipher()
+
     def opened(self, key: str, item: Item) -> Item:
         if key.startswith(CLEAR_SPACE):
             return item
         return Item(self.keyring.open(f"item {key}", [item.data])[0], item.version)
+
+    def _try_to_renew(self, key: str) -> bool:
+        stored = None if key.startswith(CLEAR_SPACE) else self.inner.get(key)
+        if not stored or self.keyring.is_current(stored.data):
+            return False
+        self.put(key, self.opened(key, stored).data, stored.version)
+        return True
 
     def _all_sealed(self, items: Mapping[str, bytes]) -> dict[str, bytes]:
         return {key: self._sealed(key, data) for key, data in items.items()}
@@ -118,10 +174,12 @@ class EncryptedLogs(_Layer[CheckpointerBackend], CheckpointerBackend):
         return found
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self.inner.append(key, self._sealed(key, records), if_version)
+        append = self.inner.append
+        return self._write([key], lambda: append(key, self._sealed(key, records), if_version))
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self.inner.rewrite(key, self._sealed(key, records), if_version)
+        rewrite = self.inner.rewrite
+        return self._write([key], lambda: rewrite(key, self._sealed(key, records), if_version))
 
     def remains(self, key: str) -> Remains | None:
         try:
@@ -139,6 +197,13 @@ class EncryptedLogs(_Layer[CheckpointerBackend], CheckpointerBackend):
 
     def opened(self, key: str, records: Sequence[bytes]) -> list[bytes]:
         return self.keyring.open(f"log {key}", records)
+
+    def _try_to_renew(self, key: str) -> bool:
+        stored = self.inner.read(key, 0, None)
+        if not stored or all(map(self.keyring.is_current, stored.records)):
+            return False
+        self.rewrite(key, self.opened(key, stored.records), stored.version)
+        return True
 
     def _sealed(self, key: str, records: Sequence[bytes]) -> list[bytes]:
         return self.keyring.seal(f"log {key}", records)

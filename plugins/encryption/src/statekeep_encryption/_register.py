@@ -14,7 +14,7 @@ _KEY = "meta/encryption"
 class Register(NamedTuple):
     #: The keys that data may be encrypted with.
     active: frozenset[str] = frozenset()
-    #: Those that a finished rotation left nothing under.
+    #: Those that must not encrypt. One stays active too until its rotation has finished.
     retired: frozenset[str] = frozenset()
 
 
