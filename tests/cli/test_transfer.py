@@ -17,5 +17,5 @@ def test_a_backup_goes_through_pipes(keep, tmp_path):
     run("export", backup := tmp_path / "backup")
     data = run("export", "-").data
     assert data == backup.read_bytes()
-    run("import", "-", "--uri", tmp_path / "b", "-n", "restored", stdin=data)
+    run("import", "-", "--uri", tmp_path / "b", "-n", "restored", "--nest", stdin=data)
     assert contents(statekeep.open(tmp_path / "b").namespace("restored")) == contents(keep)

@@ -36,5 +36,5 @@ def test_a_backup_restores_all_of_it(tmp_path, backup, uri, options):
 def test_a_backup_of_one_namespace_restores_it(tmp_path):
     unpack(ARCHIVES / "format-2.tar.xz", tmp_path)
     with open_keep("memory://") as keep:
-        assert keep.namespace("users").import_file(tmp_path / "backup-of-users").is_complete
+        assert keep.namespace("users").import_file(tmp_path / "backup-of-users", nest=True).written
         assert keep.namespace("users").conversation("ann's").list_messages() == SAID

@@ -61,6 +61,12 @@ def existing(uri: str | None, namespace: list[str] | None) -> Iterator[Keep]:
         yield _require_namespace(root, namespace)
 
 
+def is_encrypted(uri: str | None) -> bool:
+    given = os.environ.get("STATEKEEP_URI", "") if uri is None else uri
+    scheme, has_scheme, _ = given.strip().lower().partition("://")
+    return bool(has_scheme) and "encrypted" in scheme.split("+")
+
+
 def note_if_missing(uri: str | None, namespace: list[str] | None) -> None:
     """Say so if a listing was empty because its namespace does not exist."""
     try:

@@ -160,11 +160,15 @@ class Transfer(_Record):
     #: Added, changed or removed in the source while the copy ran.
     changed: list[Location] = Field(default_factory=list)
     damaged: list[Damage] = Field(default_factory=list)
+    #: What a copy left in the destination, though the source lacks it. A namespace counts once.
+    only_in_destination: list[Location] = Field(default_factory=list)
+    #: What `mirror` removed for that reason.
+    removed: list[Location] = Field(default_factory=list)
 
     @property
     def is_complete(self) -> bool:
-        """Whether nothing was in conflict, changed meanwhile or damaged."""
-        return not (self.conflicts or self.changed or self.damaged)
+        """Whether `conflicts`, `changed`, `damaged` and `only_in_destination` are all empty."""
+        return not (self.conflicts or self.changed or self.damaged or self.only_in_destination)
 
 
 class Pruning(_Record):

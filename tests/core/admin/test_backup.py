@@ -58,6 +58,8 @@ def test_every_cut_and_every_changed_byte_is_refused_before_a_write(tmp_path):
         (lambda data: data.replace(b"backup 2\n", b"backup 12\n"), "has format '12'"),
         (lambda data: data + data, "goes on after its end mark"),
         (lambda data: data[:-20], "cut short"),
+        (lambda data: data.replace(b"\n", b"\r\n"), "took it for text"),
+        (lambda data: data.decode("cp437").encode("utf-16"), "took it for text"),
     ],
 )
 def test_a_bad_backup_does_not_even_create_the_store(backup, tmp_path, change, problem):

@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 import subprocess
 import tracemalloc
 from itertools import islice
@@ -9,6 +10,7 @@ import pytest
 import statekeep
 from statekeep_memory._backend import MemoryStore
 from support.command import PROGRAM, run, run_json
+from support.formats import as_format_1
 from support.programs import running, wait_until
 from support.samples import airline_file, texts
 from support.stores import contents, damage, fill, fill_with_odd_names
@@ -20,7 +22,7 @@ def test_everything_goes_to_each_backend_and_back(keep, folder, uri, tmp_path):
         assert run_json("copy", folder, uri)["written"] == 8
         assert contents(there) == contents(keep)
         assert run("copy", folder, uri).out == "Copied and verified 0 items. 8 already there.\n"
-        run("copy", "--uri", uri, tmp_path / "back")
+        run("copy", "--uri", uri, tmp_path / "back", "--decrypt")
     assert contents(statekeep.open(tmp_path / "back")) == contents(keep)
 
 
@@ -94,6 +96,30 @@ def test_a_store_is_not_copied_into_itself(keep, folder):
     assert keep.namespaces() == ["acme", "acme-corp", "beside"]
 
 
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_store_is_known_however_it_was_opened(uri, format):
+    with statekeep.open(as_format_1(uri) if format == 1 else uri) as keep:
+        keep.store["k"] = 1
+        with statekeep.open(uri, workers=3) as same:
+            for target in (same, same.namespace("inside")):
+                with pytest.raises(statekeep.ConfigError, match="source itself"):
+                    keep.copy_to(target)
+        assert keep.namespaces() == []
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_link_is_the_same_store_and_a_clone_is_another(tmp_path, format):
+    folder = tmp_path / "a"
+    with statekeep.open(as_format_1(folder) if format == 1 else folder) as keep:
+        shutil.copytree(folder, tmp_path / "clone")
+        keep.store["k"] = 1
+    (tmp_path / "link").symlink_to(folder)
+    refused = run("copy", folder, tmp_path / "link", "--to-namespace", "inside", status=1)
+    assert "source itself" in refused.err
+    assert run_json("copy", folder, tmp_path / "clone")["written"] == 1
+    assert {path.name for path in tmp_path.glob("*/meta/*")} == {"format.value"}
+
+
 def test_a_killed_copy_resumes(keep, folder, tmp_path):
     for number in range(200):
         keep.conversation(f"t{number}").add_messages([number, "text"])
@@ -149,6 +175,6 @@ def test_real_conversations_cross_four_backends(
     ]:
         assert run_json("copy", source, target)["written"] == 50
     assert run("verify", "--uri", encrypted).out == "Nothing is damaged.\n"
-    run("export", tmp_path / "out.jsonl", "--format", "chat", "--uri", encrypted)
+    run("export", tmp_path / "out.jsonl", "--format", "chat", "--decrypt", "--uri", encrypted)
     assert (tmp_path / "out.jsonl").read_bytes() == airline_file().read_bytes()
     assert b"Airline Agent Policy" not in (tmp_path / "sealed.db").read_bytes()

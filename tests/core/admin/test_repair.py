@@ -29,6 +29,15 @@ def test_a_repair_keeps_the_rest_and_the_old_bytes(keep, folder):
     assert len(keep.namespace("lost+found").store) == 1
 
 
+def test_a_name_in_lost_and_found_confirms_no_guess_on_an_encrypted_store(encryption_key):
+    def name_for_the_same_bytes(uri):
+        with statekeep.open(uri) as keep:
+            keep._engine.store.put("keys/6b", b"PIN 4821", ANY)
+            return keep.verify(repair=True)[0].set_aside
+
+    assert len({name_for_the_same_bytes("encrypted+memory://") for _ in range(2)}) == 2
+
+
 def test_any_wrong_byte_of_a_file_costs_at_most_one_message(keep, folder):
     keep.conversation("t").add_messages(WORDS[:2])
     keep.conversation("t").add_messages(WORDS[2:3])

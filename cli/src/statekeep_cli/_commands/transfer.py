@@ -14,11 +14,22 @@ import typer
 
 import statekeep
 from statekeep import ConfigError, NotFoundError, Transfer
-from statekeep_cli._arguments import Json, Namespace, Uri, existing, opened, point_below
+from statekeep_cli._arguments import (
+    Json,
+    Namespace,
+    Uri,
+    existing,
+    is_encrypted,
+    opened,
+    point_below,
+)
 from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, unreadable
 from statekeep_cli._wording import a_few, counted, place
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace data that differs.")]
+Decrypt = Annotated[
+    bool, typer.Option("--decrypt", help="Allow encrypted data to be written as plain text.")
+]
 
 
 class Format(StrEnum):
@@ -34,6 +45,11 @@ def copy(
         list[str] | None, typer.Option(help="The namespace in DST. Default: the same as in SRC.")
     ] = None,
     overwrite: Overwrite = False,
+    mirror: Annotated[
+        bool, typer.Option("--mirror", help="Overwrite, and remove what only DST has.")
+    ] = False,
+    decrypt: Decrypt = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
     uri: Annotated[str | None, typer.Option("--uri", "-u", help="In place of SRC.")] = None,
     namespace: Namespace = None,
     as_json: Json = False,
@@ -43,13 +59,26 @@ def copy(
         raise typer.BadParameter("give SRC and DST, or --uri and DST.")
     if destination is None:
         source, destination = uri or "", source
-    with (
-        existing(source, namespace) as origin,
-        opened(destination, to_namespace or namespace, create=True) as target,
-        progress_bar("Copying") as progress,
-    ):
-        report = origin.copy_to(target, overwrite=overwrite, progress=progress)
-    _tell(report, "Copied and verified", as_json)
+    with existing(source, namespace) as origin:
+        if is_encrypted(source) and not decrypt:
+            _require_encrypted("The source", destination)
+        if dry_run and not _exists(destination):
+            # An empty store gives the same answer, and a dry run must not create the real one.
+            destination, decrypt = "memory://", True
+        with (
+            opened(destination, to_namespace or namespace, create=True) as target,
+            progress_bar("Comparing" if dry_run else "Copying") as progress,
+        ):
+            report = origin.copy_to(
+                target,
+                overwrite=overwrite,
+                mirror=mirror,
+                decrypt=decrypt,
+                dry_run=dry_run,
+                progress=progress,
+            )
+    verb = "Copied and verified" if report.is_complete else "Incomplete. Copied"
+    _tell(report, "Would copy" if dry_run else verb, as_json, dry_run=dry_run)
 
 
 def export(
@@ -65,6 +94,7 @@ def export(
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Write the rest, rather than nothing.")
     ] = False,
+    decrypt: Decrypt = False,
     uri: Uri = None,
     namespace: Namespace = None,
     as_json: Json = False,
@@ -87,6 +117,7 @@ def export(
                 sys.stdout.buffer if is_piped else file,
                 format=format.value,
                 skip_damaged=skip_damaged,
+                decrypt=decrypt,
                 recursive=recursive,
                 progress=bar,
             )
@@ -103,6 +134,10 @@ def import_(
         str, typer.Argument(metavar="FILE", help="A backup or a chat file. - is standard input.")
     ],
     overwrite: Overwrite = False,
+    nest: Annotated[
+        bool, typer.Option("--nest", help="Put all of the file in the namespace, as it is.")
+    ] = False,
+    decrypt: Decrypt = False,
     encoding: Annotated[str, typer.Option(help="A chat file's text encoding.")] = "utf-8-sig",
     field: Annotated[
         str | None, typer.Option(help="The field that holds the messages, if several do.")
@@ -113,30 +148,59 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Import a backup or a chat file. Nothing is written unless the whole file is valid."""
+
+    def check() -> int:
+        chosen = None if nest else namespace or ()
+        with progress_bar("Checking"):
+            return statekeep.check_file(path, encoding=encoding, field=field, namespace=chosen)
+
     with _on_disk(file) as path:
         if dry_run:
-            count = _check(path, encoding, field)
+            count = check()
             if as_json:
                 say_json({"records": count})
             else:
-                say(f"The file is sound, and holds {counted(count, 'record')}.")
+                part = "" if nest or not namespace else f" for {'/'.join(namespace)!r}"
+                say(safe(f"The file is sound, and holds {counted(count, 'record')}{part}."))
             return
-        try:
-            with opened(uri, None):
-                pass
-        except NotFoundError:
+        if not _exists(uri):
             # A bad file should not even leave an empty store behind.
-            _check(path, encoding, field)
+            if _is_encrypted_backup(path) and not decrypt:
+                _require_encrypted("The backup", uri)
+            check()
         with opened(uri, namespace, create=True) as keep, progress_bar("Importing") as progress:
             report = keep.import_file(
-                path, overwrite=overwrite, encoding=encoding, field=field, progress=progress
+                path,
+                overwrite=overwrite,
+                nest=nest,
+                decrypt=decrypt,
+                encoding=encoding,
+                field=field,
+                progress=progress,
             )
     _tell(report, "Imported", as_json)
 
 
-def _check(path: Path, encoding: str, field: str | None) -> int:
-    with progress_bar("Checking"):
-        return statekeep.check_file(path, encoding=encoding, field=field)
+def _exists(uri: str | None) -> bool:
+    try:
+        with opened(uri, None):
+            return True
+    except NotFoundError:
+        return False
+
+
+def _is_encrypted_backup(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline(64) == b"statekeep backup encrypted\n"
+
+
+def _require_encrypted(what: str, uri: str | None) -> None:
+    """The core refuses this too, but by then a plain store would be in an encrypted one's way."""
+    if not is_encrypted(uri):
+        raise ConfigError(
+            f"{what} is encrypted, and the destination is not. Use a new store whose URI starts "
+            "with encrypted+. To write plain text, pass --decrypt."
+        )
 
 
 @contextmanager
@@ -155,22 +219,34 @@ def _on_disk(file: str) -> Iterator[Path]:
 
 
 def _tell(
-    report: Transfer, verb: str, as_json: bool, noun: str = "item", *, is_quiet: bool = False
+    report: Transfer,
+    verb: str,
+    as_json: bool,
+    noun: str = "item",
+    *,
+    is_quiet: bool = False,
+    dry_run: bool = False,
 ) -> None:
     if as_json and not is_quiet:
         say_json(report)
     else:
         present = f" {report.present:,} already there." if report.present else ""
         (note if is_quiet else say)(f"{verb} {counted(report.written, noun)}.{present}")
+        for location in report.removed:
+            say(safe(f"{'Would remove' if dry_run else 'Removed'} {place(location)}."))
     for damage in report.damaged:
         note(*unreadable(damage))
     for location in report.conflicts:
         note(("Differs: ", "red"), safe(place(location)))
     for location in report.changed:
         note(("Changed meanwhile: ", "yellow"), safe(place(location)))
+    for location in report.only_in_destination:
+        note(("Only in the destination: ", "yellow"), safe(place(location)))
+    if report.only_in_destination:
+        note("What the source lacks was left alone. --mirror removes it.")
     if report.conflicts:
         note("What differs in the destination was left alone. --overwrite replaces it.")
     if report.changed:
-        note("Stop the writers, then copy again with --overwrite. A copy never deletes.")
+        note("Stop the writers, then copy again with --mirror.")
     if not report.is_complete:
         raise typer.Exit(1)

@@ -124,6 +124,23 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
     return is_written
 
 
+def would_write(part: Part, content: Content, overwrite: bool) -> bool:
+    """Return or raise what `put` would, and write nothing."""
+    if part.kind == NAMESPACES:
+        return False
+    if part.declared:
+        part.namespace.engine.spaces.setdefault(part.kind, part.declared.space)
+    try:
+        present = fetch(part)[0]
+    except CorruptDataError:
+        if overwrite:
+            return True
+        raise
+    if present is not None and not (overwrite or _leads_to(present, content)):
+        raise _differs(part)
+    return present != content
+
+
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
     def read(part: Part) -> tuple[Content | None, Times | None]:
         return fetch(part)[0], thread_times.listed_times(part)
@@ -251,14 +268,18 @@ def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
         present = log.bodies()
         if present == bodies:
             return False
-        # A log that has only grown since an earlier copy loses nothing by being replaced.
-        if present != bodies[: len(present)] and not overwrite:
+        if not (overwrite or _leads_to(present, bodies)):
             raise _differs(part)
         moments = type(log).draft(bodies).times() if part.times is None else []
         log.rewrite(bodies, Times(*part.times) if part.times else thread_times.times_of(moments))
         return True
 
     return log.write(write)
+
+
+def _leads_to(present: Content, content: Content) -> bool:
+    """Whether a write loses nothing: it is the same, or a log that has only grown since."""
+    return present == (content if isinstance(content, Value) else content[: len(present)])
 
 
 def _differs(part: Part) -> ConflictError:

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from xxhash import xxh3_64_hexdigest
-
 from statekeep._admin import catalog_check, salvage
+from statekeep._admin.chat_ids import CHAT_KEYS
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.store import Store
 from statekeep._errors import (
     ConflictError,
     CorruptDataError,
+    ErasedError,
     LimitError,
+    LockedError,
     NewerDataError,
     StaleError,
 )
-from statekeep._limits import utf8
 from statekeep._records import Damage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
@@ -24,13 +24,14 @@ from statekeep._runtime.retry import Retry
 from statekeep._storage import memories
 from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.journal import Journal
+from statekeep._storage.lost_and_found import LOST_AND_FOUND, forget_thread, new_key
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import KEYS, LOGS, MEMORIES, MESSAGES, NAMESPACES, THREADS
+from statekeep._storage.spaces import LOGS, MEMORIES, MESSAGES, NAMESPACES, THREADS
 from statekeep._storage.thread_info import check_info
 from statekeep.backend import ANY, Expected
 
-LOST_AND_FOUND = "lost+found"
+__all__ = ["forget_thread", "verify"]
 
 
 def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Damage]:
@@ -41,13 +42,6 @@ def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Dama
         for part, damage in found
     ]
     return damaged + catalog_check.verify(top, repair)
-
-
-def forget_thread(namespace: Namespace, thread_id: str) -> None:
-    """Remove what repairs have set aside from a thread."""
-    aside = namespace.child(LOST_AND_FOUND)
-    for name in aside.names(KEYS, _prefix("thread", thread_id)):
-        aside.remove(KEYS, name)
 
 
 def _check(part: Part) -> None:
@@ -79,8 +73,8 @@ def _repair(part: Part, damage: Damage) -> Damage:
     def set_aside(data: bytes) -> str:
         # Filed under its thread, so that erasing that removes it.
         thread_id = memories.linked_thread(part.namespace, part.name) if part.declared else None
-        owner = _prefix("thread" if is_of_thread or thread_id else "key", thread_id or part.name)
-        key = f"{owner}{part.kind}/{xxh3_64_hexdigest(data)}"
+        noun = "thread" if is_of_thread or thread_id else "key"
+        key = new_key(noun, thread_id or part.name, part.kind)
         note = {"kind": part.kind, "name": part.name, "problem": damage.problem}
         found_at = clock.to_datetime(clock.now())
         Store(part.namespace.child(LOST_AND_FOUND))[key] = {
@@ -93,7 +87,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
             card.begin_removal()
         return key
 
-    if part.declared and part.kind != MEMORIES:
+    if part.declared and part.kind not in (MEMORIES, CHAT_KEYS.name):
         problem = f"{damage.problem} It is a newer release's, which has to repair it."
         return damage.model_copy(update={"problem": problem})
     if part.kind == NAMESPACES:
@@ -106,6 +100,8 @@ def _repair(part: Part, damage: Damage) -> Damage:
             key, kept = mend(part, set_aside)
             if is_of_thread:
                 card.end()
+        except (ErasedError, LockedError):
+            raise
         except (ConflictError, StaleError):
             retry.after_conflict()
             continue
@@ -163,8 +159,3 @@ def _mend_log(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | None
         part.remove()
     journal.rewrite(bodies)
     return key, kept
-
-
-def _prefix(noun: str, name: str) -> str:
-    """A digest, since a name may take all the room that a key has."""
-    return f"{noun}/{xxh3_64_hexdigest(utf8(name, 'name'))}/"

@@ -3,7 +3,13 @@
 from collections.abc import Callable
 
 from statekeep._admin.inventory import Part
-from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
+from statekeep._errors import (
+    ConflictError,
+    CorruptDataError,
+    ErasedError,
+    LockedError,
+    NewerDataError,
+)
 from statekeep._records import Damage, Location, Transfer
 from statekeep._storage.spaces import NAMESPACES
 
@@ -14,6 +20,8 @@ Outcome = bool | Location | None
 def attempt(target: Part, write: Callable[[], bool]) -> Outcome:
     try:
         written = write()
+    except (ErasedError, LockedError):
+        raise  # the caller's own run may not write, whatever the destination holds
     except ConflictError:
         return target.location()
     except (CorruptDataError, NewerDataError) as error:
@@ -28,6 +36,8 @@ class Tally:
         self._conflicts: list[Location] = []
         self.changed: list[Location] = []
         self.damaged: list[Damage] = []
+        self.only_in_destination: list[Location] = []
+        self.removed: list[Location] = []
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Damage):
@@ -44,4 +54,6 @@ class Tally:
             conflicts=self._conflicts,
             changed=self.changed,
             damaged=self.damaged,
+            only_in_destination=self.only_in_destination,
+            removed=self.removed,
         )

@@ -27,6 +27,8 @@ class Chat(NamedTuple):
     metadata: dict[str, Any]
     #: The path below the namespace that is imported into.
     namespace: tuple[str, ...] = ()
+    #: False if the id was made from the messages.
+    is_named: bool = True
 
 
 def read(lines: Iterable[str], field: str | None = None) -> Iterator[Chat]:
@@ -48,7 +50,7 @@ def read(lines: Iterable[str], field: str | None = None) -> Iterator[Chat]:
             raise ConfigError(f"{where}: {error}") from None
         if (place := (*path, thread_id)) not in seen:
             seen[place] = where, digest
-            yield Chat(thread_id, messages, metadata, path)
+            yield Chat(thread_id, messages, metadata, path, given is not None)
         elif seen[place][1] != digest:
             raise ConfigError(
                 f"{where} has the thread id {thread_id!r} of {seen[place][0].lower()}, "

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from statekeep._admin import dump
+from statekeep._admin import decryption, dump
 from statekeep._admin.files import backups, lines
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
@@ -19,6 +19,7 @@ from statekeep._reading.view import ThreadView
 from statekeep._records import Damage, DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
+from statekeep.backend._cipher import cipher_of
 
 T = TypeVar("T")
 _Target = str | os.PathLike[str] | IO[bytes]
@@ -31,6 +32,7 @@ def export(
     format: str,
     recursive: bool | None,
     skip_damaged: bool,
+    decrypt: bool,
     messages_of: _MessagesOf | None,
     progress: Progress | None,
 ) -> Transfer:
@@ -41,6 +43,9 @@ def export(
     recursive = format != "chat" if recursive is None else recursive
     if messages_of and recursive and format != "backup" and any(top.names(NAMESPACES, page=1)):
         raise ConfigError("messages_of is not told a thread's namespace, so pass recursive=False.")
+    layer = None if decrypt else decryption.layer_of(top)
+    if layer and format != "backup":
+        raise decryption.refusal(f"The store is encrypted, and the format {format!r} is not.")
     tally = Tally()
 
     def sound(items: Iterable[T | Damage]) -> Iterator[T]:
@@ -55,14 +60,17 @@ def export(
         if not skip_damaged:
             dump.refuse_damage(tally.damaged, " Repair it, or choose to skip what is damaged.")
 
+    if format == "backup":
+        number = 2 if top.engine.marker.is_format_2() else 1
+        pieces = backups.pieces(number, sound(dump.records(top, progress)), top.path)
+        if layer:
+            pieces = backups.encrypt(pieces, layer, cipher_of(top.engine.connection))
+    else:
+        write = lines.as_chat if format == "chat" else lines.as_rows
+        pieces = sound(_lines(top, write, recursive, messages_of, progress))
     with _writing(target) as file:
-        if format == "backup":
-            number = 2 if top.engine.marker.is_format_2() else 1
-            backups.write(file, number, sound(dump.records(top, progress)))
-        else:
-            write = lines.as_chat if format == "chat" else lines.as_rows
-            for text in sound(_lines(top, write, recursive, messages_of, progress)):
-                file.write(text)
+        for piece in pieces:
+            file.write(piece)
     return tally.report()
 
 
