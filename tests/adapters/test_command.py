@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from support.browser import chromium, inspector
+from support.browser import chromium, inspector, new_page
 from support.command import run, run_json
 from support.packages import require
 
@@ -62,7 +62,7 @@ def test_a_thread_reads_as_a_chat_and_goes_on_after_a_prune(file_uri, framework)
     assert run_json("threads", *where)[0]["messages"] > row["messages"]
     # The browser comes last, since its driver keeps an event loop running.
     with inspector(file_uri) as address, chromium() as browser:
-        page = browser.new_page(base_url=address)
+        page = new_page(browser, address)
         page.goto("/?" + urlencode({"ns": path, "q": "third", "deep": 1}, doseq=True))
         page.click("a.row")
         assert page.inner_text("#at mark") == "Third"

@@ -3,8 +3,10 @@ import html
 import re
 import socket
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.parse import urlsplit
+from urllib.request import Request, url2pathname, urlopen
 
 import pytest
 
@@ -13,7 +15,7 @@ from statekeep import ThreadInfo
 from statekeep_cli._inspector.app import create_app
 from statekeep_cli._wording import relative
 from statekeep_memory._backend import MemoryLogs
-from support.browser import chromium, inspector
+from support.browser import chromium, inspector, new_page
 from support.command import run
 from support.samples import airline_conversations, airline_file
 from support.showcase import fill_desk, png
@@ -40,9 +42,8 @@ def browser():
 @pytest.fixture
 def page(browser, served):
     """It fails its test if it logs an error, or asks for anything from elsewhere."""
-    address, faults = served[1], []
-    with browser.new_context(base_url=address) as context:
-        page = context.new_page()
+    address, faults = served[1].partition("?")[0], []
+    with new_page(browser, served[1]) as page:
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
@@ -169,10 +170,51 @@ def test_real_conversations_show_each_call_with_its_result(page, served):
     ],
 )
 def test_bad_requests_are_refused(served, path, options, status):
+    address, _, token = served[1].partition("?")
     with pytest.raises(HTTPError) as refusal:
-        urlopen(Request(served[1] + path, **options))
+        urlopen(Request(f"{address}{path}{'&' if '?' in path else '?'}{token}", **options))
     assert refusal.value.code == status
     assert b"ticket" not in refusal.value.read()
+
+
+@pytest.mark.parametrize(
+    "path", ["", "chat?thread=ticket-4821", "?ns=acem", "absent", "?token=", "?token=%C3%A9"]
+)
+def test_nothing_is_shown_without_the_token(served, path):
+    address = served[1].partition("?")[0]
+    cookie = f"statekeep-{urlsplit(address).port}={'0' * 48}"
+    for headers in ({}, {"Cookie": cookie}):
+        with pytest.raises(HTTPError) as refusal:
+            urlopen(Request(address + path, headers=headers))
+        assert refusal.value.code == 403
+        assert re.fullmatch(rb"Open .* link that `statekeep ui` printed.*\n", refusal.value.read())
+
+
+def test_the_token_moves_to_a_cookie_and_each_inspector_has_its_own(browser, served, keep, folder):
+    links = [served[1]]
+    with inspector(folder) as second, browser.new_page() as page:
+        links.append(second)
+        addresses, tokens = zip(*(link.split("?token=") for link in links), strict=True)
+        assert page.request.get(f"{addresses[1]}?token={tokens[0]}").status == 403
+        for link, address, token in zip(links, addresses, tokens, strict=True):
+            page.goto(link)
+            assert page.evaluate("[location.href, document.cookie]") == [address, ""]
+            assert token not in page.content()
+        assert [page.goto(f"{address}keys").status for address in addresses] == [200, 200]
+
+
+def test_the_browser_is_started_without_the_token_in_its_arguments(keep, monkeypatch):
+    launched = []
+
+    def launch(target):
+        page = Path(url2pathname(urlsplit(target).path))
+        launched.extend([target, page.read_text(), page.parent.stat().st_mode & 0o077])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("typer.launch", launch)
+    [link] = re.findall(r"http\S+", run("ui", "--port", 0, "--open", status=130).out)
+    target, content, others_rights = launched
+    assert (link.partition("=")[2] in target, link in content, others_rights) == (False, True, 0)
 
 
 def test_a_port_in_use_is_a_sentence(keep):
@@ -291,7 +333,7 @@ def test_the_list_is_newest_first_and_breadcrumbs_lead_back_to_the_same_page(pag
 def test_a_folded_field_never_shows_another_fields_data(browser, served):
     store, cart = served[0].namespace("carts").store, dict.fromkeys("abcdefghijklmn", "ada's")
     store["k"] = {"ada": cart}
-    with browser.new_page(base_url=served[1]) as page:
+    with new_page(browser, served[1]) as page:
         page.goto("/key?ns=carts&key=k")
         store["k"] = {"bob": dict.fromkeys(cart, "bob's"), "ada": cart}
         page.click("summary")
@@ -317,7 +359,7 @@ def test_it_works_on_a_server(browser, request, kind):
     uri = request.getfixturevalue(f"{kind}_uri")
     with statekeep.open(uri) as keep, inspector(uri) as address, keep.lock("ticket-4821"):
         fill_desk(keep)
-        with browser.new_page(base_url=address) as page:
+        with new_page(browser, address) as page:
             page.goto("/?q=stoneware&deep=1&status=running")
             page.click("a.row")
             assert (page.inner_text("#at mark"), page.inner_text(".status")) == (

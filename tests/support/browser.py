@@ -22,10 +22,17 @@ _OFFLINE = [
 
 @contextmanager
 def inspector(uri):
-    """Gives its address."""
+    """Gives the link that it prints, which has its token."""
     command = [*PROGRAM, "ui", "--port", "0", "--uri", uri]
     with running(command, stdout=subprocess.PIPE, text=True) as process:
-        yield re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
+        yield re.search(r"http://127\.0\.0\.1:\d+/\S+", process.stdout.readline())[0]
+
+
+def new_page(browser, link, **options):
+    """A page of its own that has the inspector's cookie, and takes paths."""
+    page = browser.new_page(base_url=link, **options)
+    assert page.request.get(link.replace("/?", "/static/icon.svg?")).ok
+    return page
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import zlib
 from datetime import UTC, datetime, timedelta
 
 import statekeep
-from support.browser import chromium, inspector
+from support.browser import chromium, inspector, new_page
 
 
 def png(width, height, color):
@@ -84,7 +84,7 @@ if __name__ == "__main__":
             for tenant in ("outlet", "staging", "wholesale"):
                 root.namespace(tenant).store["plan"] = "basic"
         with inspector(folder) as address, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1240, "height": 860})
-            page.goto(f"{address}chat?thread=ticket-4821")
+            page = new_page(browser, address, viewport={"width": 1240, "height": 860})
+            page.goto("/chat?thread=ticket-4821")
             page.locator(".side footer code").evaluate("code => code.remove()")
             page.screenshot(path=sys.argv[1])

@@ -1,5 +1,8 @@
 """backends and ui."""
 
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -45,7 +48,7 @@ def ui(
     uri: Uri = None,
     namespace: Namespace = None,
 ) -> None:
-    """Serve the inspector, a read-only web page, on 127.0.0.1."""
+    """Serve the inspector, a read-only web page, on 127.0.0.1. Its link holds a token."""
     try:
         from statekeep_cli import _inspector  # noqa: PLC0415 (it needs the extra)
     except ImportError as error:
@@ -54,10 +57,13 @@ def ui(
             f'run pip install ".[ui]". ({error})'
         ) from error
 
-    def ready(address: str) -> None:
-        print(f"The inspector is at {address} until you press Ctrl+C.", flush=True)
+    def ready(link: str) -> None:
+        print(f"The inspector is at {link} until you press Ctrl+C.", flush=True)
         if browser:
-            typer.launch(address)
+            # Other users can see a browser's arguments, so the link goes by way of a private file.
+            page = Path(cleanup.enter_context(TemporaryDirectory()), "inspector.html")
+            page.write_text(f'<meta http-equiv="refresh" content="0; url={link}">', "utf-8")
+            typer.launch(page.as_uri())
 
-    with existing(uri, namespace) as keep:
+    with existing(uri, namespace) as keep, ExitStack() as cleanup:
         _inspector.serve(keep, port, ready)

@@ -7,18 +7,21 @@ from contextlib import closing
 from waitress.server import create_server
 
 from statekeep import ConfigError, Keep
+from statekeep_cli._inspector.access import TokenGate
 from statekeep_cli._inspector.app import create_app
 
 
 def serve(keep: Keep, port: int, ready: Callable[[str], None]) -> None:
-    """Serve until interrupted. `ready` is given the address once it answers."""
+    """Serve until interrupted. `ready` is given the link, with its token, once it answers."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    gate = TokenGate(create_app(keep))
     try:
-        server = create_server(create_app(keep), host="127.0.0.1", port=port, threads=6)
+        server = create_server(gate, host="127.0.0.1", port=port, threads=6)
     except OSError as error:
         raise ConfigError(
             f"Port {port} cannot be used: {error.strerror}. Choose another with --port."
         ) from error
     with closing(server):
-        ready(f"http://127.0.0.1:{server.effective_port}/")  # type: ignore[union-attr]
+        port = server.effective_port  # type: ignore[union-attr]
+        ready(f"http://127.0.0.1:{port}/?token={gate.token}")
         server.run()

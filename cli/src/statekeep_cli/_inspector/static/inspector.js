@@ -1,5 +1,12 @@
 "use strict";
 
+// The cookie has the token from here on, so keep it out of bookmarks and copied addresses.
+const address = new URL(location);
+if (address.searchParams.has("token")) {
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+
 // Parts of a tree come from the server as HTML, in which its templates have escaped stored text.
 async function fill(element, place) {
   const source = element.dataset.source;
