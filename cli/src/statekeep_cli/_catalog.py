@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from statekeep import (
+    ANY,
     ConfigError,
     CorruptDataError,
     Entry,
@@ -109,8 +110,9 @@ def require_catalog(keep: Keep, option: str) -> None:
 def recent(keep: Keep, owner: str | None, first_page: int | None) -> Iterator[ThreadSummary]:
     """The catalog, latest activity first. A page is only read once it is needed."""
     cursor, size = None, min(first_page or _LARGEST_PAGE, _LARGEST_PAGE)
+    whose = ANY if owner is None else owner
     while True:
-        page = keep.checkpointer.recent_threads(owner, limit=size, cursor=cursor, raw=True)
+        page = keep.checkpointer.recent_threads(whose, limit=size, cursor=cursor, raw=True)
         yield from page.threads
         if page.cursor is None:
             return
