@@ -5,11 +5,14 @@ import asyncio
 import enum
 import random
 import threading
+from functools import partial
 
 import pytest
 
 from support.packages import require
+from support.parity import assert_same_answers, outcome
 from support.runs import assert_runs_are_guarded
+from support.tool_writes import assert_tools_are_guarded
 
 require("agents")
 
@@ -38,9 +41,11 @@ class Scripted(Model):
         raise NotImplementedError
 
 
-async def converse(session, city):
+async def converse(session, city, tool=None):
     @function_tool
-    def weather(city: str) -> str:
+    async def weather(city: str) -> str:
+        if tool:
+            await tool(session.get_items)
         return f"rain in {city}"
 
     call = ResponseFunctionToolCall(
@@ -96,28 +101,46 @@ class Text(str):
 
 
 @pytest.mark.parametrize("settings", [None, pytest.param({"limit": 3}, marks=pytest.mark.newest)])
-def test_the_same_calls_give_the_same_answers_as_sqlite(settings):
-    rng = random.Random(0)
+def test_the_same_calls_give_the_same_answers_as_sqlite(settings, tmp_path):
     items = [
         *said("yes", "a\x00b\ud83d", Text("subclass")),
         {"role": Role.USER, "content": [{"type": "input_image", "image_url": "data:,x"}]},
         {"type": "reasoning", "id": "rs_1", "encrypted_content": "gAAA", "summary": []},
+        *([None] if settings else []),  # which old releases return
     ]
-    ours = StatekeepSession("chat", "memory://", session_settings=settings)
-    theirs = SQLiteSession("chat", **({"session_settings": settings} if settings else {}))
-    assert isinstance(ours, Session)
+    options = {"session_settings": settings} if settings else {}
 
-    async def compare():
-        for _ in range(200):
+    async def script(make):
+        rng = random.Random(0)
+        sessions = [make(name, **options) for name in ("chat", "chat", "", 7, "7")]
+        assert isinstance(sessions[0], Session)
+        for _ in range(400):
             name, *arguments = rng.choice(
                 [("add_items", rng.choices(items, k=rng.randint(0, 3)))] * 6
                 + [("get_items", rng.choice([None, -1, 0, 1, 4, 100]))] * 6
                 + [("pop_item",)] * 3
                 + [("clear_session",)]
             )
-            assert await getattr(ours, name)(*arguments) == await getattr(theirs, name)(*arguments)
+            session = rng.choice(sessions)
+            if rng.random() < 0.02:
+                session.session_id = "renamed"
+            await session.get_items(1)  # as a run begins
+            yield await getattr(session, name)(*arguments)
+        for session in sessions:
+            session.close()
 
-    asyncio.run(compare())
+    assert_same_answers(
+        script,
+        partial(SQLiteSession, db_path=tmp_path / "stock.db"),
+        partial(StatekeepSession, where=statekeep.open("memory://")),
+    )
+
+
+def test_an_id_of_none_is_refused_at_once_where_sqlite_fails_at_the_first_write():
+    with pytest.raises(TypeError, match="must be a string"):
+        StatekeepSession(None, "memory://")
+    stock = SQLiteSession(None)
+    assert asyncio.run(outcome(lambda: stock.add_items(said("hi")))) is not None
 
 
 def test_a_run_is_shown_the_newest_items_of_the_runs_before():
@@ -194,3 +217,23 @@ def test_a_copy_sees_past_the_limit_of_a_wrapped_session():
 
 def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
     assert_runs_are_guarded(turn, sqlite_uri)
+
+
+def test_a_tool_of_an_erased_run_stores_nothing_even_after_reading_the_session(memory_uri):
+    def run(keep, tool):
+        asyncio.run(converse(StatekeepSession("chat", keep), "Oslo", tool))
+
+    assert_tools_are_guarded(run, memory_uri)
+
+
+def test_one_task_and_one_session_object_serve_a_new_run_after_an_erase(memory_uri):
+    ann = statekeep.open(memory_uri).namespace("ann")
+    session = StatekeepSession("chat", ann)
+
+    async def main():
+        await converse(session, "Oslo")
+        await asyncio.to_thread(statekeep.open(memory_uri).namespace("ann").erase)
+        await converse(session, "Lima")
+
+    asyncio.run(main())
+    assert ann.conversation("chat").list_messages()[0] == said("Lima")[0]

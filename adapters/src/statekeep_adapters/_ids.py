@@ -1,0 +1,15 @@
+"""Ids and keys that the frameworks' own stores take, and that are no names in statekeep."""
+
+_EMPTY = "<empty id>"
+
+
+def as_name(given: str) -> str:
+    """Return the thread id or key to store under. A number is stored as its text, as in SQL."""
+    if isinstance(given, int):
+        return str(given)
+    return _EMPTY if given == "" else given
+
+
+def as_id(name: str) -> str:
+    """Return the framework's id for a stored name."""
+    return "" if name == _EMPTY else name
