@@ -10,6 +10,7 @@ import pydantic
 import pydantic.v1
 import pytest
 from pydantic import BaseModel, Field, PrivateAttr
+from typing_extensions import TypedDict
 
 import statekeep
 from statekeep.adapter import adapt
@@ -269,6 +270,38 @@ def test_what_could_not_load_without_it_is_refused(keep):
 
     with pytest.raises(statekeep.EncodingError, match=r"\.url"):
         keep.store["k"] = Linked(key=SECRET, url="https://example.com")
+
+
+class Login(TypedDict):
+    user: str
+    key: Annotated[str, Field(exclude=True)]
+
+
+class Logins(TypedDict):
+    all: list[Login]
+    labels: dict[str, str]
+
+
+class Vault(BaseModel):
+    logins: Logins | None
+
+
+@pydantic.dataclasses.dataclass
+class Safe:
+    logins: Logins | None
+
+
+@pytest.mark.parametrize("cls", [Vault, Safe])
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_key_that_a_fields_typed_dict_excludes_is_left_out(keep, cls, count, caplog):
+    value = cls(logins={"all": [{"user": "ann", "key": SECRET}], "labels": {"key": "brass"}})
+    keep.checkpointer.save_state("t", [value] * count)
+    loaded = keep.checkpointer.load_state("t")[-1]
+    assert loaded.logins == {"all": [{"user": "ann"}], "labels": {"key": "brass"}}
+    assert value.logins["all"][0]["key"] == SECRET
+    (line,) = caplog.messages
+    assert "logins['key']" in line
+    assert round_trip(adapt(keep, store_excluded=True), value) == value
 
 
 def test_a_thread_info_keeps_its_version(keep, caplog):

@@ -127,13 +127,14 @@ def test_a_converter_is_not_asked_about_it(app, worker):
 
 @pytest.mark.parametrize("header", [DATACLASS, SLOTS, TUPLE])
 def test_it_is_freed_with_its_instance_and_no_sooner(app, worker, header, monkeypatch):
-    monkeypatch.setattr(unknown, "_table", unknown._Table())
+    monkeypatch.setattr(unknown.table, "_sweep_at", 0)  # as other tests may have left it high
     worker(header + NEW).store.set("k", app.Task(tag="x", notes=[]))
     store = worker(header + OLD).store
+    monkeypatch.setattr(unknown.table, "entries", {})
     held, packed = store["k"], []
     for _ in range(1000):
         task = store["k"]
-        packed.append(weakref.ref(unknown.of_other(task).values["tag"]))
+        packed.append(weakref.ref(unknown.unknown_fields_of(task).values["tag"]))
     assert sum(ref() is not None for ref in packed) < 100
     store["again"] = held
     assert store.get("again", raw=True) == {"tag": "x", "notes": []}

@@ -35,6 +35,7 @@ class _TypedShape(FieldsShape):
         super().__init__(cls, rules)
         self.excluded = marked_fields(cls)
         self.omissions = Omissions(cls, self.excluded)
+        self.omits_keys = bool(self.omissions.keys) and not rules.store_excluded
 
     def default(self, name: str, fields: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -212,6 +213,8 @@ class DataclassShape(_TypedShape, ObjectShape):
         # What __post_init__ added is kept too, since it will not run again.
         others = self.attributes(value)
         fields = {name: others.pop(name) for name in self._fields if name in others}
+        if self.omits_keys:
+            fields = self.omissions.without_keys(value, fields)
         if not (left_out := self.left_out(value, fields)):
             return [self.name, fields, others]
         # Those attributes may hold what is left out, so here __post_init__ does run again.
@@ -298,6 +301,8 @@ class ModelShape(_TypedShape):
     def flatten(self, value: Any) -> list[Any]:
         fields, given = self.fields(value), value.__pydantic_fields_set__
         private = value.__pydantic_private__
+        if self.omits_keys:
+            fields = self.omissions.without_keys(value, fields)
         if self.excluded and (left_out := self.left_out(value, fields)):
             fields, given = self.without(fields, left_out), given.difference(left_out)
         if not self._stores_private:
@@ -309,7 +314,7 @@ class ModelShape(_TypedShape):
 
     def suits_a_run(self, models: list[Any], knows: Callable[[type], bool]) -> bool:
         """Whether this class's instances among `models` are stored just as they are."""
-        if not self._stores_private:
+        if not self._stores_private or self.omits_keys:
             return False
         if not self.excluded and not self.validation.own_fields:
             return True

@@ -14,7 +14,8 @@ from pydantic_core import PydanticUndefined
 
 from statekeep._codec.interrupts import raise_if_interrupt
 from statekeep._codec.shapes import class_name, is_blank, readable
-from statekeep._runtime.exclusions import is_excluded
+from statekeep._codec.typed_dicts import excluded_keys, without_keys
+from statekeep._runtime.exclusions import field_infos, is_excluded
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _logger = logging.getLogger("statekeep")
@@ -28,6 +29,9 @@ class Omissions:
         self._marked = marked
         self._reported: set[str] = set()
         self._has_warned = False
+        keys = {name: excluded_keys(info.annotation) for name, info in field_infos(cls).items()}
+        #: For each field that holds a `TypedDict` with excluded keys, those keys.
+        self.keys = {name: found for name, found in keys.items() if found}
 
     def fields_of(self, value: Any, fields: dict[str, Any]) -> list[str]:
         """The names among `fields` that are not to be stored."""
@@ -42,6 +46,16 @@ class Omissions:
                 names.append(name)
                 self.report(name, item, default)
         return names
+
+    def without_keys(self, value: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        """Return `fields` less the keys that their `TypedDict`s exclude."""
+        dumped, fields = self._dumped(value, self.keys), fields.copy()
+        for name in self.keys.keys() & fields:
+            removed: dict[str, Any] = {}
+            fields[name] = without_keys(fields[name], dumped.get(name), self.keys[name], removed)
+            for key, item in removed.items():
+                self.report(f"{name}[{key!r}]", item)
+        return fields
 
     def report(self, name: str, item: Any, default: Any = PydanticUndefined) -> None:
         """Log, once for the class, that an attribute is left out and will not load as it is."""
@@ -72,14 +86,18 @@ class Omissions:
         A class may exclude a field only so that a computed field can write it in its place.
         """
         keys = {name, *other_names(self._marked[name])}
+        dumped, item = self._dumped(value, keys), getattr(value, name)
+        return any(key in dumped and _is_same(dumped[key], item) for key in keys)
+
+    def _dumped(self, value: Any, keys: Collection[str]) -> dict[str, Any]:
+        """Return these parts of the class's own dump, or nothing if it cannot make one."""
         dump = partial(self._dump, value, keys)
         try:
             dumped = dump()
         except Exception as error:
             raise_if_interrupt(error, dump)
-            return False
-        item = getattr(value, name)
-        return type(dumped) is dict and any(k in dumped and _is_same(dumped[k], item) for k in keys)
+            return {}
+        return dumped if type(dumped) is dict else {}
 
     def _dump(self, value: Any, keys: Collection[str]) -> Any:
         dump = self._adapter and self._adapter.dump_python

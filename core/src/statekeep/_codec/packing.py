@@ -20,7 +20,7 @@ from statekeep._codec.sizes import (
     weigh,
 )
 from statekeep._codec.standard import FORMS, KIND, SERIALIZED, Form, UnstorableError
-from statekeep._codec.unknown import Packed, of_model, of_other
+from statekeep._codec.unknown import Packed, table, unknown_fields_of
 from statekeep._errors import LimitError
 
 _EXACT = (
@@ -34,7 +34,7 @@ _EXACT = (
 )
 # Classes within classes that the native route follows. It bounds the C stack.
 _NATIVE_LEVELS = 12
-_UNKNOWN_FIELDS = {MODEL: of_model, DATACLASS: of_other, NAMED_TUPLE: of_other}
+_WITH_FIELDS = MODEL, DATACLASS, NAMED_TUPLE
 CALL_WEIGHT = 8 * ITEM_WEIGHT
 
 
@@ -153,7 +153,7 @@ class Packing:
             if names and self.is_format_2():
                 dumped = validation.serialize(value, flat[1], self.classes.knows)
                 flat[1], serialized = flat[1] | dumped, list(dumped)
-        if form.code in _UNKNOWN_FIELDS and (unknown := _UNKNOWN_FIELDS[form.code](value)):
+        if table.is_used and form.code in _WITH_FIELDS and (unknown := unknown_fields_of(value)):
             flat[1] = unknown.added_to(flat[1])
             if form.code == MODEL:
                 flat[2] = sorted(unknown.given.union(flat[2]))

@@ -28,6 +28,7 @@ from statekeep._codec.packing import Packing
 from statekeep._codec.shapes import DATACLASS, MODEL, Shape
 from statekeep._codec.sizes import weigh_many
 from statekeep._codec.standard import RUN, UnstorableError, newer
+from statekeep._codec.unknown import table
 
 _SHORTEST = 8
 # Runs are looked for only in the small dicts and instances near the top, so looking costs little.
@@ -182,7 +183,7 @@ def _cells(
     models: list[Any], classes: list[type], found: dict[type, ModelShape], *, is_signed: bool
 ) -> list[Any]:
     extras, givens, privates, fields = _states(models, classes)
-    if countOf(map(type, givens), set) != len(givens):
+    if table.is_used and countOf(map(type, givens), set) != len(givens):
         raise _NoRunError  # some have unknown fields, which a run has no place for
     widths = {cls: len(shape.names) for cls, shape in found.items()}
     if list(map(len, fields)) != list(map(widths.__getitem__, classes)):

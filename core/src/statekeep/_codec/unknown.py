@@ -5,6 +5,7 @@ The program sees nothing of them, and they are never decoded, since their classe
 
 import sys
 import weakref
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,15 +41,23 @@ class _FieldsSet(set[str]):
 
     unknown: UnknownFields
 
+    def __init__(self, names: Iterable[str]) -> None:
+        # Set here, since pickle may bring the model from another process.
+        table.is_used = True
+        super().__init__(names)
+
 
 class _Table:
     """The unknown fields of dataclasses and named tuples, by the instance's id."""
 
     def __init__(self) -> None:
         self.entries: dict[int, tuple[Any, UnknownFields]] = {}
+        #: Whether any instance, model or not, has had some. Until then, a save need not look.
+        self.is_used = False
         self._sweep_at = _FEWEST_HELD
 
     def add(self, value: Any, unknown: UnknownFields) -> None:
+        self.is_used = True
         try:
             holder = weakref.ref(value, partial(self.entries.pop, id(value)))
         except TypeError:
@@ -67,7 +76,7 @@ class _Table:
 
 
 # For all Keeps, since an instance may be loaded from one and saved to another.
-_table = _Table()
+table = _Table()
 
 
 def remember(value: Any, unknown: UnknownFields) -> None:
@@ -76,14 +85,12 @@ def remember(value: Any, unknown: UnknownFields) -> None:
         given.unknown = unknown
         object.__setattr__(value, "__pydantic_fields_set__", given)
     else:
-        _table.add(value, unknown)
+        table.add(value, unknown)
 
 
-def of_model(model: Any) -> UnknownFields | None:
-    given = model.__pydantic_fields_set__
-    return given.unknown if type(given) is _FieldsSet else None
-
-
-def of_other(value: Any) -> UnknownFields | None:
-    entry = _table.entries.get(id(value))
+def unknown_fields_of(value: Any) -> UnknownFields | None:
+    if isinstance(value, BaseModel):
+        given = value.__pydantic_fields_set__
+        return given.unknown if type(given) is _FieldsSet else None
+    entry = table.entries.get(id(value))
     return entry[1] if entry else None
