@@ -12,3 +12,15 @@ def visible_names(keep):
             for key in scan_all(keep._engine.store, namespace.prefix(space)):
                 names.add(f"{key} {bytes.fromhex(key.partition('/')[2]).decode('latin-1')}")
     return names
+
+
+def remains_of(keep, *path):
+    """The same keys of one namespace, whether or not it is listed, and its listing."""
+    for name in path[:-1]:
+        keep = keep.namespace(name)
+    namespace = keep.namespace(path[-1])._namespace
+    spaces = {KEYS, LOOKUPS, MEMORIES, MEMORY_INDEX} & keep._engine.spaces.keys()
+    keys = [
+        key for space in spaces for key in scan_all(keep._engine.store, namespace.prefix(space))
+    ]
+    return keys + [name for name in keep.namespaces() if name == path[-1]]

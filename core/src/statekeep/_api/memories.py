@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import importlib_metadata
@@ -23,10 +23,11 @@ from statekeep._storage.compression import decompress
 from statekeep._storage.memories import Cursor, Head, IndexRows
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
+from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.spaces import MEMORIES, MESSAGES
 from statekeep.backend import ANY, Expected, Retry, SearchBackend
 
-__all__ = ["Head", "Shelf", "Stored", "search_plugin"]
+__all__ = ["Head", "Shelf", "Stored", "Workers", "search_plugin"]
 
 T = TypeVar("T")
 
@@ -85,6 +86,15 @@ class Shelf:
         self._engine.require_catalog("keep.memories()")
         if writing:
             memories.declare(self._namespace)
+
+    def as_run(self, fn: Callable[..., T], /, *args: Any) -> T:
+        """Call `fn`. Once its namespace has been erased, its writes raise `ErasedError`.
+
+        It costs one read, unless the caller is within a run already.
+        """
+        self.check()
+        starts = current_starts(self._engine)
+        return (starts[0] if starts else RunStart(self._engine)).call(partial(fn, *args))
 
     def now(self) -> int:
         """Microseconds since 1970."""

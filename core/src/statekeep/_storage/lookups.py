@@ -6,10 +6,11 @@ from itertools import islice
 from typing import Any
 
 from statekeep._codec import PLAIN
-from statekeep._errors import ConflictError, CorruptDataError
+from statekeep._errors import ConflictError, CorruptDataError, ErasedError
 from statekeep._records import Entry
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
+from statekeep._storage.run_starts import RunStart
 from statekeep._storage.spaces import DECLARATION, KEYS, LOOKUPS, Declared
 from statekeep.backend import ANY
 
@@ -34,24 +35,39 @@ class Lookups:
         """Call `build`, unless it has been since a copy or an import last wrote keys here.
 
         Where there are no keys it does nothing, unless `always` says that some will be written.
+
+        Raises:
+            ErasedError: The namespace was erased during this call, or during the caller's run.
         """
         entry = self.get([_BUILT]).get(_BUILT)
         if entry and index in entry.value:
             return
-        # A read must not list a namespace that has nothing, such as one that was just erased.
-        if not (always or entry or next(self._namespace.names(KEYS, page=1), None)):
-            return
-        self._namespace.engine.declare(_SPACE)
-        built = entry.value if entry else []
-        version = entry.version if entry else self._rows.put(_BUILT, PLAIN.encode([]), NEVER, ANY)
-        build()
-        with suppress(ConflictError):
-            self._rows.put(_BUILT, PLAIN.encode([*built, index]), NEVER, version)
+
+        def build_and_note() -> None:
+            # A read must not list a namespace that has nothing, such as one that was just erased.
+            if not (always or next(self._namespace.names(KEYS, page=1), None)):
+                return
+            self._namespace.engine.declare(_SPACE)
+            built, empty = entry.value if entry else [], PLAIN.encode([])
+            version = entry.version if entry else self._rows.put(_BUILT, empty, NEVER, ANY)
+            build()
+            self.replace(_BUILT, [*built, index], version)
+
+        RunStart(self._namespace.engine).call(build_and_note)
 
     def put(self, entries: Mapping[str, Any]) -> None:
         """Store entries, in one request where the backend can."""
         self._namespace.engine.declare(_SPACE)
         self._rows.put_many({name: PLAIN.encode(value) for name, value in entries.items()}, NEVER)
+
+    def replace(self, name: str, value: Any, version: str) -> None:
+        """Store an entry, unless it has been written again or removed."""
+        try:
+            self._rows.put(name, PLAIN.encode(value), NEVER, version)
+        except ErasedError:
+            raise
+        except ConflictError:
+            pass
 
     def names(self, prefix: str, after: str | None, limit: int) -> list[str]:
         """The first `limit` names with this prefix that follow `after`, in one request."""

@@ -28,6 +28,8 @@ from statekeep_search._settings import Settings
 if TYPE_CHECKING:
     from statekeep._api.memories import Head, Shelf, Stored
 
+Searcher = Callable[[Query], list[Candidate]]
+
 _log = logging.getLogger("statekeep")
 
 _PART_BYTES = 4_000_000
@@ -122,10 +124,10 @@ class Index:
             with suppress(BackendError, OutdatedError):
                 self.searcher()
 
-    def searcher(self) -> Callable[[Query], list[Candidate]]:
+    def searcher(self) -> Searcher:
         """A function that searches, and sees every write that returned before this call.
 
-        This is where an index is loaded or built, and saved.
+        This is where an index is loaded or built, and saved. So call it within `as_run`.
         """
         retry = Retry()
         while True:
@@ -199,6 +201,9 @@ class Index:
         stamp = head.stamp if head else ""
         if not loaded or (loaded.kind, loaded.stamp) != (kind, stamp):
             loaded = self._load(head, version) if head and head.kind == kind else None
+        elif not (head and head.kind == kind) and self._may_save():
+            # No head vouches for it, so it may hold the words of memories that were erased.
+            loaded = None
         loaded = loaded and self._caught_up(loaded, notes)
         must_save = not head or head.kind != kind or not head.parts
         if loaded is None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from statekeep import BackendError
 
 if TYPE_CHECKING:
-    from statekeep._runtime.workers import Workers
+    from statekeep._api.memories import Workers
 
 _POLL_SECONDS = 0.5
 

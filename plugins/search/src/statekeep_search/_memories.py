@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from statekeep import ConfigError, Keep
+from statekeep import ConfigError, ErasedError, Keep
 from statekeep.adapter import Retry, compile_filter, twin, watch
 from statekeep.backend import Query
-from statekeep_search import _checks
+from statekeep_search import _checks, _settings
 from statekeep_search._collection import MemoryCollection, Text, Ttl
 from statekeep_search._embedder import Embedder, Vectors
 from statekeep_search._fields import bounds_of
-from statekeep_search._index import OutdatedError
+from statekeep_search._index import OutdatedError, Searcher
 from statekeep_search._loops import Caller, Loops, current_caller
 from statekeep_search._ranking import fused
 from statekeep_search._records import Record, digest, from_hex, pages, short_prefix, to_hex
@@ -120,8 +120,10 @@ class Memories:
         Raises:
             ConfigError: The embedder is not the collection's, or gave something other than vectors.
             EncodingError: The value cannot be stored exactly.
+            ErasedError: The namespace was erased during this call, or during the caller's run.
         """
-        self._rows.store([self._rows.draft(key, value, "value", text, ttl, thread_id)])
+        draft = self._rows.draft(key, value, "value", text, ttl, thread_id)
+        self._shelf.as_run(self._rows.store, [draft])
 
     def put_many(
         self,
@@ -140,12 +142,11 @@ class Memories:
             return option.get(key) if isinstance(option, Mapping) else option
 
         options = _checks.mapping({} if texts is None else texts, "texts"), ttl, thread_id
-        self._rows.store(
-            [
-                self._rows.draft(key, value, f"mapping[{key!r}]", *(given(o, key) for o in options))
-                for key, value in _checks.mapping(mapping, "mapping").items()
-            ]
-        )
+        drafts = [
+            self._rows.draft(key, value, f"mapping[{key!r}]", *(given(o, key) for o in options))
+            for key, value in _checks.mapping(mapping, "mapping").items()
+        ]
+        self._shelf.as_run(self._rows.store, drafts)
 
     def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:
         """The value of `key`, or `default` if it is missing or has expired."""
@@ -178,7 +179,7 @@ class Memories:
     def delete_many(self, keys: Iterable[str]) -> int:
         """Remove these keys, and return how many were there."""
         names = {self._rows.row_name(key) for key in _checks.many(keys, "keys")}
-        return self._rows.delete(sorted(names))
+        return self._shelf.as_run(self._rows.delete, sorted(names))
 
     def add_thread(
         self,
@@ -193,9 +194,8 @@ class Memories:
         Each has a key that starts with `thread/<thread_id>/`, and a value with `thread_id`,
         `role` and `text`. One that you delete, or that expires, is not added again.
         """
-        self._shelf.check()
         thread = ThreadMemories(self.keep, self._rows, _checks.name(thread_id, "thread id"))
-        return thread.add(track, _checks.many(roles, "roles"), ttl)
+        return self._shelf.as_run(thread.add, track, _checks.many(roles, "roles"), ttl)
 
     def modify_state(
         self, name: str, fn: Callable[[Any], Any], *, thread_id: str | None = None
@@ -215,8 +215,7 @@ class Memories:
             return {"thread_id": owner, "data": self._shelf.encode(data, "The result of fn")}
 
         row_name = f"{self._rows.name}:state:{digest(_checks.text(name, 'name'))}"
-        self._shelf.check()
-        row = self._shelf.modify(row_name, change)
+        row = self._shelf.as_run(self._shelf.modify, row_name, change)
         return row and self._shelf.decode(name, row["data"], raw=True)
 
     def search(
@@ -246,11 +245,7 @@ class Memories:
         self._shelf.check()
         if not _checks.text(query, "query").strip() or not limit:
             return []
-        for _ in Retry():
-            settings, vector = self._settings_and_vector(query)
-            with suppress(OutdatedError):
-                search = self._rows.index(settings).searcher()
-                break
+        settings, vector, search = self._shelf.as_run(self._prepare_search, query)
         asked = Query(
             query_terms(query, settings.language),
             None if vector is None else vector.tobytes(),
@@ -283,7 +278,7 @@ class Memories:
         It embeds those that another model embedded, or none. Until then they are found by words
         alone. If it is interrupted, call it again. `progress` gets the number done and the total.
         """
-        return self._rows.reembed(progress)
+        return self._shelf.as_run(self._rows.reembed, progress)
 
     def collections(self) -> list[str]:
         """The names of this namespace's collections."""
@@ -293,7 +288,7 @@ class Memories:
     def runs_on_server(self) -> bool:
         """Whether the backend searches. If not, the index is in this process's memory."""
         self._shelf.check()
-        return self._rows.index(self._rows.settings()).server() is not None
+        return self._rows.index(self._settings_for_reading()).server() is not None
 
     async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `fn`, which may call the embedder, on threads apart from the Keep's workers.
@@ -327,8 +322,22 @@ class Memories:
     def __repr__(self) -> str:
         return f"Memories({self.keep!r}, collection={self._rows.name!r})"
 
+    def _prepare_search(self, query: str) -> tuple[Settings, Vectors | None, Searcher]:
+        retry = Retry()
+        while True:
+            settings, vector = self._settings_and_vector(query)
+            with suppress(OutdatedError):
+                return settings, vector, self._rows.index(settings).searcher()
+            retry.after_conflict()
+
+    def _settings_for_reading(self) -> Settings:
+        try:
+            return self._rows.settings()
+        except ErasedError:  # this handle's language could not be stored
+            return _settings.update(self._shelf, self._rows.name)
+
     def _settings_and_vector(self, query: str) -> tuple[Settings, Vectors | None]:
-        settings = self._rows.settings()
+        settings = self._settings_for_reading()
         if self._rows.embedder is None or settings.model is None:
             return settings, None
         [vector] = self._rows.embedder.query(query)
@@ -342,7 +351,7 @@ class Memories:
 
     def _best(
         self,
-        search: Callable[[Query], Any],
+        search: Searcher,
         query: Query,
         passes: Callable[[Record], bool],
         count: int,
