@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from statekeep import BackendError, Entry, Store
+from statekeep import BackendError, Entry, ErasedError, Store
 from statekeep.adapter import Lookups
 from statekeep_adapters.langgraph._items import (
     Record,
@@ -134,9 +134,9 @@ class ItemIndex:
         keys = self._store.entries(readable(path_of(labels) + "."), raw=True)
         own = (k for k, e in keys if isinstance(e, Entry) and e.value["namespace"] == labels)
         key = next(own, None)
-        with suppress(BackendError):
+        with suppress(BackendError, ErasedError):
             if key:
-                self._lookups.put({name: (key, time.time(), labels)})
+                self._lookups.replace(name, (key, time.time(), labels), entry.version)
             elif _is_old(entry):
                 self._lookups.delete(name, entry.version)
         return key is not None

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
@@ -23,17 +24,22 @@ class ItemSearch:
     """An item's memory has its key, its value for filters, and its time, to tell puts apart."""
 
     def __init__(self, config: IndexConfig | None) -> None:
-        if config is not None and not (isinstance(config, Mapping) and config.get("embed")):
+        if config and not (isinstance(config, Mapping) and config.get("embed")):
             raise ConfigError("index must be a dict with an 'embed', as LangGraph's stores take.")
-        self.is_on = config is not None
-        embed: Any = config["embed"] if config else None
+        options: Mapping[str, Any] = config or {}
+        if (distance := options.get("distance_type", "cosine")) != "cosine":
+            raise ConfigError(
+                f"A score here is a cosine, so distance_type cannot be {distance!r}. Leave it out, "
+                "and check any threshold that you hold scores against."
+            )
+        self.is_on, embed = bool(options), options.get("embed")
         embed = ensure_embeddings(embed) if isinstance(embed, str) else embed
+        self.embeddings = ensure_embeddings(embed) if options else None
         # LangGraph's wrapper of an async function refuses sync calls.
-        self._embed = (
-            embed.afunc if hasattr(embed, "afunc") and not hasattr(embed, "func") else embed
-        )
-        self._dims = config.get("dims") if config else None
-        self._fields = (config.get("fields") if config else None) or ["$"]
+        self._embed = embed if hasattr(embed, "func") else getattr(embed, "afunc", embed)
+        self._dims = options.get("dims")
+        # `SqliteStore` has its own name for them.
+        self._fields = options.get("fields") or options.get("text_fields") or ["$"]
 
     def memories(self, keep: Keep) -> "Memories":
         return keep.memories(self._embed, collection="langgraph", dims=self._dims)
@@ -49,7 +55,13 @@ class ItemSearch:
             else record
         )
 
-    def add(self, keep: Keep, new: Mapping[str, Record]) -> None:
+    def add(
+        self,
+        keep: Keep,
+        new: Mapping[str, Record],
+        left: Mapping[str, timedelta | None] | None = None,
+    ) -> None:
+        """`left` is how long each item still lives, if that is not its whole TTL."""
         if indexed := {key: record for key, record in new.items() if record.get(INDEX)}:
             self.memories(keep).put_many(
                 {
@@ -57,7 +69,7 @@ class ItemSearch:
                     for key, record in indexed.items()
                 },
                 texts={key: _texts(record) for key, record in indexed.items()},
-                ttl={key: lifetime(record) for key, record in indexed.items()},
+                ttl=left or {key: lifetime(record) for key, record in indexed.items()},
             )
 
     def remove(self, keep: Keep, keys: Sequence[str]) -> None:
@@ -72,14 +84,13 @@ class ItemSearch:
 
 
 def by_words(query: str, candidates: Iterable[Record]) -> list[float]:
-    """A score from 0 to 1 for each, with no index. It is BM25 if the extra `search` is there."""
+    """A rank for each, or 0 for no match. It is BM25 if the extra `search` is there."""
     texts = [
         [] if record.get(INDEX) is False else list(texts_in(list(record["value"].values())))
         for record in candidates
     ]
     scores: list[float] = optional("statekeep_search:rank", _count_words)(query, texts)
-    best = max(scores, default=0) or 1
-    return [score / best for score in scores]
+    return scores
 
 
 def _count_words(query: str, texts: list[list[str]]) -> list[float]:

@@ -3,10 +3,11 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from langgraph.store.base import (
     BaseStore,
@@ -22,8 +23,16 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from statekeep import BackendError, ConfigError, ConflictError, Entry, Keep, PluginError
-from statekeep.adapter import compile_filter, lookups, twin
+from statekeep import (
+    BackendError,
+    ConfigError,
+    ConflictError,
+    Entry,
+    ErasedError,
+    Keep,
+    PluginError,
+)
+from statekeep.adapter import begin_run, compile_filter, is_lost_race, lookups, twin
 from statekeep_adapters._recent import Recent
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._copying import blocking
@@ -45,8 +54,11 @@ from statekeep_adapters.langgraph._items import (
     records,
 )
 from statekeep_adapters.langgraph._owner import KeepOwner
-from statekeep_adapters.langgraph._store_source import every_item
+from statekeep_adapters.langgraph._store_source import Copy, Expiry, every_item
+from statekeep_adapters.langgraph._store_sweeper import Sweeper, awaitable
 from statekeep_adapters.langgraph._tenants import NamespaceSource
+
+T = TypeVar("T")
 
 _BATCH = 256
 
@@ -57,8 +69,11 @@ class StatekeepStore(KeepOwner, BaseStore):
     """Memory across threads. `where` is a `Keep` or a URI, and `ttl` counts in minutes.
 
     `index` is LangGraph's: `embed`, `dims` and `fields`. It needs the extra `search` and format 2.
-    Without it, a query ranks by words. `namespace` and `store_excluded` are as for
-    `StatekeepSaver`.
+    A score is a cosine. Without `index`, a query ranks by words and gives no scores. `namespace`
+    and `store_excluded` are as for `StatekeepSaver`.
+
+    `setup`, `sweep_ttl` and the sweeper's methods may be called or awaited, so that this stands in
+    for LangGraph's sync stores and its async ones.
     """
 
     supports_ttl = True
@@ -75,14 +90,31 @@ class StatekeepStore(KeepOwner, BaseStore):
         self._search = ItemSearch(index)
         super().__init__(where, store_excluded, namespace)
         self.ttl_config = ttl
-        self.index_config = index
+        self.index_config = index or None
+        self.embeddings = self._search.embeddings
+        self._sweeper: Sweeper | None = None
         self._was_indexed = Recent[bool]()
         try:
-            if index is not None:
+            if index:
                 self._search.memories(self.keep).get_many([])
         except (ConfigError, PluginError):
             self.close()
             raise
+
+    @classmethod
+    def from_conn_string(
+        cls, conn_string: str, *, pipeline: bool = False, pool_config: Any = None, **options: Any
+    ) -> Self:
+        """Open a URI, for `with` or `async with`. `pipeline` and `pool_config` are ignored."""
+        if conn_string != ":memory:" and "://" not in conn_string:
+            raise ConfigError(
+                "from_conn_string takes a URI, such as sqlite:///store.db or postgresql://host/db."
+            )
+        return cls("memory://" if conn_string == ":memory:" else conn_string, **options)
+
+    def setup(self) -> Any:
+        """Do nothing, since a store is ready once it is open."""
+        return awaitable(None)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads of a batch come before its writes."""
@@ -91,7 +123,7 @@ class StatekeepStore(KeepOwner, BaseStore):
             check_labels(op)
         results = [self._read(self._keep_at(path), op) for op in ops]
         if puts := {key_of(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}:
-            self._put(path, puts)
+            self._as_run(self._put, path, puts)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -107,20 +139,7 @@ class StatekeepStore(KeepOwner, BaseStore):
         """
         if not self._search.is_on:
             raise ConfigError("reindex needs a store that was made with index=.")
-        keep, done = self._keep_at(self._path()), 0
-        found = every_record(keep.store, ())
-        while page := dict(islice(found, _BATCH)):
-            new = {key: self._search.marked(page[key], page[key].get(INDEX)) for key in page}
-            new = {key: new[key] for key in self._search.outdated(keep, new)}
-            self._search.add(keep, new)
-            for key, record in new.items():
-                entry = None if INDEX in page[key] else keep.store.entry(key, raw=True)
-                if entry and entry.value["updated_at"] == record["updated_at"]:
-                    left = entry.expires_at - datetime.now(UTC) if entry.expires_at else None
-                    _replace(keep, key, record, entry, left and max(left, timedelta(seconds=1)))
-            self._settle(keep, new)
-            done += len(new)
-        return done
+        return self._as_run(self._reindex, self._keep_at(self._path()))
 
     def reembed(self) -> int:
         """After a change of embedder, embed every indexed item again, and count them."""
@@ -130,42 +149,105 @@ class StatekeepStore(KeepOwner, BaseStore):
         """Copy another store's items with their times, and return how many were written.
 
         An item that was updated here more recently is left alone, so it is safe to call again.
-        Stores do not give out an item's TTL, so each gets this store's `default_ttl`.
+        Items of LangGraph's SQL stores and of a `StatekeepStore` keep their TTL and expire when
+        they would have. Others get this store's `default_ttl`, or else their own store's.
         """
-        ttl = (self.ttl_config or {}).get("default_ttl")
-        keep, index = self._for_writing(self._path())
-        written, items = 0, iter(every_item(source, namespace_prefix))
-        while page := list(islice(items, _BATCH)):
-            new, old = {}, {}
-            for item in page:
-                entry = keep.store.entry(key := key_of(item.namespace, item.key), raw=True)
-                if entry is None or entry.value["updated_at"] <= item.updated_at:
-                    op = PutOp(item.namespace, item.key, item.value, ttl=ttl)
-                    record = new_record(op, item.created_at, item.updated_at)
-                    new[key], old[key] = self._search.marked(record, None), entry
-            self._search.add(keep, new)
-            if index:
-                index.add(new.values())
-            written += sum(_replace(keep, k, new[k], old[k], lifetime(new[k])) for k in new)
-            self._settle(keep, new)
-        return written
+        default = (self.ttl_config or {}).get("default_ttl")
+        own = source._expiry if isinstance(source, StatekeepStore) else None
+        copies = every_item(source, namespace_prefix, default, own)
+        return begin_run(self.keep).call(self._copy, copies)
 
     async def acopy_from(self, source: BaseStore, namespace_prefix: tuple[str, ...] = ()) -> int:
         """As `copy_from`, through the source's async methods."""
+        source = source if isinstance(source, StatekeepStore) else blocking(source)
         # Not on the Keep's threads, which the source may need in order to answer.
-        return await asyncio.to_thread(self.copy_from, blocking(source), namespace_prefix)
+        return await asyncio.to_thread(self.copy_from, source, namespace_prefix)
 
     def sweep_ttl(self) -> int:
         """Free the space of the Keep's expired keys, which no read gives, and count them."""
         pending = [self._keep_at(self._fixed_path)]
+        # A sweep would count an indexed item twice: as a key, and as a memory.
+        expired = pending[0].prune(dry_run=True).expired_keys if self._search.is_on else None
         freed = pending[0].sweep()
         for keep in pending:
             pending += map(keep.namespace, keep.namespaces()) if self._tenants else ()
             if found := lookups(keep):
                 ItemIndex(found, keep.store).sweep()
-        return freed
+        count: int = awaitable(freed if expired is None else expired)
+        return count
+
+    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
+        """Call `sweep_ttl` in the background, every five minutes unless this or `ttl` says.
+
+        It ends when it is stopped, its future is cancelled or the store is closed. As in
+        LangGraph's stores, it does nothing without `ttl`.
+        """
+        if self._sweeper is None or self._sweeper.done():
+            ttl = self.ttl_config or {}
+            minutes = sweep_interval_minutes or ttl.get("sweep_interval_minutes") or 5
+            self._sweeper = Sweeper(self.sweep_ttl if ttl else None, 60 * minutes)
+        return self._sweeper
+
+    def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        """Stop the sweeper, and say whether it ended within `timeout` seconds."""
+        has_ended: bool = awaitable(self._sweeper is None or self._sweeper.stop(timeout))
+        return has_ended
 
     _abatch = twin(batch)
+
+    def _release(self) -> Keep | None:
+        self.stop_ttl_sweeper(0)
+        return super()._release()
+
+    def _as_run(self, write: Callable[..., T], /, *args: Any) -> T:
+        """An indexed write waits for the embedder, and must not outlast an erase meanwhile."""
+        return begin_run(self.keep).call(write, *args) if self._search.is_on else write(*args)
+
+    def _expiry(self, item: Item) -> Expiry | None:
+        entry = self._keep_at(self._path()).store.entry(key_of(item.namespace, item.key), raw=True)
+        return Expiry(entry.expires_at, entry.value["ttl"]) if entry else None
+
+    def _reindex(self, keep: Keep) -> int:
+        found, done = every_record(keep.store, ()), 0
+        while page := dict(islice(found, _BATCH)):
+            new = {key: self._search.marked(page[key], page[key].get(INDEX)) for key in page}
+            new = {key: new[key] for key in self._search.outdated(keep, new)}
+            old = {key: entry for key in new if (entry := keep.store.entry(key, raw=True))}
+            new = {key: new[key] for key in old}
+            self._search.add(keep, new, {key: _left(old[key].expires_at) for key in old})
+            for key, entry in old.items():
+                if INDEX not in page[key] and entry.value["updated_at"] == new[key]["updated_at"]:
+                    _replace(keep, key, new[key], entry, _left(entry.expires_at))
+            self._settle(keep, new)
+            done += len(new)
+        return done
+
+    def _copy(self, copies: Iterator[Copy]) -> int:
+        (keep, index), written = self._for_writing(self._path()), 0
+        while page := list(islice(copies, _BATCH)):
+            new, old, ends, expired = {}, {}, {}, []
+            for item, (end, ttl) in page:
+                entry = keep.store.entry(key := key_of(item.namespace, item.key), raw=True)
+                if entry and entry.value["updated_at"] > item.updated_at:
+                    continue
+                if entry and entry.value["updated_at"] == item.updated_at:
+                    # A read here may have restarted its TTL since it was first copied.
+                    end = end and max(end, entry.expires_at or end)
+                if end is None or end > datetime.now(UTC):
+                    op = PutOp(item.namespace, item.key, item.value, ttl=ttl)
+                    record = new_record(op, item.created_at, item.updated_at)
+                    new[key], old[key], ends[key] = self._search.marked(record, None), entry, end
+                elif entry:
+                    with suppress(ConflictError):
+                        keep.store.delete(key, if_version=entry.version)
+                        expired += [key] if entry.value.get(INDEX) else []
+            self._search.remove(keep, expired)
+            self._search.add(keep, new, {key: _left(end) for key, end in ends.items()})
+            if index:
+                index.add(new.values())
+            written += sum(_replace(keep, k, new[k], old[k], _left(ends[k])) for k in new)
+            self._settle(keep, new)
+        return written
 
     def _read(self, keep: Keep, op: Op) -> Result:
         if isinstance(op, GetOp):
@@ -231,13 +313,8 @@ class StatekeepStore(KeepOwner, BaseStore):
                 ranked = self._by_index(keep, op, test)
             else:
                 rest = list(rest)
-                scores = by_words(op.query, (record for _, record, _ in rest))
-                ranked = [
-                    (k, each, score)
-                    for (k, each, _), score in zip(rest, scores, strict=True)
-                    if score
-                ]
-                ranked.sort(key=lambda found: -(found[2] or 0))
+                ranks = by_words(op.query, (record for _, record, _ in rest))
+                rest = [rest[at] for at in sorted(range(len(rest)), key=lambda at: -ranks[at])]
         # As in LangGraph's stores, items without a score fill the page.
         seen = {key for key, _, _ in ranked}
         unranked = islice(
@@ -257,10 +334,9 @@ class StatekeepStore(KeepOwner, BaseStore):
                 op.query or "", where, prefix, wanted, raw=True
             )
             found = records(keep.store, (hit.key for hit in hits))
-            # Programs hold scores against a threshold, so the best has its cosine, as is usual.
-            scale = max(max((hit.similarity or 0 for hit in hits), default=0), 0) or 1
+            # Words count in the order, but programs hold the score against a threshold.
             ranked: list[_Found] = [
-                (hit.key, record, hit.score * scale)
+                (hit.key, record, hit.similarity)
                 for hit in hits
                 if (record := found.get(hit.key))
                 and record.get(INDEX)
@@ -272,15 +348,20 @@ class StatekeepStore(KeepOwner, BaseStore):
             wanted *= 4
 
     def _refresh(self, keep: Keep, key: str, entry: Entry) -> None:
-        if (ttl := lifetime(entry.value)) and _replace(keep, key, entry.value, entry, ttl):
-            self._search.add(keep, {key: entry.value})
-            self._settle(keep, {key: entry.value})
+        def refresh(ttl: timedelta) -> None:
+            if _replace(keep, key, entry.value, entry, ttl):
+                self._search.add(keep, {key: entry.value})
+                self._settle(keep, {key: entry.value})
+
+        if ttl := lifetime(entry.value):
+            with suppress(ErasedError):  # a run that may not write any more may still read
+                self._as_run(refresh, ttl)
 
 
 def _index_for_reading(keep: Keep) -> ItemIndex | None:
-    """None in format 1, and for a role that may not write an index that is missing."""
+    """None in format 1, and for a role or a run that may not write an index that is missing."""
     if found := lookups(keep):
-        with suppress(BackendError):
+        with suppress(BackendError, ErasedError):
             (index := ItemIndex(found, keep.store)).ensure()
             return index
     return None
@@ -308,12 +389,18 @@ def _namespaces(keep: Keep, op: ListNamespacesOp) -> list[tuple[str, ...]]:
     return sorted({name[: op.max_depth] for name in found if is_wanted(name)})[op.offset : stop]
 
 
+def _left(end: datetime | None) -> timedelta | None:
+    return None if end is None else max(end - datetime.now(UTC), timedelta(milliseconds=1))
+
+
 def _replace(
     keep: Keep, key: str, record: Record, old: Entry | None, ttl: timedelta | None
 ) -> bool:
     """Write `record`, unless someone has changed the item since `old` was read."""
     try:
         keep.store.set(key, as_stored(record), ttl=ttl, if_version=old.version if old else None)
-    except ConflictError:
+    except ConflictError as error:
+        if not is_lost_race(error):
+            raise
         return False
     return True
