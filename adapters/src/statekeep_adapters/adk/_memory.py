@@ -10,6 +10,8 @@ from google.adk.memory.memory_entry import MemoryEntry
 from google.adk.sessions import Session
 
 import statekeep
+from statekeep.adapter import begin_run
+from statekeep_adapters._ids import as_name
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.adk._memory_user import UserMemories
@@ -63,7 +65,9 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
         await self._run(
             app_name,
             user_id,
-            lambda user: user.add_events(session_id or "", events, custom_metadata, is_whole=False),
+            lambda user: user.add_events(
+                session_id or None, events, custom_metadata, is_whole=False
+            ),
         )
 
     async def add_memory(
@@ -94,6 +98,8 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
         await self.aclose()
 
     async def _run(self, app_name: str, user_id: str, call: Callable[[UserMemories], T]) -> T:
-        keep = self._data.namespace(app_name).namespace(user_id)
+        """Make the call as one run, so that it stores nothing once the user has been erased."""
+        keep = self._data.namespace(as_name(app_name)).namespace(as_name(user_id))
         memories = keep.memories(self._embed, collection="adk")
-        return await memories.arun(call, UserMemories(memories, self._outlive_sessions))
+        user = UserMemories(memories, self._outlive_sessions)
+        return await memories.arun(lambda: begin_run(keep).call(call, user))

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from google.adk.events import Event
 from google.adk.memory.memory_entry import MemoryEntry
 
-from statekeep_adapters.adk._user import storable
+from statekeep_adapters.adk._shared import storable
 
 if TYPE_CHECKING:
     from statekeep_search import Memories
@@ -41,7 +41,7 @@ class UserMemories:
         self._outlive_sessions = outlive_sessions
 
     def add_events(
-        self, session_id: str, events: Sequence[Event], metadata: Metadata, *, is_whole: bool
+        self, session_id: str | None, events: Sequence[Event], metadata: Metadata, *, is_whole: bool
     ) -> None:
         """With `is_whole` they replace the session's events. Otherwise they follow them."""
         memories, user = self._memories, self._user()
@@ -50,7 +50,7 @@ class UserMemories:
         steps = [_Step(id, event.invocation_id, _rewind_of(event)) for id, event in given]
 
         def key(id: str) -> str:
-            return _event_prefix(user, id) + session_id
+            return _event_prefix(user, id) + ("" if session_id is None else session_id or "/")
 
         def follow(stored: list[list[str]] | None) -> list[list[str]] | None:
             old = [_Step(*step) for step in stored or ()]
@@ -62,12 +62,13 @@ class UserMemories:
             return list(order.values()) if order or stored is not None else None
 
         def live_ids(change: Any = lambda stored: stored) -> set[str]:
-            state = memories.modify_state(f"session/{session_id}", change, thread_id=thread_id)
+            name = "no session" if session_id is None else f"session/{session_id}"
+            state = memories.modify_state(name, change, thread_id=thread_id)
             return {id for id, _ in state or ()} - set(self._user()["deleted"])
 
         live, entries = live_ids(follow), dict[str, MemoryEntry]()
         for id, event in given:
-            if id in live and event.content and _text(entry := _entry_of(event, id, metadata)):
+            if id in live and (entry := _entry_of(event, id, metadata)) and _text(entry):
                 entries.setdefault(id, entry)
         stored = memories.get_many(map(key, entries), as_type=MemoryEntry)
         new = {
@@ -171,7 +172,9 @@ def _event_prefix(user: Mapping[str, Any], id: str) -> str:
     return f"{_EVENT}{quote(_salted(user, id), safe='', errors='surrogatepass')}/"
 
 
-def _entry_of(event: Event, id: str, metadata: Metadata) -> MemoryEntry:
+def _entry_of(event: Event, id: str, metadata: Metadata) -> MemoryEntry | None:
+    if event.content is None:
+        return None
     time = datetime.fromtimestamp(event.timestamp).isoformat()
     entry = MemoryEntry(content=event.content, author=event.author, timestamp=time)
     return _with_fields(_without_thoughts(entry), id, metadata)
