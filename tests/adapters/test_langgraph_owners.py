@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 import asyncio
+import json
 import threading
 from uuid import UUID
 
@@ -15,10 +16,12 @@ from support.programs import wait_until
 
 require("langgraph")
 
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, MessagesState, StateGraph
 
 from statekeep_adapters.langgraph import StatekeepSaver
-from support.graphs import chat, say, thread
+from support.graphs import chat, contents, say, thread
+from support.runs import elsewhere, stored
 
 ANN, BOB = thread(user_id="ann"), thread(user_id="bob")
 
@@ -62,9 +65,70 @@ def test_a_format_1_store_takes_no_owner(memory_uri):
     assert say(chat(StatekeepSaver(memory_uri)), "Hi", ANN) == ["Hi", "seen 1"]
 
 
-def test_the_first_owner_stays_and_a_copy_has_it_too(memory_uri):
-    say(worker(memory_uri), "Hi", ANN)
-    say(graph := worker(memory_uri), "Hi", BOB)
+@pytest.mark.parametrize("intruder", [BOB, thread()], ids=["another user", "no user"])
+@pytest.mark.parametrize("is_same_worker", [True, False])
+def test_only_the_owner_reaches_a_thread(memory_uri, intruder, is_same_worker):
+    say(anns := worker(memory_uri), "My PIN is 4417", ANN)
+    graph, before = anns if is_same_worker else worker(memory_uri), stored(anns.checkpointer.keep)
+    saver, latest = graph.checkpointer, anns.get_state(ANN).config["configurable"]
+    named = {"configurable": intruder["configurable"] | {"checkpoint_id": latest["checkpoint_id"]}}
+    for call in (
+        lambda: say(graph, "Hi", intruder),
+        lambda: say(graph, "Hi", named),
+        lambda: asyncio.run(graph.ainvoke({"messages": ["Hi"]}, intruder)),
+        lambda: graph.get_state(intruder),
+        lambda: graph.get_state(named),
+        lambda: list(graph.get_state_history(intruder)),
+        lambda: graph.update_state(intruder, {"messages": ["Hi"]}),
+        lambda: saver.put(intruder, empty_checkpoint(), {}, {}),
+        lambda: saver.put_writes(named, [("messages", ["Hi"])], "task"),
+    ):
+        with pytest.raises(statekeep.NotOwnerError, match="has an owner"):
+            call()
+    assert stored(saver.keep) == before
+    assert say(graph, "Again", ANN)[0] == "My PIN is 4417"
+
+
+def test_the_configs_that_an_owner_is_given_lead_back_to_the_thread():
+    graph = worker("memory://")
+    for text in "ab":
+        say(graph, text, ANN)
+    past = [each.config for each in graph.get_state_history(ANN) if not each.next][-1]
+    assert say(graph, "instead", past) == ["a", "seen 1", "instead", "seen 3"]
+    with pytest.raises(statekeep.NotOwnerError):
+        graph.get_state(json.loads(json.dumps(past)))
+
+
+def test_a_listing_of_all_threads_shows_a_user_only_their_own():
+    graph = worker("memory://")
+    say(graph, "Hi", thread("anns", user_id="ann"))
+    say(graph, "Hi", thread("bobs", user_id="bob"))
+    found = graph.checkpointer.list({"configurable": {"user_id": "bob"}})
+    assert {each.config["configurable"]["thread_id"] for each in found} == {"bobs"}
+
+
+def test_a_change_of_owner_reaches_a_worker_that_knew_the_old_one(memory_uri):
+    say(graph := worker(memory_uri), "Hi", ANN)
+    graph.get_state(ANN)
+    statekeep.open(memory_uri).checkpointer.update_thread("t", owner="bob")
+    with pytest.raises(statekeep.NotOwnerError):
+        graph.get_state(ANN)
+    assert len(say(graph, "Hi", BOB)) == 4
+
+
+def test_of_two_users_who_start_one_thread_at_once_one_is_refused(memory_uri):
+    def answer(_):
+        elsewhere(say, worker(memory_uri), "Ann's", ANN)
+        return "Bob's answer"
+
+    bobs = chat(StatekeepSaver(memory_uri, owner="user_id"), answer=answer)
+    with pytest.raises(statekeep.NotOwnerError):
+        say(bobs, "Bob's", BOB, durability="exit")
+    assert contents(bobs.get_state(ANN).values) == ["Ann's", "seen 1"]
+
+
+def test_a_copy_has_the_owner_too():
+    say(graph := worker("memory://"), "Hi", ANN)
     graph.checkpointer.copy_thread("t", "copy")
     assert owners(graph.checkpointer) == {"t": "ann", "copy": "ann"}
 
@@ -77,21 +141,18 @@ def test_a_deleted_threads_id_gets_an_owner_again(memory_uri, config):
     assert owners(graph.checkpointer) == {"t": config["configurable"]["user_id"]}
 
 
-@pytest.mark.parametrize("mender", ["same", "new", "knew the deleted thread"])
-def test_the_next_write_mends_a_failure_before_the_owner(memory_uri, monkeypatch, mender):
+def test_no_checkpoint_is_stored_before_its_owner(monkeypatch):
     def fail(*_, **__):
         raise statekeep.BackendError("Down.")
 
-    graphs = {name: worker(memory_uri) for name in ("same", "new", "knew the deleted thread")}
-    say(graphs["knew the deleted thread"], "Hi", ANN)
-    (saver := graphs["same"].checkpointer).delete_thread("t")
+    graph = worker("memory://")
     with monkeypatch.context() as patch:
-        patch.setattr(statekeep.Checkpointer, "update_thread", fail)
+        patch.setattr(statekeep.Checkpointer, "put_thread", fail)
         with pytest.raises(statekeep.BackendError):
-            say(graphs["same"], "Hi", ANN)
-    assert owners(saver) == {"t": None}
-    say(graphs[mender], "Hi", ANN)
-    assert owners(saver) == {"t": "ann"}
+            say(graph, "Hi", ANN)
+    assert graph.checkpointer.keep.checkpointer.list_threads() == []
+    say(graph, "Hi", ANN)
+    assert owners(graph.checkpointer) == {"t": "ann"}
 
 
 def test_subgraphs_do_not_read_the_owner_again(monkeypatch):

@@ -88,11 +88,45 @@ def test_an_erased_thread_stays_gone(keep, other, durability, removal, kind):
 
     graph = steps(StatekeepSaver(keep, namespace="user", owner="user"), during, kind == "nested")
     run(graph, "secret", ADA)
-    with pytest.raises(ErasedError, match="thread 't' in the namespace 'ada' was deleted"):
+    with pytest.raises(ErasedError, match=r"namespace 'ada' was (deleted|erased)"):
         run(graph, "erase", ADA, kind == "async", durability=durability)
     assert keep.namespace("ada").checkpointer.list_threads() == []
     assert keep.namespace("ada").checkpointer.recent_threads().threads == []
     assert keep.namespaces() == ([] if removal == "erase" else ["ada"])
+    assert run(graph, "new", ADA, kind == "async") == ["new", "answer"]
+
+
+@pytest.mark.parametrize("durability", DURABILITIES)
+@pytest.mark.parametrize("is_first_turn", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "async", "nested"])
+def test_a_run_that_began_before_an_erase_stores_nothing(
+    keep, other, durability, is_first_turn, kind
+):
+    store, refused = StatekeepStore(keep, namespace="user"), []
+    ada = keep.namespace("ada")
+
+    def during(text):
+        if text != "erase":
+            return
+        elsewhere(REMOVALS["erase"], other)
+        for write in (
+            lambda: store.put(("notes",), "k", {"text": "secret"}),
+            lambda: ada.store.set("k", "secret"),
+            lambda: ada.namespace("below").conversation("c").add_messages(["secret"]),
+        ):
+            with pytest.raises(ErasedError):
+                write()
+            refused.append(write)
+        keep.namespace("bob").store.set("k", "unaffected")
+
+    graph = steps(StatekeepSaver(keep, namespace="user"), during, kind == "nested")
+    if not is_first_turn:
+        run(graph, "secret", ADA)
+    with pytest.raises(ErasedError):
+        run(graph, "erase", ADA, kind == "async", durability=durability)
+    assert (len(refused), keep.namespaces()) == (3, ["bob"])
+    assert list(ada.dump()) == []
+    ada.store.set("k", "after the run")
     assert run(graph, "new", ADA, kind == "async") == ["new", "answer"]
 
 

@@ -16,10 +16,13 @@ from support.packages import require
 
 require("langgraph.checkpoint.sqlite")
 
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 import statekeep
-from statekeep_adapters.langgraph import StatekeepSaver
+from statekeep_adapters.langgraph import StatekeepSaver, _graph_runs
 from support.backends import BACKENDS, CLOUDS
 from support.graphs import DeltaState, chat, say, sqlite_saver, thread
 
@@ -281,6 +284,31 @@ def test_bad_calls_are_refused_and_change_nothing(saver, call, problem):
     with pytest.raises(statekeep.StatekeepError, match=problem):
         call(saver)
     assert len(list(saver.list(thread()))) == 2
+
+
+def test_a_serializer_that_would_be_ignored_is_refused(saver):
+    encrypting = EncryptedSerializer(cipher=None)
+    with pytest.raises(statekeep.ConfigError, match=r"encrypted\+"):
+        saver.serde = encrypting
+    with pytest.raises(statekeep.ConfigError, match=r"encrypted\+"):
+        StatekeepSaver("memory://", serde=encrypting)
+    assert say(chat(StatekeepSaver("memory://", serde=JsonPlusSerializer())), "Hi")[0] == "Hi"
+
+
+def test_a_program_for_a_stock_saver_runs_unchanged(sqlite_uri):
+    async def again():
+        async with StatekeepSaver.from_conn_string(sqlite_uri) as saver:
+            await saver.setup()
+            return await chat(saver).ainvoke({"messages": ["Again"]}, thread())
+
+    with StatekeepSaver.from_conn_string(sqlite_uri) as saver:
+        saver.setup()
+        say(chat(saver), "Hi")
+    assert len(asyncio.run(again())["messages"]) == 4
+
+
+def test_the_private_names_that_tell_runs_apart_are_still_langgraphs():
+    assert (_graph_runs._RUNTIME, _graph_runs._TASK) == (CONFIG_KEY_RUNTIME, CONFIG_KEY_TASK_ID)
 
 
 def test_it_defaults_as_open_does_and_keeps_to_its_namespace(tmp_path, monkeypatch):

@@ -211,10 +211,12 @@ def test_a_write_that_did_not_move_the_card_still_counts_for_expiry(keep, clock)
 def test_a_thread_written_to_during_its_expiry_is_kept_whole(
     keep, memory_uri, clock, monkeypatch, before_delete, written
 ):
+    """Once a log has gone, that is so only for a writer too recent to read the card again."""
     writer = statekeep.open(memory_uri)
     writer.checkpointer.save_state("t", "old", checkpoint_id="old")
     writer.conversation("t").add_messages(["old", "x" * 200])
-    clock.tick(100)
+    idle = 100 if before_delete == 1 else 0.1
+    clock.tick(idle)
     logs, calls = keep._engine.logs, []
     delete = logs.delete
 
@@ -228,7 +230,7 @@ def test_a_thread_written_to_during_its_expiry_is_kept_whole(
         return delete(*arguments)
 
     monkeypatch.setattr(logs, "delete", overtaken)
-    assert keep.expire_threads(50).threads == 0
+    assert keep.expire_threads(idle / 2).threads == 0
     history = [step.id for step in keep.checkpointer.history("t")]
     assert history == ["new"] * (written != "messages") + ["old"]
     said = ["old", "x" * 200] + ["new"] * (written != "state")

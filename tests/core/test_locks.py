@@ -258,6 +258,27 @@ def test_what_a_takeover_writes_is_never_shown(keep, other):
     assert_catalog_is_true(keep)
 
 
+def test_a_renewal_with_no_reply_holds_up_no_lock(keep, monkeypatch):
+    put, answered, swallowed = keep._engine.store.put, threading.Event(), []
+
+    def swallow_the_first(key, *arguments):
+        if threading.current_thread() is not threading.main_thread() and not swallowed:
+            swallowed.append(key)
+            answered.wait(60)
+        return put(key, *arguments)
+
+    def beats():
+        return min(Cards(keep._namespace).get(digest(name)).lease.beat for name in "tu")
+
+    monkeypatch.setattr(keep._engine.store, "put", swallow_the_first)
+    with keep.lock("t", ttl=0.3), keep.lock("u", ttl=0.3):
+        try:
+            until(lambda: swallowed and beats() > 2)
+        finally:
+            answered.set()
+        turn(keep)
+
+
 def test_a_failed_renewal_or_release_is_logged_and_fails_no_run(keep, monkeypatch, caplog):
     def fail(*_):
         raise BackendError("The server is away.")

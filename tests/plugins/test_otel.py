@@ -54,14 +54,15 @@ def otel(monkeypatch):
 
 def test_a_call_is_a_client_span_under_the_callers_and_is_measured(otel, postgres):
     with proxy_to(postgres.port, b"statekeep_write") as proxy:
-        keep = statekeep.open(proxy.reroute(postgres.new_uri()), on_event=otel.on_event)
+        uri = proxy.reroute(postgres.new_uri())
+        keep = statekeep.open(uri, on_event=otel.on_event)
         with keep, otel.tracer.start_as_current_span("request") as request:
             proxy.lose_reply()
             keep.store.set(PRIVATE, [PRIVATE, os.urandom(5000)])
     (span,) = otel.spans()
     conventional = {
         DB_SYSTEM_NAME: System.POSTGRESQL.value,
-        DB_NAMESPACE: "postgres",
+        DB_NAMESPACE: f"postgres|{uri.partition('schema=')[2]}",
         DB_OPERATION_NAME: "store.set",
         SERVER_ADDRESS: "127.0.0.1",
         SERVER_PORT: proxy.port,
@@ -74,7 +75,7 @@ def test_a_call_is_a_client_span_under_the_callers_and_is_measured(otel, postgre
         "statekeep.retries": 1,
     }
     assert 5000 < written < 5100
-    assert (span.name, span.kind) == ("store.set postgres", SpanKind.CLIENT)
+    assert (span.name, span.kind) == (f"store.set {conventional[DB_NAMESPACE]}", SpanKind.CLIENT)
     assert span.status.status_code is StatusCode.UNSET
     assert span.parent == request.get_span_context()
     assert request.start_time <= span.start_time < span.end_time

@@ -2,7 +2,7 @@
 
 import random
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from itertools import count, product
 
@@ -185,7 +185,9 @@ def test_a_store_that_fills_up_at_any_request_still_deletes(rig, call, start):
             return send()
 
         rig.start(start)
-        rig.run(call, step)
+        # An erase says so if it has removed the data, but cannot store that runs must be refused.
+        with suppress(BackendError) if call == "erase" else nullcontext():
+            rig.run(call, step)
         rig.check()
         assert rig.contents() == finished
 
@@ -266,33 +268,65 @@ def test_two_calls_interleaved_at_any_request_hide_and_revive_nothing(rig):
             rig.assert_sweep_leaves_no_trace()
 
 
-def expire_with(rig, write, at):
-    """Expire, with a write before one request. Return what the thread held just before it."""
-    number, seen = count(), []
+def expire_with(rig, write, at, killed_after):
+    """Expire, with a write before one request. Say whether the thread was whole until then."""
+    number, before, seen = count(), rig.contents(), []
 
     def step(_, send):
-        if next(number) == at:
+        if (now := next(number)) == at:
             seen.append(rig.contents())
             rig.run(write)
+        if now >= at + killed_after:
+            raise Killed
         return send()
 
-    rig.run("expire", step)
-    return seen[0]
+    with suppress(Killed):
+        rig.run("expire", step)
+    return seen == [before]
 
 
-def test_an_expiry_spares_a_thread_that_is_written_to_before_it_has_gone(rig):
+@pytest.mark.parametrize("killed_after", [0, 1, 2, 1000])
+def test_a_write_during_an_expiry_finds_the_thread_whole_or_gone(rig, killed_after):
     for start, write in product(["messages", "info", "whole"], ["append", "save"]):
-        rig.start(start)
-        rig.run(write)
-        whole, spared = rig.contents(), 0
+        outcomes, spared = [], set()
+        for first in (start, "nothing"):
+            rig.start(first)
+            rig.run(write)
+            outcomes.append(rig.contents())
         for at in range(len(requests_of(rig, "expire", start))):
             rig.start(start)
-            states, messages, info = expire_with(rig, write, at)
-            if states or messages or (info and start == "info"):
-                assert rig.contents() == whole
-                spared += 1
+            spared.add(was_whole := expire_with(rig, write, at, killed_after))
+            assert rig.contents() == outcomes[not was_whole], (start, write, at)
             rig.check()
-        assert spared
+        assert spared == {True, False}
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_lock_that_is_taken_during_an_expiry_sees_the_thread_whole_or_gone(rig, is_killed):
+    whole, gone, outcomes = (["old"], ["old"], ("Old", "ada")), ([], [], None), set()
+    for at in range(len(requests_of(rig, "expire", "whole"))):
+        rig.start("whole")
+        lock, seen, number = rig.observer.lock("t"), [], count()
+
+        def step(_, send, at=at, lock=lock, seen=seen, number=number):
+            if (now := next(number)) == at:
+                lock.__enter__()
+                seen.append(rig.contents())
+                CALLS["append"](rig.observer)
+            if is_killed and now >= at:
+                raise Killed
+            return send()
+
+        with suppress(Killed):
+            rig.run("expire", step)
+        assert seen in ([whole], [gone]), at
+        CALLS["save"](rig.observer)  # so it still has the lock
+        lock.__exit__(None, None, None)
+        states, messages, info = seen[0]
+        assert rig.contents() == ([*states, "new"], [*messages, "new"], info), at
+        rig.check()
+        outcomes.add(info)
+    assert len(outcomes) == 2
 
 
 def test_an_erase_leaves_no_card_of_a_writer_that_died(rig):

@@ -1,13 +1,13 @@
 """Telling which run a write belongs to, so that none brings back a thread erased under it."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TypeVar
 
-from statekeep import ConflictError, ErasedError
-from statekeep.adapter import ErasureGuard, is_lost_race
+from statekeep import ConflictError, ErasedError, Keep
+from statekeep.adapter import ErasureGuard, begin_run, is_lost_race
 from statekeep_adapters._recent import Recent
 
 T = TypeVar("T")
@@ -19,13 +19,14 @@ _in_context: ContextVar[Mapping[Hashable, ErasureGuard]] = ContextVar(
 
 
 class Runs:
-    """An adapter's guards. All runs on a thread share one, until the thread is erased.
+    """The guards of an adapter's runs. A run begins when it loads its thread.
 
     A write finds its run's guard by a mark, such as the id of the checkpoint that it builds on.
     Failing that it takes the one that was loaded in its context, and then the one loaded last.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, keep: Keep) -> None:
+        self._keep = keep
         self._id = object()
         self._latest = Recent[ErasureGuard]()
         self._marked = Recent[ErasureGuard]()
@@ -33,7 +34,7 @@ class Runs:
     def load(self, thread: Hashable, read: Callable[[], T]) -> tuple[T, ErasureGuard]:
         """The read with which a run begins."""
         while True:
-            guard = self._current(thread)
+            guard = self._begin(thread)
             result = guard.call(read)
             if not guard.is_erased:
                 return result, guard
@@ -41,21 +42,27 @@ class Runs:
     def start(self, thread: Hashable, write: Callable[[], object]) -> ErasureGuard:
         """A write that builds on nothing that was loaded."""
         while True:
-            with suppress(ErasedError):
-                (guard := self._current(thread)).call(write)
+            guard = self._begin(thread)
+            try:
+                guard.call(write)
+            except ErasedError:
+                if not guard.is_erased:
+                    raise
+            else:
                 return guard
 
-    def enter(self, thread: Hashable, guard: ErasureGuard | None = None) -> None:
-        """After `load`, in the context from which the run's tasks will start."""
-        key, guard = (self._id, thread), guard or self._latest.get(thread)
-        if _in_context.get().get(key) is not guard:
-            others = [pair for pair in _in_context.get().items() if pair[0] != key]
-            _in_context.set(dict(others[-_MOST_IN_CONTEXT:]) | ({key: guard} if guard else {}))
+    def enter(self, thread: Hashable, guard: ErasureGuard | None) -> None:
+        """After `load`, in the context from which the run's tasks and tools will start."""
+        key = self._id, thread
+        others = [pair for pair in _in_context.get().items() if pair[0] != key]
+        _in_context.set(dict(others[-_MOST_IN_CONTEXT:]) | ({key: guard} if guard else {}))
+        if guard:
+            guard.enter()
 
     def forget(self, thread: Hashable) -> None:
         """After the caller's own deletion, which lets it write afresh. Other runs still may not."""
         self._latest.pop(thread, None)
-        self.enter(thread)
+        self.enter(thread, None)
 
     def mark(self, thread: Hashable, mark: Hashable, guard: ErasureGuard | None) -> None:
         if guard:
@@ -74,10 +81,8 @@ class Runs:
             or ErasureGuard()
         )
 
-    def _current(self, thread: Hashable) -> ErasureGuard:
-        guard = self._latest.get(thread)
-        if guard is None or guard.is_erased:
-            self._latest.renew(thread, guard := ErasureGuard())
+    def _begin(self, thread: Hashable) -> ErasureGuard:
+        self._latest.renew(thread, guard := begin_run(self._keep, self._latest.get(thread)))
         return guard
 
 

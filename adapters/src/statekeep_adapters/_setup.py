@@ -38,7 +38,7 @@ class KeepOwner:
         super().__init__(**options)
         self._store_excluded = store_excluded
         self.keep = self._open(where)
-        self._runs_on = self.keep, Runs()
+        self._runs_on = self.keep, Runs(self.keep)
         self._opened = self.keep is not where
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class KeepOwner:
     def _runs(self) -> Runs:
         """What runs have seen in one store says nothing of another, so a new `keep` forgets it."""
         if self._runs_on[0] is not self.keep:
-            self._runs_on = self.keep, Runs()
+            self._runs_on = self.keep, Runs(self.keep)
         return self._runs_on[1]
 
     async def _queued(self, name: Hashable, call: Callable[..., T], /, *args: Any) -> T:

@@ -18,6 +18,7 @@ from statekeep._errors import (
     LockedError,
     NewerDataError,
     NotFoundError,
+    NotOwnerError,
     PluginError,
     StatekeepError,
 )
@@ -86,6 +87,7 @@ __all__ = [
     "MessageEntry",
     "NewerDataError",
     "NotFoundError",
+    "NotOwnerError",
     "PluginError",
     "PoolStats",
     "Pruning",

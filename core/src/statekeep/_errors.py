@@ -26,7 +26,11 @@ class LockedError(ConflictError):
 
 
 class ErasedError(ConflictError):
-    """The thread was deleted, erased or expired after this run loaded it. Nothing was written."""
+    """The run began before its namespace or its thread was removed. Nothing was written."""
+
+
+class NotOwnerError(StatekeepError, PermissionError):
+    """The thread belongs to another user than the one that the call names."""
 
 
 class NotFoundError(StatekeepError, KeyError):

@@ -28,6 +28,7 @@ from statekeep._runtime.stats import Stats
 from statekeep._runtime.twins import off_loop, stream_twin, twin
 from statekeep._runtime.watching import watch
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import end_own_run
 from statekeep._storage.spaces import NAMESPACES
 
 if TYPE_CHECKING:
@@ -111,22 +112,36 @@ class Keep:
         The lock renews itself, and that of a dead holder is free after `ttl` seconds. If another
         run holds it, entering waits for up to `wait` seconds and then raises `LockedError`.
         Once the lock is lost, each write to the thread from within the block raises that too.
+        Once a namespace is erased, each write to it from within the block raises `ErasedError`.
         """
         return Lock(self._namespace, thread_id, ttl, wait)
 
     def namespace(self, name: str) -> "Keep":
-        """A Keep that sees only one tenant's data. It closes when this one does."""
-        return Keep(self._namespace.child(name), is_owner=False)
+        """A Keep that sees only one tenant's data. It closes when this one does.
+
+        Raises:
+            LimitError: It would be nested more than 100 deep.
+        """
+        return Keep(self._namespace.checked_child(name), is_owner=False)
 
     def namespaces(self) -> list[str]:
         """The namespaces directly below, each from its first write until it is erased."""
         return list(self._namespace.names(NAMESPACES))
 
     def erase(self, *, everything: bool = False) -> None:
-        """Remove this namespace and all below it. At the root that needs `everything=True`."""
+        """Remove this namespace and all below it. At the root that needs `everything=True`.
+
+        A run that began earlier can then write nothing here: it gets `ErasedError`.
+        """
         if not self._namespace.path and not everything:
             raise ConfigError("This would erase the whole store. If so, pass everything=True.")
+        end_own_run()
         erase.erase(self._namespace)
+
+    async def aerase(self, *, everything: bool = False) -> None:
+        """`erase`, without blocking the event loop."""
+        end_own_run()  # here, since a worker has only a copy of the caller's context
+        await self.arun(self.erase, everything=everything)
 
     def erase_thread(self, thread_id: str) -> None:
         """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
@@ -154,6 +169,7 @@ class Keep:
         """Everything here and below, lazily. Each record is from one moment; the whole is not.
 
         Damage raises `CorruptDataError`, but only after all that can be read has been given.
+        Like any other read, it gives the program an encrypted store's data decrypted.
         """
         return dump.dump(self._namespace)
 
@@ -166,16 +182,37 @@ class Keep:
         return dump.restore(self._namespace, records, overwrite=overwrite)
 
     def copy_to(
-        self, destination: "Keep", *, overwrite: bool = False, progress: Progress | None = None
+        self,
+        destination: "Keep",
+        *,
+        overwrite: bool = False,
+        mirror: bool = False,
+        decrypt: bool = False,
+        dry_run: bool = False,
+        progress: Progress | None = None,
     ) -> Transfer:
         """Copy everything here and below, reading each write back. Repeat it to resume.
 
         Different data in the destination is reported and left alone, unless `overwrite` is set.
+        So is data that only the destination has. `mirror` overwrites, and also removes that.
+        With `dry_run` it only reports what it would do.
         `progress`, here and elsewhere, is called with how many steps are done and their total.
+
+        Raises:
+            ConfigError: The destination is inside the source. Or this store is encrypted, the
+                destination is not, and `decrypt` is not set.
         """
         if not isinstance(destination, Keep):
             raise WrongTypeError("copy_to takes a Keep. Open the destination first.")
-        return copy.copy(self._namespace, destination._namespace, overwrite, progress)
+        return copy.copy(
+            self._namespace,
+            destination._namespace,
+            overwrite=overwrite,
+            is_mirror=mirror,
+            decrypt=decrypt,
+            dry_run=dry_run,
+            progress=progress,
+        )
 
     def export_file(
         self,
@@ -184,6 +221,7 @@ class Keep:
         format: Literal["backup", "chat", "rows"] = "backup",
         recursive: bool | None = None,
         skip_damaged: bool = False,
+        decrypt: bool = False,
         messages_of: Callable[[str], list[Any]] | None = None,
         progress: Progress | None = None,
     ) -> Transfer:
@@ -194,11 +232,14 @@ class Keep:
         new file is whole. `messages_of` gives a thread's messages as plain data, in place of
         those that `transcript` finds.
 
+        A backup of an encrypted store is encrypted with its keys, unless `decrypt` is set.
+
         Raises:
+            ConfigError: Chats or rows were asked of an encrypted store, and `decrypt` is not set.
             CorruptDataError: Something is damaged, and `skip_damaged` is not set.
         """
         return files.export(
-            self._namespace, file, format, recursive, skip_damaged, messages_of, progress
+            self._namespace, file, format, recursive, skip_damaged, decrypt, messages_of, progress
         )
 
     def import_file(
@@ -206,6 +247,9 @@ class Keep:
         path: str | os.PathLike[str],
         *,
         overwrite: bool = False,
+        nest: bool = False,
+        decrypt: bool = False,
+        keys: Any = None,
         encoding: str = "utf-8-sig",
         field: str | None = None,
         progress: Progress | None = None,
@@ -215,11 +259,29 @@ class Keep:
         What is already there is skipped. Different data is reported and left alone, unless
         `overwrite` is set. `field` names the field that holds the messages, if several do.
 
+        From a file of several namespaces, a namespace's Keep restores only its own. `nest` puts
+        all of the file here, whichever namespace it came from.
+
+        An encrypted backup is read with `keys`, or else this store's, or else `STATEKEEP_KEYS`.
+        Importing it into a store that is not encrypted needs `decrypt`.
+
         Raises:
-            ConfigError: The file is neither a backup nor a chat file.
+            ConfigError: The file is neither a backup nor a chat file, or is another namespace's.
+                Or it is encrypted, and its key or `decrypt` is missing.
+            NotFoundError: The file has namespaces, and this is not one of them.
             CorruptDataError: The backup is damaged or cut short.
         """
-        return files.load(self._namespace, path, overwrite, encoding, field, progress)
+        return files.load(
+            self._namespace,
+            path,
+            overwrite=overwrite,
+            nest=nest,
+            decrypt=decrypt,
+            keys=keys,
+            encoding=encoding,
+            field=field,
+            progress=progress,
+        )
 
     def prune(
         self,
@@ -244,7 +306,8 @@ class Keep:
     ) -> Expiry:
         """Erase the threads, here and below, that have had no activity for `idle_for` seconds.
 
-        A thread that is written to while this runs is kept whole. With `dry_run` it only counts.
+        A write that comes while this runs finds its thread whole, and keeps it, or finds it gone.
+        With `dry_run` it only counts.
 
         Raises:
             ConfigError: The store has format 1.
@@ -348,7 +411,6 @@ class Keep:
     atranscript = twin(transcript)
     asearch_threads = stream_twin(search_threads, batch=1)
     anamespaces = twin(namespaces)
-    aerase = twin(erase)
     aerase_thread = twin(erase_thread)
     adump = stream_twin(dump, batch=1)
     arestore = twin(restore)

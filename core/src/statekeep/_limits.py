@@ -14,6 +14,7 @@ MAX_ID_LENGTH = 4096
 # Below the 512 MiB of a Redis string.
 MAX_VALUE_BYTES = 500_000_000
 MAX_DEPTH = 200
+MAX_NAMESPACE_DEPTH = 100
 
 
 def utf8(text: str, what: str) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from statekeep._api import owners
 from statekeep._codec.rules import Rules
 from statekeep._errors import ConflictError, ErasedError, LockedError
 from statekeep._keep import Keep
@@ -11,9 +12,10 @@ from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.retry import Retry
 from statekeep._runtime.twins import twin
 from statekeep._runtime.watching import watch
-from statekeep._storage.erasure import ErasureGuard
+from statekeep._storage.erasure import ErasureGuard, guard_from
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.removal import remove_parts
+from statekeep._storage.run_starts import RunStart
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import OWNERS_FILLED_IN
 
@@ -22,12 +24,14 @@ __all__ = [
     "Lookups",
     "Retry",
     "adapt",
+    "begin_run",
     "compile_filter",
     "delete_thread_info",
     "fill_in_owners",
     "has_catalog",
     "is_lost_race",
     "lookups",
+    "owner_at_load",
     "twin",
     "watch",
 ]
@@ -50,6 +54,15 @@ def adapt(
         inherited.store_excluded if store_excluded is None else store_excluded,
     )
     return Keep(namespace.with_codec(namespace.codec.following(rules)), is_owner=False)
+
+
+def begin_run(keep: Keep, sharing: ErasureGuard | None = None) -> ErasureGuard:
+    """Return the guard of a run that begins now. Load the run's thread in its first `call`.
+
+    It costs one read if `keep` has used a namespace. `sharing` is an earlier run's guard on the
+    same thread. Each then learns of the other's writes, so that a prune stops neither.
+    """
+    return guard_from(RunStart(keep._namespace.engine), sharing)
 
 
 def has_catalog(keep: Keep) -> bool:
@@ -83,6 +96,14 @@ def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object])
 def delete_thread_info(keep: Keep, thread_id: str) -> None:
     """Remove a thread's name, owner and metadata. Its state and its messages stay."""
     remove_parts(keep._namespace, thread_id, [THREADS])
+
+
+def owner_at_load(keep: Keep, thread_id: str) -> str | None:
+    """Return a thread's owner. Call it just after loading the thread's state.
+
+    It costs one read the first time, and none while this Keep follows the thread.
+    """
+    return owners.owner_at_load(keep._namespace, thread_id)
 
 
 def is_lost_race(error: BaseException) -> bool:

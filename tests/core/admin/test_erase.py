@@ -103,7 +103,7 @@ def test_segments_without_a_head_go_and_the_others_stay(
                 link.store.delete(key, ANY)
         assert set(scan_all(link.store, "segments/")) - others
         ERASES[erase](keep)
-        assert set(scan_all(link.store)) == others
+        assert set(scan_all(link.store)) - set(scan_all(link.store, "meta/erased")) == others
 
 
 @pytest.mark.parametrize("erase", ERASES)

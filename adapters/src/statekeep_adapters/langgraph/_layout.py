@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, PendingWrite, get_checkpoint_id
 from langgraph.constants import START
 
-from statekeep import Checkpointer, ConfigError, SavedState
+from statekeep import ANY, Checkpointer, ConfigError, SavedState
 from statekeep_adapters.langgraph._values import storable
 
 _COUNTERS = "counters_since_delta_snapshot"
@@ -48,6 +48,8 @@ class Draft(NamedTuple):
     parent: Place
     checkpoint: Mapping[str, Any]
     metadata: Mapping[str, Any]
+    #: The checkpoint that it must follow. Without one, it goes behind any that have higher ids.
+    if_latest: Any = ANY
 
     def save(self, checkpointer: Checkpointer, **more: Any) -> None:
         state = dict(self.checkpoint)
@@ -65,16 +67,19 @@ class Draft(NamedTuple):
             parent_id=self.parent.id,
             needs_parent=self.parent.id is not None and self._replays_writes(),
             created_at=self._time(),
-            latest_if_newer=True,
-            **more,
+            latest_if_newer=self.if_latest is ANY,
+            **{"if_latest": self.if_latest, **more},
         )
+
+    def delta_channels(self) -> Iterable[str]:
+        return self.metadata.get(_COUNTERS) or ()
 
     def _replays_writes(self) -> bool:
         """Whether a `DeltaChannel` has a value that only the ancestors' writes can give."""
         return any(
             channel in self.checkpoint["channel_versions"]
             and channel not in self.checkpoint["channel_values"]
-            for channel in self.metadata.get(_COUNTERS) or ()
+            for channel in self.delta_channels()
         )
 
     def _time(self) -> datetime | None:
@@ -131,10 +136,11 @@ class Writes:
                 self.final.append(key)
         return self
 
-    def attach(self, checkpointer: Checkpointer, to: Place) -> None:
+    def attach(self, checkpointer: Checkpointer, to: Place, **more: Any) -> None:
         if to.id is None:
             raise ConfigError("Pending writes need a config with a checkpoint_id.")
-        checkpointer.attach(to.thread_id, to.id, self.items, track=to.track, if_absent=self.final)
+        more |= {"track": to.track, "if_absent": self.final}
+        checkpointer.attach(to.thread_id, to.id, self.items, **more)
 
 
 def sorted_writes(saved: SavedState) -> list[tuple[str, str, str, Any]]:

@@ -1,7 +1,7 @@
 """Finding checkpoints across threads and tracks, without loading those that do not match."""
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby, islice
 from typing import Any
 
@@ -20,6 +20,7 @@ def search(
     wanted: Mapping[str, Any],
     before: str | None,
     limit: int | None,
+    is_hidden: Callable[[str], object],
 ) -> Iterator[tuple[Place, SavedState]]:
     """Newest first: within a track in the order of its history, and between tracks by id.
 
@@ -43,6 +44,7 @@ def search(
         listings = [
             list(islice(matches(thread_id, _older(history, before)), limit))
             for thread_id, history in checkpointer.histories(track=only_track, on_error=report)
+            if not is_hidden(thread_id)
         ]
     else:
         names = checkpointer.tracks(str(named)) if only_track is None else [only_track]

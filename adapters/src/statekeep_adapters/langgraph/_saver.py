@@ -3,7 +3,8 @@
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -16,15 +17,19 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
     get_checkpoint_metadata,
 )
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from statekeep import Checkpointer, ConfigError, NotFoundError, SavedState
-from statekeep.adapter import ErasureGuard, twin
+from statekeep import Checkpointer, ConfigError, Keep, NotFoundError, SavedState
+from statekeep.adapter import ErasureGuard, owner_at_load, twin
+from statekeep_adapters._recent import Recent
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph import _transcripts
 from statekeep_adapters.langgraph._beta import Transcript, TranscriptRef
 from statekeep_adapters.langgraph._copy_in import copy_in
 from statekeep_adapters.langgraph._copy_out import copy_out
 from statekeep_adapters.langgraph._copying import blocking
+from statekeep_adapters.langgraph._graph_runs import GraphRun
 from statekeep_adapters.langgraph._layout import (
     Draft,
     Place,
@@ -37,7 +42,13 @@ from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._strict_source import strict
 from statekeep_adapters.langgraph._tenants import NamespaceSource, thread_in
-from statekeep_adapters.langgraph._thread_owners import OwnerSource, ThreadOwners, owner_of
+from statekeep_adapters.langgraph._thread_owners import (
+    OwnerSource,
+    ThreadOwners,
+    check_owner,
+    claim,
+    owner_of,
+)
 from statekeep_adapters.langgraph._versions import next_version
 
 if TYPE_CHECKING:
@@ -69,10 +80,10 @@ def _by_ids(saver: "StatekeepSaver", thread_ids: Sequence[object]) -> Hashable:
 class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     """A checkpointer for sync and async graphs. `where` is a `Keep` or a URI.
 
-    As the stock savers do, it leaves out a model's private attributes and its fields with
-    `exclude=True`, unless `store_excluded=True`. `owner` is a config key, or a function of the config,
-    that gives a thread its owner in `recent_threads`. `namespace` is one too, and chooses the
-    namespace of each call. A call whose config names none is refused.
+    `owner` is a config key, or a function of the config, that names the user. A thread belongs to
+    its first user, and any other config gets `NotOwnerError`. `namespace` is one too, and chooses
+    the namespace of each call. A call whose config names none is refused. A model's private
+    attributes and its fields with `exclude=True` are stored only with `store_excluded=True`.
 
     Raises:
         ConfigError: `owner` was given, and the store has format 1.
@@ -85,33 +96,56 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         namespace: NamespaceSource | None = None,
         owner: OwnerSource | None = None,
         store_excluded: bool | None = None,
+        serde: SerializerProtocol | None = None,
     ) -> None:
+        self.serde = serde or BaseCheckpointSaver.serde
         super().__init__(where, store_excluded, namespace)
+        # The checkpoints that runs saved after their end, and the loads outside any run.
+        self._abandoned = Recent[None]()
+        self._updates = Recent[GraphRun]()
         try:
             self._owners = None if owner is None else ThreadOwners(self.keep, owner)
         except ConfigError:
             self.close()
             raise
 
+    @property
+    def serde(self) -> SerializerProtocol:
+        """LangGraph's default, unused. Any other, such as one that encrypts, is refused."""
+        return self._serde
+
+    @serde.setter
+    def serde(self, serde: SerializerProtocol) -> None:
+        if not isinstance(serde, JsonPlusSerializer):
+            raise ConfigError(
+                f"StatekeepSaver encodes values itself, and would ignore {type(serde).__name__}. "
+                "To encrypt, start the URI with encrypted+. For a class, use saver.keep.register."
+            )
+        self._serde = serde
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        thread, place, threads = self._locate(config)
-        if place.track and (guard := self._guard(thread, config)) and not guard.is_erased:
-            saved = place.load(threads)  # a subgraph is part of its caller's run
+        thread, place, keep = self._locate(config)
+        load = partial(place.load, keep.checkpointer)
+        if run := GraphRun.of(config):
+            saved = load()  # a run may look around after it has begun
         else:
-            saved, guard = self._runs.load(thread, partial(place.load, threads))
-        if not place.track:
-            self._runs.enter(thread, guard)
+            saved, run = self._begin(thread, place, config, load)
+        if self._owners:
+            owner = owner_at_load(keep, place.thread_id)
+            check_owner(place.thread_id, owner, self._owners.named_by(config))
+            run.has_owner = owner is not None
         if saved is None:
             return None
-        self._runs.mark(thread, saved.checkpoint.id, guard)
         found = _as_tuple(place.at(saved.checkpoint.id), saved)
         # As the stock savers do, which keeps a subgraph's checkpoint_map.
         return found._replace(config=config) if place.id else found
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found = await self._aget_tuple(config)
-        if not Place.of(config).track:
-            self._runs.enter(_by_config(self, config))
+        if (run := GraphRun.of(config)) and not run.loaded.track:
+            run.enter((id(self), _by_config(self, config)))
+            if task := asyncio.current_task():
+                run.watch(task)
         return found
 
     def list(
@@ -123,9 +157,13 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         cursor = get_checkpoint_id(before) if before else None
-        path = self._path(config)
-        for place, saved in search(self._threads(path), config, filter or {}, cursor, limit):
-            yield _as_tuple(place._replace(thread_id=thread_in(path, place.thread_id)), saved)
+        path, user = self._path(config), self._user(config)
+        threads = self._threads(path)
+        if (named := (config or {}).get("configurable", {}).get("thread_id")) is not None:
+            self._check_owner(threads, str(named), config)
+        is_hidden = cache(lambda name: user and owner_of(threads, name) not in (None, user))
+        for place, saved in search(threads, config, filter or {}, cursor, limit, is_hidden):
+            yield _as_tuple(place._replace(thread_id=thread_in(path, place.thread_id, user)), saved)
 
     async def alist(
         self,
@@ -146,25 +184,35 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        thread, parent, threads = self._locate(config)
+        thread, parent, keep = self._locate(config)
+        threads, new_id = keep.checkpointer, checkpoint["id"]
         draft = Draft(parent, checkpoint, get_checkpoint_metadata(config, metadata))
-        owner = self._owners.named_by(config) if self._owners else None
+        run = self._run_of(thread, parent, config)
+        has_ended = run is not None and run.has_ended()
 
-        def save() -> None:
+        def store(draft: Draft) -> None:
             if writes := _transcripts.writes_in(checkpoint["channel_values"]):
                 _transcripts.put(threads, draft, writes, new_versions)
             else:
                 draft.save(threads)
-            if self._owners and owner:
-                self._owners.saved(thread, threads, parent, checkpoint["id"], owner)
 
-        if (parent.id or parent.track) and (guard := self._guard(thread, config)):
+        def save() -> None:
+            # First, so that no crash leaves a checkpoint that anyone may read.
+            if self._owners and not (run and run.has_owner):
+                claim(threads, parent.thread_id, self._user(config))
+            if run is None:
+                store(draft)
+                return
+            run.has_owner = True
+            run.save(threads, run.with_unknown_channels(threads, draft), store, has_ended)
+
+        if (run or parent.id or parent.track) and (guard := self._guard(thread, config, run)):
             # Marked first, so that what builds on a refused checkpoint is refused too.
-            self._runs.mark(thread, checkpoint["id"], guard)
+            self._runs.mark(thread, new_id, guard)
             _in_run(guard, save)
         else:
-            self._runs.mark(thread, checkpoint["id"], self._runs.start(thread, save))
-        return parent.at(checkpoint["id"]).config()
+            self._runs.mark(thread, new_id, self._runs.start(thread, save))
+        return parent.at(new_id).config()
 
     def put_writes(
         self,
@@ -173,13 +221,15 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        thread, place, threads = self._locate(config)
-        guard = self._guard(thread, config) or ErasureGuard()
-        guard.call(Writes().add(task_id, task_path, writes).attach, threads, place)
+        place, threads, guard = self._reach(config)
+        pending = Writes().add(task_id, task_path, writes)
+        if run := self._run_of(self._locate(config)[0], place, config):
+            guard.call(run.attach, threads, pending, place, run.has_ended())
+        else:
+            guard.call(pending.attach, threads, place)
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        thread, place, threads = self._locate(config)
-        guard = self._guard(thread, config) or ErasureGuard()
+        place, threads, guard = self._reach(config)
         return _in_run(guard, lambda: _transcripts.Track(threads, place).read(ref))
 
     def get_delta_channel_history(
@@ -187,7 +237,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     ) -> Mapping[str, "DeltaChannelHistory"]:
         histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
         unseeded = set(channels)
-        ancestors = _ancestors(*self._locate(config)[1:])
+        ancestors = _ancestors(*self._reach(config)[:2])
         while unseeded and (saved := next(ancestors, None)):
             for write in reversed(pending_writes(saved)):
                 if write[1] in unseeded:
@@ -204,10 +254,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         return next_version(current)
 
     def delete_thread(self, thread_id: str) -> None:
-        thread = _Thread(self._path(), str(thread_id))
-        self._threads(thread.path).delete_thread(thread.id)
-        if self._owners:
-            self._owners.forget(thread)
+        self._checkpointer.delete_thread(str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Look through every thread. Raises `ConflictError` sooner than break a `DeltaChannel`."""
@@ -219,9 +266,10 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ConflictError` if the target has checkpoints already."""
         threads, source, target = self._checkpointer, str(source_thread_id), str(target_thread_id)
-        threads.copy_state(source, target)
-        if self._owners and (owner := owner_of(threads, source)) and not owner_of(threads, target):
-            threads.update_thread(target, owner=owner)
+        if self._owners and (owner := owner_of(threads, source)) and not threads.tracks(target):
+            claim(threads, target, owner)
+        with suppress(NotFoundError):  # LangGraph's contract is to do nothing
+            threads.copy_state(source, target)
 
     def prune(
         self,
@@ -303,20 +351,63 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     def _threads(self, path: tuple[str, ...]) -> Checkpointer:
         return self._keep_at(path).checkpointer
 
-    def _locate(self, config: RunnableConfig) -> tuple[_Thread, Place, Checkpointer]:
+    def _user(self, config: RunnableConfig | None) -> str | None:
+        return self._owners.named_by(config) if self._owners and config else None
+
+    def _locate(self, config: RunnableConfig) -> tuple[_Thread, Place, Keep]:
         thread_id, track, checkpoint_id = Place.of(config)
         path = self._path(config)
-        place = Place(thread_in(path, thread_id), track, checkpoint_id)
-        return _Thread(path, thread_id), place, self._threads(path)
+        place = Place(thread_in(path, thread_id, self._user(config)), track, checkpoint_id)
+        return _Thread(path, thread_id), place, self._keep_at(path)
 
-    def _guard(self, thread: _Thread, config: RunnableConfig) -> ErasureGuard | None:
-        """That of the checkpoint which `config` points at, or of one that called its subgraph."""
-        fields = config["configurable"]
-        marks = [fields.get("checkpoint_id"), *(fields.get("checkpoint_map") or {}).values()]
-        # Only a graph writes to a checkpoint that it has not begun to save.
-        if "__pregel_runtime" in fields:
-            return self._runs.guard(thread, marks)
-        return self._runs.marked(thread, marks)
+    def _reach(self, config: RunnableConfig) -> tuple[Place, Checkpointer, ErasureGuard]:
+        """For a call that neither loads nor saves a checkpoint."""
+        thread, place, keep = self._locate(config)
+        if not (run := GraphRun.of(config)):
+            self._check_owner(keep.checkpointer, place.thread_id, config)
+        return place, keep.checkpointer, self._guard(thread, config, run) or ErasureGuard()
+
+    def _check_owner(
+        self, threads: Checkpointer, thread_id: str, config: RunnableConfig | None
+    ) -> None:
+        if self._owners:
+            check_owner(thread_id, owner_of(threads, thread_id), self._user(config))
+
+    def _begin(
+        self,
+        thread: _Thread,
+        place: Place,
+        config: RunnableConfig,
+        load: Callable[[], SavedState | None],
+    ) -> tuple[SavedState | None, GraphRun]:
+        is_graphs, name = GraphRun.is_graphs(config), (id(self), thread)
+        # A subgraph is part of its caller's run.
+        caller = GraphRun.entered(name) if is_graphs and place.track else None
+        saved, guard = (load(), caller.guard) if caller else self._runs.load(thread, load)
+        run = GraphRun(place, saved, guard, caller, self._abandoned)
+        if saved:
+            self._runs.mark(thread, saved.checkpoint.id, guard)
+        if is_graphs:
+            run.join(config)
+            if not place.track:
+                run.enter(name)
+        elif GraphRun.is_langgraphs(config):
+            self._updates.renew((thread, run.loaded), run)
+        return saved, run
+
+    def _run_of(self, thread: _Thread, parent: Place, config: RunnableConfig) -> GraphRun | None:
+        """Return the run that saves a checkpoint. None if the program calls `put` itself."""
+        if GraphRun.is_graphs(config):
+            return GraphRun.of(config)
+        return self._updates.get((thread, parent)) if GraphRun.is_langgraphs(config) else None
+
+    def _guard(
+        self, thread: _Thread, config: RunnableConfig, run: GraphRun | None
+    ) -> ErasureGuard | None:
+        """Return the guard of the run, or else of whoever loaded or saved that checkpoint."""
+        if run:
+            return run.guard
+        return self._runs.marked(thread, [config["configurable"].get("checkpoint_id")])
 
 
 def _in_run(guard: ErasureGuard, call: Callable[[], T]) -> T:

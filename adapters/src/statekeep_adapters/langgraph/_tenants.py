@@ -14,23 +14,24 @@ NamespaceSource: TypeAlias = str | Callable[[RunnableConfig], _Name | Sequence[_
 
 
 class TenantsThread(str):
-    """A thread's id that knows its namespace.
+    """A thread's id that knows the namespace and the user of the call that gave it.
 
     LangGraph makes new configs from the thread ids in those that a saver gives, and keeps nothing
-    else of them. No request's JSON can give this type, so no client can choose a namespace by it.
+    else of them. No request's JSON can give this type, so no client can choose either by it.
     """
 
     path: tuple[str, ...] = ()
+    user: str | None = None
 
     def __str__(self) -> str:
         return self
 
 
-def thread_in(path: tuple[str, ...], thread_id: str) -> str:
-    if not path:
+def thread_in(path: tuple[str, ...], thread_id: str, user: str | None = None) -> str:
+    if not (path or user):
         return thread_id
     named = TenantsThread(thread_id)
-    named.path = path
+    named.path, named.user = path, user
     return named
 
 
@@ -64,7 +65,7 @@ class Tenants:
         names = chosen if isinstance(chosen, list | tuple) else [chosen]
         if not names or any(name is None or name == "" for name in names):
             thread_id = (config.get("configurable") or {}).get("thread_id")
-            if isinstance(thread_id, TenantsThread):
+            if isinstance(thread_id, TenantsThread) and thread_id.path:
                 return thread_id.path
             raise ConfigError(f"The config names no namespace: it {lack}.")
         return tuple(map(_text, names))

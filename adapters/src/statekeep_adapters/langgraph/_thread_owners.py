@@ -1,27 +1,22 @@
-"""Giving each thread the owner that its run's config names."""
+"""Giving each thread the owner that its run's config names, and keeping other users out."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TypeAlias
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 
-from statekeep import Checkpointer, ConfigError, Keep
-from statekeep.adapter import has_catalog
+from statekeep import Checkpointer, ConfigError, Keep, NotOwnerError, ThreadInfo
+from statekeep.adapter import Retry, has_catalog
 from statekeep_adapters._catalog import LONGEST
-from statekeep_adapters._recent import Recent
-from statekeep_adapters.langgraph._layout import Place
+from statekeep_adapters._runs import losing_a_race
+from statekeep_adapters.langgraph._tenants import TenantsThread
 
 OwnerSource: TypeAlias = str | Callable[[RunnableConfig], str | int | UUID | None]
 
 
 class ThreadOwners:
-    """A thread's first owner stays.
-
-    For each thread that is known to have one, this remembers the last checkpoint saved here. A
-    child of that checkpoint needs no request. Any other may follow a deletion, or a worker that
-    died before it had stored the owner, and so the owner is read.
-    """
+    """A thread's first owner stays, until the program changes it."""
 
     def __init__(self, keep: Keep, source: OwnerSource) -> None:
         if not (callable(source) or (isinstance(source, str) and source)):
@@ -32,37 +27,49 @@ class ThreadOwners:
                 "finished its upgrade. Run `statekeep upgrade`, or call keep.upgrade()."
             )
         self._source = source
-        self._last_saved = Recent[str | None]()
 
     def named_by(self, config: RunnableConfig) -> str | None:
+        fields = config.get("configurable") or {}
         if isinstance(key := self._source, str):
-            owner = config["configurable"].get(key, (config.get("metadata") or {}).get(key))
+            owner = fields.get(key, (config.get("metadata") or {}).get(key))
         else:
-            owner = key(config)
+            try:
+                owner = key(config)
+            except KeyError:
+                owner = None
         if owner is None or owner == "":
-            return None
+            thread_id = fields.get("thread_id")
+            return thread_id.user if isinstance(thread_id, TenantsThread) else None
         if isinstance(owner, bool) or not isinstance(owner, str | int | UUID):
             raise ConfigError(f"An owner must be a str, int or UUID, not {type(owner).__name__}.")
         if len(text := str.__str__(owner) if isinstance(owner, str) else str(owner)) > LONGEST:
             raise ConfigError(f"An owner may have at most {LONGEST:,} characters.")
         return text
 
-    def saved(
-        self, key: Hashable, threads: Checkpointer, parent: Place, new_id: str, owner: str
-    ) -> None:
-        """Call this after each checkpoint. `key` names the thread and its namespace."""
-        name, known = parent.thread_id, self._last_saved
-        # A subgraph's checkpoint follows one of the root's, which has been checked.
-        if parent.track and key in known:
-            return
-        # Taken out meanwhile, so that the next write tries again if this one fails.
-        last = known.pop(key, None)
-        if (last is None or last != parent.id) and owner_of(threads, name) is None:
-            threads.update_thread(name, owner=owner)
-        known.note(key, None if parent.track else new_id)
 
-    def forget(self, key: Hashable) -> None:
-        self._last_saved.pop(key, None)
+def check_owner(thread_id: str, owner: str | None, user: str | None) -> None:
+    if owner not in (None, user):
+        caller = "names another user" if user else "names no user"
+        raise NotOwnerError(
+            f"The thread {str.__str__(thread_id)!r} has an owner, and this config {caller}. Put "
+            "the owner in the config or, to reach every user's threads, use a saver without owner=."
+        )
+
+
+def claim(threads: Checkpointer, thread_id: str, user: str | None) -> None:
+    """Make `user` the owner of a thread that has none. Of two users at once, one is refused."""
+    for _ in Retry():
+        info = threads.get_thread(thread_id, raw=True)
+        check_owner(thread_id, info.owner if info else None, user)
+        if user is None or (info and info.owner):
+            return
+        # Read again if there is one, since `raw` would turn its metadata into plain data.
+        info = (info and threads.get_thread(thread_id)) or ThreadInfo(thread_id=thread_id)
+        with losing_a_race():
+            if info.owner is None:
+                info.owner = user
+                threads.put_thread(info, if_version=info.version)
+                return
 
 
 def owner_of(threads: Checkpointer, thread_id: str) -> str | None:

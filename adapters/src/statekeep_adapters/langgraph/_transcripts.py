@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from statekeep import Checkpoint, Checkpointer, SavedState
+from statekeep import ANY, Checkpoint, Checkpointer, ConflictError, SavedState
 from statekeep.adapter import Retry
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters.langgraph._beta import (
@@ -48,7 +48,7 @@ def hold(draft: Draft, transcripts: Mapping[str, Held]) -> Draft:
         ids[channel] = [entry.message_id for entry in entries]
         pointers[channel] = list(pointer)
     state = {**draft.checkpoint, "channel_values": values, KEY: ids}
-    return Draft(draft.parent, state, {**draft.metadata, KEY: pointers})
+    return draft._replace(checkpoint=state, metadata={**draft.metadata, KEY: pointers})
 
 
 def release(saved: SavedState) -> SavedState:
@@ -85,6 +85,8 @@ def put(
     """Check `writes` against the track, and save `draft` only if the track has not moved."""
     for _ in Retry():
         track = Track(checkpointer, draft.parent)
+        if draft.if_latest not in (ANY, track.latest):
+            raise ConflictError("The track has moved.")
         held = track.apply(draft, writes, changed)
         with losing_a_race():
             hold(draft, held).save(checkpointer, if_latest=track.latest)

@@ -13,7 +13,7 @@ class _DeclaredLog(CachedLog):
         # The thread catalog knows nothing of this space.
         self.namespace.before_create()
         self.journal.rewrite(bodies)
-        self.namespace.after_create()
+        self.namespace.after_create(lambda: self.journal.rewrite([]))
 
     def times(self) -> list[int]:
         return []

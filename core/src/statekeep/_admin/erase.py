@@ -1,19 +1,18 @@
 """Erasing namespaces and threads, so that no copy of their content is left."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from statekeep._admin import cataloguing
 from statekeep._admin.inventory import DATA, KINDS
-from statekeep._admin.repair import forget_thread
-from statekeep._errors import ConflictError, CorruptDataError
+from statekeep._errors import BackendError, ConflictError, CorruptDataError
 from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
 from statekeep._storage.engine import Engine
-from statekeep._storage.listings import Closed
+from statekeep._storage.listings import Closed, end_leases
 from statekeep._storage.namespace import Namespace, names_in
 from statekeep._storage.spaces import LOGS, NAMESPACES, OWN, THREADS
 from statekeep.backend import ANY, CheckpointerBackend, StoreBackend, scan_all
@@ -22,13 +21,12 @@ T = TypeVar("T")
 
 
 def erase_remains(engine: Engine, threads: Iterable[tuple[Namespace, str]]) -> None:
-    """Remove what repairs, crashes and the backend have left of threads that were deleted."""
+    """Remove what crashes and the backend have left of threads that were deleted."""
     later = (space.name for space in engine.declared() if space.is_by_thread)
     spaces = (*LOGS, THREADS, *later)
     logs: list[str] = []
     rows: list[str] = []
     for namespace, thread_id in threads:
-        forget_thread(namespace, thread_id)
         for space in spaces:
             (logs if namespace.space(space).is_log else rows).append(
                 namespace.key(space, thread_id)
@@ -38,9 +36,23 @@ def erase_remains(engine: Engine, threads: Iterable[tuple[Namespace, str]]) -> N
 
 def erase(top: Namespace) -> None:
     engine = top.engine
-    # All at once, so that there is one wait for leases however many namespaces there are.
-    closed = engine.listings.close([below.chain[0] for below in top.walk() if below.chain])
-    erased = {namespace.path: namespace for namespace in _erase(top, closed)}
+    erased = _erase_all(top)
+    try:
+        engine.erasure_times.record(top.chain)
+    except BackendError:
+        _free(top, erased)  # a full store has room after this
+        engine.erasure_times.record(top.chain)
+    # From here on, earlier runs are refused. One of them may have written just before.
+    if not top.path:
+        end_leases(of_others=engine.connection._shareable is not None)
+    if not top.path or engine.listings.exists(top.chain[0]):
+        erased |= _erase_all(top)
+    _free(top, erased)
+
+
+def _free(top: Namespace, erased: dict[tuple[str, ...], Namespace]) -> None:
+    """Remove what the backend keeps of deleted keys."""
+    engine = top.engine
     if not top.path:
         _erase_strays(top)
         engine.sweep()
@@ -53,6 +65,14 @@ def erase(top: Namespace) -> None:
         places = logs if top.space(space).is_log else rows
         places += (namespace.prefix(space) for namespace in erased.values())
     engine.sweep_deleted(logs, rows)
+
+
+def _erase_all(top: Namespace) -> dict[tuple[str, ...], Namespace]:
+    namespaces = list(top.walk())
+    # All at once, so that there is one wait for leases however many namespaces there are.
+    closed = top.engine.listings.close([below.chain[0] for below in namespaces if below.chain])
+    # Children first, so that `_erase` only recurses for those that were made meanwhile.
+    return {each.path: each for below in reversed(namespaces) for each in _erase(below, closed)}
 
 
 def _erase(namespace: Namespace, closed: dict[str, Closed | None]) -> list[Namespace]:
@@ -74,7 +94,8 @@ def _erase(namespace: Namespace, closed: dict[str, Closed | None]) -> list[Names
         # A writer that saw the namespace still listed has left its data by now.
         if _is_empty(namespace):
             break
-        namespace.enlist()
+        if listing:
+            namespace.engine.listings.enlist(namespace.chain)
     return erased
 
 
@@ -100,10 +121,12 @@ def _is_empty(namespace: Namespace) -> bool:
     )
 
 
-def _once_below(namespace: Namespace) -> Iterator[Namespace]:
-    for name in names_in(namespace.engine.store.scan_deleted(namespace.prefix(NAMESPACES)) or ()):
-        yield (child := namespace.child(name))
-        yield from _once_below(child)
+def _once_below(top: Namespace) -> list[Namespace]:
+    found = [top]
+    for namespace in found:
+        deleted = top.engine.store.scan_deleted(namespace.prefix(NAMESPACES)) or ()
+        found += map(namespace.child, names_in(deleted))
+    return found
 
 
 def _erase_strays(root: Namespace) -> None:

@@ -31,9 +31,12 @@ def prune(
     finished_tracks: bool = False,
 ) -> Pruning:
     def tidy_log(log: StateLog | MessageLog) -> Pruned | bool:
-        if isinstance(log, StateLog):
+        if not isinstance(log, StateLog):
+            log.compact()
+        elif rules:
             return retention.prune(log, rules, dry_run)
-        log.compact()
+        else:
+            retention.compact(log)
         return False
 
     def tidy(part: Part) -> Pruned | bool:
@@ -50,9 +53,10 @@ def prune(
             name: False for name, size in Rows(namespace, KEYS).live_sizes(names).items() if size
         }
 
+    has_rule = keep_last is not None or older_than is not None or finished_tracks
+    rules = Rules.of(keep_last, older_than, finished_tracks) if has_rule else None
     kinds: list[Kind] = [KEYS if dry_run else MESSAGES]
-    if keep_last is not None or older_than is not None or finished_tracks:
-        rules = Rules.of(keep_last, older_than, finished_tracks)
+    if rules or not dry_run:
         kinds.append(STATES)
     counts: Counter[str] = Counter(checkpoints=0, threads=0, expired_keys=0)
     damaged = []

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeVar, overload
 
 from statekeep._api.threads import Threads
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.shapes import M, new_model
-from statekeep._errors import CorruptDataError, EncodingError, NewerDataError
+from statekeep._errors import CorruptDataError, EncodingError, NewerDataError, NotFoundError
 from statekeep._limits import check_counts, check_id, check_many, check_mapping
 from statekeep._records import Checkpoint, SavedState
 from statekeep._runtime import clock
@@ -231,12 +231,14 @@ class Checkpointer(Threads):
         *,
         track: str = "",
         if_absent: Iterable[str] = (),
+        if_latest_in: Container[str] | None = None,
     ) -> None:
         """Attach `items` to a checkpoint, which need not be saved yet.
 
         An item replaces one with the same key, unless that key is listed in `if_absent`.
 
         Raises:
+            ConflictError: The track has a latest checkpoint, whose id is not in `if_latest_in`.
             EncodingError: A value cannot be stored exactly.
             LimitError: A name or a value is too large.
         """
@@ -244,7 +246,7 @@ class Checkpointer(Threads):
         encoded, absent = self._encode_items(items), set(check_many(if_absent, "if_absent"))
         log = self._log(thread_id)
         if encoded:
-            log.attach(Attachment(*name, encoded, absent, guards=log.guards()))
+            log.attach(Attachment(*name, encoded, absent, 0, log.guards(), if_latest_in))
 
     def history(
         self,
@@ -329,11 +331,13 @@ class Checkpointer(Threads):
         """Copy all of a thread's checkpoints, on every track, to a thread that has none.
 
         Raises:
+            NotFoundError: The thread has no checkpoints.
             ConflictError: The new thread has checkpoints already.
         """
         log, target = self._log(thread_id), self._log(new_thread_id)
-        if bodies := log.read(log.bodies):
-            target.write(target.create, bodies)
+        if not (bodies := log.read(lambda: log.bodies() if log.witness() else [])):
+            raise NotFoundError(f"{log.subject} is empty, so there is nothing to copy.")
+        target.write(target.create, bodies)
 
     def prune(
         self,

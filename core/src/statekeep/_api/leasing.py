@@ -22,6 +22,7 @@ from statekeep._storage.cards import REVOKED, Lease
 from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.holds import Hold
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.spaces import LOGS, THREADS
 
 
@@ -37,7 +38,7 @@ class Leasing:
         self._changing = threading.Lock()
         self._may_be_stored = self._is_taken = False
         self._must_fence = self._may_be_creating = False
-        self._beats = 0
+        self._beats = self._tries = 0
         watch(self, "lock")
 
     @property
@@ -51,21 +52,17 @@ class Leasing:
         with self._changing:
             self.hold.check_open()
             self._namespace.engine.require_catalog("A lock")
-            known = {space: self._cached_end(space) for space in LOGS}
-            self._store_lease()
-            if self._must_fence:
-                for cls in (StateLog, MessageLog):
-                    log = cls.of(self._namespace, self._thread_id, cached=False)
-                    log.write(log.fence, self.hold, self._may_be_creating, fresh=True)
-            else:
-                self.hold.proven.update(known)
+            start = self.hold.start = self.hold.start or RunStart(self._namespace.engine)
+            start.call(self._take)
             self._is_taken = True
 
     def renew(self) -> None:
-        """Raises `LockedError` if the lock is lost."""
-        with self._changing:
-            if not (self.hold.has_ended or self.hold.is_lost):
-                self._replace(self._next_lease())
+        """Raises `LockedError` if the lock is lost.
+
+        Calls may overlap each other and the release, so that one with no reply holds up nothing.
+        """
+        if not (self.hold.has_ended or self.hold.is_lost):
+            self._replace(self._next_lease(), is_renewal=True)
 
     def release(self) -> None:
         """Call this once the block has ended. A forked child leaves the lock to its parent."""
@@ -80,11 +77,27 @@ class Leasing:
     atake = twin(take)
     arelease = twin(release)
 
+    def _take(self) -> None:
+        known = {space: self._cached_end(space) for space in LOGS}
+        self._store_lease()
+        # While this waited, an erase may have come, and a new thread may have taken the id.
+        fresh = self.hold.start if self._tries == 1 else None
+        starts = current_starts(self._namespace.engine)
+        self._namespace.check_runs([start for start in starts if start is not fresh])
+        if self._must_fence:
+            for cls in (StateLog, MessageLog):
+                log = cls.of(self._namespace, self._thread_id, cached=False)
+                log.write(log.fence, self.hold, self._may_be_creating, fresh=True)
+        else:
+            self.hold.proven.update(known)
+
     def _store_lease(self) -> None:
         card = self._card.read()
         for _ in Retry():
+            self._tries += 1
             if self.hold.owns(card):
                 break  # the reply was lost
+            card = self._card.without_expiry(card)
             if card is None and self._card.was_damaged:
                 self._must_fence, card = True, self._card.settle()
             if card and card.lease:
@@ -102,10 +115,12 @@ class Leasing:
         if card is None or card.is_vacant:
             self._namespace.after_create()
 
-    def _replace(self, lease: Lease | None) -> None:
+    def _replace(self, lease: Lease | None, *, is_renewal: bool = False) -> None:
         if not self.hold.owns(card := self._card.cached()):
             card = self._card.read()
         for _ in Retry():
+            if is_renewal and self.hold.has_ended:
+                return
             self.hold.check(card)
             with suppress(ConflictError):
                 self._card.put_lease(card, lease)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 from typing import Any
+from urllib.parse import quote
 
 from statekeep._codec import Codec
 from statekeep._codec.classes import Classes
@@ -40,7 +41,9 @@ def open_root(
     # Weakly, since a codec is only freed by the collector, and must not keep a backend open.
     marker = weakref.proxy(connection._marker)
     codec.is_format_2 = lambda: marker.is_format_2()
-    watcher = Watcher(connection.uri, on_event, slow_seconds)
+    schema = (connection._shareable or {}).get("schema")
+    query = f"?schema={quote(schema, safe='')}" if isinstance(schema, str) else ""
+    watcher = Watcher(connection.uri + query, on_event, slow_seconds)
     return Namespace(Engine(connection, codec, watcher))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+from statekeep._api.owners import owner_changed
 from statekeep._api.recent import recent_page
 from statekeep._errors import CorruptDataError, WrongTypeError
 from statekeep._limits import check_counts, check_id, check_mapping
@@ -20,7 +21,7 @@ from statekeep._storage.namespace import Namespace
 from statekeep._storage.removal import remove_parts, remove_thread
 from statekeep._storage.rows import Row, Rows, check_condition
 from statekeep._storage.spaces import LOGS, THREADS
-from statekeep._storage.thread_info import check_info
+from statekeep._storage.thread_info import check_info, owners_in
 from statekeep.backend import ANY, Anything, Expected
 
 
@@ -53,7 +54,7 @@ class Threads:
 
     def recent_threads(
         self,
-        owner: str | None = None,
+        owner: str | Anything = ANY,
         where: Mapping[str, Any] | None = None,
         limit: int = 50,
         cursor: str | None = None,
@@ -64,12 +65,19 @@ class Threads:
 
         Any write to a thread's messages or state is activity, and the order is right to within
         a second. `owner` lists only that owner's, and `where` filters on their metadata.
+        Leave `owner` out to list everyone's: None is refused, since a missing user id gives it.
         A thread that is written to while you page moves to the first page, and is never repeated.
 
         Raises:
-            ConfigError: The store has format 1, or the cursor or the filter is not valid.
+            ConfigError: The store has format 1, or the owner, cursor or filter is not valid.
         """
-        return recent_page(self._namespace, owner, where, limit, cursor, raw)
+        if owner is None:
+            raise WrongTypeError(
+                "recent_threads was given owner=None. To list everyone's threads, leave owner out."
+            )
+        return recent_page(
+            self._namespace, None if owner is ANY else owner, where, limit, cursor, raw
+        )
 
     def update_thread(
         self,
@@ -203,7 +211,10 @@ class Threads:
         times = NO_TIMES if row else info_times(info.updated_at)
         guards = guards_of(self._namespace, info.thread_id, only_in_context=True)
         card = ThreadCard(self._namespace, info.thread_id, times, guards)
-        return card.put_info(self._encode(info), row)
+        version = card.put_info(self._encode(info), row)
+        if row and any(owner != info.owner for owner in owners_in(row.data)):
+            owner_changed(self._namespace, info.thread_id)
+        return version
 
 
 def thread_ids(

@@ -17,7 +17,7 @@ class Event(_Record):
     operation: str
     #: The URI's scheme, without layers.
     backend: str
-    #: The store's URI, without secrets or options.
+    #: The store's URI, without secrets, and without options other than `schema`.
     uri: str
     #: Nanoseconds since 1970.
     started_ns: int

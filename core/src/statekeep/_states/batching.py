@@ -5,7 +5,7 @@ an append spares each of them a disk sync or a round trip. No call returns befor
 are stored, and if a batch fails, each attachment in it is tried again by its own caller.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 
 from statekeep._storage.guards import UNGUARDED, Guards
@@ -27,6 +27,8 @@ class Attachment:
     waiting_since: int = 0
     #: Only a write with the same guards may take it, or it would get past its own.
     guards: Guards = UNGUARDED
+    #: Ids of which the track's latest checkpoint, if it has one, must be one.
+    if_latest_in: Container[str] | None = None
     #: It is stored, or its call has failed. Either way, no later write may take it.
     is_settled: bool = False
 

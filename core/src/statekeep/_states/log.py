@@ -195,7 +195,7 @@ class StateLog(IndexedLog):
             is_late = latest_id is not None and step.parent_id != latest_id > step.id
             if save.latest_if_newer and is_late and not replaced:
                 return self._insert(Save(step, save.state, save.attachments))
-        batch = self.batch.take(self.guards)
+        batch = self._take_batch()
         records = self._with_attachments([], batch)
         parent = index.find(step.track, step.parent_id) if step.parent_id else None
         # A new track often starts as a copy of the one that called it.
@@ -265,11 +265,22 @@ class StateLog(IndexedLog):
                 attachment.is_settled = True
 
     def _attach_with_batch(self, attachment: Attachment) -> None:
-        batch = list(dict.fromkeys([*self.batch.take(self.guards), attachment]))
+        if not self._meets_condition(attachment):
+            raise ConflictError(f"{self.subject} has a newer checkpoint than was expected.")
+        batch = list(dict.fromkeys([*self._take_batch(), attachment]))
         if records := self._with_attachments([], batch):
             bodies, series = self._pack(records)
             self.append(bodies)
             self._appended(records, series, batch)
+
+    def _take_batch(self) -> list[Attachment]:
+        return list(filter(self._meets_condition, self.batch.take(self.guards)))
+
+    def _meets_condition(self, attachment: Attachment) -> bool:
+        if attachment.if_latest_in is None:
+            return True
+        latest = self.index.find(attachment.track, None)
+        return latest is None or latest.id in attachment.if_latest_in
 
     def _insert(self, late: Save) -> Step:
         """Store a checkpoint behind the newer ones of its track. Only a rewrite can do that."""

@@ -1,7 +1,7 @@
 """Which checkpoints a prune or a delete leaves, and the rewrite that follows."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
@@ -76,11 +76,22 @@ def prune(log: StateLog, rules: Rules, dry_run: bool) -> Pruned:
     doomed, records = saved - kept, log.index.everything()
     unsaved = {(s.track, s.id): s for s in records if (s.track, s.id) not in saved}
     late = {name for name, step in unsaved.items() if _is_late(step, latest)}
-    is_untidy = any(step.kind == REPLACE for step in records)
+    is_untidy = _has_replaced(records)
     is_undated = any(not step.created for step in unsaved.values())
     if (doomed or late or is_untidy or is_undated) and not dry_run:
         _remove(log, doomed | late)
     return Pruned(len(doomed), len(finished), len(kept) - len(wanted))
+
+
+def compact(log: StateLog) -> None:
+    """Remove the old content of checkpoints and attachments that were written again."""
+    if _has_replaced(log.index.everything()):
+        _remove(log, set())
+
+
+def _has_replaced(records: Sequence[Step]) -> bool:
+    keys = [(step.track, step.id, key) for step in records for key in step.keys]
+    return len(set(keys)) < len(keys) or any(step.kind == REPLACE for step in records)
 
 
 def _is_late(attached: Step, latest: Mapping[str, Step]) -> bool:

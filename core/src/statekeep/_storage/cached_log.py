@@ -26,6 +26,7 @@ from statekeep._storage.headers import with_optional_fields
 from statekeep._storage.holds import Hold
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import RunStart
 from statekeep.backend import LogSlice
 
 T = TypeVar("T")
@@ -150,12 +151,18 @@ class CachedLog:
         write = self._write_held if guards.hold else self._write_listed
         write(guards, self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
 
-    def fence(self, hold: Hold, even_if_missing: bool) -> None:
+    def fence(self, hold: Hold | None, even_if_missing: bool) -> None:
         """Change the version and nothing else, so that writes which are on their way fail."""
         if self.journal.length:
             self.journal.append(self._as_appended([self._filler()]))
         elif even_if_missing:
             self._write_listed(Guards(hold), self.journal.append, [self._filler()], NO_TIMES)
+
+    def unfenced_since(self, epoch: object, length: int) -> tuple[bool, tuple[object, int]]:
+        """Whether the cached log has grown from that end without a fence, and its end now."""
+        with self._lock:
+            is_unfenced = self._is_sound and not self._may_be_fenced_since(epoch, length)
+            return is_unfenced, (self.journal.epoch, self.journal.length)
 
     def guards(self) -> Guards:
         """A log that is not for the cache is for bulk work, which is no open block's."""
@@ -261,7 +268,18 @@ class CachedLog:
             guards.erasure._before_write(self)
             if not self.journal.length:
                 guards.erasure._before_create(self.journal.key)
+        # A lock fences its own thread, and a write that makes a log is checked as it does so.
+        if guards.starts and not guards.hold and self.journal.length:
+            key, epoch = self.journal.key, self.journal.epoch
+            if unsure := [start for start in guards.starts if start.logs.get(key) is not epoch]:
+                self.namespace.check_runs(unsure)
+                self._note_in(unsure)
         return guards
+
+    def _note_in(self, starts: Sequence[RunStart]) -> None:
+        """Spare these runs the check for an erase, for as long as this log only grows."""
+        for start in starts:
+            start.logs[self.journal.key] = self.journal.epoch
 
     def _write_held(
         self,
@@ -323,6 +341,7 @@ class CachedLog:
             raise
         if bodies and is_new:
             card.landed(journal.key, partial(journal.rewrite, []))
+            self._note_in(guards.starts)
         else:
             # A pop must go on to return its message. In format 1, an upgrade may have begun.
             with suppress(BackendError):
@@ -356,9 +375,14 @@ class CachedLog:
             elif fresh := fresh or not journal.length:
                 journal.refresh(tail or self._usual_tail)
             self._follow_journal()
-            before = journal.version
-            result = operation(*arguments)
-            if guard := current_guard.get():
+            before, guard = journal.version, current_guard.get()
+            try:
+                result = operation(*arguments)
+            except ConflictError:
+                if guard and fresh:
+                    guard._is_in(self)  # so that it can tell an erasure from another run's write
+                raise
+            if guard:
                 self._follow_journal()
                 guard._saw(self, has_written=journal.version != before)
         except (StaleError, *_REFUSALS) as error:

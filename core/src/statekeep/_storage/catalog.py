@@ -24,7 +24,7 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.retry import without_pauses
-from statekeep._storage import marks
+from statekeep._storage import expiries, marks
 from statekeep._storage.cards import REVOKED, Card, Cards, Lease, digest
 from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
@@ -76,7 +76,7 @@ class ThreadCard:
         *,
         ends_lock: bool = False,
     ) -> None:
-        self._hold, self._erasure = guards
+        self._hold, self._erasure = guards.hold, guards.erasure
         self._ends_lock = ends_lock
         self._namespace = namespace
         self._engine = namespace.engine
@@ -87,7 +87,7 @@ class ThreadCard:
         self._key = self._cards.key(self._digest)
         self._mark = ""
         self._is_removal = False
-        self.was_damaged = False
+        self.was_damaged = self.is_marked = False
         # What `begin` stored, if the card was true until then.
         self._begun: Card | None = None
 
@@ -115,7 +115,7 @@ class ThreadCard:
 
     def touch(self, *, trust_cache: bool) -> int:
         """Before a write to a log that exists, move the card up. Return its `active`."""
-        card = (self.cached() if trust_cache else None) or self.read()
+        card = self.without_expiry((self.cached() if trust_cache else None) or self.read())
         retry = without_pauses()
         while card and not card.is_vacant and len(card.marks) == len(marks.live(card.marks)):
             if card.active + GRAIN > self._times.active:
@@ -124,7 +124,7 @@ class ThreadCard:
                 return self._put(self._with_times(card)).active
             except ConflictError:
                 retry.after_conflict()
-                card = self.read()
+                card = self.without_expiry(self.read())
         self.settle()
         return self._times.active
 
@@ -141,14 +141,26 @@ class ThreadCard:
         for _ in without_pauses():
             if hold:
                 hold.check(card)
+            card = self.without_expiry(card)
             if card and card.marks and not self.truth(card):
                 card = _vacated(card)
             with suppress(ConflictError):
-                card = self._put_mark(card, marks.WRITE, owners or ())
-                break
+                self._put_mark(card, marks.WRITE, owners or ())
+                return
             card = self.read()
-        if card and marks.has(card.marks, marks.EXPIRY):
-            self._stop_expiry(with_info=owners is None)
+
+    def without_expiry(self, card: Card | None) -> Card | None:
+        """Stop or finish each expiry that has marked `card`. Return the card as it is then."""
+        if not (card and any(mark[0] == marks.EXPIRY for mark in card.marks)):
+            return card
+        card = self.read()  # a mark that has been taken off may name a thread that is gone
+        for mark in card.marks if card else ():
+            if mark[0] == marks.EXPIRY:
+                expiries.stop_or_finish(self._namespace, self._thread_id, mark)
+                expiry = ThreadCard(self._namespace, self._thread_id)
+                expiry._mark = mark
+                expiry.settle(has_written=True)
+        return self.read()
 
     def begin_removal(self) -> bool:
         """Before a write that may remove the thread. False if there is no such thread."""
@@ -159,9 +171,13 @@ class ThreadCard:
                 break
         return True
 
-    def begin_expiry(self, card: Card) -> bool:
-        """Before removing the thread as idle. False if `card` has changed since it was read."""
-        return self._try_removal_mark(card, marks.EXPIRY)
+    def begin_expiry(self, card: Card, mark: str) -> bool:
+        """Before removing the thread as idle. False if `card` has changed since it was read.
+
+        It ends a lock that has run out, but not one that is taken later.
+        """
+        self._mark = mark
+        return self._try_removal_mark(card._replace(lease=card.lease and REVOKED), marks.EXPIRY)
 
     def end(self, *, exists: bool | None = None, info: bytes | None = None) -> None:
         """After that write. What the caller knows of its outcome spares reading the thread."""
@@ -227,6 +243,9 @@ class ThreadCard:
         retry, card = without_pauses(), self.read()
         while True:
             try:
+                for mark in card.marks if card else ():
+                    if mark[0] == marks.EXPIRY and not marks.live([mark]):
+                        expiries.stop_or_finish(self._namespace, self._thread_id, mark)
                 true = self.truth(self._with_times(card))
                 if card is None or (true and card.is_vacant):
                     if true is None:
@@ -292,6 +311,7 @@ class ThreadCard:
         stored = self._put(
             card._replace(marks=[*others, self._mark]), renew_entries=bool(card.marks)
         )
+        self.is_marked = True
         self._begun = None if card.marks or self.was_damaged else stored
         return stored
 
@@ -306,19 +326,6 @@ class ThreadCard:
         except BackendError:
             pass  # a full disk or server must still be able to delete
         return True
-
-    def _stop_expiry(self, *, with_info: bool) -> None:
-        """Give the thread's parts new versions, since an expiry only deletes those that it saw."""
-        logs, store = self._engine.logs, self._engine.store
-        for space in LOGS:
-            key = self._namespace.key(space, self._thread_id)
-            with suppress(ConflictError, CorruptDataError):
-                if log := logs.read(key, 0, None):
-                    logs.rewrite(key, log.records, log.version)
-        key = self._namespace.key(THREADS, self._thread_id)
-        with suppress(ConflictError, CorruptDataError):
-            if with_info and (item := store.get(key)):
-                store.put(key, item.data, item.version)
 
     def _put(self, card: Card, *, renew_entries: bool = False, may_fail: bool = False) -> Card:
         """`may_fail` is for after a write, whose mark keeps the listing true without this."""

@@ -10,6 +10,7 @@ from statekeep._runtime.cache import Cache
 from statekeep._runtime.renewer import Renewer
 from statekeep._runtime.watching import Watcher
 from statekeep._runtime.workers import Workers, closed
+from statekeep._storage.erasure_times import ErasureTimes
 from statekeep._storage.fairness import Fairness
 from statekeep._storage.listings import Listings
 from statekeep._storage.log_on_store import LogOverStore
@@ -35,6 +36,8 @@ class Engine:
         self.spaces = dict(SPACES)
         self.fairness = Fairness(connection.store)
         self.listings = Listings(connection.store, self.marker)
+        self.erasure_times = ErasureTimes(connection.store)
+        self.uses_namespaces = False
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
         self.probes = PerProcess(partial(Probes, self.marker))
         self.renewer = PerProcess(Renewer)
@@ -115,6 +118,7 @@ class Engine:
         """Free what crashed writers left, in every namespace."""
         self.logs.sweep()
         self.fairness.sweep()
+        self.erasure_times.sweep()
         self.store.sweep()
 
     def sweep_deleted(self, logs: Sequence[str], rows: Sequence[str]) -> None:

@@ -1,12 +1,14 @@
 """Telling that a thread which a run has loaded has since been erased, at no cost in requests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from statekeep._errors import ErasedError, StaleError, StatekeepError
+from statekeep._errors import ConflictError, ErasedError, StaleError, StatekeepError
 from statekeep._storage.journal import Journal
+from statekeep._storage.run_starts import RunStart
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,34 +35,63 @@ class _Seen(NamedTuple):
     find: Callable[[Any], bool]
 
 
+class _Thread:
+    """What the runs that share this have seen of one thread."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, _Seen] = {}
+        #: Names the thread, once it is found to be gone.
+        self.gone: str | None = None
+
+
 class ErasureGuard:
     """Stops a run from bringing back a thread that was deleted, erased or expired under it.
 
     Make the run's reads and writes of one thread through `call`. The guard notes the newest
     checkpoint and message that they see. Once either is gone, each write through it raises
     `ErasedError`, even if another run has used the id afresh. Runs in one process may share it.
+    One from `begin_run` also refuses every write to a namespace that has been erased since.
     """
 
     def __init__(self) -> None:
-        self._seen: dict[str, _Seen] = {}
-        self._gone: str | None = None
+        self._thread = _Thread()
+        self._start: RunStart | None = None
+        self._is_loading = True
 
     @property
     def is_erased(self) -> bool:
         """Whether a call has found the thread erased. A new run then needs a new guard."""
-        return self._gone is not None
+        return self._thread.gone is not None
 
     def call(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `fn`, which makes sync calls on the thread."""
         context = copy_context()
         context.run(current_guard.set, self)
-        return context.run(fn, *args, **kwargs)
+        call = partial(fn, *args, **kwargs)
+        try:
+            return context.run(self._start.call, call) if self._start else context.run(call)
+        except ConflictError as error:
+            if type(error) is ConflictError:
+                self.check()  # a write's condition fails too if its thread has been erased
+            raise
+        finally:
+            self._is_loading = False
+
+    def enter(self, name: Hashable = None, is_running: Callable[[], bool] | None = None) -> None:
+        """Count the caller's later writes, and those of tasks that it starts, as this run's.
+
+        That covers what the run's tools write. `is_running` says whether a call is still within
+        the run, which then replaces an earlier one with the same `name`. Without it, the run lasts
+        until the caller begins another, takes a lock, or itself calls `erase`.
+        """
+        if self._start:
+            self._start.enter(name, is_running)
 
     def check(self) -> None:
         """Raise `ErasedError` if `is_erased`. It makes no request."""
-        if self._gone:
+        if gone := self._thread.gone:
             raise ErasedError(
-                f"{self._gone} was deleted, erased or expired after this run loaded it, so nothing "
+                f"{gone} was deleted, erased or expired after this run loaded it, so nothing "
                 "was written. A new run may use the id afresh."
             )
 
@@ -70,23 +101,25 @@ class ErasureGuard:
 
     def _before_create(self, key: str = "") -> None:
         """A part that is yet to be made cannot tell that its thread is gone. The others can."""
-        for other in {*self._seen.copy()} - {key}:
+        for other in {*self._thread.seen.copy()} - {key}:
             self._look_for(other)
         self.check()
 
     def _saw(self, log: _Log, *, has_written: bool) -> None:
         key = log.journal.key
-        if (has_written or self._is_in(log)) and not self._gone:
+        if self._start and self._is_loading and log.journal.length:
+            self._start.logs[key] = log.journal.epoch
+        if (has_written or self._is_in(log)) and not self._thread.gone:
             # A write that has landed must not fail, or be repeated, for want of a witness.
             with suppress(StaleError, StatekeepError):
                 if (witness := log.witness()) is None:
-                    self._seen.pop(key, None)
+                    self._thread.seen.pop(key, None)
                 else:
-                    find = seen.find if (seen := self._seen.get(key)) else log.finder()
-                    self._seen[key] = _Seen(log.journal.epoch, witness, log.subject, find)
+                    find = seen.find if (seen := self._thread.seen.get(key)) else log.finder()
+                    self._thread.seen[key] = _Seen(log.journal.epoch, witness, log.subject, find)
 
     def _is_in(self, log: _Log) -> bool:
-        seen = self._seen.get(log.journal.key)
+        seen = self._thread.seen.get(log.journal.key)
         if not seen or seen.epoch is log.journal.epoch or log.has_witness(seen.witness):
             return True
         # This copy of the log may only be behind the one that gave the witness.
@@ -94,12 +127,20 @@ class ErasureGuard:
         return False
 
     def _look_for(self, key: str) -> None:
-        while not self._gone and (seen := self._seen.get(key)):
+        while not self._thread.gone and (seen := self._thread.seen.get(key)):
             if copy_context().run(_find_unguarded, seen):
                 return
             # Otherwise a write has replaced the witness meanwhile, and a prune may have followed.
-            if (latest := self._seen.get(key)) and latest.witness == seen.witness:
-                self._gone = seen.subject
+            if (latest := self._thread.seen.get(key)) and latest.witness == seen.witness:
+                self._thread.gone = seen.subject
+
+
+def guard_from(start: RunStart, sharing: ErasureGuard | None) -> ErasureGuard:
+    guard = ErasureGuard()
+    guard._start = start
+    if sharing and not sharing.is_erased:
+        guard._thread = sharing._thread
+    return guard
 
 
 def _find_unguarded(seen: _Seen) -> bool:

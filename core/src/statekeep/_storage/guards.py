@@ -5,11 +5,13 @@ from typing import NamedTuple
 from statekeep._storage.erasure import ErasureGuard, current_guard
 from statekeep._storage.holds import Hold, hold_on
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import RunStart, current_starts
 
 
 class Guards(NamedTuple):
     hold: Hold | None = None
     erasure: ErasureGuard | None = None
+    starts: tuple[RunStart, ...] = ()
 
 
 UNGUARDED = Guards()
@@ -17,5 +19,5 @@ UNGUARDED = Guards()
 
 def guards_of(namespace: Namespace, thread_id: str, *, only_in_context: bool = False) -> Guards:
     hold = hold_on(namespace, thread_id, only_in_context=only_in_context)
-    erasure = current_guard.get()
-    return Guards(hold, erasure) if hold or erasure else UNGUARDED
+    erasure, starts = current_guard.get(), current_starts(namespace.engine)
+    return Guards(hold, erasure, starts) if hold or erasure or starts else UNGUARDED

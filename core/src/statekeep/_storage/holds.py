@@ -16,6 +16,7 @@ from statekeep._errors import BackendError, LockedError, StaleError, StatekeepEr
 from statekeep._runtime.events import logger
 from statekeep._storage.cards import Card
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import RunStart
 from statekeep.backend import PerProcess
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ class Hold:
         #: One for each write that is on its way, or whose outcome is unknown.
         self.writes: set[object] = set()
         self.is_lost = self.has_ended = False
+        #: When the holder first asked for the lock.
+        self.start: RunStart | None = None
         self._place = _place(namespace, thread_id)
         self._token: Token[Mapping[_Place, Hold]] | None = None
         self._is_left_behind = False
@@ -62,6 +65,8 @@ class Hold:
         with blocks.changing:
             blocks.by_place[self._place] = (*blocks.by_place.get(self._place, ()), self)
         self._is_left_behind = True  # if an interrupt loses the token
+        if self.start:
+            self.start.enter(self.start, lambda: not self._is_left_behind)
         self._token = _in_context.set({**_in_context.get(), self._place: self})
         self._is_left_behind = False
 
@@ -76,6 +81,8 @@ class Hold:
                 blocks.by_place.pop(self._place, None)
         if token := self._token:
             holds = dict(_in_context.get())
+            if self.start:
+                self.start.leave()
             try:
                 _in_context.reset(token)
             except (ValueError, RuntimeError):

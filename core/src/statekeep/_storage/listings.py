@@ -11,11 +11,11 @@ other processes to run out. The namespace is still listed meanwhile, so a crash 
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from statekeep._errors import BackendError, ConflictError, CorruptDataError
+from statekeep._errors import BackendError, ConflictError, CorruptDataError, ErasedError
 from statekeep._runtime.parallel import in_parallel
 from statekeep._runtime.retry import Retry
 from statekeep._storage.checksum import seal, seed_of, unseal
@@ -44,7 +44,7 @@ class _Process:
 _process = PerProcess(_Process)
 
 
-class _Look(NamedTuple):
+class Look(NamedTuple):
     """When a writer began to read a namespace's listings, and whether it may trust them."""
 
     epoch: object
@@ -52,6 +52,10 @@ class _Look(NamedTuple):
     # The monotonic clock stops while a machine is suspended.
     wall: float
     is_leased: bool = False
+
+    @staticmethod
+    def now(*, is_leased: bool = False) -> "Look":
+        return Look(_process.get().epoch, time.monotonic(), time.time(), is_leased)
 
     @property
     def is_recent(self) -> bool:
@@ -79,7 +83,7 @@ class Listings:
         self._store = store
         self._marker = marker
         # A lost update only costs a read.
-        self._looks: dict[str, _Look] = {}
+        self._looks: dict[str, Look] = {}
 
     def was_just_seen(self, chain: Sequence[str]) -> bool:
         look = self._looks.get(chain[0])
@@ -89,26 +93,48 @@ class Listings:
         look = self._looks.get(chain[0])
         return look is not None and look.is_leased and look.is_recent
 
-    def enlist(self, chain: Sequence[str]) -> None:
-        look = _Look(_process.get().epoch, time.monotonic(), time.time())
+    def enlist(self, chain: Sequence[str]) -> Look:
+        look = Look.now()
         # A batch has no order, which only a lease makes up for. Without one the child goes first,
         # since an erase of the parent that is not seen here must then see the child.
         is_leased = (self._are_leased(chain) and look.is_recent) or all([*map(self._enlist, chain)])
-        if len(self._looks) >= _REMEMBERED:
-            self._looks.clear()
-        self._looks[chain[0]] = look._replace(is_leased=is_leased)
+        return self._remember(chain, look._replace(is_leased=is_leased))
+
+    def lease(self, chain: Sequence[str], check: Callable[[], object]) -> Look:
+        """`enlist` for a run, which leaves no new listing behind if `check` raises `ErasedError`.
+
+        The root has no listing. Its erase always waits, so any look at it counts as leased.
+        """
+        look = Look.now(is_leased=True)
+        if not chain:
+            return look
+        if (known := self._looks.get(chain[0])) and known.is_leased and known.is_recent:
+            return known
+        with suppress(CorruptDataError):
+            items = self._store.get_many(chain)
+            if set(map(_state, chain, items)) <= {_SHARED, _process.get().id} and look.is_recent:
+                return self._remember(chain, look)
+            if missing := [key for key, item in zip(chain, items, strict=True) if item is None]:
+                self._make(missing, check)
+        return self.enlist(chain)
 
     def close(self, keys: Iterable[str]) -> dict[str, Closed | None]:
         """End the leases on these listings. One that does not exist gives None."""
         closed = dict(in_parallel(lambda key: (key, self._close(key)), keys))
-        _end_leases(any(each and each.is_leased for each in closed.values()))
+        end_leases(any(each and each.is_leased for each in closed.values()))
         return closed
 
     def remove(self, key: str, closed: Closed) -> None:
         """Raises `ConflictError` if the listing has changed since it was closed."""
         self._store.delete(key, closed.version)
         if closed.is_still_open:
-            _end_leases(of_others=True)
+            end_leases(of_others=True)
+
+    def exists(self, key: str) -> bool:
+        try:
+            return self._store.get(key) is not None
+        except CorruptDataError:
+            return True
 
     def is_damaged(self, key: str) -> bool:
         try:
@@ -121,6 +147,27 @@ class Listings:
         """Write a listing over a damaged one, which any process may have leased."""
         data = _encode(key, _SHARED) if self._marker.is_format_2() else _PLAIN
         self._store.put(key, data, ANY)
+
+    def _remember(self, chain: Sequence[str], look: Look) -> Look:
+        if len(self._looks) >= _REMEMBERED:
+            self._looks.clear()
+        self._looks[chain[0]] = look
+        return look
+
+    def _make(self, keys: Sequence[str], check: Callable[[], object]) -> None:
+        """Make listings with no lease, so that whoever else relies on one changes its version."""
+        check()
+        versions = {}
+        for key in keys:
+            with suppress(ConflictError):
+                versions[key] = self._store.put(key, _PLAIN, None)
+        try:
+            check()
+        except ErasedError:
+            for key, version in versions.items():
+                with suppress(ConflictError):
+                    self._store.delete(key, version)
+            raise
 
     def _are_leased(self, chain: Sequence[str]) -> bool:
         if self._marker.format < 2 or len(chain) < 2:
@@ -174,7 +221,8 @@ class Listings:
             retry.after_conflict()
 
 
-def _end_leases(of_others: bool) -> None:
+def end_leases(of_others: bool) -> None:
+    """End this process's leases at once, and with `of_others` wait for the rest to run out."""
     _process.get().epoch = object()
     if of_others:
         time.sleep(LEASE_SECONDS * _WAIT_FACTOR)

@@ -9,7 +9,7 @@ from statekeep._runtime import clock
 WRITE = "w"
 #: One that may remove it.
 REMOVAL = "r"
-#: A removal that gives way to any write.
+#: A removal that gives way to any write, until it has deleted something.
 EXPIRY = "x"
 
 #: After this many microseconds, others take a mark's writer for dead.

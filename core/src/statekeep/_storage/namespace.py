@@ -3,14 +3,24 @@
 import copy
 import hashlib
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from statekeep._codec import Codec
-from statekeep._errors import BackendError, ConfigError
-from statekeep._limits import MAX_NAME_BYTES, check_name, utf8
+from statekeep._errors import (
+    BackendError,
+    ConfigError,
+    ConflictError,
+    ErasedError,
+    LimitError,
+    StaleError,
+)
+from statekeep._limits import MAX_NAME_BYTES, MAX_NAMESPACE_DEPTH, check_name, utf8
 from statekeep._storage.engine import Engine
 from statekeep._storage.listings import Closed
+from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.spaces import NAMESPACES, Space
 from statekeep.backend import ANY, CheckpointerBackend, Expected, StoreBackend, scan_all
 
@@ -29,7 +39,15 @@ class Namespace:
         self._was_listed = False
 
     def child(self, name: str) -> "Namespace":
+        self.engine.uses_namespaces = True
         return Namespace(self.engine, self, name)
+
+    def checked_child(self, name: str) -> "Namespace":
+        """`child`, for a program's own call. One past the limit opens only if it is stored."""
+        child, listings = self.child(name), self.engine.listings
+        if len(child.path) > MAX_NAMESPACE_DEPTH and not listings.exists(child.chain[0]):
+            raise LimitError(f"Namespaces may be nested at most {MAX_NAMESPACE_DEPTH} deep.")
+        return child
 
     def with_codec(self, codec: Codec) -> "Namespace":
         """The same namespace, whose values and those below it go through another codec."""
@@ -46,9 +64,13 @@ class Namespace:
 
     def walk(self) -> Iterator["Namespace"]:
         """This namespace and all below it, parents first."""
-        yield self
-        for name in self.names(NAMESPACES):
-            yield from self.child(name).walk()
+        levels: list[Iterator[Namespace]] = [iter([self])]
+        while levels:
+            if (namespace := next(levels[-1], None)) is None:
+                levels.pop()
+            else:
+                yield namespace
+                levels.append(map(namespace.child, namespace.names(NAMESPACES)))
 
     def space(self, space: str) -> Space:
         return self.engine.spaces[space]
@@ -88,31 +110,88 @@ class Namespace:
         """Write one of this namespace's keys to the store, and return its version."""
         self.before_create()
         version = self.engine.store.put(key, data, if_version)
-        self.after_create()
+        self.after_create(lambda: self.engine.store.delete(key, version))
         return version
 
+    def put_many(self, items: Mapping[str, bytes]) -> None:
+        """Write these keys whatever they hold, in one request if the backend can."""
+        store = self.engine.store
+
+        def undo() -> None:
+            for key, item in zip(items, store.get_many(list(items)), strict=True):
+                with suppress(ConflictError):
+                    if item and item.data == items[key]:
+                        store.delete(key, item.version)
+
+        self.before_create()
+        try:
+            store.put_many(items, ANY)
+        except BackendError as error:
+            error.outcome_unknown |= len(items) > 1  # the others may have landed
+            raise
+        self.after_create(undo)
+
     def before_create(self) -> None:
-        """Call this before a write that may make a key, so that a crash leaves it listed."""
+        """Call this before a write that may make a key, so that a crash leaves it listed.
+
+        Raises:
+            ErasedError: The caller's run began before this namespace was erased.
+        """
         engine = self.engine
+        if starts := current_starts(engine):
+            self._lease(starts)
         # In format 1 a look here would come on top of the one after the write.
-        if self.chain and not (self._was_listed and engine.marker.format < 2):
+        elif self.chain and not (self._was_listed and engine.marker.format < 2):
             if not engine.listings.was_just_seen(self.chain):
                 self.enlist()
             self._was_listed = True
 
-    def after_create(self) -> None:
-        """Call this after that write, in case an erase has unlisted the namespace."""
+    def after_create(self, undo: Callable[[], object] | None = None) -> None:
+        """Call this after that write, in case an erase has unlisted the namespace.
+
+        If the write is a run's from before that erase, it calls `undo` and raises `ErasedError`.
+        """
         try:
-            if self.chain and not self.engine.listings.is_leased(self.chain):
-                self.enlist()
+            try:
+                if starts := current_starts(self.engine):
+                    self._lease(starts)
+                elif self.chain and not self.engine.listings.is_leased(self.chain):
+                    self.enlist()
+            except ErasedError:
+                with suppress(ConflictError, StaleError):
+                    if undo:
+                        undo()
+                raise
         except BackendError as error:
             error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
             raise
 
+    def check_runs(self, starts: Sequence[RunStart]) -> None:
+        """Raise `ErasedError` if this namespace was erased after one of these runs began."""
+        if all(start.may_write(self.path) for start in starts):
+            return
+        if self.engine.erasure_times.last_of(self.chain) > min(start.time for start in starts):
+            what = f"The namespace {'/'.join(self.path)!r}" if self.path else "The store"
+            raise ErasedError(
+                f"{what} was erased after this run began, so nothing was written. A new run may "
+                "use it afresh: take a lock, or load a thread, again."
+            )
+
     def enlist(self) -> None:
-        if self.chain:
+        if starts := current_starts(self.engine):
+            self._lease(starts)
+        elif self.chain:
             self.engine.check_open()
             self.engine.listings.enlist(self.chain)
+
+    def _lease(self, starts: Sequence[RunStart]) -> None:
+        """Check after taking the lease: an erase that the check misses then waits for the write."""
+        if not all(start.may_write(self.path) for start in starts):
+            self.engine.check_open()
+            look = self.engine.listings.lease(self.chain, partial(self.check_runs, starts))
+            self.check_runs(starts)
+            for start in starts:
+                start.leases[self.path] = look
 
     def unlist(self, closed: Closed) -> None:
         self._was_listed = False

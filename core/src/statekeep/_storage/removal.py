@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
-from statekeep._limits import check_name
 from statekeep._runtime.retry import Retry
 from statekeep._storage import memories
 from statekeep._storage.catalog import NO_TIMES, ThreadCard, Times
 from statekeep._storage.holds import Hold, hold_on
+from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import LOGS, THREADS
+from statekeep._storage.thread_rows import remove_declared
 from statekeep.backend import ANY, CheckpointerBackend, Expected
 
 _WHOLE = (*LOGS, THREADS)
@@ -23,6 +24,7 @@ def remove_parts(
     """The thread's lock stays with whoever holds it."""
     hold = hold_on(namespace, thread_id)
     _remove(namespace, thread_id, spaces, ThreadCard(namespace, thread_id, times), hold)
+    forget_thread(namespace, thread_id, spaces)
 
 
 def remove_thread(namespace: Namespace, thread_id: str) -> None:
@@ -34,15 +36,6 @@ def remove_thread(namespace: Namespace, thread_id: str) -> None:
     card = ThreadCard(namespace, thread_id, ends_lock=hold is None)
     _remove(namespace, thread_id, _WHOLE, card, hold)
     # Again, since whoever was indexing the thread may have found it still there.
-    memories.remove_thread(namespace, thread_id)
-
-
-def remove_declared(namespace: Namespace, thread_id: str) -> None:
-    """Delete a thread's memories, and what later releases keep of it in their own spaces."""
-    check_name(thread_id, "thread id")
-    for space in namespace.engine.declared():
-        if space.is_by_thread:
-            namespace.remove(space.name, thread_id)
     memories.remove_thread(namespace, thread_id)
 
 

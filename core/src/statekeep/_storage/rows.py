@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from statekeep._errors import (
-    BackendError,
     ConfigError,
     ConflictError,
     CorruptDataError,
+    ErasedError,
     StaleError,
     StatekeepError,
     WrongTypeError,
@@ -149,19 +149,15 @@ class Rows:
         try:
             key = self._namespace.key(self._space, name)
             return self._put(key, data, expires, row.version if row else None)
+        except ErasedError:
+            raise
         except ConflictError:
             raise StaleError from None
 
     def put_many(self, values: Mapping[str, bytes], expires: int) -> None:
         keys = {self._namespace.key(self._space, name): data for name, data in values.items()}
         if items := {key: _seal(key, data, expires) for key, data in keys.items()}:
-            self._namespace.before_create()
-            try:
-                self._engine.store.put_many(items, ANY)
-            except BackendError as error:
-                error.outcome_unknown |= len(items) > 1  # the others may have landed
-                raise
-            self._namespace.after_create()
+            self._namespace.put_many(items)
 
     def delete(self, name: str, if_version: Expected) -> bool:
         key, store = self._namespace.key(self._space, name), self._engine.store

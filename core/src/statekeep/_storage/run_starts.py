@@ -1,0 +1,101 @@
+"""When a run began, and which runs the current call belongs to.
+
+A run is work that may hold a user's data: a lock's block, a framework's turn, or the building of
+an index. Its start travels in the context, which tasks and most thread pools inherit, so every
+write that it makes can be checked against the erases since then.
+"""
+
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar, Token, copy_context
+from typing import NamedTuple, TypeVar
+
+from statekeep._storage.engine import Engine
+from statekeep._storage.listings import Look
+
+T = TypeVar("T")
+
+# A context that lives on, such as a thread pool's, must not collect runs without end.
+_MOST_IN_CONTEXT = 32
+
+
+class RunStart:
+    """Making one reads the store, unless the Keep has never used a namespace."""
+
+    def __init__(self, engine: Engine) -> None:
+        times = engine.erasure_times
+        self.store_id = engine.marker.id
+        #: By a namespace's path, the lease under which it was last found not to be erased.
+        self.leases: dict[tuple[str, ...], Look] = {(): Look.now(is_leased=True)}
+        #: By key, the epoch of each log that is known not to have been made after an erase.
+        self.logs: dict[str, object] = {}
+        #: An erase with a later time came after this start.
+        self.time = times.latest() if engine.uses_namespaces else times.now()
+
+    def may_write(self, path: tuple[str, ...]) -> bool:
+        """Whether any erase of this namespace must still wait for the run's write."""
+        look = self.leases.get(path)
+        return look is not None and look.is_leased and look.is_recent
+
+    def call(self, fn: Callable[[], T]) -> T:
+        """Run `fn` as part of this run."""
+        context = copy_context()
+        context.run(self.enter, self, _always)
+        return context.run(fn)
+
+    def enter(self, name: Hashable, is_running: Callable[[], bool] | None) -> None:
+        """Make the rest of this context part of the run, in place of an earlier one with `name`.
+
+        `is_running` says whether a call is within the run. Without it, the run lasts until the
+        context enters another, or itself erases a namespace.
+        """
+        others = []
+        for entry in _entered.get():
+            if entry.is_running and entry.is_running():
+                # The new run is part of this one, however deep it goes.
+                is_fixed = entry.name is entry.start
+                others.append(
+                    entry if is_fixed else _Entry(entry.start, entry.start, _always, None)
+                )
+            elif entry.is_running and entry.name not in (name, entry.start):
+                others.append(entry)
+        token = None if is_running else _origin.set(None)
+        _entered.set((*others[-_MOST_IN_CONTEXT:], _Entry(self, name, is_running, token)))
+
+    def leave(self) -> None:
+        _entered.set(tuple(entry for entry in _entered.get() if entry.start is not self))
+
+
+class _Entry(NamedTuple):
+    start: RunStart
+    name: Hashable
+    is_running: Callable[[], bool] | None
+    #: For a run with no known end. Only the context that entered it can use this, and no copy.
+    origin: Token[None] | None
+
+
+_entered: ContextVar[tuple[_Entry, ...]] = ContextVar("statekeep_runs", default=())
+_origin: ContextVar[None] = ContextVar("statekeep_run_origin")
+
+
+def current_starts(engine: Engine) -> tuple[RunStart, ...]:
+    """Return the starts of the runs on this store that the caller is within."""
+    if not (entries := _entered.get()):
+        return ()
+    store_id = engine.marker.id
+    running = (entry.start for entry in entries if not entry.is_running or entry.is_running())
+    return tuple(dict.fromkeys(start for start in running if start.store_id == store_id))
+
+
+def end_own_run() -> None:
+    """End a run with no known end, if it was entered by this very context and not by a parent."""
+    for entry in _entered.get():
+        if entry.origin:
+            try:
+                _origin.reset(entry.origin)
+            except (ValueError, RuntimeError):
+                continue
+            entry.start.leave()
+
+
+def _always() -> bool:
+    return True
