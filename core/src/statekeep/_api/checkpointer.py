@@ -50,6 +50,7 @@ class Checkpointer(Threads):
         attachments: Mapping[str, Any] | None = None,
         created_at: datetime | None = None,
         latest_if_newer: bool = False,
+        keep_history: bool = True,
     ) -> Checkpoint:
         """Save `state` as the track's latest checkpoint.
 
@@ -61,6 +62,9 @@ class Checkpointer(Threads):
         With `latest_if_newer`, it becomes the latest only if it is a child of the latest or has
         a higher id. Otherwise it goes into the history behind the newer checkpoints, so that
         a write that arrives late hides nothing. That case rewrites the thread's log.
+
+        Without `keep_history`, the track's other checkpoints go in the same write, which is also
+        a rewrite. The new one is then the latest, whatever its id.
 
         Raises:
             ConflictError: `if_latest` is not the latest checkpoint's id.
@@ -87,7 +91,7 @@ class Checkpointer(Threads):
         items = {} if attachments is None else self._encode_items(attachments)
         is_new, has_parent = checkpoint_id is None, parent_id is not ANY
         save = Save(step, data, items, is_new, if_latest, has_parent, latest_if_newer)
-        return _checkpoint(log.write(log.save, save), notes)
+        return _checkpoint(log.write(log.save if keep_history else log.overwrite, save), notes)
 
     @overload
     def load_state(

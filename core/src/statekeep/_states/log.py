@@ -217,6 +217,18 @@ class StateLog(IndexedLog):
         self._chains.hold(position, plan.built)
         return step
 
+    def overwrite(self, save: Save) -> Step:
+        """Make a checkpoint the only one of its track."""
+        track = save.step.track
+        if (latest := self.index.find(track, None)) is None:
+            return self.save(save)
+        check_condition(self.subject, latest.id, save.if_latest)
+        draft = StateLog.draft()
+        self._copy((name for name in self.names() if name[0] != track), draft)
+        saved = draft.save(Save(save.step, save.state, save.attachments))
+        self.rewrite(draft.bodies())
+        return saved
+
     def attach(self, attachment: Attachment) -> None:
         """Store `attachment`, in another call's write if one takes it. This takes the lock."""
         fairness, key = self.namespace.engine.fairness, self.journal.key
