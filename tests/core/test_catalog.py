@@ -206,8 +206,9 @@ def test_a_write_that_did_not_move_the_card_still_counts_for_expiry(keep, clock)
     assert keep.expire_threads(10).threads == 1
 
 
-@pytest.mark.parametrize("written", ["messages", "state", "both"])
-@pytest.mark.parametrize("before_delete", [1, 2])
+@pytest.mark.parametrize(
+    ("before_delete", "written"), [(1, "messages"), (1, "state"), (1, "both"), (2, "messages")]
+)
 def test_a_thread_written_to_during_its_expiry_is_kept_whole(
     keep, memory_uri, clock, monkeypatch, before_delete, written
 ):

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 
 import pytest
@@ -198,11 +199,8 @@ def test_an_erase_before_any_request_of_a_write_leaves_nothing(monkeypatch, is_p
             with ann.lock("t"):
                 return None
 
-        with stepper.stepping(step):
-            try:
-                guard.call(write)
-            except (ErasedError, LockedError):
-                pass
+        with stepper.stepping(step), suppress(ErasedError, LockedError):
+            guard.call(write)
         if len(requests) <= at:
             break
         assert_gone(keep)

@@ -43,9 +43,9 @@ def adapt(
     """A view of `keep` that treats classes as a framework's own store does.
 
     It shares the storage, the cache and the registered classes, and closing it closes nothing.
-    With `drop_unknown_fields`, a stored field that today's class lacks is dropped, with a warning
-    on the logger "statekeep". `store_excluded` says whether fields with `exclude=True` and private
-    attributes are stored. Otherwise the view treats classes as `keep` does.
+    With `drop_unknown_fields`, an instance loads without a stored field that today's class lacks,
+    with a warning, and saving the instance writes the field back. `store_excluded` says whether
+    fields with `exclude=True` and private attributes are stored. The rest is as in `keep`.
     """
     namespace = keep._namespace
     inherited = namespace.codec.classes.rules

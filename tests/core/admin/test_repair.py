@@ -29,6 +29,27 @@ def test_a_repair_keeps_the_rest_and_the_old_bytes(keep, folder):
     assert len(keep.namespace("lost+found").store) == 1
 
 
+def test_deleting_a_thread_removes_what_a_repair_set_aside(keep, folder):
+    for thread, words in (("t", WORDS), ("other", ["foxtrot", "golf"])):
+        keep.conversation(thread).add_messages(words)
+        damage(folder, words[1].encode())
+    keep.verify(repair=True)
+    keep.checkpointer.delete_thread("t")
+    assert [note["name"] for _, note in keep.namespace("lost+found").store.items()] == ["other"]
+    assert not files_with(folder, b"alpha")
+
+
+def test_clearing_a_conversation_removes_only_what_was_set_aside_from_it(keep, folder):
+    keep.conversation("t").add_messages(WORDS)
+    keep.checkpointer.save_state("t", "foxtrot")
+    keep.checkpointer.save_state("t", "golf")
+    for word in (WORDS[1].encode(), b"golf"):
+        damage(folder, word)
+    keep.verify(repair=True)
+    keep.conversation("t").clear()
+    assert [note["kind"] for _, note in keep.namespace("lost+found").store.items()] == ["states"]
+
+
 def test_a_name_in_lost_and_found_confirms_no_guess_on_an_encrypted_store(encryption_key):
     def name_for_the_same_bytes(uri):
         with statekeep.open(uri) as keep:

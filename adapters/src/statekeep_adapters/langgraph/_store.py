@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from langgraph.store.base import (
     BaseStore,
@@ -100,21 +100,6 @@ class StatekeepStore(KeepOwner, BaseStore):
         except (ConfigError, PluginError):
             self.close()
             raise
-
-    @classmethod
-    def from_conn_string(
-        cls, conn_string: str, *, pipeline: bool = False, pool_config: Any = None, **options: Any
-    ) -> Self:
-        """Open a URI, for `with` or `async with`. `pipeline` and `pool_config` are ignored."""
-        if conn_string != ":memory:" and "://" not in conn_string:
-            raise ConfigError(
-                "from_conn_string takes a URI, such as sqlite:///store.db or postgresql://host/db."
-            )
-        return cls("memory://" if conn_string == ":memory:" else conn_string, **options)
-
-    def setup(self) -> Any:
-        """Do nothing, since a store is ready once it is open."""
-        return awaitable(None)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads of a batch come before its writes."""

@@ -24,14 +24,12 @@ from statekeep._runtime.retry import Retry
 from statekeep._storage import memories
 from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.journal import Journal
-from statekeep._storage.lost_and_found import LOST_AND_FOUND, forget_thread, new_key
+from statekeep._storage.lost_and_found import LOST_AND_FOUND, new_key
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import LOGS, MEMORIES, MESSAGES, NAMESPACES, THREADS
 from statekeep._storage.thread_info import check_info
 from statekeep.backend import ANY, Expected
-
-__all__ = ["forget_thread", "verify"]
 
 
 def verify(top: Namespace, repair: bool, progress: Progress | None) -> list[Damage]:

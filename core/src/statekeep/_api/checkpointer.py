@@ -357,7 +357,8 @@ class Checkpointer(Threads):
         The latest always stays, as do those that a kept one needs. Given both rules,
         a checkpoint stays if either would keep it. `finished_tracks` also removes the whole
         track of each subgraph call that has finished, unless a rule keeps the checkpoint that
-        made the call.
+        made the call. A checkpoint with `"statekeep/keep_branch": True` in its metadata stays
+        until another has it as its parent.
         """
         rules = retention.Rules.of(keep_last, older_than, finished_tracks)
         log = self._log(thread_id)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
+from statekeep._codec import PLAIN
 from statekeep._errors import ConfigError, ConflictError
 from statekeep._limits import check_counts
 from statekeep._runtime import clock
@@ -15,6 +16,8 @@ from statekeep._storage.catalog import NO_TIMES
 
 # How long attachments wait for their checkpoint, from the first prune that finds them without it.
 _WAIT_MICROSECONDS = 24 * 3600 * 1_000_000
+# In a checkpoint's metadata, where several runs share a track and each must be able to resume.
+_KEEP_BRANCH = "statekeep/keep_branch"
 _TIME_ORDERED_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-([67])[0-9a-f]{3}-[0-9a-f-]{17}")
 
 
@@ -57,11 +60,12 @@ def prune(log: StateLog, rules: Rules, dry_run: bool) -> Pruned:
     """Remove what no rule keeps and no kept checkpoint needs."""
     histories = {track: list(log.index.newest_first(track)) for track in log.index.tracks()}
     latest = {track: steps[0] for track, steps in histories.items() if steps}
+    parents = {(step.track, step.parent_id) for steps in histories.values() for step in steps}
     wanted = {
         (step.track, step.id): step
         for steps in histories.values()
         for rank, step in enumerate(steps)
-        if rules.keeps(rank, step)
+        if rules.keeps(rank, step) or ((step.track, step.id) not in parents and _keeps_branch(step))
     }
     tips = latest.values() if rules.finished_tracks else ()
     finished = {tip.track for tip in tips if has_finished(tip, latest, wanted)}
@@ -92,6 +96,10 @@ def compact(log: StateLog) -> None:
 def _has_replaced(records: Sequence[Step]) -> bool:
     keys = [(step.track, step.id, key) for step in records for key in step.keys]
     return len(set(keys)) < len(keys) or any(step.kind == REPLACE for step in records)
+
+
+def _keeps_branch(tip: Step) -> bool:
+    return PLAIN.decode_metadata(tip.metadata, True).get(_KEEP_BRANCH) is True
 
 
 def _is_late(attached: Step, latest: Mapping[str, Step]) -> bool:

@@ -43,11 +43,8 @@ def stop_or_finish(namespace: Namespace, thread_id: str, mark: str) -> None:
 
 def _stop(namespace: Namespace, thread_id: str, space: str, hashed: str) -> bool:
     """Store a part again, so that it has a new version. Return False if it has been deleted."""
-    logs, store, key = (
-        namespace.engine.logs,
-        namespace.engine.store,
-        namespace.key(space, thread_id),
-    )
+    logs, store = namespace.engine.logs, namespace.engine.store
+    key = namespace.key(space, thread_id)
     with suppress(CorruptDataError, NewerDataError):
         for _ in without_pauses():
             with suppress(ConflictError):
