@@ -283,4 +283,4 @@ def test_a_worker_that_lacks_a_class_carries_on_and_leaves_the_session_exact(
 @pytest.mark.newest
 def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
     path = CHAT["app_name"], CHAT["user_id"]
-    assert_runs_are_guarded(turn, sqlite_uri, CHAT["session_id"], path, StaleSessionError)
+    assert_runs_are_guarded(turn, sqlite_uri, CHAT["session_id"], path)

@@ -7,7 +7,8 @@ from google.adk.sessions import BaseSessionService, Session
 
 import statekeep
 from statekeep_adapters.adk._framework import new_uuid
-from statekeep_adapters.adk._user import Head, User, own, shared, storable
+from statekeep_adapters.adk._shared import storable
+from statekeep_adapters.adk._user import Head, User, own, shared
 
 # Starts the incarnation of a session that was copied in, which a later copy may bring up to date.
 _COPIED = "copied "

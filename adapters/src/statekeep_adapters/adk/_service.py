@@ -12,12 +12,14 @@ from google.adk.sessions import BaseSessionService, Session
 from google.adk.sessions.base_session_service import GetSessionConfig, ListSessionsResponse
 
 import statekeep
+from statekeep.adapter import ErasureGuard, begin_run
+from statekeep_adapters._ids import as_id, as_name
 from statekeep_adapters._reading import skipping_unreadable
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.adk._copying import copy_in, copy_out
 from statekeep_adapters.adk._framework import get_time, new_uuid
-from statekeep_adapters.adk._user import Head, User
+from statekeep_adapters.adk._user import Head, User, without_temp
 
 T = TypeVar("T")
 
@@ -39,8 +41,8 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
         state: dict[str, Any] | None = None,
         session_id: str | None = None,
     ) -> Session:
-        name, user = (session_id or "").strip() or new_uuid(), User(self._data, app_name, user_id)
-        head = await self._on(user, user.create, name, state or {}, get_time(), new_uuid())
+        name, user = _name(session_id) or new_uuid(), User(self._data, app_name, user_id)
+        head = await self._begin(user, user.create, name, state or {}, get_time(), new_uuid())
         return _session(user, name, head, await self._shared_state(user))
 
     async def get_session(
@@ -51,8 +53,8 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
         session_id: str,
         config: GetSessionConfig | None = None,
     ) -> Session | None:
-        name, user = session_id.strip(), User(self._data, app_name, user_id)
-        if not name or not (head := await self._on(user, user.head, name)):
+        name, user = _name(session_id), User(self._data, app_name, user_id)
+        if not name or not (head := await self._begin(user, user.head, name)):
             return None
         session = _session(user, name, head, await self._shared_state(user))
         last = config.num_recent_events if config else None
@@ -72,8 +74,9 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
         return ListSessionsResponse(sessions=sessions)
 
     async def delete_session(self, *, app_name: str, user_id: str, session_id: str) -> None:
-        if name := session_id.strip():
-            await User(self._data, app_name, user_id).keep.checkpointer.adelete_thread(name)
+        if name := _name(session_id):
+            user = User(self._data, app_name, user_id)
+            await self._on(user, user.delete, name)
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         return await self._queued((app_name, user_id), User(self._data, app_name, user_id).state)
@@ -88,7 +91,8 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
             new: list[Event] = []
             for event in events:
                 if not event.partial and not any(
-                    old.id == event.id and old == event for old in (*session.events, *new)
+                    old.id == event.id and without_temp(old) == without_temp(event)
+                    for old in (*session.events, *new)
                 ):
                     new.append(event)
             if new:
@@ -132,11 +136,23 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
     async def _on(self, user: User, call: Callable[..., T], name: str, *args: Any) -> T:
         return await self._queued((user.app_name, user.id, name), call, name, *args)
 
+    async def _begin(self, user: User, call: Callable[..., T], name: str, *args: Any) -> T:
+        """`_on`, as the start of a run. What the run's tools write then belongs to it too."""
+
+        def begin(name: str) -> tuple[T, ErasureGuard]:
+            guard = begin_run(self.keep)
+            return guard.call(call, name, *args), guard
+
+        result, guard = await self._on(user, begin, name)
+        guard.enter()
+        return result
+
     async def _shared_state(self, user: User) -> dict[str, Any]:
         return await self._queued((user.app_name, user.id), user.shared_state)
 
     async def _users(self, app_name: str, user_id: str | None) -> list[User]:
-        ids = await self.keep.namespace(app_name).anamespaces() if user_id is None else [user_id]
+        app = self.keep.namespace(as_name(app_name))
+        ids = map(as_id, await app.anamespaces()) if user_id is None else [user_id]
         return [User(self._data, app_name, name) for name in ids]
 
     async def _sessions(self, user: User) -> list[Session]:
@@ -183,16 +199,27 @@ async def _copy_each(
     return copied
 
 
+def _name(session_id: str | None) -> str:
+    return (session_id or "").strip()
+
+
 def _session(user: User, name: str, head: Head, shared: dict[str, Any]) -> Session:
     session = Session(
         app_name=user.app_name,
         user_id=user.id,
         id=name,
-        state=deepcopy(head.state | shared),
+        state={key: _copy(value) for key, value in (head.state | shared).items()},
         last_update_time=head.last_update_time,
     )
     session._storage_update_marker = head.marker
     return session
+
+
+def _copy(value: T) -> T:
+    try:
+        return deepcopy(value)
+    except TypeError:  # it holds a lock, say
+        return value
 
 
 def _is_stale(session: Session, head: Head) -> bool:

@@ -18,19 +18,17 @@ from google.adk.events import Event
 from google.adk.sessions import State
 
 import statekeep
-from statekeep.adapter import ErasureGuard, Retry, has_catalog, is_lost_race
-from statekeep_adapters._reading import or_plain
-from statekeep_adapters._stand_ins import StandIns, as_json_or_text
+from statekeep.adapter import ErasureGuard, has_catalog, is_lost_race
+from statekeep_adapters._catalog import as_owner
+from statekeep_adapters._ids import as_name
+from statekeep_adapters._reading import or_plain, skipping_unreadable
 from statekeep_adapters.adk._framework import (
     AlreadyExistsError,
     SessionNotFoundError,
     StaleSessionError,
 )
+from statekeep_adapters.adk._shared import Append, SharedState, delta_of, storable
 
-storable = StandIns(as_json_or_text, ("google.adk.", "google.genai."))
-
-# The key, in an app's namespace and in a user's, of the state that their sessions share.
-_SHARED = "state"
 # Bounds what an append or a listing reads of a session whose state does not change.
 _EVENTS_BETWEEN_CHECKPOINTS = 16
 
@@ -44,12 +42,15 @@ class Head:
     # Tells a session from an earlier one that had its id.
     incarnation: str
     event_count: int = 0
+    # False spares a transcript the search for a rewind. Older checkpoints do not say.
+    may_be_rewound: bool = True
 
     def apply(self, events: list[Event]) -> None:
         for event in events:
             self.state.update(own(event.actions.state_delta))
             self.last_update_time = event.timestamp
             self.event_count += 1
+            self.may_be_rewound |= bool(getattr(event.actions, "rewind_before_invocation_id", None))
 
     @property
     def marker(self) -> str:
@@ -57,6 +58,7 @@ class Head:
 
 
 _HEAD_FIELDS = {field.name for field in fields(Head)}
+_NEEDED_FIELDS = _HEAD_FIELDS - {"may_be_rewound"}
 
 
 class Stored(NamedTuple):
@@ -70,10 +72,11 @@ class Stored(NamedTuple):
 
 class User:
     def __init__(self, root: statekeep.Keep, app_name: str, user_id: str) -> None:
-        app = root.namespace(app_name)
-        self.app_name, self.id = app_name, user_id
-        self.keep = app.namespace(user_id)
-        self._stores = {State.APP_PREFIX: app.store, State.USER_PREFIX: self.keep.store}
+        app = root.namespace(as_name(app_name))
+        self._root, self.app_name, self.id = root, app_name, user_id
+        self.keep = app.namespace(as_name(user_id))
+        self._own = SharedState(self.keep.store, State.USER_PREFIX, self._outcome)
+        self._scopes = SharedState(app.store, State.APP_PREFIX, self._outcome), self._own
 
     def create(
         self,
@@ -88,7 +91,7 @@ class User:
         leftovers = conversation.version()
         if checkpointer.history(name, limit=1):
             raise taken
-        head = Head(own(state), time, incarnation)
+        head = Head(own(state), time, incarnation, may_be_rewound=False)
         try:
             if leftovers:
                 # The events of a session whose deletion was cut short.
@@ -97,9 +100,16 @@ class User:
             self.save(name, head, None, created_at)
         except statekeep.ConflictError as error:
             raise (taken if is_lost_race(error) else error) from None
-        if has_catalog(self.keep):
-            checkpointer.update_thread(name, owner=self.id)
+        if (owner := as_owner(self.id)) and has_catalog(self.keep):
+            checkpointer.update_thread(name, owner=owner)
         return head
+
+    def delete(self, name: str) -> None:
+        # The shared state may still be waiting for the changes in this session's events.
+        for scope in self._scopes:
+            with skipping_unreadable(f"the {scope.prefix} state"):
+                scope.update({})
+        self.keep.checkpointer.delete_thread(name)
 
     def head(self, name: str) -> Head | None:
         stored = self.read(name)
@@ -126,16 +136,25 @@ class User:
         head, checkpoint_id, behind, is_exact = found
         if is_stale(head):
             raise stale
+        delta = delta_of(events)
+        scopes = [scope for scope in self._scopes if scope.part_of(delta)]
+        ids = tuple(event.id for event in events)
+        append = Append(self.id, name, head.incarnation, head.event_count, ids)
         try:
-            new = [storable(_without_temp(event), "event") for event in events]
+            for scope in scopes:
+                scope.announce(append)
+            new = [storable(without_temp(event), "event") for event in events]
             guard.call(conversation.add_messages, new, if_version=version)
-        except statekeep.ErasedError as error:
-            raise SessionNotFoundError(f"Session {name} not found.") from error
         except statekeep.ConflictError as error:
+            for scope in scopes:
+                with suppress(statekeep.ConflictError):
+                    scope.update({})
+            if isinstance(error, statekeep.ErasedError):
+                raise SessionNotFoundError(f"Session {name} not found.") from error
             raise (stale if is_lost_race(error) else error) from None
         head.apply(events)
-        delta = {key: value for e in events for key, value in e.actions.state_delta.items()}
-        self.share(delta)
+        for scope in scopes:
+            scope.update(delta, append)
         if is_exact and (own(delta) or behind + len(events) >= _EVENTS_BETWEEN_CHECKPOINTS):
             # Whoever got in between has deleted the session, or left a checkpoint that will do.
             with suppress(statekeep.ConflictError):
@@ -144,31 +163,26 @@ class User:
 
     def state(self) -> dict[str, Any]:
         """The user's state, without its prefix."""
-        return _state_in(self.keep.store)
+        return self._own.read()
 
     def shared_state(self) -> dict[str, Any]:
         """The app's state and the user's, as a session shows them."""
-        return {
-            prefix + key: value
-            for prefix, store in self._stores.items()
-            for key, value in _state_in(store).items()
-        }
+        return {s.prefix + key: value for s in self._scopes for key, value in s.read().items()}
 
     def share(self, delta: dict[str, Any]) -> None:
-        for prefix, store in self._stores.items():
-            if part := {
-                k.removeprefix(prefix): v for k, v in delta.items() if k.startswith(prefix)
-            }:
-                _merge(store, part)
+        for scope in self._scopes:
+            if scope.part_of(delta):
+                scope.update(delta)
 
     def read(self, name: str) -> Stored | None:
         """None if there is no such thread, or it is not a session."""
 
         def read(as_type: Any = None) -> Stored | None:
             saved = self.keep.checkpointer.load_checkpoint(name, as_type=as_type and Any)
-            if not (saved and isinstance(saved.state, dict) and saved.state.keys() >= _HEAD_FIELDS):
+            state = saved and saved.state
+            if not (saved and isinstance(state, dict) and state.keys() >= _NEEDED_FIELDS):
                 return None
-            head = Head(**{field: saved.state[field] for field in _HEAD_FIELDS})
+            head = Head(**{field: state[field] for field in _HEAD_FIELDS & state.keys()})
             conversation = self.keep.conversation(name)
             if not (later := conversation.list_messages(offset=head.event_count, as_type=as_type)):
                 # A redaction or a repair may have removed events that the checkpoint counted.
@@ -178,27 +192,16 @@ class User:
 
         return or_plain(read, Event)
 
-
-def _state_in(store: statekeep.Store) -> dict[str, Any]:
-    state = or_plain(partial(store.get, _SHARED, {}), Any)
-    if not isinstance(state, dict):
-        raise statekeep.EncodingError(
-            f"The key {_SHARED!r} holds something that is not ADK's state."
-        )
-    return state
-
-
-def _merge(store: statekeep.Store, delta: dict[str, Any]) -> None:
-    try:
-        store.modify(_SHARED, lambda state: storable(state | delta, "state"), {})
-    except statekeep.EncodingError:
-        # One value whose class is gone must not stop every session that shares it.
-        for _ in Retry():
-            entry = store.entry(_SHARED, raw=True)
-            merged = storable(_state_in(store) | delta, "state")
-            with suppress(statekeep.ConflictError):
-                store.set(_SHARED, merged, if_version=entry.version if entry else None)
-                return
+    def _outcome(self, append: Append) -> list[Event] | None:
+        user = User(self._root, self.app_name, append.user_id)
+        head = user.head(append.session_id)
+        if not head or head.incarnation != append.incarnation:
+            return []
+        if head.event_count <= append.offset:
+            return None
+        read = user.keep.conversation(append.session_id).list_messages
+        events = or_plain(partial(read, offset=append.offset, limit=len(append.event_ids)), Event)
+        return events if tuple(event.id for event in events) == append.event_ids else []
 
 
 def shared(state: dict[str, Any]) -> dict[str, Any]:
@@ -211,7 +214,7 @@ def own(state: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in state.items() if not key.startswith(prefixes)}
 
 
-def _without_temp(event: Event) -> Event:
+def without_temp(event: Event) -> Event:
     """A copy, since an append that fails must leave the caller's event as it was."""
     delta = event.actions.state_delta
     kept = {key: value for key, value in delta.items() if not key.startswith(State.TEMP_PREFIX)}

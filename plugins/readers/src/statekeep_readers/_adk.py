@@ -9,12 +9,18 @@ from statekeep_readers._data import as_dict, as_list, has_fields
 
 
 class AdkReader(Reader):
+    _branches: tuple[list[Stored], list[Stored]] | None = None
+
     @classmethod
     def recognizes(cls, latest: SavedState) -> bool:
         return has_fields(latest.state, "state", "last_update_time", "incarnation", "event_count")
 
     def messages(self, *, whole_thread: bool) -> Sequence[Stored] | None:
-        return None
+        live, undone = self._split()
+        return live if undone else None
+
+    def abandoned(self) -> Sequence[Stored]:
+        return [event for event in self._split()[1] if not _rewinds_to(event.value)]
 
     def values(self, saved: SavedState) -> Any:
         return as_dict(saved.state).get("state", saved.state)
@@ -40,3 +46,33 @@ class AdkReader(Reader):
             if not (back or answered):
                 return None if author == "user" else RunStatus(state="finished")
         return None
+
+    def _split(self) -> tuple[list[Stored], list[Stored]]:
+        """The live events, and those that are rewinds or were undone by one. Empty if none is."""
+        if self._branches is None:
+            head = as_dict(self.latest and self.latest.state)
+            start = 0 if head.get("may_be_rewound", True) else head["event_count"]
+            entries = self.conversation.entries(offset=start, raw=True)
+            if not any(_rewinds_to(entry.message) for entry in entries):
+                entries = []
+            elif start:
+                entries = self.conversation.entries(raw=True)
+            self._branches = _by_rewinds([Stored(e.message, e.id, e.created_at) for e in entries])
+        return self._branches
+
+
+def _rewinds_to(event: Any) -> Any:
+    return as_dict(as_dict(event).get("actions")).get("rewind_before_invocation_id")
+
+
+def _by_rewinds(events: list[Stored]) -> tuple[list[Stored], list[Stored]]:
+    """ADK's rule: a rewind undoes all since its invocation's first event, other rewinds too."""
+    invocations = [as_dict(event.value).get("invocation_id") for event in events]
+    live: list[Stored] = []
+    undone: list[Stored] = []
+    undone_from = len(events)
+    for at, event in reversed(list(enumerate(events))):
+        if at < undone_from and (target := _rewinds_to(event.value)):
+            undone_from = invocations.index(target) if target in invocations[:at] else at
+        (live if at < undone_from else undone).append(event)
+    return live[::-1], undone[::-1]
