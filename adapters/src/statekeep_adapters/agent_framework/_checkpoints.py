@@ -34,39 +34,62 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
             statekeep.Lenient(checkpoint, partial(as_listed, self.keep), name="checkpoint"),
             checkpoint_id=checkpoint.checkpoint_id,
             parent_id=checkpoint.previous_checkpoint_id,
+            # Runs of one workflow share the thread, and each must outlive a prune.
+            metadata={"statekeep/keep_branch": True},
             created_at=time if time.tzinfo else time.replace(tzinfo=UTC),
         )
-        if guard := self._runs.marked(name, [checkpoint.previous_checkpoint_id]):
+        guard = self._runs.marked(name, [checkpoint.previous_checkpoint_id])
+        if checkpoint.previous_checkpoint_id is None and checkpoint.iteration_count:
+            # This is no new run, but one whose last save failed.
+            guard = self._runs.guard(name)
+        if guard:
             self._runs.mark(name, checkpoint.checkpoint_id, guard)
             await self._queued(name, guard.call, save)
         else:
             guard = await self._queued(name, self._runs.start, name, save)
             self._runs.mark(name, checkpoint.checkpoint_id, guard)
+        self._enter(checkpoint)
         self._last_name = name
         return checkpoint.checkpoint_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-        found = await self._search(lambda name: self._queued(name, self._load, name, checkpoint_id))
-        if found is None:
+        def load_from(name: str) -> Awaitable[WorkflowCheckpoint | None]:
+            return self._queued(name, self._load, name, checkpoint_id)
+
+        if not (checkpoint_id and (found := await self._search(load_from))):
             raise WorkflowCheckpointException(f"No checkpoint found with ID {checkpoint_id}")
+        self._enter(found)
         return found
 
     async def delete(self, checkpoint_id: str) -> bool:
-        delete = self._data.checkpointer.adelete_checkpoints
-        return bool(await self._search(lambda name: delete(name, [checkpoint_id])))
+        def delete_in(name: str) -> Awaitable[bool]:
+            return self._queued(name, self._delete, name, checkpoint_id)
+
+        return bool(checkpoint_id and await self._search(delete_in))
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
+        if not workflow_name:
+            return []
         self._last_name = workflow_name
         history = await self._data.checkpointer.ahistory(workflow_name)
         return [checkpoint.id for checkpoint in reversed(history)]
 
     async def list_checkpoints(self, *, workflow_name: str) -> list[WorkflowCheckpoint]:
         ids = await self.list_checkpoint_ids(workflow_name=workflow_name)
-        return await self._queued(workflow_name, self._load_each, workflow_name, ids)
+        return await self._queued(workflow_name, self._load_each, workflow_name, ids) if ids else []
 
     async def get_latest(self, *, workflow_name: str) -> WorkflowCheckpoint | None:
         """By the framework's rule: the newest, and of several, one that no other follows."""
-        return await self._queued(workflow_name, self._latest, workflow_name)
+        if not workflow_name:
+            return None
+        if found := await self._queued(workflow_name, self._latest, workflow_name):
+            self._enter(found)
+        return found
+
+    def _enter(self, checkpoint: WorkflowCheckpoint) -> None:
+        """Count what the workflow's executors write from here on as part of its run."""
+        name = checkpoint.workflow_name
+        self._runs.enter(name, self._runs.marked(name, [checkpoint.checkpoint_id]))
 
     def _latest(self, name: str) -> WorkflowCheckpoint | None:
         register_classes(self.keep)
@@ -83,6 +106,13 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
     def _load(self, name: str, checkpoint_id: str) -> WorkflowCheckpoint | None:
         register_classes(self.keep)
         return self._own(name, self._read(name, checkpoint_id))
+
+    def _delete(self, name: str, checkpoint_id: str) -> bool:
+        # Through a guard, or the workflow's other runs would take this for the thread's erasure.
+        counts: list[int] = []
+        delete = partial(self._data.checkpointer.delete_checkpoints, name, [checkpoint_id])
+        self._runs.start(name, lambda: counts.append(delete()))
+        return any(counts)
 
     def _read(self, name: str, checkpoint_id: str) -> object:
         read = partial(self._data.checkpointer.load_state, name, checkpoint_id=checkpoint_id)
