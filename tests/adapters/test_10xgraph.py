@@ -1,9 +1,12 @@
 # ruff: noqa: E402
 import asyncio
+import random
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
+import statekeep
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
@@ -11,7 +14,7 @@ from support.runs import assert_runs_are_guarded
 
 require("tenxgraph")
 
-from tenxgraph.core.exceptions import StorageError
+from tenxgraph.core.exceptions import StaleStateError, StorageError
 from tenxgraph.qa import testing
 from tenxgraph.storage.checkpointer import SqliteCheckpointer
 from tenxgraph.utils import END, ThreadInfo
@@ -27,6 +30,7 @@ async def turn(uri, text):
 
 class TestRules(agenity.Rules):
     turn = staticmethod(turn)
+    checkpointer = staticmethod(StatekeepCheckpointer)
 
 
 def test_the_frameworks_test_agent_is_shown_the_turn_before(memory_uri):
@@ -78,6 +82,7 @@ def test_owners_and_cache_values_answer_as_on_sqlite(memory_uri, tmp_path):
         await c.arelease()
 
     theirs = SqliteCheckpointer(tmp_path / "own.db")
+    theirs.enforce_user_isolation = True
     assert_same_answers(script, theirs, StatekeepCheckpointer(memory_uri))
 
 
@@ -90,12 +95,86 @@ def test_an_owner_also_has_the_cache_and_the_tool_results_to_themself(memory_uri
         checkpointer.put_state_cache(as_user("bob"), Shop())
 
 
-def test_isolation_can_be_enforced_where_a_config_has_no_policy(memory_uri):
-    checkpointer = StatekeepCheckpointer(memory_uri, enforce_user_isolation=True)
+def test_users_are_kept_apart_unless_the_config_or_the_program_says_otherwise(memory_uri):
+    checkpointer = StatekeepCheckpointer(memory_uri)
     checkpointer.put_state(CHAT | {"user_id": "ada"}, Shop(total=1))
     bob = CHAT | {"user_id": "bob"}
     assert checkpointer.get_state(bob) is None
+    with pytest.raises(StorageError, match="enforce_user_isolation=False"):
+        agenity.graph_on(checkpointer, []).invoke({"messages": [said("Hi")]}, bob)
+    for nobody in (None, ""):
+        with pytest.raises(statekeep.ConfigError, match="user_id is empty"):
+            checkpointer.get_state(CHAT | {"user_id": nobody})
     assert checkpointer.get_state(bob | {"authz": {"scope": "none"}}).total == 1
+    assert StatekeepCheckpointer(memory_uri, enforce_user_isolation=False).get_state(bob).total == 1
+
+
+def test_an_edit_of_a_state_that_has_moved_raises_what_pg_checkpointer_does(memory_uri):
+    checkpointer, config = StatekeepCheckpointer(memory_uri), dict(CHAT)
+    checkpointer.put_state(CHAT, Shop(total=1))
+    checkpointer.get_state(config)
+    checkpointer.put_state(CHAT, Shop(total=2))
+    with pytest.raises(StaleStateError):
+        checkpointer.put_state(config, Shop(total=3))
+    assert checkpointer.get_state_cache(CHAT).total == checkpointer.get_state(config).total == 2
+    checkpointer.put_state(config, Shop(total=3))
+    assert checkpointer.get_state_cache(CHAT).total == 3
+
+
+def random_calls(rng):
+    """Each as a method's name and its arguments."""
+    for number in range(150):
+        thread_id, user = rng.choice(["chat", 7, ""]), rng.choice(["ada", "ada", "bob"])
+        config, id = {"thread_id": thread_id, "user_id": user}, rng.choice(["a", "b", 3, ""])
+        message = said(rng.choice(["Tea", "Coffee"])).model_copy(update={"message_id": id})
+        info = ThreadInfo(thread_id=thread_id, user_id=user, thread_name=rng.choice(["Tea", None]))
+        page = [rng.choice(each) for each in ([None, "", "tea"], [None, 0, 1], [None, 0, 1, 9])]
+        key = rng.choice(["n", ""]), rng.choice(["k", "kk", ""])
+        yield rng.choice(
+            [
+                ("aput_state", config, Shop(total=number)),
+                ("aput_checkpoint", config, Shop(total=number), [message, message]),
+                ("aput_messages", config, [message]),
+                ("aput_thread", config, info),
+                *((name, config, id) for name in ("aget_message", "adelete_message")),
+                *((name, config, *page) for name in ("alist_messages", "alist_threads")),
+                *((name, config) for name in ("aget_state", "aget_state_cache", "aget_thread")),
+                (rng.choice(["aclear_state", "aclean_thread"]), config),
+                (rng.choice(["arequest_stop", "ais_stop_requested"]), config),
+                ("aput_cache_value", *key, [number]),
+                (rng.choice(["aget_cache_value", "aclear_cache_value"]), *key),
+            ]
+        )
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_answer_as_on_sqlite(memory_uri, tmp_path, seed):
+    calls = list(random_calls(random.Random(seed)))
+
+    async def script(c):
+        c.bind_state_type(Shop)
+        for name, *arguments in calls:
+            yield name, await outcome(partial(getattr(c, name), *arguments))
+        await c.arelease()
+
+    theirs = SqliteCheckpointer(tmp_path / "own.db")
+    theirs.enforce_user_isolation = True
+    assert_same_answers(script, theirs, StatekeepCheckpointer(memory_uri))
+
+
+@pytest.mark.newest
+def test_where_sqlite_gives_one_user_anothers_cached_state_we_differ(memory_uri, tmp_path):
+    async def planted(c):
+        c.bind_state_type(Shop)
+        await c.aput_state(as_user("ada"), Shop(total=1))
+        await outcome(lambda: c.aput_state_cache(as_user("bob"), Shop(total=2)))
+        state = await c.aget_state_cache(as_user("ada"))
+        await c.arelease()
+        return state.total
+
+    stores = SqliteCheckpointer(tmp_path / "own.db"), StatekeepCheckpointer(memory_uri)
+    assert [asyncio.run(planted(store)) for store in stores] == [2, 1]
 
 
 def test_a_cache_value_may_be_whatever_a_message_may_hold(memory_uri):

@@ -13,10 +13,15 @@ from support import agenity
 CHECKPOINTER = StatekeepCheckpointer("memory://")
 
 
+def checkpointer(where):
+    CHECKPOINTER.keep = where if isinstance(where, statekeep.Keep) else statekeep.open(where)
+    return CHECKPOINTER
+
+
 async def turn(uri, text):
-    CHECKPOINTER.keep = statekeep.open(uri)
-    return await agenity.converse(CHECKPOINTER, text)
+    return await agenity.converse(checkpointer(uri), text)
 
 
 class TestRules(agenity.Rules):
     turn = staticmethod(turn)
+    checkpointer = staticmethod(checkpointer)

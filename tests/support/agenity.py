@@ -13,6 +13,7 @@ from statekeep_adapters.pyagenity import StatekeepCheckpointer
 from support.layout import assert_is_one_thread, pruned_copy
 from support.outputs import TOOL_OUTPUT
 from support.parity import assert_same_answers, outcome
+from support.runs import elsewhere
 from support.turns import two_turns
 
 if "tenxgraph" in sys.modules:
@@ -82,7 +83,87 @@ async def converse(checkpointer, text):
     return shown
 
 
+def one_node_graph(checkpointer, act):
+    """Return a function that runs a turn, in which `act(text)` is awaited before the reply."""
+
+    async def model(state: Shop):
+        await act(state.context[-1].text())
+        return s.Message.text_message("Noted.", role="assistant")
+
+    graph = new_graph()
+    graph.add_node("model", model)
+    graph.add_edge("model", END)
+    graph.set_entry_point("model")
+    app = graph.compile(checkpointer=checkpointer)
+
+    def run(text, config):
+        return app.ainvoke({"messages": [said(text)], "state": {"current_node": "model"}}, config)
+
+    return run
+
+
+async def nothing(text):
+    pass
+
+
 class Rules:
+    @pytest.mark.parametrize("earlier", [[], ["Earlier", "Noted."]])
+    def test_a_run_that_would_hide_a_turn_is_refused(self, memory_uri, earlier):
+        async def pause(text):
+            if text == "Slow":
+                await asyncio.create_task(run("Fast", dict(CHAT)))
+
+        checkpointer, config = self.checkpointer(memory_uri), dict(CHAT)
+        run = one_node_graph(checkpointer, pause)
+        if earlier:
+            asyncio.run(run("Earlier", config))
+        with pytest.raises(statekeep.ConflictError, match="Another run"):
+            asyncio.run(run("Slow", config))
+        asyncio.run(run("Again", config))
+        texts = [message.text() for message in checkpointer.get_state(dict(CHAT)).context]
+        assert texts == [*earlier, "Slow", "Fast", "Noted.", "Again", "Noted."]
+
+    def test_a_config_may_be_used_again_after_another_run(self, memory_uri):
+        checkpointer, config = self.checkpointer(memory_uri), dict(CHAT)
+        for each in (config, dict(CHAT), config):
+            asyncio.run(one_node_graph(checkpointer, nothing)("Hi", each))
+        assert len(checkpointer.get_state(dict(CHAT)).context) == 6
+
+    def test_a_request_to_stop_neither_conflicts_with_the_run_nor_undoes_a_step(self, memory_uri):
+        checkpointer = self.checkpointer(memory_uri)
+        run, stopper = CHAT | {"run_id": "run"}, CHAT | {"run_id": "stop"}
+        checkpointer.get_state_cache(run)
+        checkpointer.put_state_cache(run, Shop(total=1))
+        asking = checkpointer.get_state_cache(stopper)
+        checkpointer.put_state_cache(run, Shop(total=2))
+        meta = asking.execution_meta
+        meta.stop_current_execution = type(meta.stop_current_execution).STOP_REQUESTED
+        checkpointer.put_state_cache(stopper, asking)
+        seen = checkpointer.get_state_cache(run)
+        assert (seen.total, seen.is_stopped_requested()) == (2, True)
+        checkpointer.put_state(run, seen)
+
+    @pytest.mark.parametrize("is_first_turn", [True, False])
+    def test_a_node_stores_nothing_for_a_user_erased_during_its_run(
+        self, memory_uri, is_first_turn
+    ):
+        async def remember(text):
+            if text == "Erase":
+                elsewhere(ann.erase)
+                with pytest.raises(statekeep.ErasedError):
+                    await ann.namespace("notes").store.aset("likes", "tea")
+
+        root, config = statekeep.open(memory_uri), dict(CHAT)
+        ann = root.namespace("ann")
+        run = one_node_graph(self.checkpointer(ann), remember)
+        if not is_first_turn:
+            asyncio.run(run("Hello", config))
+        with pytest.raises(statekeep.ErasedError):
+            asyncio.run(run("Erase", config))
+        assert root.namespaces() == []
+        asyncio.run(run("Hello", config))
+        assert ann.conversation("chat").count() == 2
+
     def test_two_turns_in_two_processes(self, file_uri, s3_uri):
         expected = [
             ["user", "Weather?"],

@@ -8,13 +8,15 @@ from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import statekeep
-from statekeep.adapter import twin
+from statekeep.adapter import Retry, is_lost_race, twin
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import lenient
 from statekeep_adapters.pyagenity._cache import CacheValues
-from statekeep_adapters.pyagenity._framework import AgentState, BaseCheckpointer, Config
+from statekeep_adapters.pyagenity._framework import AgentState, BaseCheckpointer, Config, StaleError
+from statekeep_adapters.pyagenity._graph_runs import guarded, name_for, thread_of
 from statekeep_adapters.pyagenity._messages import Messages
-from statekeep_adapters.pyagenity._threads import by_thread, guarded, storable, thread_of
+from statekeep_adapters.pyagenity._threads import by_thread, storable
 
 _State = TypeVar("_State", bound=AgentState)
 
@@ -31,7 +33,7 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         self,
         where: Where = None,
         *,
-        enforce_user_isolation: bool = False,
+        enforce_user_isolation: bool = True,
         store_excluded: bool | None = None,
     ) -> None:
         super().__init__(where, store_excluded=store_excluded)
@@ -64,10 +66,14 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
 
     @guarded
     def put_state(self, config: Config, state: _State) -> _State:
-        name = self._claim(config)
-        # A graph reads the cache first, so that must never be the older of the two.
-        for track in (_CACHE, ""):
-            self._data.checkpointer.save_state(name, storable(state, "state"), track=track)
+        name, run = self._claim(config), self._run_of(config)
+        # A graph reads the cache first, so that goes first, unless only the state was loaded and
+        # can tell of a conflict.
+        first, second = ("", _CACHE) if run and _CACHE not in run.built_on else (_CACHE, "")
+        self._save(config, state, first)
+        self._data.checkpointer.save_state(name, storable(state, "state"), track=second)
+        if run and not state.is_running():
+            run.has_ended = True
         return state
 
     def get_state(self, config: Config) -> _State | None:
@@ -82,8 +88,15 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
     @guarded
     def put_state_cache(self, config: Config, state: _State) -> _State:
         # A graph calls this many times a turn, so the owner is read only if it matters.
-        name = self._claim(config) if self._isolates(config) else thread_of(config)
-        self._data.checkpointer.save_state(name, storable(state, "state"), track=_CACHE)
+        run = self._run_of(config)
+        if self._isolates(config) and not (run and run.is_owner):
+            self._claim(config)
+            if run:
+                run.is_owner = True
+        if _asks_to_stop(state) and run and run.built_on.get(_CACHE):
+            self._pass_on_stop(config, state)
+        else:
+            self._save(config, state, _CACHE)
         return state
 
     def get_state_cache(self, config: Config) -> _State | None:
@@ -96,22 +109,32 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
             self._claim(config),
             lenient(result, "result"),
             track=_TOOL_RESULTS,
-            checkpoint_id=tool_call_id,
+            checkpoint_id=name_for(tool_call_id),
             needs_parent=True,
         )
         return True
 
     def get_tool_result(self, config: Config, tool_call_id: str) -> dict[str, Any] | None:
         result: dict[str, Any] | None = self._data.checkpointer.load_state(
-            thread_of(config), track=_TOOL_RESULTS, checkpoint_id=tool_call_id
+            thread_of(config), track=_TOOL_RESULTS, checkpoint_id=name_for(tool_call_id)
         )
         return result if self._allows(config) else None
 
+    async def aget_state(self, config: Config) -> _State | None:
+        state = await self._aget_state(config)
+        self._enter(config)
+        return state
+
+    async def aget_state_cache(self, config: Config) -> _State | None:
+        state = await self._aget_state_cache(config)
+        self._enter(config)
+        return state
+
     aput_state = twin(put_state, queue=by_thread)
-    aget_state = twin(get_state, queue=by_thread)
+    _aget_state = twin(get_state, queue=by_thread)
     aclear_state = twin(clear_state, queue=by_thread)
     aput_state_cache = twin(put_state_cache, queue=by_thread)
-    aget_state_cache = twin(get_state_cache, queue=by_thread)
+    _aget_state_cache = twin(get_state_cache, queue=by_thread)
     aput_tool_result = twin(put_tool_result, queue=by_thread)
     aget_tool_result = twin(get_tool_result, queue=by_thread)
 
@@ -122,12 +145,58 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
     def _release(self) -> statekeep.Keep | None:
         return vars(self).pop("keep", None) if self._opened else None
 
+    def _save(self, config: Config, state: _State, track: str) -> None:
+        """Save `state`, unless the track has moved since the run loaded or last saved it."""
+        name, run = thread_of(config), self._run_of(config)
+        save = partial(self._data.checkpointer.save_state, name, storable(state, "state"))
+        if not run or track not in run.built_on:
+            save(track=track)
+            return
+        try:
+            run.built_on[track] = save(track=track, if_latest=run.built_on[track]).id
+        except statekeep.ConflictError as error:
+            if not is_lost_race(error):
+                raise
+            run.guard.check()
+            raise StaleError(
+                f"Another run has saved the thread {name!r} since this one loaded it, so nothing "
+                "was written. Run it again, or hold keep.lock() for the whole run."
+            ) from None
+
+    def _pass_on_stop(self, config: Config, asking: _State) -> None:
+        """Flag the newest cached state in place, so that the run to stop finds no conflict."""
+        for _ in Retry():
+            saved = self._read(config, _CACHE)
+            if not (saved and saved.state.is_running()):
+                return
+            meta, latest = saved.state.execution_meta, saved.checkpoint.id
+            meta.stop_current_execution = asking.execution_meta.stop_current_execution
+            with losing_a_race():
+                self._data.checkpointer.save_state(
+                    thread_of(config),
+                    storable(saved.state, "state"),
+                    track=_CACHE,
+                    checkpoint_id=latest,
+                    if_latest=latest,
+                )
+                return
+
     def _load(self, config: Config, track: str) -> _State | None:
-        if not self._allows(config):
+        run = self._run_under_way(config)
+        if not ((run and run.is_owner) or self._allows(config)):
             return None
+        saved, run = self._read_in_run(config, partial(self._read, config, track))
+        run.built_on.setdefault(track, saved.checkpoint.id if saved else None)
+        return saved.state if saved else None
+
+    def _read(self, config: Config, track: str) -> "statekeep.SavedState[_State] | None":
         # 10xgraph names its graph's class. Reading into the base class would drop fields.
         bound: Any = getattr(self, "state_type", AgentState)
-        load = partial(self._data.checkpointer.load_state, thread_of(config), track=track)
-        as_type = None if bound is AgentState else bound
-        state: _State | None = self._read_in_run(config, partial(load, as_type=as_type))
-        return state
+        return self._data.checkpointer.load_checkpoint(
+            thread_of(config), track=track, as_type=None if bound is AgentState else bound
+        )
+
+
+def _asks_to_stop(state: AgentState) -> bool:
+    """Whether `graph.stop` is saving this, and not the run that has stopped."""
+    return bool(state.is_stopped_requested() and state.is_running())

@@ -4,6 +4,7 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import statekeep
 from statekeep_adapters._setup import needs_extra, optional
 
 # With both installed, the one that the program has imported; with neither, the one to install.
@@ -20,6 +21,7 @@ if not TYPE_CHECKING and (
             from pyagenity.utils import Message
 
     StorageError = optional("pyagenity.exceptions.storage_exceptions:StorageError", PermissionError)
+    StaleStateError = RuntimeError
 
     def isolation_scope(config: Any) -> str | None:
         """PyAgenity's configs carry no policy."""
@@ -28,7 +30,7 @@ if not TYPE_CHECKING and (
 else:
     with needs_extra("10xgraph", python=(3, 12)):
         from tenxgraph.core.authz import isolation_scope
-        from tenxgraph.core.exceptions import StorageError
+        from tenxgraph.core.exceptions import StaleStateError, StorageError
         from tenxgraph.core.state import AgentState, Message
         from tenxgraph.storage.checkpointer import BaseCheckpointer
         from tenxgraph.utils.thread_info import ThreadInfo
@@ -38,9 +40,14 @@ __all__ = [
     "BaseCheckpointer",
     "Config",
     "Message",
+    "StaleError",
     "StorageError",
     "ThreadInfo",
     "isolation_scope",
 ]
 
 Config: TypeAlias = dict[str, Any]
+
+
+class StaleError(StaleStateError, statekeep.ConflictError):
+    """A `ConflictError` that code written for `PgCheckpointer` catches too."""

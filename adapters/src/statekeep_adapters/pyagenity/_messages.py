@@ -6,14 +6,8 @@ from typing import Any
 from statekeep.adapter import twin
 from statekeep_adapters._reading import or_plain
 from statekeep_adapters.pyagenity._framework import Config, Message
-from statekeep_adapters.pyagenity._threads import (
-    Threads,
-    by_thread,
-    guarded,
-    mentions,
-    storable,
-    thread_of,
-)
+from statekeep_adapters.pyagenity._graph_runs import guarded, name_for, thread_of
+from statekeep_adapters.pyagenity._threads import Threads, by_thread, mentions, storable
 
 
 class Messages(Threads):
@@ -22,7 +16,7 @@ class Messages(Threads):
         self, config: Config, messages: list[Message], metadata: dict[str, Any] | None = None
     ) -> bool:
         # A graph delivers a message more than once.
-        ids = [str(message.message_id) for message in messages]
+        ids = [name_for(message.message_id) for message in messages]
         conversation = self._data.conversation(self._claim(config))
         conversation.add_messages(
             [storable(m, "message") for m in messages], ids=ids, metadata=metadata
@@ -32,7 +26,7 @@ class Messages(Threads):
     def get_message(self, config: Config, message_id: str | int) -> Message:
         conversation = self._data.conversation(thread_of(config))
         message: Message | None = or_plain(
-            partial(conversation.get_message, str(message_id)), Message
+            partial(conversation.get_message, name_for(message_id)), Message
         )
         if message is None or not self._allows(config):
             raise _no_message(config, message_id)
@@ -57,7 +51,12 @@ class Messages(Threads):
 
     def delete_message(self, config: Config, message_id: str | int) -> bool:
         conversation = self._data.conversation(thread_of(config))
-        if not (self._allows(config) and conversation.delete_message(str(message_id))):
+        delete = partial(conversation.delete_message, name_for(message_id))
+        found: list[bool] = []
+        if self._allows(config):
+            # Through a guard, or a run would take the loss of its newest message for an erasure.
+            self._runs.start(conversation.thread_id, lambda: found.append(delete()))
+        if not any(found):
             raise _no_message(config, message_id)
         return True
 

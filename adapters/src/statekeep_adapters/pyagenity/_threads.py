@@ -1,9 +1,7 @@
 """A thread's `ThreadInfo` and its owner. Both are in the metadata of its record."""
 
-from collections.abc import Callable, Hashable
 from datetime import UTC, datetime
-from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from functools import partial
 
 import statekeep
 from statekeep.adapter import Retry, has_catalog, twin
@@ -12,16 +10,13 @@ from statekeep_adapters._catalog import EVERY_THREAD, as_owner, lists_owners
 from statekeep_adapters._reading import each_readable
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._stand_ins import StandIns, through_json
-from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.pyagenity._framework import (
     Config,
     StorageError,
     ThreadInfo,
     isolation_scope,
 )
-
-M = TypeVar("M", bound=Callable[..., Any])
-T = TypeVar("T")
+from statekeep_adapters.pyagenity._graph_runs import GraphRuns, guarded, name_for, thread_of
 
 # The framework's own checkpointers store a model's JSON, and validate it when they load it.
 storable = StandIns(through_json)
@@ -35,33 +30,13 @@ def by_thread(_: object, config: Config) -> str:
     return str(config["thread_id"])
 
 
-def guarded(write: M) -> M:
-    """For a method that writes to a thread which its run may have loaded."""
-
-    @wraps(write)
-    def method(self: "Threads", config: Config, *args: Any, **kwargs: Any) -> Any:
-        name, run = str(config.get("thread_id")), _run_of(config)
-        try:
-            return self._runs.guard(name, [run]).call(write, self, config, *args, **kwargs)
-        except statekeep.ErasedError:
-            # PyAgenity gives a config that is used again the same run id, so its next load counts.
-            self._runs.mark(name, (run, "refused"), self._runs.guard(name, [run]))
-            raise
-
-    return cast(M, method)
-
-
-def _run_of(config: Config) -> Hashable:
-    return (str(config["run_id"]), str(config.get("timestamp"))) if "run_id" in config else None
-
-
-class Threads(ModelKeepOwner):
+class Threads(GraphRuns):
     enforce_user_isolation: bool
 
     @guarded
     def put_thread(self, config: Config, thread_info: ThreadInfo) -> bool:
         name = thread_of({"thread_id": thread_info.thread_id} | config)
-        if name != str(thread_info.thread_id):
+        if name != name_for(thread_info.thread_id):
             raise ValueError(f"The ThreadInfo is for {thread_info.thread_id!r}, not for {name!r}.")
         try:
             self._claim(config | {"thread_id": name}, thread_info)
@@ -102,30 +77,13 @@ class Threads(ModelKeepOwner):
         return allowed
 
     def get_thread_owner(self, thread_id: str | int) -> str | int | None:
-        return _owner_in(self._record(str(thread_id)))
+        return _owner_in(self._record(name_for(thread_id)))
 
     aput_thread = twin(put_thread, queue=by_thread)
     aget_thread = twin(get_thread, queue=by_thread)
     alist_threads = twin(list_threads)
     aclean_thread = twin(clean_thread, queue=by_thread)
     aget_thread_owner = twin(get_thread_owner, queue=lambda _, thread_id: str(thread_id))
-
-    def _read_in_run(self, config: Config, read: Callable[[], T]) -> T:
-        """A graph loads its state again before each step, which does not begin a new run."""
-        name, run = thread_of(config), _run_of(config)
-        if (guard := self._runs.marked(name, [run])) and not self._runs.marked(
-            name, [(run, "refused")]
-        ):
-            return guard.call(read)
-        result, guard = self._runs.load(name, read)
-        if run:
-            self._runs.mark(name, run, guard)
-            self._runs.mark(name, (run, "refused"), None)
-        return result
-
-    def _start_afresh(self, config: Config) -> None:
-        self._runs.forget(thread_of(config))
-        self._runs.mark(thread_of(config), _run_of(config), None)
 
     def _record(self, name: str) -> statekeep.ThreadInfo:
         return self._data.checkpointer.get_thread(name) or statekeep.ThreadInfo(thread_id=name)
@@ -163,7 +121,11 @@ class Threads(ModelKeepOwner):
     def _isolates(self, config: Config) -> bool:
         scope = isolation_scope(config)
         enforced = self.enforce_user_isolation if scope is None else scope == "owner"
-        return enforced and bool(config.get("user_id"))
+        if enforced and config.get("user_id", ...) in (None, ""):
+            raise statekeep.ConfigError(
+                "The config's user_id is empty. Give the user's id, or leave the key out."
+            )
+        return enforced and "user_id" in config
 
     def _is_denied(self, config: Config, record: statekeep.ThreadInfo) -> bool:
         owner = record.metadata.get("owner")
@@ -177,18 +139,22 @@ class Threads(ModelKeepOwner):
     def _claim(self, config: Config, info: ThreadInfo | None = None) -> str:
         """The id of a thread that the caller may write to. Its first user becomes its owner."""
         name, user = thread_of(config), config.get("user_id")
-        if not (user or info):
+        has_user = self._isolates(config) or bool(user)
+        if not (has_user or info):
             return name
         for _ in Retry():
             record = self._record(name)
             if self._is_denied(config, record):
-                raise StorageError("Thread is owned by a different user")
+                raise StorageError(
+                    "Thread is owned by a different user. If users share threads on purpose, pass "
+                    "enforce_user_isolation=False to StatekeepCheckpointer."
+                )
             is_listed = has_catalog(self.keep)
             if info:
                 record.name, record.metadata["info"] = info.thread_name, info
             elif "owner" in record.metadata and (_TIME in record.metadata or not is_listed):
                 break
-            if user:
+            if has_user:
                 record.metadata.setdefault("owner", user)
             if is_listed:
                 _set_owner(record, datetime.now(UTC))
@@ -209,12 +175,6 @@ def _owner_in(record: statekeep.ThreadInfo) -> str | int | None:
 def _set_owner(record: statekeep.ThreadInfo, time: datetime | None) -> None:
     record.owner = as_owner(_owner_in(record))
     record.updated_at = record.metadata[_TIME] = time
-
-
-def thread_of(config: Config) -> str:
-    if config.get("thread_id") is None:
-        raise statekeep.ConfigError("The config has no thread_id.")
-    return str(config["thread_id"])
 
 
 def mentions(values: list[object], search: str) -> bool:
