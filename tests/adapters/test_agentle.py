@@ -1,8 +1,10 @@
 # ruff: noqa: E402
 import asyncio
 import base64
+import random
 import uuid
 from datetime import datetime
+from functools import partial
 
 import pytest
 
@@ -13,6 +15,7 @@ from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers
 from support.runs import assert_runs_are_guarded
+from support.tool_writes import assert_tools_are_guarded
 from support.turns import two_turns
 
 require("agentle")
@@ -140,8 +143,22 @@ async def script(store):
 
 
 @pytest.mark.newest
-@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize("limits", [*LIMITS, (0, False), (0, True)])
 def test_it_answers_as_the_local_store_does(memory_uri, limits):
+    async def script(store):
+        rng = random.Random(0)
+        for _ in range(150):
+            name, *arguments = rng.choice(
+                [("add_message_async", rng.choice(MESSAGES))] * 8
+                + [("get_conversation_history_length",)] * 2
+                + [("clear_conversation_async",)]
+            )
+            chat = rng.choice(["chat", "chat/2", "", 7])
+            yield await getattr(store, name)(chat, *arguments)
+            yield list(await store.get_conversation_history_async(chat))
+            if rng.random() < 0.03:
+                store.message_limit = rng.choice([None, 1, 3])
+
     ours = StatekeepConversationStore(memory_uri, *limits)
     assert_same_answers(script, LocalConversationStore(*limits), ours)
 
@@ -193,3 +210,35 @@ def test_a_serialized_agent_reconnects(file_uri):
 @pytest.mark.newest
 def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
     assert_runs_are_guarded(turn, sqlite_uri)
+
+
+class Outside:
+    """Agentle pickles a tool, and so all that a closure holds."""
+
+    work = None
+
+    @staticmethod
+    async def sky(city: str) -> str:
+        """The weather."""
+        await Outside.work()
+        return "Snow"
+
+
+@pytest.mark.newest
+def test_a_tool_of_an_erased_run_stores_nothing_even_after_reading_the_chat(
+    memory_uri, monkeypatch
+):
+    read = StatekeepConversationStore.get_conversation_history_async
+
+    def run(keep, tool):
+        store = StatekeepConversationStore(keep)
+        monkeypatch.setattr(Outside, "work", partial(tool, partial(read, store, "chat")))
+        agent = Agent(generation_provider=Scripted(), tools=[Outside.sky], conversation_store=store)
+        asyncio.run(agent.run_async(said("Weather?"), chat_id="chat"))
+
+    assert_tools_are_guarded(run, memory_uri)
+
+
+def test_an_id_of_none_is_refused_where_the_local_store_pools_such_chats(memory_uri):
+    with pytest.raises(TypeError, match="must be a string"):
+        asyncio.run(StatekeepConversationStore(memory_uri).add_message_async(None, said("Hi")))

@@ -1,7 +1,9 @@
 # ruff: noqa: E402
 import asyncio
 import json
+import random
 from datetime import date
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -10,6 +12,7 @@ import statekeep
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.runs import elsewhere
 from support.turns import two_turns
 
 require("agentswarm")
@@ -111,6 +114,14 @@ def test_it_answers_as_local_store_does(memory_uri):
         yield await outcome(lambda: store.get("none"))
         for key, value in values.items():
             yield store.set(key, value), store.get(key), store.has(key)
+        rng, keys = random.Random(0), [*values, "", "a", "é\0"]
+        for _ in range(200):
+            key, unstorable = rng.choice(keys), rng.choice([None, "x" * 500])
+            calls = [partial(store.set, key, rng.choice([*values.values()])), store.items]
+            calls += [
+                partial(read, k) for read in (store.get, store.has) for k in (key, unstorable)
+            ]
+            yield await outcome(rng.choice(calls)), len(store)
         store.items().clear()
         yield len(store), store.items()
         yield await outcome(store.to_dict)
@@ -135,3 +146,25 @@ def test_an_agent_gathers_what_another_stored(memory_uri):
 
 def test_an_empty_store_is_not_falsy(memory_uri):
     assert StatekeepStore(memory_uri)
+
+
+def test_a_value_is_stored_as_it_was_set_where_local_store_holds_a_reference(memory_uri):
+    store = StatekeepStore(memory_uri)
+    store.set("cities", ["Oslo"])
+    store.get("cities").append("Lima")
+    assert store.get("cities") == ["Oslo"]
+
+
+def test_an_agent_that_runs_under_a_lock_stores_nothing_for_an_erased_user(memory_uri):
+    root = statekeep.open(memory_uri)
+    ann = root.namespace("ann")
+    context = Context("trace", [], StatekeepStore(ann), tracing=Silent())
+
+    def run():
+        with ann.lock("trace"):
+            elsewhere(statekeep.open(memory_uri).namespace("ann").erase)
+            asyncio.run(Sky().execute("ann", context, City(key="Oslo")))
+
+    with pytest.raises(statekeep.ErasedError):
+        run()
+    assert root.namespaces() == []

@@ -26,6 +26,10 @@ PAGES = {
     "langgraph.md": ("langgraph", ""),
     "moving.md": ("langgraph", ""),
     "openai-agents.md": ("agents", ""),
+    "pydantic-ai.md": ("pydantic_ai", ""),
+    "strands.md": ("strands", "from adapters.test_strands import Scripted; model = Scripted()"),
+    "agentle.md": ("agentle", "from adapters.test_agentle import Scripted; provider = Scripted()"),
+    "agentswarm.md": ("agentswarm", ""),
 }
 
 

@@ -1,7 +1,9 @@
 # ruff: noqa: E402
 import asyncio
+import random
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -10,8 +12,9 @@ import statekeep
 from support.layout import assert_is_one_thread, pruned_copy
 from support.outputs import TOOL_OUTPUT
 from support.packages import require
-from support.parity import assert_same_answers, outcome
+from support.parity import Raised, assert_same_answers, outcome
 from support.runs import assert_runs_are_guarded
+from support.tool_writes import assert_tools_are_guarded
 from support.turns import two_turns
 
 require("pydantic_ai")
@@ -158,6 +161,57 @@ def test_it_answers_as_the_in_memory_store_does(memory_uri):
     assert_same_answers(script, InMemoryConversationStore(), StatekeepConversationStore(memory_uri))
 
 
+@pytest.mark.newest
+@pytest.mark.parametrize("seed", range(3))
+def test_random_calls_get_the_answers_of_the_in_memory_store(memory_uri, seed):
+    names = ["a", "b/c", ""]
+
+    async def script(store):
+        rng, held = random.Random(seed), []
+
+        async def hold(name, limit, scope):
+            if conversation := await store.load(name, limit=limit, scope=scope):
+                held.append(conversation)
+            return conversation
+
+        async def save_held(text, keep):
+            conversation = held.pop()
+            conversation.messages = conversation.messages[:keep] + says(text)
+            await store.save(conversation)
+
+        async def rewind(name, at):
+            record = await store.read_record(name)
+            return await store.branch(name, at=at, expected_revision=record and record.revision)
+
+        async def return_to_branch(name):
+            record = await store.read_record(name)
+            tip, revision = record.branches[0], record.revision
+            return await store.branch(name, from_entry=tip, expected_revision=revision)
+
+        for number in range(100):
+            name, other = rng.choices(names, k=2)
+            scope, count = rng.choice([None, None, "ada", ""]), rng.choice([None, 0, 1, 2])
+            calls = [partial(extend, store, name, str(number), "ok", scope=scope)] * 4 + [
+                partial(hold, name, count, scope),
+                partial(save_held, str(number), count),
+                partial(rewind, name, count),
+                partial(return_to_branch, name),
+                partial(store.fork, name, at=count, new_conversation_id=other, scope=scope),
+                partial(store.update, name, title=rng.choice([None, "", "Title"]), scope=scope),
+                partial(store.delete, name, scope=scope),
+            ]
+            result = await outcome(rng.choice(calls))
+            yield heard(result) if isinstance(result, Conversation) else type(result)
+            yield result if isinstance(result, Raised) else None
+            yield heard(await store.load(name)), heard(await store.load(other, limit=count))
+            yield [
+                (r.conversation_id, r.scope, r.title, r.forked_from, len(r.branches))
+                for r in await store.list_conversations(scope=scope, limit=count)
+            ]
+
+    assert_same_answers(script, InMemoryConversationStore(), StatekeepConversationStore(memory_uri))
+
+
 def test_every_kind_of_part_comes_back_equal(memory_uri):
     errors = [{"type": "missing", "loc": ("city",), "msg": "Field required", "input": {}}]
     content = [IMAGE, m.ImageUrl("https://example.com/a.png"), m.CachePoint()]
@@ -219,3 +273,33 @@ def test_a_load_takes_few_requests_however_much_is_stored(moto, s3_uri):
 
 def test_a_run_that_is_erased_or_loses_its_lock_stores_nothing(sqlite_uri):
     assert_runs_are_guarded(turn, sqlite_uri)
+
+
+def test_a_tool_of_an_erased_run_stores_nothing_even_after_a_load_of_its_own(memory_uri):
+    def reply(messages, info):
+        is_asked = isinstance(messages[-1].parts[-1], m.UserPromptPart)
+        return m.ModelResponse([m.ToolCallPart("remember") if is_asked else m.TextPart("Noted.")])
+
+    async def run(keep, tool):
+        store, agent = StatekeepConversationStore(keep), Agent(FunctionModel(reply))
+
+        @agent.tool_plain
+        async def remember() -> None:
+            await tool(lambda: store.load("chat"))
+
+        conversation = await store.load("chat") or Conversation(conversation_id="chat")
+        await store.save(await agent.run("I like tea.", conversation=conversation))
+
+    assert_tools_are_guarded(lambda *arguments: asyncio.run(run(*arguments)), memory_uri)
+
+
+def test_a_first_turn_that_is_saved_in_another_task_is_refused_after_an_erase(memory_uri):
+    root = statekeep.open(memory_uri)
+    store = StatekeepConversationStore(root.namespace("ann"))
+    assert asyncio.run(store.load("chat")) is None
+    root.namespace("ann").erase()
+    with pytest.raises(ConversationConflict):
+        asyncio.run(store.save(Conversation(messages=says("Hi"), conversation_id="chat")))
+    assert root.namespaces() == []
+    asyncio.run(extend(store, "chat", "Anew"))
+    assert root.namespaces() == ["ann"]

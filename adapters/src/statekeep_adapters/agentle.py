@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any, Self, TypeAlias
 
 import statekeep
+from statekeep_adapters._callers import callers
+from statekeep_adapters._ids import as_name
 from statekeep_adapters._reading import or_plain
 from statekeep_adapters._runs import Runs
 from statekeep_adapters._setup import Where, needs_extra
@@ -24,6 +26,7 @@ with needs_extra("agentle", python=(3, 13)):
 __all__ = ["StatekeepConversationStore"]
 
 _Message: TypeAlias = DeveloperMessage | UserMessage | AssistantMessage
+_TOOLS = "agentle.generations.tools."
 _storable = StandIns(as_json_or_text, ("agentle.",))
 
 
@@ -47,7 +50,11 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     async def get_conversation_history_async(self, chat_id: str) -> list[_Message]:
         read = partial(or_plain, self._conversation(chat_id).list_messages, _Message)
-        return await self._begin_run(chat_id, read)
+        name, caller = as_name(chat_id), next(callers("agentle.agents.agent", _TOOLS), None)
+        if caller and caller.f_globals["__name__"].startswith(_TOOLS):
+            # A tool's read is part of the run that called the tool.
+            return await self._queued(name, self._guarded(name, read))
+        return await self._begin_run(name, read)
 
     async def get_conversation_history_length(self, chat_id: str) -> int:
         return await self._conversation(chat_id).acount()
@@ -55,25 +62,25 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     async def add_message_async(
         self, chat_id: str, message: "_Message | GeneratedAssistantMessage[Any]"
     ) -> None:
+        limit = None if self.override_old_messages else self.message_limit
+        if limit is not None and limit < 1:
+            return
         # The agent pins this on a reply, outside its fields, for stores to keep.
         summary = getattr(message, "tool_calls_summary", None)
         if isinstance(message, GeneratedAssistantMessage):
             message = message.to_assistant_message()
-        conversation = self._conversation(chat_id)
+        name, conversation = as_name(chat_id), self._conversation(chat_id)
         metadata: Any = _storable({"tool_calls_summary": summary}, "") if summary else None
         add = partial(conversation.add_messages, metadata=[metadata])
         try:
-            await self._queued(
-                chat_id, self._guarded(chat_id, add, [_storable(message, "message")])
-            )
+            await self._queued(name, self._guarded(name, add, [_storable(message, "message")]))
         except statekeep.LimitError:
-            limit = None if self.override_old_messages else self.message_limit
             if limit is None or await conversation.acount() < limit:
                 raise
 
     async def clear_conversation_async(self, chat_id: str) -> None:
         await self._conversation(chat_id).aclear()
-        self._runs.forget(chat_id)
+        self._runs.forget(as_name(chat_id))
 
     async def close(self) -> None:  # type: ignore[override]
         """A coroutine, as on Agentle's database stores."""
@@ -85,7 +92,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         keep = self._open(statekeep.Keep.recreate(state["keep"]))
-        vars(self).update(state, keep=keep, _opened=True, _runs_on=(keep, Runs()))
+        vars(self).update(state, keep=keep, _opened=True, _runs_on=(keep, Runs(keep)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # It reconnects, as a pickled store does, unless that needs memory or a secret of this one.
@@ -94,8 +101,10 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         return super().__deepcopy__(memo)
 
     def _conversation(self, chat_id: str) -> statekeep.Conversation:
+        limit = self.message_limit
         return self._data.conversation(
-            chat_id,
-            message_limit=self.message_limit,
+            as_name(chat_id),
+            # When it overrides old messages, Agentle keeps the newest under any limit.
+            message_limit=None if limit is None else max(limit, 1),
             override_old_messages=bool(self.override_old_messages),
         )

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import statekeep
+from statekeep_adapters._ids import as_id, as_name
 from statekeep_adapters._reading import each_readable
 from statekeep_adapters._setup import needs_extra, optional
 from statekeep_adapters._values import ModelKeepOwner, lenient
@@ -16,6 +17,9 @@ _NotRemote: type[Exception] = optional(
     "agentswarm.utils.exceptions:RemoteExecutionNotSupportedError", statekeep.ConfigError
 )
 
+# A model makes up the keys that agents look for. One that cannot be stored is simply not there.
+_NO_KEY = (statekeep.LimitError, TypeError)
+
 __all__ = ["StatekeepStore"]
 
 
@@ -23,23 +27,30 @@ class StatekeepStore(ModelKeepOwner, Store):  # type: ignore[misc]
     """A store that `Context.from_dict` reconnects to in another process."""
 
     def get(self, key: str) -> Any:
-        return self._data.store[key]
+        try:
+            return self._data.store[as_name(key)]
+        except _NO_KEY:
+            if self.has(key):
+                raise
+            raise KeyError(key) from None
 
     def set(self, key: str, value: Any) -> None:
-        self._data.store.set(key, lenient(value, key))
+        self._data.store.set(as_name(key), lenient(value, key))
 
     def has(self, key: str) -> bool:
-        return self.keep.store.has(key)
+        try:
+            return self.keep.store.has(as_name(key))
+        except _NO_KEY:
+            return False
 
     def items(self) -> dict[str, Any]:
         store = self._data.store
-        return dict(
-            each_readable(
-                lambda: list(store.items()),
-                lambda: list(store.keys()),
-                lambda key: next(iter(store.get_many([key]).items()), None),
-            )
+        found = each_readable(
+            lambda: list(store.items()),
+            lambda: list(store.keys()),
+            lambda key: next(iter(store.get_many([key]).items()), None),
         )
+        return {as_id(name): value for name, value in found}
 
     def to_dict(self) -> dict[str, Any]:
         with _as_remote_error():

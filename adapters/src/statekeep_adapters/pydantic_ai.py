@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING
 
 import statekeep
 from statekeep.adapter import ErasureGuard, Retry, has_catalog, twin
+from statekeep_adapters._callers import callers
 from statekeep_adapters._catalog import EVERY_THREAD, Label, Labels, as_owner, lists_owners
+from statekeep_adapters._ids import as_id, as_name
 from statekeep_adapters._reading import or_plain, skipping_unreadable
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import by_name, needs_extra
@@ -23,6 +25,7 @@ from statekeep_adapters._stand_ins import StandIns, as_json
 from statekeep_adapters._values import ModelKeepOwner
 
 with needs_extra("pydantic-ai"):
+    from pydantic_ai.conversation import Conversation
     from pydantic_ai.conversation_store import (
         ConversationConflict,
         ConversationEntry,
@@ -38,6 +41,9 @@ __all__ = ["StatekeepConversationStore"]
 
 # The framework asks for an entry without saying whose it is, but just after reading that record.
 _last_read: ContextVar[str | None] = ContextVar("last_read", default=None)
+# `save`, `branch` and the others read records too, in the middle of a run.
+_is_loading: ContextVar[bool] = ContextVar("is_loading", default=False)
+_CALLS_TOOLS = ("pydantic_ai.toolsets.", "pydantic_ai._function_schema")
 _DELETED = "deleted"
 # What only `write_details` changes. The first releases have neither.
 _DETAILS = {"title", "metadata"} & ConversationRecord.__dataclass_fields__.keys()
@@ -49,9 +55,25 @@ _storable = StandIns(as_json, ("pydantic_ai.",))
 class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     """A fork copies the entries that it keeps, so `delete` erases a conversation's messages."""
 
+    async def load(
+        self, conversation_id: str, *, limit: int | None = None, scope: str | None = None
+    ) -> Conversation | None:
+        """Load a conversation. That begins a run, unless a tool of another run does it."""
+        token = _is_loading.set(not any(callers(*_CALLS_TOOLS)))
+        try:
+            return await super().load(conversation_id, limit=limit, scope=scope)
+        finally:
+            _is_loading.reset(token)
+
     async def read_record(self, conversation_id: str) -> ConversationRecord | None:
-        _last_read.set(conversation_id)
-        return (await self._queued(conversation_id, self._latest, conversation_id))[0]
+        _last_read.set(name := as_name(conversation_id))
+        if not _is_loading.get():
+            return (await self._queued(name, self._latest, name))[0]
+        _is_loading.set(False)
+        record, _ = await self._begin_run(name, partial(self._latest, name))
+        # A first save has no revision to compare, so it needs the guard in whichever task it is.
+        self._runs.mark(name, None, None if record else self._runs.guard(name))
+        return record
 
     async def read_records(
         self, *, scope: str | None = None, limit: int | None = None
@@ -73,7 +95,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         size = limit + 1 if limit else EVERY_THREAD
         while True:
             # From the top each time, since a cursor would pass over a thread that has just moved.
-            page = await threads.arecent_threads(owner, limit=size, raw=True)
+            page = await threads.arecent_threads(owner or statekeep.ANY, limit=size, raw=True)
             records = await newest([thread.thread_id for thread in page.threads])
             if page.cursor is None or (
                 len(records) == limit
@@ -93,12 +115,16 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         new_entries: Sequence[ConversationEntry] = (),
         expected_revision: str | None,
     ) -> None:
-        name = record.conversation_id
+        name = as_name(record.conversation_id)
+        is_first = self._runs.marked(name, [expected_revision])
+        run = self._runs.guard(name) if is_first else ErasureGuard()
+        commit = partial(self._commit, name, record, new_entries, expected_revision)
         # Its own read is what it builds on, since the revision covers the time before that.
         try:
-            ErasureGuard().call(self._commit, name, record, new_entries, expected_revision)
+            run.call(lambda: ErasureGuard().call(commit))
         except statekeep.ErasedError as error:
-            raise ConversationConflict(name) from error
+            raise ConversationConflict(record.conversation_id) from error
+        self._runs.mark(name, None, None)
 
     def _commit(
         self,
@@ -146,32 +172,30 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         expected_revision: str,
         expected: "ConversationDetails | None" = None,
     ) -> ConversationRecord:
-        retry = Retry()
+        name, retry = as_name(conversation_id), Retry()
         while True:
-            stored, latest = self._expect(conversation_id, expected_revision)
+            stored, latest = self._expect(name, expected_revision)
             if not stored or any(getattr(stored, k) != v for k, v in (expected or {}).items()):
                 raise ConversationConflict(conversation_id)
             record = replace(stored, **details)
-            if self._swap(conversation_id, record, latest):
+            if self._swap(name, record, latest):
                 if "title" in details:
-                    self._labels.settle(conversation_id, clear=["name"])
+                    self._labels.settle(name, clear=["name"])
                 return record
             retry.after_conflict()
 
     def _delete_record(self, conversation_id: str, *, expected_revision: str) -> None:
         # Not delete_thread, which would also remove a conversation made anew in the meantime.
-        checkpointer, conversation = (
-            self._data.checkpointer,
-            self._data.conversation(conversation_id),
-        )
+        name = as_name(conversation_id)
+        checkpointer, conversation = self._data.checkpointer, self._data.conversation(name)
         retry = Retry()
         while True:
             version = conversation.version()
             entries = conversation.entries(raw=True)
-            history = checkpointer.history(conversation_id)
-            _, latest = self._expect(conversation_id, expected_revision)
+            history = checkpointer.history(name)
+            _, latest = self._expect(name, expected_revision)
             is_current = history and history[0].id == latest
-            if is_current and (marker := self._swap(conversation_id, _DELETED, latest)):
+            if is_current and (marker := self._swap(name, _DELETED, latest)):
                 break
             retry.after_conflict()
         try:
@@ -179,8 +203,8 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         except statekeep.ConflictError:
             for entry in entries:
                 conversation.delete_message(entry.id)
-        checkpointer.delete_checkpoints(conversation_id, [c.id for c in [marker, *history]])
-        self._labels.settle(conversation_id, clear=["name", "owner"])
+        checkpointer.delete_checkpoints(name, [c.id for c in [marker, *history]])
+        self._labels.settle(name, clear=["name", "owner"])
 
     def _read_history(
         self, head_id: str | None, *, limit: int | None = None
@@ -240,7 +264,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         try:
             return self._read_history(base)
         except statekeep.NotFoundError:
-            raise ConversationConflict(name) from None
+            raise ConversationConflict(as_id(name)) from None
 
     def _latest(self, name: str) -> tuple[ConversationRecord | None, str | None]:
         """The record, and the id of the thread's latest checkpoint."""
@@ -249,7 +273,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
         if not isinstance(saved.state, ConversationRecord):
             return None, saved.checkpoint.id
         # The thread may have been copied under another id.
-        return replace(saved.state, conversation_id=name), saved.checkpoint.id
+        return replace(saved.state, conversation_id=as_id(name)), saved.checkpoint.id
 
     def _listed(self, name: str) -> ConversationRecord | None:
         with skipping_unreadable(name):
@@ -261,7 +285,7 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     ) -> tuple[ConversationRecord | None, str | None]:
         record, latest = self._latest(name)
         if (record.revision if record else None) != revision:
-            raise ConversationConflict(name)
+            raise ConversationConflict(as_id(name))
         return record, latest
 
     def _swap(self, name: str, state: object, latest: str | None) -> statekeep.Checkpoint | None:
