@@ -29,6 +29,12 @@ PAGES = {
     "pydantic-ai.md": ("pydantic_ai", ""),
     "strands.md": ("strands", "from adapters.test_strands import Scripted; model = Scripted()"),
     "agentle.md": ("agentle", "from adapters.test_agentle import Scripted; provider = Scripted()"),
+    "adk.md": ("google.adk", "from adapters.test_adk import Scripted; adk_model = Scripted()"),
+    "agent-framework.md": (
+        "agent_framework",
+        "from adapters.test_agent_framework import Scripted; chat_client = Scripted()",
+    ),
+    "10xgraph.md": ("tenxgraph", ""),
     "agentswarm.md": ("agentswarm", ""),
 }
 
