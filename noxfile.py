@@ -34,7 +34,9 @@ IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=wo
 OLDEST_TESTS = [
     "10xgraph",
     "adk",
+    "adk_as_stock",
     "agent_framework",
+    "agent_framework_as_stock",
     "agentle",
     "agentswarm",
     "imports",
@@ -45,6 +47,7 @@ OLDEST_TESTS = [
     "langgraph_format",
     "langgraph_graphs",
     "langgraph_leaving",
+    "langgraph_overlaps",
     "langgraph_parity",
     "langgraph_runs",
     "langgraph_saver",

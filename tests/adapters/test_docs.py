@@ -12,17 +12,9 @@ from support.docs import run_page
 from support.packages import require
 from support.programs import ROOT
 
-# What frameworks.md leaves to the reader.
-MODELS = """
-from adapters import test_agent_framework, test_agentle, test_strands, test_adk
-chat_client = test_agent_framework.Scripted()
-provider = test_agentle.Scripted()
-strands_model = test_strands.Scripted()
-adk_model = test_adk.Scripted()
-"""
 # A framework that each page needs, and code to run before it.
 PAGES = {
-    "frameworks.md": ("strands", MODELS),
+    "frameworks.md": ("strands", ""),
     "langgraph.md": ("langgraph", ""),
     "moving.md": ("langgraph", ""),
     "openai-agents.md": ("agents", ""),

@@ -556,3 +556,11 @@ def test_a_format_1_store_refuses_a_workflows_class_and_registered_instance(memo
             through(place, place.ours(keep), value)
     assert keep.checkpointer.list_threads() == []
     assert through(place, place.ours(keep), [3]) == [3]
+
+
+def test_no_two_ids_share_a_stored_name():
+    from statekeep_adapters._ids import as_id, as_name  # noqa: PLC0415
+
+    ids = ["", "<empty id>", "<empty id><empty id>", "ann", "ann<empty id>"]
+    assert len(set(map(as_name, ids))) == len(ids)
+    assert [as_id(as_name(each)) for each in ids] == ids

@@ -7,9 +7,10 @@ def as_name(given: str) -> str:
     """Return the thread id or key to store under. A number is stored as its text, as in SQL."""
     if isinstance(given, int):
         return str(given)
-    return _EMPTY if given == "" else given
+    # Also for ids that only repeat the placeholder, so that no two ids share a name.
+    return given + _EMPTY if isinstance(given, str) and not given.replace(_EMPTY, "") else given
 
 
 def as_id(name: str) -> str:
     """Return the framework's id for a stored name."""
-    return "" if name == _EMPTY else name
+    return name if name.replace(_EMPTY, "") else name.removesuffix(_EMPTY)
