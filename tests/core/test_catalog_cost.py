@@ -36,7 +36,7 @@ def fill(keep, threads, moves):
 def assert_newest_20_cost(uri, requests, most, threads=50, moves=15):
     with statekeep.open(uri) as keep:
         names = fill(keep, threads, moves)
-    for owner, wanted in ((None, names[:20]), ("ada", list(filter(is_adas, names))[:20])):
+    for owner, wanted in ((statekeep.ANY, names[:20]), ("ada", list(filter(is_adas, names))[:20])):
         with statekeep.open(uri) as cold:
             before = requests()
             page = cold.checkpointer.recent_threads(owner, limit=20)

@@ -109,8 +109,8 @@ def test_a_cancelled_write_lands_whole_if_it_has_started_and_close_waits_for_it(
     async def main():
         keep, gate = await statekeep.aopen(uri, workers=1), Gate()
         started = asyncio.create_task(keep.store.amodify("started", gate, default=0))
-        queued = asyncio.create_task(keep.store.aset("queued", 1))
-        awaited = asyncio.create_task(keep.store.aset("awaited", 1))
+        queued = asyncio.create_task(keep.store.amodify("queued", lambda _: 1, default=0))
+        awaited = asyncio.create_task(keep.store.amodify("awaited", lambda _: 1, default=0))
         await gate.entered()
         for task in (started, queued):
             task.cancel()

@@ -347,10 +347,11 @@ class Driver:
     @rule()
     def copy_state(self):
         target = self.pick(NAMES)
-        with expecting(ConflictError, when=self.state and self.model.states[target]):
+        has_checkpoints = any(self.state.tracks.values())
+        error = ConflictError if has_checkpoints else NotFoundError
+        with expecting(error, when=not has_checkpoints or self.model.states[target]):
             self.checkpointer.copy_state(self.name, target)
-            if self.state:
-                self.copy_to(target, lambda *_: True)
+            self.copy_to(target, lambda *_: True)
 
     def copy_to(self, target, wanted):
         self.model.states[target] = State(
@@ -407,7 +408,7 @@ class Driver:
 
     @rule(3)
     def recent_threads(self):
-        owner, limit, model = self.pick([None, *OWNERS], 3, 1, 1), self.pick([1, 2, 50]), self.model
+        owner, limit, model = self.pick([ANY, *OWNERS], 3, 1, 1), self.pick([1, 2, 50]), self.model
         with expecting(ConfigError, when=not self.has_catalog):
             pages = [self.checkpointer.recent_threads(owner, limit=limit)]
             while cursor := pages[-1].cursor:
@@ -416,7 +417,7 @@ class Driver:
             assert sorted((each.thread_id, each.name, each.owner) for each in found) == [
                 (name, model.records.get(name), model.owners.get(name))
                 for name in model.threads()
-                if owner in (None, model.owners.get(name))
+                if owner in (ANY, model.owners.get(name))
             ]
             assert all(newer.active_at >= older.active_at for newer, older in pairwise(found))
             for each in found:
