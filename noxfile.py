@@ -10,7 +10,7 @@ nox.options.sessions = ["lint", "types", "imports", "tests"]
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pyproject.toml"))
-PACKAGES = ["core", *PLUGINS, "adapters", "cli[ui]"]
+PACKAGES = ["core", "engine", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
 # These build packages or fail over real servers, and would take `nox` past ten minutes.

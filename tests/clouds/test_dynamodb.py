@@ -86,7 +86,7 @@ def test_a_value_of_many_partial_batches_reads_back_however_long_it_takes(
         keep.store.set("k", value)
         intercept(handle)
         clock = SimpleNamespace(monotonic=lambda: sum(minutes), sleep=lambda seconds: None)
-        monkeypatch.setattr("statekeep._runtime.retry.time", clock)
+        monkeypatch.setattr("statekeep_core._retry.time", clock)
         assert keep.store.get("k") == value
     assert len(minutes) > 2
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import statekeep
-from statekeep.backend import _format
+from statekeep_core import _format
 
 
 def test_the_format_is_stated_in_the_clear(tmp_path):

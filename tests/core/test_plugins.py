@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import statekeep
-from statekeep.backend import _plugins
+from statekeep_core import _plugins
 from support.packages import install_fake
 
 HOOK = "from statekeep.backend import hookimpl\n@hookimpl\ndef "

@@ -224,7 +224,7 @@ def test_a_writer_that_pauses_between_tries_holds_no_lock(memory_uri, monkeypatc
 
     monkeypatch.setattr(keep._engine.logs, "append", overtaken)
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=read_meanwhile)
-    monkeypatch.setattr("statekeep._runtime.retry.time", clock)
+    monkeypatch.setattr("statekeep_core._retry.time", clock)
     keep.conversation("t").add_messages(["mine"])
     assert seen == [3, 4, 5]
 

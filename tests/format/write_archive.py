@@ -68,10 +68,10 @@ def stores_of_format_2(folder):
 def _table_of_format_2(folder, write):
     import boto3
 
-    from statekeep.backend._splitting import SplittingStore
+    from statekeep_core._splitting import SplittingStore
 
     # A low limit, so that a small store has split values.
-    splitting = "statekeep.backend._connection.SplittingStore"
+    splitting = "statekeep_core._connection.SplittingStore"
     with clouds.dynalite() as url, patch(splitting, lambda store, _: SplittingStore(store, 4000)):
         write(f"dynamodb://archived?endpoint_url={url}", SHORT)
         client = boto3.client("dynamodb", endpoint_url=url)

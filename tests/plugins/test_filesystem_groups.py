@@ -11,7 +11,7 @@ from itertools import count
 import pytest
 
 from statekeep.backend import ANY, ConflictError, connect, key_to_path
-from statekeep.backend._format import _encode
+from statekeep_core._format import _encode
 from statekeep_filesystem import _folder, _layout, _upgrade
 from support.children import child, in_children
 from support.formats import as_format_1

@@ -134,7 +134,7 @@ class R2:
         self._last_write = {}
         self._lock = threading.Lock()
         fast = SimpleNamespace(monotonic=self._now, sleep=lambda seconds: time.sleep(seconds / 10))
-        monkeypatch.setattr("statekeep._runtime.retry.time", fast)
+        monkeypatch.setattr("statekeep_core._retry.time", fast)
 
     def _now(self):
         return 10 * time.monotonic()

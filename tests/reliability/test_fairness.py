@@ -7,9 +7,9 @@ import pytest
 
 import statekeep
 from statekeep import BackendError
-from statekeep._runtime.retry import Retry
 from statekeep._storage import fairness
 from statekeep.backend import ANY, connect
+from statekeep_core._retry import Retry
 
 
 @pytest.fixture

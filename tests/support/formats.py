@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from statekeep.backend import ANY, connect
-from statekeep.backend._format import _encode
+from statekeep_core._format import _encode
 
 
 def as_format_1(uri):

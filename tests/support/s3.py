@@ -78,9 +78,7 @@ def skip_pauses(monkeypatch):
     def sleep(_):
         clock.seconds = now() + 1
 
-    monkeypatch.setattr(
-        "statekeep._runtime.retry.time", SimpleNamespace(monotonic=now, sleep=sleep)
-    )
+    monkeypatch.setattr("statekeep_core._retry.time", SimpleNamespace(monotonic=now, sleep=sleep))
     return now
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 import statekeep_memory
-from statekeep.backend import _connection
+from statekeep_core import _connection
 from statekeep_memory._backend import MemoryLogs, MemoryStore
 
 
@@ -14,9 +14,9 @@ class Stepper:
     def __init__(self, monkeypatch, is_plain):
         self.now, self.local, self.uri = 2 * 10**15, threading.local(), ""
         monkeypatch.setattr("statekeep._runtime.clock.now", lambda: self.now)
-        monkeypatch.setattr("statekeep._runtime.retry.Retry._pause", lambda *_: None)
+        monkeypatch.setattr("statekeep_core._retry.Retry._pause", lambda *_: None)
         # The caller then makes all the calls of a parallel map, in order.
-        monkeypatch.setattr("statekeep._runtime.parallel._serve", lambda _: None)
+        monkeypatch.setattr("statekeep_core._parallel._serve", lambda _: None)
         for module in ("_storage.engine", "_admin.upgrade"):
             monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0)
         monkeypatch.setattr(statekeep_memory, "_named", {})

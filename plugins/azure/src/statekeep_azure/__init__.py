@@ -13,8 +13,8 @@ from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import ContainerClient
 from pydantic import Field
 
-from statekeep import backend
-from statekeep.backend import ANY, BackendError, ConfigError, ConflictError, Expected, Item
+import statekeep_core as backend
+from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Expected, Item
 
 __all__: list[str] = []
 

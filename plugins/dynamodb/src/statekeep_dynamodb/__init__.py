@@ -10,8 +10,8 @@ from botocore import exceptions
 from botocore.config import Config
 from pydantic import Field
 
-from statekeep import backend
-from statekeep.backend import ANY, BackendError, ConfigError, ConflictError, Expected, Item
+import statekeep_core as backend
+from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Expected, Item
 
 __all__: list[str] = []
 

@@ -1,6 +1,6 @@
 """`encrypted+` before any URI: authenticated encryption of everything but names."""
 
-from statekeep.backend import CheckpointerBackend, Options, StoreBackend, hookimpl
+from statekeep_core import CheckpointerBackend, Options, StoreBackend, hookimpl
 from statekeep_encryption._keyring import Keyring
 from statekeep_encryption._keys import EncryptionOptions, generate_key
 from statekeep_encryption._layer import EncryptedLogs, EncryptedStore

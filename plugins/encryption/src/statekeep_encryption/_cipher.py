@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from statekeep.backend import ConfigError, CorruptDataError, StatekeepError
+from statekeep_core import ConfigError, CorruptDataError, StatekeepError
 
 _FORMAT = b"\xe1"
 _HEADER, _NONCE, _TAG = 5, 12, 16

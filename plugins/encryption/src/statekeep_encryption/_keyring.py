@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from statekeep.backend import ConfigError, CorruptDataError, StatekeepError, StoreBackend
+from statekeep_core import ConfigError, CorruptDataError, StatekeepError, StoreBackend
 from statekeep_encryption import _register
 from statekeep_encryption._cipher import BackupCipher, Key, seal, unseal
 from statekeep_encryption._register import Register

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, model_validator
 
-from statekeep.backend import ConfigError, Options, Uri
+from statekeep_core import ConfigError, Options, Uri
 from statekeep_encryption._cipher import BackupCipher, Key
 
 _HOW = "Make one with statekeep_encryption.generate_key()"

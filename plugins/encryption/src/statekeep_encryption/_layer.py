@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from statekeep.backend import (
+from statekeep_core import (
     Anything,
     BackendError,
     CheckpointerBackend,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from statekeep.backend import ConflictError, CorruptDataError, Retry, StoreBackend
+from statekeep_core import ConflictError, CorruptDataError, Retry, StoreBackend
 
 _KEY = "meta/encryption"
 

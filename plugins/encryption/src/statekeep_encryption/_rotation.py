@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from statekeep.backend import ConfigError, CorruptDataError, connect, scan_all
+from statekeep_core import ConfigError, CorruptDataError, connect, scan_all
 from statekeep_encryption._layer import EncryptedLogs, EncryptedStore
 
 

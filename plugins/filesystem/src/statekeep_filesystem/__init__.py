@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from statekeep.backend import Options, Uri, hookimpl
+from statekeep_core import Options, Uri, hookimpl
 from statekeep_filesystem._folder import Folder
 from statekeep_filesystem._logs import FileLogs
 from statekeep_filesystem._store import FileStore

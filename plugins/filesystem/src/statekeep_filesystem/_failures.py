@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
-from statekeep.backend import BackendError, Retry
+from statekeep_core import BackendError, Retry
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from io import FileIO
 from pathlib import Path
 from typing import TypeVar
 
-from statekeep.backend import ANY, BackendError, ConfigError, Expected, NotFoundError, check_version
+from statekeep_core import ANY, BackendError, ConfigError, Expected, NotFoundError, check_version
 from statekeep_filesystem._failures import failure, ignoring_failure, is_failure, translated
 from statekeep_filesystem._layout import Layout
 from statekeep_filesystem._listing import GROUPS, names, scan, scan_twice, spaces

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from io import FileIO
 from typing import NamedTuple
 
-from statekeep.backend import CorruptDataError
+from statekeep_core import CorruptDataError
 
 # Magic, salt, and the file's first size: that part was renamed into place, so is never torn.
 _PREAMBLE = struct.Struct("<4s8sQ")

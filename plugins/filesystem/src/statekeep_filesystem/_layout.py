@@ -23,7 +23,7 @@ from itertools import accumulate, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from statekeep.backend import key_to_path
+from statekeep_core import key_to_path
 from statekeep_filesystem._listing import FILE, FOLDER, GROUP, GROUPS, WIDTH, label, names
 from statekeep_filesystem._locks import holding
 from statekeep_filesystem._modes import Modes

@@ -14,7 +14,7 @@ T = TypeVar("T")
 if sys.platform == "win32":
     import portalocker
 
-    from statekeep.backend import BackendError, Retry
+    from statekeep_core import BackendError, Retry
 
     def _lock(file: FileIO) -> None:
         # A blocking lock there tries once a second, and gives up after ten tries.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from io import FileIO
 
-from statekeep.backend import (
+from statekeep_core import (
     CheckpointerBackend,
     ConflictError,
     CorruptDataError,

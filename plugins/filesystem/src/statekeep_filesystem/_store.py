@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from io import FileIO
 
-from statekeep.backend import (
+from statekeep_core import (
     ANY,
     Anything,
     BackendError,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from statekeep.backend import NotFoundError, Options, Uri, hookimpl
+from statekeep_core import NotFoundError, Options, Uri, hookimpl
 from statekeep_memory._backend import MemoryLogs, MemoryStore
 
 __all__: list[str] = []

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from statekeep.backend import (
+from statekeep_core import (
     CheckpointerBackend,
     Expected,
     Item,

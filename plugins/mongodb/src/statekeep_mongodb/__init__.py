@@ -13,8 +13,8 @@ from pymongo.collection import Collection
 from pymongo.common import URI_OPTIONS_VALIDATOR_MAP
 from pymongo.read_concern import ReadConcern
 
-from statekeep import backend
-from statekeep.backend import ANY, BackendError, ConfigError, ConflictError, Expected, Item
+import statekeep_core as backend
+from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Expected, Item
 
 __all__: list[str] = []
 

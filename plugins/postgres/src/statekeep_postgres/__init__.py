@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from statekeep.backend import Options, hookimpl
+from statekeep_core import Options, hookimpl
 from statekeep_postgres._options import PostgresOptions
 from statekeep_postgres._schema import set_up
 from statekeep_postgres._search import PostgresSearch

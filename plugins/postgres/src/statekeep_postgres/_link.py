@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import psycopg
 from psycopg.errors import Diagnostic
 
-from statekeep.backend import BackendError, ConfigError, StatekeepError
+from statekeep_core import BackendError, ConfigError, StatekeepError
 from statekeep_postgres._options import PostgresOptions
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from psycopg import pq
 from pydantic import BeforeValidator, Field, create_model, field_validator
 
-from statekeep.backend import Options, Uri
+from statekeep_core import Options, Uri
 
 
 def _as_text(value: object) -> object:

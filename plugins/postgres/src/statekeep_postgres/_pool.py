@@ -16,7 +16,7 @@ from typing import TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from statekeep.backend import BackendError, PoolStats
+from statekeep_core import BackendError, PoolStats
 from statekeep_postgres._link import READ_ONLY, Link, failure
 from statekeep_postgres._options import PostgresOptions
 

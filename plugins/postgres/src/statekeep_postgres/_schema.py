@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from psycopg import sql
 
-from statekeep.backend import BackendError, ConfigError, NewerDataError, NotFoundError
+from statekeep_core import BackendError, ConfigError, NewerDataError, NotFoundError
 from statekeep_postgres._grants import close_new_store, close_to_the_api
 from statekeep_postgres._link import Link
 from statekeep_postgres._server import Server

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from statekeep.backend import Candidate, Document, Query, SearchBackend
+from statekeep_core import Candidate, Document, Query, SearchBackend
 from statekeep_postgres._link import Link
 from statekeep_postgres._search_schema import Prepared, prepare
 from statekeep_postgres._search_sql import Search, tag_of, tsvector, vector_text

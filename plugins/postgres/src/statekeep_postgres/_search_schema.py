@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import psycopg
 
-from statekeep.backend import ConfigError, new_version
+from statekeep_core import ConfigError, new_version
 from statekeep_postgres._grants import close_search_tables
 from statekeep_postgres._link import Link
 from statekeep_postgres._schema import SET_UP_LOCK

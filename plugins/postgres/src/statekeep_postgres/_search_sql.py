@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from psycopg import sql
 
-from statekeep.backend import Bound, Query
+from statekeep_core import Bound, Query
 from statekeep_postgres._search_mixes import Mixes, rarest_mixes
 
 _COLUMNS = "key, previous, length, terms"

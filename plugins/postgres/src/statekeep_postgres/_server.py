@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from statekeep.backend import PerProcess, PoolStats, Resender
+from statekeep_core import PerProcess, PoolStats, Resender
 from statekeep_postgres._link import Link
 from statekeep_postgres._options import PostgresOptions
 from statekeep_postgres._pool import Pool

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from statekeep.backend import (
+from statekeep_core import (
     ANY,
     BackendError,
     CheckpointerBackend,

@@ -1,6 +1,6 @@
 """`redis://` and `rediss://`: Redis or Valkey, on a server that is set to keep its data."""
 
-from statekeep.backend import Options, hookimpl
+from statekeep_core import Options, hookimpl
 from statekeep_redis._keys import RedisLogs, RedisStore
 from statekeep_redis._options import RedisOptions
 from statekeep_redis._server import Server

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from statekeep.backend import BackendError
+from statekeep_core import BackendError
 from statekeep_redis._link import MEANINGS, Link, RefusalError
 from statekeep_redis._options import RedisOptions
 

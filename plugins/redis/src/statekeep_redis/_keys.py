@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from statekeep.backend import (
+from statekeep_core import (
     ANY,
     CheckpointerBackend,
     ConflictError,

@@ -9,7 +9,7 @@ import redis
 from redis import exceptions
 from redis.connection import Encoder, PythonRespSerializer  # type: ignore[attr-defined]
 
-from statekeep.backend import BackendError
+from statekeep_core import BackendError
 from statekeep_redis._options import Address, RedisOptions
 
 _PIECE = 1_000_000

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from statekeep.backend import ConfigError, Options, Uri
+from statekeep_core import ConfigError, Options, Uri
 
 FORMS = (
     "A Redis URI is redis://user:password@host:port/0, redis+cluster://host:port,host:port or "

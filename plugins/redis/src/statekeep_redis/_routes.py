@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from statekeep.backend import BackendError, ConfigError
+from statekeep_core import BackendError, ConfigError
 from statekeep_redis._link import Link, RefusalError
 from statekeep_redis._options import FORMS, Address, RedisOptions
 

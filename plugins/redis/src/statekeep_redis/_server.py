@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from statekeep.backend import BackendError, ConfigError, PerProcess, PoolStats, Resender
+from statekeep_core import BackendError, ConfigError, PerProcess, PoolStats, Resender
 from statekeep_redis._durability import Durability
 from statekeep_redis._link import Link, RefusalError
 from statekeep_redis._options import RedisOptions

@@ -1,6 +1,6 @@
 """`s3://bucket/prefix`: safe for many machines, with the bucket as the only coordinator."""
 
-from statekeep.backend import Options, hookimpl
+from statekeep_core import Options, hookimpl
 from statekeep_s3._bucket import Bucket
 from statekeep_s3._options import S3Options
 from statekeep_s3._store import S3Store, SingleWriterStore

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from statekeep.backend import BackendError, ConfigError, PerProcess, Retry, in_parallel
+from statekeep_core import BackendError, ConfigError, PerProcess, Retry, in_parallel
 from statekeep_s3._client import Client
 from statekeep_s3._failures import ChecksumNeededError, RefusedError, explain
 from statekeep_s3._options import S3Options

@@ -17,7 +17,7 @@ from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
 from urllib3.exceptions import HTTPError
 
-from statekeep.backend import ConfigError
+from statekeep_core import ConfigError
 from statekeep_s3._options import S3Options
 
 _IDLE_CONNECTIONS = 64

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from statekeep.backend import BackendError, Retry
+from statekeep_core import BackendError, Retry
 from statekeep_s3._bucket import Bucket
 from statekeep_s3._failures import RateLimitError, RefusedError, unsafe_server
 

@@ -6,7 +6,7 @@ from typing import Any
 from botocore import exceptions
 from urllib3.exceptions import HTTPError
 
-from statekeep.backend import BackendError, ConfigError
+from statekeep_core import BackendError, ConfigError
 from statekeep_s3._client import Client
 
 _BUSY = {

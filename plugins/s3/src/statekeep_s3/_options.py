@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from statekeep.backend import ConfigError, Options, Uri
+from statekeep_core import ConfigError, Options, Uri
 
 # What S3's 1,024 bytes leave beside the longest key, its slashes and its suffix.
 _MAX_PREFIX_BYTES = 150

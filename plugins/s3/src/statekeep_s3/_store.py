@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from statekeep.backend import (
+from statekeep_core import (
     ANY,
     BackendError,
     ConflictError,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from statekeep.backend import BackendError, Resender
+from statekeep_core import BackendError, Resender
 from statekeep_s3._bucket import Bucket
 from statekeep_s3._failures import RefusedError
 

@@ -1,6 +1,6 @@
 """`sqlite://`: one file, durable and safe for the threads and processes of one machine."""
 
-from statekeep.backend import Options, hookimpl
+from statekeep_core import Options, hookimpl
 from statekeep_sqlite._database import Database
 from statekeep_sqlite._file import find_file
 from statekeep_sqlite._options import SqliteOptions

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from statekeep.backend import (
+from statekeep_core import (
     BackendError,
     CorruptDataError,
     LimitError,

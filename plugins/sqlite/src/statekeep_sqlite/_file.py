@@ -7,7 +7,7 @@ from functools import partial
 from io import FileIO
 from pathlib import Path
 
-from statekeep.backend import BackendError, ConfigError, NotFoundError, PerProcess
+from statekeep_core import BackendError, ConfigError, NotFoundError, PerProcess
 
 # Closing a file drops every lock that this process has on it. So no other Keep may find the new
 # file, and connect to it, until it is closed.

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from statekeep.backend import ConfigError, Options, Uri
+from statekeep_core import ConfigError, Options, Uri
 
 
 class SqliteOptions(Options):

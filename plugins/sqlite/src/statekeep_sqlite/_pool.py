@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from statekeep.backend import BackendError, PoolStats
+from statekeep_core import BackendError, PoolStats
 from statekeep_sqlite._options import SqliteOptions
 
 T = TypeVar("T")

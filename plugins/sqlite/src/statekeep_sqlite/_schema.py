@@ -4,7 +4,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from statekeep.backend import CorruptDataError, NewerDataError
+from statekeep_core import CorruptDataError, NewerDataError
 from statekeep_sqlite._database import Database, atomically, fetch
 from statekeep_sqlite._file import no_store
 

@@ -8,7 +8,7 @@ from operator import itemgetter
 from sqlite3 import Cursor
 from typing import Any, ClassVar, TypeVar
 
-from statekeep.backend import (
+from statekeep_core import (
     ANY,
     BackendError,
     CheckpointerBackend,

@@ -1,0 +1,298 @@
+"""Writes that change nothing if their request reaches the store late.
+
+A request that names a version is harmless once its key has changed, since versions never recur.
+So a write with `ANY` is sent with the version that it replaces. A create has none to name, and
+could bring back a key that has been deleted since. So after a create that got no answer, its key
+is guarded for an hour: where it would be absent, it holds a blank, which refuses the create.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from statekeep_core._blanks import BLANK, NOTES, Notes, is_guarded
+from statekeep_core._contracts import (
+    ANY,
+    Anything,
+    Excerpt,
+    Expected,
+    Item,
+    PoolStats,
+    StoreBackend,
+    check_version,
+)
+from statekeep_core._errors import BackendError, ConflictError, CorruptDataError
+from statekeep_core._parallel import in_parallel
+from statekeep_core._retry import Retry
+from statekeep_core._retrying import Retrying
+from statekeep_core._settling import SettlingStore, UndecidedError
+
+T = TypeVar("T")
+
+# A sweep leaves a guard's note for this much longer, since a delete may be acting on it.
+_MARGIN_SECONDS = 300
+_LONGEST_PAUSE = 0.05
+
+
+class GuardingStore(Retrying[StoreBackend], StoreBackend):
+    def __init__(self, inner: SettlingStore) -> None:
+        super().__init__(inner, inner.limits)
+        # Blanks and notes can be seen in this one.
+        self._raw = inner
+        self._notes = Notes(inner)
+
+    def get(self, key: str) -> Item | None:
+        return _unless_blank(self._raw.get(key))
+
+    def get_many(self, keys: Sequence[str]) -> list[Item | None]:
+        return list(map(_unless_blank, self._raw.get_many(keys)))
+
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        return [
+            Excerpt(found.data[:width], found.size) if found and found.data != BLANK else None
+            for found in self._raw.peek_many(keys, max(width, len(BLANK) + 1))
+        ]
+
+    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
+        keys: list[str] = []
+        while wanted := limit - len(keys):
+            found = self._raw.scan(prefix, after, wanted)
+            page = [key for key in found if not key.startswith(NOTES)]
+            gone = set(filter(self._is_absent, self._notes.of(page)))
+            keys += (key for key in page if key not in gone)
+            if len(found) < wanted:
+                break
+            after = found[-1]
+        return keys
+
+    def scan_deleted(self, prefix: str) -> list[str] | None:
+        return self._raw.scan_deleted(prefix)
+
+    def pool_stats(self) -> PoolStats | None:
+        return self._raw.pool_stats()
+
+    def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        return self.write(key, if_version, partial(self._raw.put, key, data))
+
+    def put_indexed(
+        self,
+        key: str,
+        data: bytes,
+        if_version: str | None,
+        add: Mapping[str, bytes],
+        remove: Sequence[str],
+    ) -> str:
+        if not self._raw.has_own("put_indexed"):
+            return super().put_indexed(key, data, if_version, add, remove)
+
+        def send(version: Expected) -> str:
+            assert version is not ANY
+            return self._raw.put_indexed(key, data, version, add, remove)
+
+        return self.write(key, if_version, send)
+
+    def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
+        if if_version is None:
+            self._create_many(items)
+            return
+        for keys in self._batches(list(items), 100):
+            left = set(keys)
+            # The read also gives the versions for those that exist.
+            with suppress(ConflictError, CorruptDataError, UndecidedError):
+                found = zip(keys, self._raw.get_many(keys), strict=True)
+                self._create_many(new := {key: items[key] for key, item in found if not item})
+                left -= new.keys()
+            list(in_parallel(lambda key: self.put(key, items[key], ANY), sorted(left)))
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        if if_version is None:
+            check_version((item := self.get(key)) and item.version, None)
+            return False
+        if if_version is not ANY:
+            with self._guarding([key]):
+                return self._remove(key, if_version)
+        existed = False
+
+        def send(old: Item | Anything | None) -> None:
+            nonlocal existed
+            is_live = old is ANY or bool(_unless_blank(old))
+            try:
+                if old is not None:
+                    existed |= self._remove(key, _condition(old)) and is_live
+            except UndecidedError:
+                existed |= is_live
+                raise
+
+        self._overwrite(key, send, guesses=0)
+        return existed
+
+    def discard(self, keys: Sequence[str]) -> None:
+        with self._guarding(keys):
+            noted = self._notes.of(keys)
+            self._raw.discard([key for key in keys if key not in noted])
+        for key in noted:
+            self.delete(key, ANY)
+
+    def sweep(self) -> None:
+        self._sweep("")
+        self._raw.sweep()
+
+    def sweep_deleted(self, places: Sequence[str]) -> None:
+        # Notes are rare, so one scan usually stands for all.
+        for place in places if self._raw.scan(NOTES, "", 1) else ():
+            self._sweep(place)
+        self._raw.sweep_deleted(places)
+
+    def write(self, key: str, if_version: Expected, send: Callable[[Expected], T]) -> T:
+        """Call `send` with the condition on the stored value that stands for `if_version`."""
+        if if_version is ANY:
+            # The second guess is from the read that follows a conflict.
+            return self._overwrite(key, lambda old: send(_condition(old)), guesses=2)
+        retry = Retry(longest_pause=_LONGEST_PAUSE)
+        version = if_version
+        while True:
+            try:
+                with self._guarding([key]):
+                    return send(version)
+            except ConflictError:
+                if if_version is not None or _unless_blank(item := self._raw.get(key)):
+                    raise
+                if version is not None or item is None:
+                    retry.after_conflict()
+                version = item.version if item else None
+
+    @contextmanager
+    def reserved(self, key: str, if_version: Expected) -> Iterator[tuple[str, bool]]:
+        """Give the key's version if `if_version` holds, and whether it needed a blank for that."""
+        notes, retry = [], Retry()
+        while True:
+            try:
+                item = self._raw.get(key)
+            except CorruptDataError:
+                if if_version is not ANY:
+                    raise
+                self.delete(key, ANY)
+                continue
+            check_version(item.version if item and item.data != BLANK else None, if_version)
+            if item:
+                version = item.version
+                break
+            with _as_preparation():
+                notes.append(self._notes.add(key, guards=False))
+                with suppress(ConflictError, UndecidedError), self._guarding([key]):
+                    version = self._raw.put(key, BLANK, None)
+                    break
+            retry.after_conflict()
+        yield version, item is None
+        with suppress(BackendError):
+            self._raw.discard(notes)
+
+    def _overwrite(
+        self, key: str, send: Callable[[Item | Anything | None], T], *, guesses: int
+    ) -> T:
+        """Call `send` with what the key holds, until nobody gets in between.
+
+        The first `guesses` tries take what was last seen, which saves a read.
+        """
+        retry, is_unclear = Retry(longest_pause=_LONGEST_PAUSE), False
+        try:
+            while True:
+                try:
+                    with self._guarding([key]):
+                        try:
+                            seen = self._raw.last_seen(key) if guesses > 0 else None
+                            return send(seen or self._raw.get(key))
+                        except CorruptDataError:
+                            return send(ANY)  # damage has no version
+                except (ConflictError, UndecidedError) as error:
+                    is_unclear |= isinstance(error, UndecidedError)
+                guesses -= 1
+                retry.after_conflict()
+        except BackendError as error:
+            error.outcome_unknown |= is_unclear
+            raise
+
+    def _create_many(self, items: Mapping[str, bytes]) -> None:
+        try:
+            with self._guarding(items):
+                self._raw.put_many(items, None)
+        except ConflictError:
+            found = dict(zip(items, self._raw.get_many(list(items)), strict=True))
+            if not any(item and item.data == BLANK for item in found.values()):
+                raise
+            for key, item in found.items():
+                if not item or item.data != items[key]:
+                    self.put(key, items[key], None)
+
+    def _remove(self, key: str, version: Expected) -> bool:
+        notes = self._notes.of([key]).get(key, [])
+        if is_guarded(notes):
+            self._raw.put(key, BLANK, version)
+            return True
+        existed = self._raw.delete(key, version)
+        with suppress(BackendError):
+            self._raw.discard(notes)
+        return existed
+
+    def _is_absent(self, key: str) -> bool:
+        with suppress(CorruptDataError):
+            return self.peek_many([key], 1) == [None]
+        return False
+
+    @contextmanager
+    def _guarding(self, keys: Iterable[str]) -> Iterator[None]:
+        """Around a write to `keys`, guard the keys whose create got no answer.
+
+        While the store is down they are remembered, for the next write that gets through.
+        """
+        if self._raw.unanswered:
+            with _as_preparation():
+                self._guard(self._raw.unanswered.intersection(keys))
+        try:
+            yield
+        except (ConflictError, UndecidedError):
+            with suppress(BackendError):
+                self._guard(self._raw.unanswered.copy())
+            raise
+        with suppress(BackendError):
+            self._guard(self._raw.unanswered.copy())
+
+    def _guard(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._notes.add(key, guards=True)
+            # A new version fails any delete that looked for the note too early.
+            with suppress(CorruptDataError):
+                for _ in Retry(self.limits.patience):
+                    with suppress(ConflictError, UndecidedError):
+                        data, version = self._raw.get(key) or (BLANK, None)
+                        self._raw.put(key, data, version)
+                        break
+            self._raw.unanswered.discard(key)
+
+    def _sweep(self, place: str) -> None:
+        for key, notes in self._notes.within(place).items():
+            # After a conflict, the next sweep looks again.
+            with suppress(ConflictError, CorruptDataError):
+                if not is_guarded(notes, _MARGIN_SECONDS):
+                    if (item := self._raw.get(key)) and item.data == BLANK:
+                        self._remove(key, item.version)
+                    self._raw.discard(notes)
+
+
+def _condition(old: Item | Anything | None) -> Expected:
+    return old.version if isinstance(old, Item) else old
+
+
+def _unless_blank(item: Item | None) -> Item | None:
+    return item if item and item.data != BLANK else None
+
+
+@contextmanager
+def _as_preparation() -> Iterator[None]:
+    """Report a failure as one that left the caller's own write unsent."""
+    try:
+        yield
+    except BackendError as error:
+        error.outcome_unknown = False
+        raise

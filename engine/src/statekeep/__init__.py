@@ -1,0 +1,114 @@
+"""statekeep keeps what AI agents must remember: data, checkpoints and conversations."""
+
+from statekeep._admin.files import check_file
+from statekeep._api.checkpointer import Checkpointer
+from statekeep._api.conversation import Conversation
+from statekeep._api.installed import installed_backends
+from statekeep._api.lock import Lock
+from statekeep._api.store import Store
+from statekeep._codec.lenient import Lenient
+from statekeep._errors import (
+    BackendError,
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    EncodingError,
+    ErasedError,
+    LimitError,
+    LockedError,
+    NewerDataError,
+    NotFoundError,
+    NotOwnerError,
+    PluginError,
+    StatekeepError,
+)
+from statekeep._keep import Keep, aopen, open
+from statekeep._message import (
+    DataPart,
+    ErrorPart,
+    FilePart,
+    Message,
+    ReasoningPart,
+    TextPart,
+    ToolCallPart,
+    ToolResultPart,
+    TranscriptMessage,
+)
+from statekeep._records import (
+    BackendInfo,
+    Checkpoint,
+    Damage,
+    DumpRecord,
+    Entry,
+    Expiry,
+    Location,
+    MessageEntry,
+    Pruning,
+    SavedState,
+    ThreadInfo,
+    ThreadPage,
+    ThreadSummary,
+    Transfer,
+    Usage,
+)
+from statekeep._runtime.events import Event
+from statekeep._runtime.jsonable import jsonable
+from statekeep._runtime.stats import CacheStats, Stats, WorkerStats
+from statekeep_core import ANY, PoolStats
+
+__all__ = [
+    "ANY",
+    "BackendError",
+    "BackendInfo",
+    "CacheStats",
+    "Checkpoint",
+    "Checkpointer",
+    "ConfigError",
+    "ConflictError",
+    "Conversation",
+    "CorruptDataError",
+    "Damage",
+    "DataPart",
+    "DumpRecord",
+    "EncodingError",
+    "Entry",
+    "ErasedError",
+    "ErrorPart",
+    "Event",
+    "Expiry",
+    "FilePart",
+    "Keep",
+    "Lenient",
+    "LimitError",
+    "Location",
+    "Lock",
+    "LockedError",
+    "Message",
+    "MessageEntry",
+    "NewerDataError",
+    "NotFoundError",
+    "NotOwnerError",
+    "PluginError",
+    "PoolStats",
+    "Pruning",
+    "ReasoningPart",
+    "SavedState",
+    "StatekeepError",
+    "Stats",
+    "Store",
+    "TextPart",
+    "ThreadInfo",
+    "ThreadPage",
+    "ThreadSummary",
+    "ToolCallPart",
+    "ToolResultPart",
+    "TranscriptMessage",
+    "Transfer",
+    "Usage",
+    "WorkerStats",
+    "aopen",
+    "check_file",
+    "installed_backends",
+    "jsonable",
+    "open",
+]

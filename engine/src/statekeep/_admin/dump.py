@@ -1,0 +1,289 @@
+"""`dump` and `restore`: everything in a namespace, as records that any backend can take.
+
+A log travels whole, so that a thread is never seen half restored.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial, reduce
+from typing import NamedTuple
+
+from ormsgpack import packb
+
+from statekeep._admin import thread_times
+from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
+from statekeep._codec import PLAIN, UnreadableError, needs_format_2
+from statekeep._errors import (
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    NewerDataError,
+    StaleError,
+    WrongTypeError,
+)
+from statekeep._records import Damage, DumpRecord
+from statekeep._runtime import clock
+from statekeep._runtime.error_context import Naming
+from statekeep._storage import memories
+from statekeep._storage.catalog import ThreadCard, Times, info_times
+from statekeep._storage.journal import Body
+from statekeep._storage.lookups import Lookups
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.rows import NEVER, Rows
+from statekeep._storage.spaces import KEYS, LOGS, MEMORIES, NAMESPACES, STATES, THREADS, Declared
+from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
+from statekeep_core import Retry
+from statekeep_core._format import FORMAT
+
+
+class Value(NamedTuple):
+    data: bytes
+    expires: int = NEVER
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires != NEVER and self.expires <= clock.now()
+
+
+Content = Value | list[Body]
+
+
+def fetch(part: Part) -> tuple[Content | None, str | None]:
+    """A part's content, or None if it has gone or expired, and its version."""
+    if part.kind == NAMESPACES:
+        return Value(b""), ""
+    if part.is_log:
+        return part.read(lambda log: (log.bodies() or None, log.journal.version))
+    row = Rows(part.namespace, part.kind).stored(part.name)
+    if row is None:
+        return None, None
+    return Value(row.data, row.expires) if row.is_live else None, row.version
+
+
+def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
+    """The same place as `part`, below `top`."""
+    path = part.path if isinstance(part, Part) else part.namespace
+    times = thread_times.listed_times(part) if isinstance(part, Part) else part.times
+    declared = part.declared if isinstance(part, Part) else _declared(part)
+    namespace = reduce(Namespace.child, path, top)
+    return Part(namespace, path, part.kind, part.name, times=times, declared=declared)
+
+
+def fitted(part: Part, content: Content) -> Content:
+    """`content` as the store of `part` may hold it. What format 1 cannot is a `ConfigError`."""
+    marker = part.namespace.engine.marker
+    if marker.format >= 2 or part.kind == NAMESPACES:
+        return content
+    fit, values = content, iter([content.data] if isinstance(content, Value) else [])
+    if not (part.declared or isinstance(content, Value)):
+        log = LOG_CLASSES[part.kind].draft(content)
+        fit, values = log.bodies_for_format_1(), log.values()
+    if part.declared:
+        lack = f"The space {part.kind!r}"
+    elif any(map(_has_newer_fields if part.kind == THREADS else needs_format_2, values)):
+        lack = part.namespace.subject(part.kind, part.name)
+    else:
+        return fit
+    if marker.is_format_2():
+        return content
+    raise ConfigError(
+        f"{lack} holds what only format 2 can, and the store at {marker.where} has format 1. "
+        "Run `statekeep upgrade` on it, or call keep.upgrade()."
+    )
+
+
+def _has_newer_fields(info: bytes) -> bool:
+    fields = PLAIN.decode(info, None, True)
+    return needs_format_2(info) or "owner" in fields or fields.keys() != check_info(fields).keys()
+
+
+def put(part: Part, content: Content, overwrite: bool) -> bool:
+    """Store what `fitted` gave, and say whether that took a write.
+
+    Other data is a `ConflictError`.
+    """
+    if part.declared:
+        part.namespace.engine.declare(part.declared)
+    if part.kind == NAMESPACES:
+        part.namespace.child(part.name).enlist()
+        return False
+    write = _put_value if isinstance(content, Value) else _put_log
+    try:
+        is_written = write(part, content, overwrite)  # type: ignore[arg-type]
+    except CorruptDataError:
+        if not overwrite:
+            raise
+        # Restoring over damage is what a backup is for.
+        part.remove()
+        is_written = write(part, content, overwrite)  # type: ignore[arg-type]
+    if part.kind == KEYS:
+        Lookups(part.namespace)._outdate()
+    is_from_format_1 = part.times is None and part.kind in (STATES, THREADS)
+    if is_from_format_1 and part.namespace.engine.marker.format >= 2:
+        part.namespace.remove(KEYS, OWNERS_FILLED_IN)
+    return is_written
+
+
+def would_write(part: Part, content: Content, overwrite: bool) -> bool:
+    """Return or raise what `put` would, and write nothing."""
+    if part.kind == NAMESPACES:
+        return False
+    if part.declared:
+        part.namespace.engine.spaces.setdefault(part.kind, part.declared.space)
+    try:
+        present = fetch(part)[0]
+    except CorruptDataError:
+        if overwrite:
+            return True
+        raise
+    if present is not None and not (overwrite or _leads_to(present, content)):
+        raise _differs(part)
+    return present != content
+
+
+def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
+    def read(part: Part) -> tuple[Content | None, Times | None]:
+        return fetch(part)[0], thread_times.listed_times(part)
+
+    marker = top.engine.marker
+    format = 2 if marker.is_format_2() else 1
+    for part, result in survey(read, Inventory(top, declared=True), progress):
+        if isinstance(result, Damage):
+            yield result
+        elif (found := result[0]) is not None:
+            value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
+            yield DumpRecord(
+                format=format,
+                kind=part.kind,
+                namespace=part.path,
+                name=part.name,
+                data=value.data,
+                times=result[1] and (result[1].created, result[1].active),
+                expires_at=clock.to_datetime(value.expires) if value.expires else None,
+                traits=part.declared.traits if part.declared else None,
+            )
+    if format == 1 and marker.is_format_2():
+        raise ConflictError("The store was upgraded to format 2 while it was read. Start again.")
+
+
+def dump(top: Namespace) -> Iterator[DumpRecord]:
+    damaged = []
+    for record in records(top, None):
+        if isinstance(record, Damage):
+            damaged.append(record)
+        else:
+            yield record
+    refuse_damage(damaged)
+
+
+def refuse_damage(damaged: list[Damage], advice: str = "") -> None:
+    if damaged:
+        more = f" So are {len(damaged) - 1:,} more: verify lists them." if damaged[1:] else ""
+        error = NewerDataError if damaged[0].is_newer else CorruptDataError
+        raise error(damaged[0].problem + more + ("" if damaged[0].is_newer else advice))
+
+
+def restore(top: Namespace, records: Iterable[DumpRecord], *, overwrite: bool) -> int:
+    top.engine.declared()
+    written = 0
+    for record in records:
+        content, part = content_of(record), counterpart(top, record)
+        written += put(part, fitted(part, content), overwrite)
+    return written
+
+
+def content_of(record: DumpRecord) -> Content:
+    """What comes from outside is read through once, before any of it is stored."""
+    if not isinstance(record, DumpRecord):
+        raise WrongTypeError(f"restore takes what dump gives, not a {type(record).__name__}.")
+    if record.format not in (1, FORMAT):
+        raise NewerDataError(
+            f"The dump has format {record.format}, and this release reads format {FORMAT}. "
+            "Upgrade statekeep."
+        )
+    if record.kind == NAMESPACES:
+        return Value(b"")
+    declared = _declared(record)
+    is_log = declared.is_log if declared else record.kind in LOGS
+    try:
+        # Only its own release knows what a declared space's row holds.
+        decoded = None if declared and not is_log else PLAIN.decode(record.data, None, True)
+    except UnreadableError as error:
+        # No checksum vouches for these bytes.
+        raise CorruptDataError(f"The dumped value {record.name!r} is malformed.") from error
+    if record.kind == THREADS:
+        with Naming(f"The dumped thread {record.name!r}"):
+            check_info(decoded)
+    if not is_log:
+        expiry = record.expires_at
+        expires = max(1, clock.from_datetime(expiry, "expires_at")) if expiry else NEVER
+        return Value(record.data, expires)
+    pairs = decoded if type(decoded) is list else []
+    if not pairs or any(type(p) is not list or list(map(type, p)) != [bytes] * 2 for p in pairs):
+        raise CorruptDataError(f"The dumped thread {record.name!r} is malformed.")
+    bodies = [Body(*pair) for pair in pairs]
+    if not declared:
+        with Naming(f"The dumped thread {record.name!r}"):
+            LOG_CLASSES[record.kind].draft(bodies).check(decode=False)
+    return bodies
+
+
+def _declared(record: DumpRecord) -> Declared | None:
+    if record.traits is None:
+        return None
+    if not (declared := Declared(record.kind, record.traits)).is_valid:
+        raise CorruptDataError(f"The dump declares a space {record.kind!r}, which cannot be one.")
+    return declared
+
+
+def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
+    if value.has_expired:
+        return False
+    rows = Rows(part.namespace, part.kind)
+    for _ in Retry():
+        row = rows.stored(part.name)
+        if row and row.is_live:
+            if (row.data, row.expires) == value:
+                return False
+            if not overwrite:
+                raise _differs(part)
+        with suppress(StaleError):
+            if part.kind == THREADS:
+                info = PLAIN.decode(value.data, None, True)
+                times = Times(*part.times) if part.times else info_times(info["updated_at"])
+                ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
+            elif part.kind == MEMORIES:
+                write = partial(rows.replace, part.name, row, *value)
+                memories.write_copy(part.namespace, part.name, value.data, write)
+            else:
+                rows.replace(part.name, row, *value)
+            break
+    return True
+
+
+def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
+    log = part.log()
+
+    def write() -> bool:
+        present = log.bodies()
+        if present == bodies:
+            return False
+        if not (overwrite or _leads_to(present, bodies)):
+            raise _differs(part)
+        moments = type(log).draft(bodies).times() if part.times is None else []
+        log.rewrite(bodies, Times(*part.times) if part.times else thread_times.times_of(moments))
+        return True
+
+    return log.write(write)
+
+
+def _leads_to(present: Content, content: Content) -> bool:
+    """Whether a write loses nothing: it is the same, or a log that has only grown since."""
+    return present == (content if isinstance(content, Value) else content[: len(present)])
+
+
+def _differs(part: Part) -> ConflictError:
+    return ConflictError(
+        f"{part.namespace.subject(part.kind, part.name)} already exists with other content. "
+        "overwrite=True replaces it."
+    )

@@ -1,0 +1,124 @@
+"""Exporting to a file, which replaces the old one only once it is whole."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from statekeep._admin import decryption, dump
+from statekeep._admin.files import backups, lines
+from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
+from statekeep._admin.report import Tally
+from statekeep._api.threads import thread_ids
+from statekeep._errors import ConfigError
+from statekeep._reading.records import Stored
+from statekeep._reading.transcript import with_ids
+from statekeep._reading.view import ThreadView
+from statekeep._records import Damage, DumpRecord, Transfer
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.spaces import MESSAGES, NAMESPACES
+from statekeep_core._cipher import cipher_of
+
+T = TypeVar("T")
+_Target = str | os.PathLike[str] | IO[bytes]
+_MessagesOf = Callable[[str], list[Any]]
+
+
+def export(
+    top: Namespace,
+    target: _Target,
+    format: str,
+    recursive: bool | None,
+    skip_damaged: bool,
+    decrypt: bool,
+    messages_of: _MessagesOf | None,
+    progress: Progress | None,
+) -> Transfer:
+    if format not in ("backup", "chat", "rows"):
+        raise ConfigError(f"The format is 'backup', 'chat' or 'rows', not {format!r}.")
+    if format == "backup" and recursive is False:
+        raise ConfigError("A backup always includes the namespaces below.")
+    recursive = format != "chat" if recursive is None else recursive
+    if messages_of and recursive and format != "backup" and any(top.names(NAMESPACES, page=1)):
+        raise ConfigError("messages_of is not told a thread's namespace, so pass recursive=False.")
+    layer = None if decrypt else decryption.layer_of(top)
+    if layer and format != "backup":
+        raise decryption.refusal(f"The store is encrypted, and the format {format!r} is not.")
+    tally = Tally()
+
+    def sound(items: Iterable[T | Damage]) -> Iterator[T]:
+        for item in items:
+            if isinstance(item, Damage):
+                tally.add(item)
+            else:
+                if not (isinstance(item, DumpRecord) and item.kind == NAMESPACES):
+                    tally.add(True)
+                yield item
+        # Raised in here, before a backup gets the end mark that says that it is whole.
+        if not skip_damaged:
+            dump.refuse_damage(tally.damaged, " Repair it, or choose to skip what is damaged.")
+
+    if format == "backup":
+        number = 2 if top.engine.marker.is_format_2() else 1
+        pieces = backups.pieces(number, sound(dump.records(top, progress)), top.path)
+        if layer:
+            pieces = backups.encrypt(pieces, layer, cipher_of(top.engine.connection))
+    else:
+        write = lines.as_chat if format == "chat" else lines.as_rows
+        pieces = sound(_lines(top, write, recursive, messages_of, progress))
+    with _writing(target) as file:
+        for piece in pieces:
+            file.write(piece)
+    return tally.report()
+
+
+def _lines(
+    top: Namespace,
+    write: Callable[[tuple[str, ...], str, list[Stored]], bytes],
+    recursive: bool,
+    messages_of: _MessagesOf | None,
+    progress: Progress | None,
+) -> Iterator[bytes | Damage]:
+    """One text for each thread that has messages."""
+
+    def text(part: Part) -> bytes | None:
+        if messages_of:
+            messages = with_ids(map(Stored, messages_of(part.name)))
+        else:
+            messages = ThreadView(part.namespace, part.name, None).stored()
+        return write(part.path, part.name, messages) if messages else None
+
+    def threads() -> Iterator[Part]:
+        for namespace in top.walk() if recursive else [top]:
+            for name in thread_ids(namespace, "", None, 1000):
+                yield Part(namespace, namespace.path[len(top.path) :], MESSAGES, name)
+
+    results = Meter(progress, threads()).count(each_result(tolerant(text), threads()))
+    return (result for _, result in results if result is not None)
+
+
+@contextmanager
+def _writing(target: _Target) -> Iterator[IO[bytes]]:
+    if not isinstance(target, str | os.PathLike):
+        yield target
+        return
+    if os.path.exists(target) and not os.path.isfile(target):
+        with open(target, "wb") as device:
+            yield device
+        return
+    path = Path(target).resolve()
+    try:
+        descriptor, draft = tempfile.mkstemp(".partial", ".statekeep-", path.parent)
+    except OSError as error:
+        error.filename = os.fspath(target)
+        raise
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,225 @@
+"""Importing a file, which is checked whole before any of it is stored."""
+
+import io
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial, reduce
+from typing import Any
+
+from statekeep._admin import decryption, dump
+from statekeep._admin.chat_ids import ChatIds
+from statekeep._admin.files import backups, chats
+from statekeep._admin.files.backups import Origin
+from statekeep._admin.files.chats import Chat
+from statekeep._admin.inventory import LARGE_BYTES, Meter, Part, Progress, each_result
+from statekeep._admin.report import Outcome, Tally, attempt
+from statekeep._api.conversation import Conversation
+from statekeep._api.threads import Threads
+from statekeep._errors import (
+    ConfigError,
+    ConflictError,
+    ErasedError,
+    LockedError,
+    NotFoundError,
+    WrongTypeError,
+)
+from statekeep._records import DumpRecord, ThreadInfo, Transfer
+from statekeep._runtime.jsonable import jsonable
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.spaces import MESSAGES, NAMESPACES
+from statekeep_core import Retry
+from statekeep_core._cipher import Cipher, cipher_for, cipher_of
+
+_Path = str | os.PathLike[str]
+_Item = Chat | DumpRecord
+_Names = tuple[str, ...]
+
+
+def check_file(
+    path: _Path,
+    *,
+    encoding: str = "utf-8-sig",
+    field: str | None = None,
+    namespace: Sequence[str] | None = None,
+    keys: Any = None,
+) -> int:
+    """Read all of a backup or a chat file, and return how many records or chats it has.
+
+    It raises what `Keep.import_file` would raise for the file, and needs no store. Given the path
+    of a `namespace`, which is empty for the root, it checks and counts what an import there would
+    choose. An encrypted backup needs `keys`, or else `STATEKEEP_KEYS`.
+    """
+    if isinstance(namespace, str):
+        raise WrongTypeError(f"namespace is a list of names, such as [{namespace!r}].")
+    items = _read(path, encoding, field, partial(cipher_for, keys=keys))
+    return _check(items, None if namespace is None else tuple(namespace))[1]
+
+
+def load(
+    top: Namespace,
+    path: _Path,
+    *,
+    overwrite: bool,
+    nest: bool,
+    decrypt: bool,
+    keys: Any,
+    encoding: str,
+    field: str | None,
+    progress: Progress | None,
+) -> Transfer:
+    @cache
+    def cipher(layer: str) -> Cipher:
+        decryption.check_destination("The backup", layer, top, decrypt)
+        if keys is None and decryption.layer_of(top) == layer:
+            return cipher_of(top.engine.connection)
+        return cipher_for(layer, keys)
+
+    def store(item: _Item) -> Outcome:
+        if isinstance(item, Chat):
+            namespace = reduce(Namespace.child, item.namespace, top)
+            part = Part(namespace, item.namespace, MESSAGES, item.thread_id)
+            return attempt(part, lambda: _put_chat(namespace, item, overwrite))
+        part, content = dump.counterpart(top, item), dump.content_of(item)
+        if isinstance(content, dump.Value) and content.has_expired:
+            return None
+        return attempt(part, lambda: dump.put(part, dump.fitted(part, content), overwrite))
+
+    top.engine.declared()
+    tally = Tally()
+    read = partial(_read, path, encoding, field, cipher)
+    chosen, total = _check(read(), None if nest else top.path)
+    meter = Meter(progress, range(total))
+    if not top.engine.marker.is_format_2():
+        for item in _below(chosen, read()):
+            if isinstance(item, DumpRecord) and item.format > 1:
+                dump.fitted(dump.counterpart(top, item), dump.content_of(item))
+    chat_ids = cache(partial(ChatIds, top))
+
+    def small_items() -> Iterator[_Item]:
+        for item in meter.count(_below(chosen, read())):
+            if isinstance(item, Chat) and not item.is_named:
+                yield item._replace(thread_id=chat_ids().stored(item.thread_id))
+            elif isinstance(item, DumpRecord) and len(item.data) > LARGE_BYTES:
+                tally.add(store(item))
+            else:
+                yield item
+
+    for _, outcome in each_result(store, small_items()):
+        tally.add(outcome)
+    return tally.report()
+
+
+def _check(items: Iterable[_Item | Origin], target: _Names | None) -> tuple[_Names, int]:
+    """Return which of the file's namespaces is restored to `target`, and how many items it has.
+
+    With no `target`, that is the whole file.
+    """
+    origin: _Names | None = None
+    counts: Counter[_Names] = Counter()
+    for item in items:
+        if isinstance(item, Origin):
+            origin = item.path
+            continue
+        counts[item.namespace] += 1
+        if isinstance(item, DumpRecord):
+            dump.content_of(item)
+            if item.kind == NAMESPACES:
+                counts.setdefault((*item.namespace, item.name), 0)
+    if origin is None:
+        # A chat file, or an earlier release's backup. With no namespace in it, it fits anywhere.
+        origin = () if any(counts) else target or ()
+    if target is None or target == origin:
+        return (), counts.total()
+    nest = "To put all of the file here as it is, pass nest=True or --nest."
+    if target[: len(origin)] != origin:
+        raise ConfigError(
+            f"The backup is of the namespace {'/'.join(origin)!r}, so import it there. {nest}"
+        )
+    chosen = target[len(origin) :]
+    if not (found := [n for path, n in counts.items() if path[: len(chosen)] == chosen]):
+        raise NotFoundError(f"The file has no namespace {'/'.join(target)!r} to restore. {nest}")
+    return chosen, sum(found)
+
+
+def _below(chosen: _Names, items: Iterable[_Item | Origin]) -> Iterator[_Item]:
+    """Yield the items in or below a namespace, with paths that start there."""
+    for item in items:
+        if isinstance(item, Origin) or item.namespace[: len(chosen)] != chosen:
+            continue
+        path = item.namespace[len(chosen) :]
+        if isinstance(item, Chat):
+            yield item._replace(namespace=path)
+        else:
+            yield item.model_copy(update={"namespace": path})
+
+
+def _read(
+    path: _Path, encoding: str, field: str | None, cipher: Callable[[str], Cipher]
+) -> Iterator[_Item | Origin]:
+    with open(path, "rb") as file:
+        if not file.seekable():
+            raise ConfigError("An import reads its file twice, so it cannot be a pipe.")
+        if backups.is_backup(file):
+            yield from backups.read(file, cipher)
+            return
+        file.seek(0)
+        try:
+            text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+        except LookupError:
+            raise ConfigError(f"There is no text encoding called {encoding!r}.") from None
+        chat = None
+        try:
+            for chat in chats.read(text, field):
+                yield chat
+        except UnicodeError:
+            raise ConfigError(f"The file is not text in the encoding {encoding}.") from None
+        if chat is None:
+            raise ConfigError("The file is empty: it holds no conversation and is no backup.")
+
+
+def _put_chat(namespace: Namespace, chat: Chat, overwrite: bool) -> bool:
+    written = _put_messages(Conversation(namespace, chat.thread_id, None, False), chat, overwrite)
+    if chat.metadata or not chat.messages:
+        title = chat.metadata.get("title") or chat.metadata.get("name")
+        name = title if isinstance(title, str) else None
+        info = ThreadInfo(thread_id=chat.thread_id, name=name, metadata=chat.metadata)
+        # A record that is there already may be the application's own.
+        with _ignoring_lost_race():
+            Threads(namespace).put_thread(info, if_version=None)
+            return True
+    return written
+
+
+def _put_messages(conversation: Conversation, chat: Chat, overwrite: bool) -> bool:
+    def text(messages: list[Any]) -> str:
+        # As text, because 1 equals True and NaN does not equal itself.
+        return json.dumps(jsonable(messages), sort_keys=True)
+
+    for _ in Retry():
+        version = conversation.version()
+        present = conversation.list_messages(raw=True) if version else []
+        shared = min(len(present), len(chat.messages))
+        differs = text(present[:shared]) != text(chat.messages[:shared])
+        if overwrite and (differs or len(present) > shared):
+            conversation.update_from_state({"messages": chat.messages})
+            return True
+        if differs:
+            raise ConflictError
+        if shared == len(chat.messages):
+            return False
+        with _ignoring_lost_race():
+            conversation.add_messages(chat.messages[shared:], if_version=version)
+            break
+    return True
+
+
+@contextmanager
+def _ignoring_lost_race() -> Iterator[None]:
+    try:
+        yield
+    except ConflictError as error:
+        if isinstance(error, ErasedError | LockedError):
+            raise

@@ -1,0 +1,145 @@
+"""Taking, renewing and releasing one lease on a thread's card.
+
+A lease alone cannot fence, since no transaction covers both the card and a log. So whoever takes
+a lock that was not released changes the versions of the thread's logs, and a holder writes only
+from versions that it knows to be older than its last sight of its own lease.
+"""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+from statekeep._errors import ConflictError, LockedError
+from statekeep._messages.log import MessageLog
+from statekeep._runtime import clock
+from statekeep._runtime.twins import twin
+from statekeep._runtime.watching import watch
+from statekeep._states.log import StateLog
+from statekeep._storage import marks
+from statekeep._storage.cards import REVOKED, Lease
+from statekeep._storage.catalog import ThreadCard
+from statekeep._storage.holds import Hold
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import RunStart, current_starts
+from statekeep._storage.spaces import LOGS, THREADS
+from statekeep_core import Retry
+
+
+class Leasing:
+    def __init__(self, namespace: Namespace, thread_id: str, ttl: int) -> None:
+        self.hold = Hold(namespace, thread_id)
+        self._namespace = namespace
+        self._thread_id = thread_id
+        self._ttl = ttl
+        self._card = ThreadCard(namespace, thread_id)
+        self._process = os.getpid()
+        # An async caller that is cancelled releases while its `take` may still be running.
+        self._changing = threading.Lock()
+        self._may_be_stored = self._is_taken = False
+        self._must_fence = self._may_be_creating = False
+        self._beats = self._tries = 0
+        watch(self, "lock")
+
+    @property
+    def may_be_stored(self) -> bool:
+        """Whether there can be anything to release, once the block has ended."""
+        # In this order: a `take` that is not running by now will find that the block has ended.
+        return self._changing.locked() or self._may_be_stored
+
+    def take(self) -> None:
+        """One try, which raises `LockedError` if another run holds the lock."""
+        with self._changing:
+            self.hold.check_open()
+            self._namespace.engine.require_catalog("A lock")
+            start = self.hold.start = self.hold.start or RunStart(self._namespace.engine)
+            start.call(self._take)
+            self._is_taken = True
+
+    def renew(self) -> None:
+        """Raises `LockedError` if the lock is lost.
+
+        Calls may overlap each other and the release, so that one with no reply holds up nothing.
+        """
+        if not (self.hold.has_ended or self.hold.is_lost):
+            self._replace(self._next_lease(), is_renewal=True)
+
+    def release(self) -> None:
+        """Call this once the block has ended. A forked child leaves the lock to its parent."""
+        if self._process == os.getpid() and not self.hold.is_lost:
+            with self._changing, suppress(LockedError):
+                if self._is_taken:
+                    self._replace(REVOKED if self.hold.writes else None)
+                elif self._may_be_stored and self.hold.owns(self._card.read()):
+                    self._replace(REVOKED if self._must_fence else None)
+                self._may_be_stored = self._is_taken = False
+
+    atake = twin(take)
+    arelease = twin(release)
+
+    def _take(self) -> None:
+        known = {space: self._cached_end(space) for space in LOGS}
+        self._store_lease()
+        # While this waited, an erase may have come, and a new thread may have taken the id.
+        fresh = self.hold.start if self._tries == 1 else None
+        starts = current_starts(self._namespace.engine)
+        self._namespace.check_runs([start for start in starts if start is not fresh])
+        if self._must_fence:
+            for cls in (StateLog, MessageLog):
+                log = cls.of(self._namespace, self._thread_id, cached=False)
+                log.write(log.fence, self.hold, self._may_be_creating, fresh=True)
+        else:
+            self.hold.proven.update(known)
+
+    def _store_lease(self) -> None:
+        card = self._card.read()
+        for _ in Retry():
+            self._tries += 1
+            if self.hold.owns(card):
+                break  # the reply was lost
+            card = self._card.without_expiry(card)
+            if card is None and self._card.was_damaged:
+                self._must_fence, card = True, self._card.settle()
+            if card and card.lease:
+                if not self._has_run_out(card.lease):
+                    raise LockedError(f"Another run holds the lock on {self.hold.subject}.")
+                self._must_fence = True
+                self._may_be_creating = any(mark[0] == marks.WRITE for mark in card.marks)
+            if card is None:
+                self._namespace.before_create()
+            self._may_be_stored = True
+            with suppress(ConflictError):
+                self._card.put_lease(card, self._next_lease())
+                break
+            card = self._card.read()
+        if card is None or card.is_vacant:
+            self._namespace.after_create()
+
+    def _replace(self, lease: Lease | None, *, is_renewal: bool = False) -> None:
+        if not self.hold.owns(card := self._card.cached()):
+            card = self._card.read()
+        for _ in Retry():
+            if is_renewal and self.hold.has_ended:
+                return
+            self.hold.check(card)
+            with suppress(ConflictError):
+                self._card.put_lease(card, lease)
+                return
+            card = self._card.read()
+
+    def _next_lease(self) -> Lease:
+        self._beats += 1
+        return Lease(self.hold.id, self._ttl, clock.now() + self._ttl, self._beats)
+
+    def _has_run_out(self, lease: Lease) -> bool:
+        """By the clocks, or by having seen no renewal for its ttl, in case ours is behind."""
+        cache = self._namespace.engine.cache.get()
+        key = self._namespace.key(THREADS, self._thread_id)
+        seen = cache.get(("lease", key))
+        if seen is None or seen[0] != lease:
+            cache.put(("lease", key), seen := (lease, time.monotonic()), 500 + len(key))
+        return not lease.is_live or bool(time.monotonic() - seen[1] >= lease.ttl / 1e6)
+
+    def _cached_end(self, space: str) -> tuple[object, int]:
+        log = self._namespace.engine.cache.get().get(self._namespace.key(space, self._thread_id))
+        return (log.journal.epoch, log.journal.length) if log else (None, 0)

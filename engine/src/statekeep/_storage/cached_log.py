@@ -1,0 +1,422 @@
+"""A log as a Keep remembers it between calls, and the rules for reading and writing from that."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import islice
+from typing import Any, ClassVar, Self, TypeVar, TypeVarTuple
+
+from statekeep._codec import PLAIN
+from statekeep._errors import (
+    BackendError,
+    ConflictError,
+    ErasedError,
+    LimitError,
+    LockedError,
+    NotFoundError,
+    StaleError,
+)
+from statekeep._runtime import clock
+from statekeep._runtime.error_context import name_subject
+from statekeep._storage.catalog import GRAIN, NO_TIMES, ThreadCard, Times
+from statekeep._storage.erasure import current_guard
+from statekeep._storage.guards import UNGUARDED, Guards, guards_of
+from statekeep._storage.headers import with_optional_fields
+from statekeep._storage.holds import Hold
+from statekeep._storage.journal import Body, Journal
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.run_starts import RunStart
+from statekeep_core import LogSlice
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_OVERHEAD = 4200
+# An operation raises these before it changes anything, so the cache is still right.
+_REFUSALS = (ConflictError, LimitError, NotFoundError)
+
+
+class CachedLog:
+    """A journal, and an index of as much of it as calls have needed.
+
+    Subclasses add the index and the operations. Run each operation through `read` or `write`.
+    They hold the log's lock, and start the operation again if another writer gets in between.
+    None of the program's own code may run in an operation, since it could use the same log.
+    """
+
+    space: ClassVar[str]
+    #: How many records from the end an operation is likely to need.
+    _usual_tail: ClassVar[int] = 4
+
+    def __init__(self, journal: Journal, namespace: Namespace | None = None, name: str = ""):
+        self.journal = journal
+        self.name = name
+        self.subject = namespace.subject(self.space, name) if namespace else ""
+        self._home = namespace.weak() if namespace else None
+        self._lock = threading.Lock()
+        self._is_cached = False
+        self._is_sound = True
+        # Until then, the thread's card is recent enough. It is 0 in a format-1 store.
+        self._listed_until = 0
+        self._written: str | None = None
+        self._epoch = journal.epoch
+        self.reset()
+
+    @classmethod
+    def of(cls, namespace: Namespace, name: str, *, cached: bool = True) -> Self:
+        """A thread's log. Bulk work passes `cached=False`, so that it evicts no busy thread."""
+        engine, key = namespace.engine, namespace.key(cls.space, name)
+        backend, cache = engine.logs, engine.cache.get()
+        log: Self | None = cache.get(key) if cached else None
+        if log is not None:
+            return log
+        new = cls(Journal(key, backend), namespace, name)
+        new._is_cached = cached
+        return cache.setdefault(key, new, _OVERHEAD) if cached else new
+
+    @classmethod
+    def draft(cls, bodies: Sequence[Body] = ()) -> Self:
+        """A log that is only in memory. Call its operations directly."""
+        journal = Journal("draft")
+        if bodies:
+            journal.append(bodies)
+        return cls(journal)
+
+    @property
+    def namespace(self) -> Namespace:
+        assert self._home is not None
+        return self._home
+
+    def read(self, operation: Callable[[*Ts], T], *arguments: *Ts, tail: int = 0) -> T:
+        """Run an operation that changes nothing, on the log as the backend has it now."""
+        try:
+            with self._lock:
+                return self._attempt(operation, arguments, True, tail)
+        except StaleError:
+            pass
+        return self._retry(operation, arguments, tail)
+
+    def read_from(
+        self, found: LogSlice | None, operation: Callable[[*Ts], T], *arguments: *Ts
+    ) -> T:
+        """As `read`, but on the log as a batch has just `found` it, which saves the round trip."""
+        try:
+            with self._lock:
+                return self._attempt(operation, arguments, True, 0, found)
+        except StaleError:
+            pass
+        return self._retry(operation, arguments, 0)
+
+    def write(self, operation: Callable[[*Ts], T], *arguments: *Ts, fresh: bool = False) -> T:
+        """Run an operation that may change the log.
+
+        It starts from the cache, since a conditional write that succeeds proves the cache right.
+        Pass `fresh` for one that often has nothing to write, which makes it look first.
+        """
+        version, is_done = self.journal.version, False
+        try:
+            with self._lock:
+                result, is_done = self._attempt(operation, arguments, fresh, 0), True
+        except StaleError:
+            pass
+        if not is_done:
+            result = self._retry(operation, arguments, 0)
+        if self.journal.version != version:
+            self.namespace.engine.fairness.wrote(self.journal.key)
+        return result
+
+    def write_once(self, operation: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """One try from the cache, for a caller that handles `StaleError` itself."""
+        with self._lock:
+            return self._attempt(operation, arguments, False, 0)
+
+    def append(self, bodies: Sequence[Body]) -> None:
+        """Add records. It counts as activity in the thread catalog."""
+        journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
+        if guards.hold:
+            self._write_held(guards, journal.append, bodies, Times.now())
+        elif not self._home or (journal.length and clock.now() < self._listed_until):
+            journal.append(bodies)
+        else:
+            self._write_listed(guards, journal.append, bodies, Times.now())
+        self._written = journal.version
+
+    def rewrite(self, bodies: Sequence[Body], times: Times | None = None) -> None:
+        """Replace the whole log, or remove it if there are no `bodies`.
+
+        It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
+        """
+        guards = self._checked_guards()
+        write = self._write_held if guards.hold else self._write_listed
+        write(guards, self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
+
+    def fence(self, hold: Hold | None, even_if_missing: bool) -> None:
+        """Change the version and nothing else, so that writes which are on their way fail."""
+        if self.journal.length:
+            self.journal.append(self._as_appended([self._filler()]))
+        elif even_if_missing:
+            self._write_listed(Guards(hold), self.journal.append, [self._filler()], NO_TIMES)
+
+    def unfenced_since(self, epoch: object, length: int) -> tuple[bool, tuple[object, int]]:
+        """Whether the cached log has grown from that end without a fence, and its end now."""
+        with self._lock:
+            is_unfenced = self._is_sound and not self._may_be_fenced_since(epoch, length)
+            return is_unfenced, (self.journal.epoch, self.journal.length)
+
+    def guards(self) -> Guards:
+        """A log that is not for the cache is for bulk work, which is no open block's."""
+        if self._home is None:
+            return UNGUARDED
+        return guards_of(self._home, self.name, only_in_context=not self._is_cached)
+
+    def witness(self) -> Any:
+        """What names the newest checkpoint or message, or None if there is none."""
+        raise NotImplementedError
+
+    def has_witness(self, witness: Any) -> bool:
+        """Whether this is still the log that gave `witness`, and not a new one with its id."""
+        raise NotImplementedError
+
+    def finder(self) -> Callable[[Any], bool]:
+        """`has_witness`, on the log as it is stored, which needs neither its lock nor the cache."""
+        return partial(_has_witness, type(self), self.namespace, self.name)
+
+    def remove_version(self, version: str) -> bool:
+        """Remove the log if it has this version. The caller looks after the thread's card."""
+        if is_same := self.journal.version == version:
+            self.journal.rewrite([])
+        return is_same
+
+    def times(self) -> list[int]:
+        """The times in its first and last records that have one."""
+        journal = self.journal
+        ends = journal.forward(0, min(journal.length, 8)), journal.backward(journal.length, 8)
+        moments = ((self.time_of(*record) for record in records) for records in ends)
+        return [moment for each in moments for moment in islice(filter(None, each), 1)]
+
+    def last_time(self) -> int:
+        """The time in its last record, or 0 if that has none."""
+        last = self.journal.length - 1
+        return self.time_of(last, self.journal.body(last)) if last >= 0 else 0
+
+    def time_of(self, position: int, body: Body) -> int:
+        """When a record was written, or 0 if it does not say."""
+        raise NotImplementedError
+
+    def put_back(self, bodies: Sequence[Body]) -> None:
+        """Store a log that was removed again, before whatever has been written here since."""
+        raise NotImplementedError
+
+    def version(self) -> str | None:
+        return self.journal.version
+
+    def bodies(self) -> list[Body]:
+        """The log as it should be copied."""
+        return [body for _, body in self.journal.forward(0, self.journal.length)]
+
+    def bodies_for_format_1(self) -> list[Body]:
+        """`bodies`, less the optional fields of their headers, which format 1 lacks."""
+        return [Body(with_optional_fields(header, {}), data) for header, data in self.bodies()]
+
+    def check(self, *, decode: bool = True) -> None:
+        """Read every record, and raise if any is damaged or is not understood."""
+        for _ in self.journal.forward(0, self.journal.length):
+            pass
+        for value in self.values():
+            if decode:
+                PLAIN.decode(value, None, True)
+
+    def values(self) -> Iterator[bytes]:
+        """Every encoded value in the log, for checking."""
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        """Start an empty index, because the log is new to this object or was rewritten."""
+        raise NotImplementedError
+
+    def weight(self) -> int:
+        """About how many bytes of memory this holds."""
+        raise NotImplementedError
+
+    def shed(self, limit: int) -> None:
+        """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
+        self.journal.shed()
+
+    def _as_appended(self, bodies: Sequence[Body]) -> Sequence[Body]:
+        """A subclass may add to the headers of records that are about to be appended."""
+        return bodies
+
+    def _filler(self) -> Body:
+        """A record that no reader shows."""
+        raise NotImplementedError
+
+    def _may_be_filler(self, body: Body) -> bool:
+        raise NotImplementedError
+
+    def _may_be_fenced_since(self, epoch: object, length: int) -> bool:
+        """From the records at hand, so that it costs no request."""
+        journal = self.journal
+        return (epoch is not journal.epoch or not length) or any(
+            not journal.has(at) or self._may_be_filler(journal.body(at))
+            for at in range(length, journal.length)
+        )
+
+    def _checked_guards(self) -> Guards:
+        guards = self.guards()
+        if guards.erasure:
+            guards.erasure._before_write(self)
+            if not self.journal.length:
+                guards.erasure._before_create(self.journal.key)
+        # A lock fences its own thread, and a write that makes a log is checked as it does so.
+        if guards.starts and not guards.hold and self.journal.length:
+            key, epoch = self.journal.key, self.journal.epoch
+            if unsure := [start for start in guards.starts if start.logs.get(key) is not epoch]:
+                self.namespace.check_runs(unsure)
+                self._note_in(unsure)
+        return guards
+
+    def _note_in(self, starts: Sequence[RunStart]) -> None:
+        """Spare these runs the check for an erase, for as long as this log only grows."""
+        for start in starts:
+            start.logs[self.journal.key] = self.journal.epoch
+
+    def _write_held(
+        self,
+        guards: Guards,
+        write: Callable[[Sequence[Body]], None],
+        bodies: Sequence[Body],
+        times: Times,
+        *,
+        may_be_full: bool = False,
+    ) -> None:
+        """`_write_listed`, from a version that the log had while the lock was held."""
+        hold, journal = guards.hold, self.journal
+        assert hold is not None
+
+        def send() -> None:
+            if journal.length and self._may_be_fenced_since(*hold.proven.get(self.space, (0, 0))):
+                hold.check(ThreadCard(self.namespace, self.name).read())
+            # Either way, the cached card is a recent one.
+            self._written = journal.version
+            self._write_listed(guards, write, bodies, times, may_be_full=may_be_full)
+            hold.proven[self.space] = journal.epoch, journal.length
+
+        hold.write(send)
+
+    def _write_listed(
+        self,
+        guards: Guards,
+        write: Callable[[Sequence[Body]], None],
+        bodies: Sequence[Body],
+        times: Times,
+        *,
+        may_be_full: bool = False,
+    ) -> None:
+        """`write(bodies)`, with what keeps the thread's card true before and after it."""
+        card, journal = ThreadCard(self.namespace, self.name, times, guards), self.journal
+        is_new = not journal.length
+        if not bodies:
+            card.begin_removal()
+        elif is_new:
+            card.begin()
+        elif self.namespace.engine.keeps_catalog():
+            # A full server takes a rewrite that leaves less, though not a card.
+            with suppress(BackendError) if may_be_full else nullcontext():
+                # Whoever else has written to the log has probably moved the card too.
+                active = card.touch(trust_cache=self._written == journal.version)
+                self._listed_until = active + GRAIN
+            write(bodies)
+            return
+        try:
+            write(bodies)
+        except StaleError:
+            card.end()
+            raise
+        except BackendError as error:
+            # The mark is harmless, and taking it off is not worth waiting for a lost server.
+            if not (error.retryable or error.outcome_unknown):
+                with suppress(BackendError):
+                    card.end()
+            raise
+        if bodies and is_new:
+            card.landed(journal.key, partial(journal.rewrite, []))
+            self._note_in(guards.starts)
+        else:
+            # A pop must go on to return its message. In format 1, an upgrade may have begun.
+            with suppress(BackendError):
+                card.end()
+
+    def _retry(self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], tail: int) -> T:
+        def attempt() -> T:
+            with self._lock:
+                return self._attempt(operation, arguments, True, tail)
+
+        return self.namespace.engine.fairness.contend(self.journal.key, attempt)
+
+    def _attempt(
+        self,
+        operation: Callable[[*Ts], T],
+        arguments: tuple[*Ts],
+        fresh: bool,
+        tail: int,
+        found: LogSlice | None = None,
+    ) -> T:
+        """One try, under the lock. From the cache, only an answer that a write proved counts."""
+        journal = self.journal
+        # An interrupt can stop the lines below anywhere, and leave half an update. The flag is
+        # set again only where the cache is known to be whole.
+        if not self._is_sound:
+            journal.forget()
+        self._is_sound = False
+        try:
+            if found:
+                journal.adopt(found)
+            elif fresh := fresh or not journal.length:
+                journal.refresh(tail or self._usual_tail)
+            self._follow_journal()
+            before, guard = journal.version, current_guard.get()
+            try:
+                result = operation(*arguments)
+            except ConflictError:
+                if guard and fresh:
+                    guard._is_in(self)  # so that it can tell an erasure from another run's write
+                raise
+            if guard:
+                self._follow_journal()
+                guard._saw(self, has_written=journal.version != before)
+        except (StaleError, *_REFUSALS) as error:
+            self._settle()
+            if fresh or isinstance(error, ErasedError | LockedError):
+                raise
+            raise StaleError from None
+        except BaseException as error:
+            journal.forget()
+            self._settle()
+            name_subject(self.subject, error)
+            raise
+        self._settle()
+        if not fresh and journal.version == before:
+            raise StaleError
+        return result
+
+    def _follow_journal(self) -> None:
+        if self._epoch is not self.journal.epoch:
+            self.reset()
+            self._epoch = self.journal.epoch
+
+    def _settle(self) -> None:
+        """Tell the cache what this weighs now, and mark it as whole."""
+        self._follow_journal()
+        if self._is_cached:
+            cache, key = self.namespace.engine.cache.get(), self.journal.key
+            if (weight := self.weight()) > cache.budget // 4:
+                self.shed(cache.budget - _OVERHEAD - len(key))
+                weight = self.weight()
+            cache.put(key, self, weight + _OVERHEAD + len(key))
+        self._is_sound = True
+
+
+def _has_witness(cls: type[CachedLog], namespace: Namespace, name: str, witness: Any) -> bool:
+    log = cls.of(namespace, name, cached=False)
+    return log.read(log.has_witness, witness)

@@ -1,0 +1,208 @@
+"""The thread catalog as it is stored: a card for each thread, and entries that sort the cards.
+
+A card is at `cards<namespace>/<thread digest>`. An entry is a key of the form
+`recent<namespace>/<owner digest><inverted time><thread digest><nonce>`, so a scan gives threads
+newest first. Each card has one entry under `ALL`, and one under its owner.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from statekeep._errors import CorruptDataError, NewerDataError
+from statekeep._runtime import clock
+from statekeep._storage.checksum import seal, seed_of, unseal
+from statekeep._storage.headers import optional_fields, pack_header, parse_header
+from statekeep._storage.namespace import Namespace
+from statekeep._storage.secret import hashing_secret
+from statekeep._storage.spaces import CARDS, RECENT
+from statekeep_core import Item, scan_all
+
+ALL = "0" * 32
+BATCH = 500
+_END_OF_TIME = 16**14 - 1
+_FIELDS = (str, int, int, (bytes, type(None)), list, list, list)
+# Any content would do, since the key is the fact. None at all would look like damage.
+ENTRY = b"1"
+
+
+class Lease(NamedTuple):
+    """Who holds a thread's lock. Times are in microseconds."""
+
+    holder: str
+    ttl: int = 0
+    #: By the holder's clock.
+    until: int = 0
+    #: Counts renewals, so that others see them whatever the clocks say.
+    beat: int = 0
+
+    @property
+    def is_live(self) -> bool:
+        return self.until > clock.now()
+
+
+#: Nobody holds the lock, but a write of its last holder may still be on its way.
+REVOKED = Lease("")
+
+
+class Card(NamedTuple):
+    """What a listing shows of a thread, copied from its logs and its info."""
+
+    thread_id: str
+    #: 0 if there is no thread, and the card only holds its lock. It then has no entries.
+    created: int
+    #: 0 while the thread has only its info.
+    active: int = 0
+    #: The encoded info: empty if there is none, or None if it has to be read from its own row.
+    info: bytes | None = b""
+    #: At most one, unless the owner is being changed.
+    owners: Sequence[str] = ()
+    #: One for each write that may be making or removing the thread, or changing its info.
+    marks: Sequence[str] = ()
+    #: The names of its entries.
+    entries: Sequence[str] = ()
+    version: str | None = None
+    lease: Lease | None = None
+
+    @property
+    def is_vacant(self) -> bool:
+        return not self.created
+
+    @property
+    def is_running(self) -> bool:
+        return self.lease is not None and self.lease.is_live
+
+    @property
+    def time(self) -> int:
+        return self.active or self.created
+
+    @property
+    def position(self) -> str:
+        return position(self.time) + digest(self.thread_id)
+
+
+def position(time: int) -> str:
+    """Text that sorts later times first."""
+    return f"{_END_OF_TIME - max(0, min(time, _END_OF_TIME)):014x}"
+
+
+def digest(name: str, secret: bytes = b"") -> str:
+    data = name.encode("utf-8", "surrogatepass")
+    return hashlib.blake2b(data, digest_size=16, key=secret).hexdigest()
+
+
+class Entry(NamedTuple):
+    name: str
+
+    @property
+    def position(self) -> str:
+        return self.name[32:78]
+
+    @property
+    def thread(self) -> str:
+        """The digest of its thread's id."""
+        return self.name[46:78]
+
+
+class Cards:
+    """The cards and entries of one namespace."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._engine = namespace.engine
+        self._cards = namespace.prefix(CARDS)
+        self._entries = namespace.prefix(RECENT)
+
+    def key(self, thread: str) -> str:
+        return self._cards + thread
+
+    def entry_keys(self, names: Sequence[str]) -> list[str]:
+        return [self._entries + name for name in names]
+
+    def get(self, thread: str) -> Card | None:
+        """The card with this digest."""
+        return _parse(self.key(thread), self._engine.store.get(self.key(thread)))
+
+    def get_many(self, threads: Sequence[str]) -> list[Card | None]:
+        keys = list(map(self.key, threads))
+        return list(map(_parse, keys, self._engine.store.get_many(keys))) if keys else []
+
+    def each(self, threads: Iterable[str]) -> Iterator[tuple[str, Card | Exception | None]]:
+        """Each digest with its card, or with the reason why that cannot be read."""
+        pending = iter(threads)
+        while batch := list(islice(pending, BATCH)):
+            try:
+                found = self.get_many(batch)
+            except (CorruptDataError, NewerDataError) as error:
+                if len(batch) == 1:
+                    yield batch[0], error
+                    continue
+                for thread in batch:
+                    yield from self.each([thread])
+            else:
+                yield from zip(batch, found, strict=True)
+
+    def all(self) -> Iterator[tuple[str, Card | Exception | None]]:
+        keys = scan_all(self._engine.store, self._cards)
+        return self.each(key[len(self._cards) :] for key in keys)
+
+    def entries(self, owner: str = "", after: str = "", page: int = 1000) -> Iterator[Entry]:
+        """Newest first, those under an owner's digest whose position follows `after`."""
+        prefix = self._entries + owner
+        start = prefix + after.ljust(54, "f") if after else ""
+        for key in scan_all(self._engine.store, prefix, start, page):
+            if len(name := key[len(self._entries) :]) == 86:
+                yield Entry(name)
+
+    def put(self, card: Card, *, renew_entries: bool = False) -> Card:
+        """Store `card` over the version that it names, and move its entries if it has moved."""
+        starts = self.entry_starts(card)
+        old, new = card.entries, []
+        if renew_entries or starts != [name[:78] for name in old]:
+            # A name is never used twice, so a late discard cannot remove an entry that is in use.
+            new = [start + os.urandom(4).hex() for start in starts]
+            card = card._replace(entries=new)
+        key = self.key(digest(card.thread_id))
+        fields: list[object] = [*card[:4], list(card.owners), list(card.marks), list(card.entries)]
+        if card.lease:
+            fields.append({"lease": list(card.lease)})
+        data, store = seal(seed_of(key), pack_header(fields)), self._engine.store
+        if not new:
+            card = card._replace(version=store.put(key, data, card.version))
+            if old and card.is_vacant:
+                store.discard(self.entry_keys(old))
+            return card
+        added = dict.fromkeys(self.entry_keys(new), ENTRY)
+        version = store.put_indexed(key, data, card.version, added, self.entry_keys(old))
+        return card._replace(version=version)
+
+    def delete(self, card: Card) -> None:
+        store = self._engine.store
+        store.delete(self.key(digest(card.thread_id)), card.version)
+        store.discard(self.entry_keys(card.entries))
+
+    def entry_starts(self, card: Card, *, create: bool = True) -> list[str]:
+        """The names that its entries should have, less their nonces."""
+        if card.is_vacant:
+            return []
+        owners = (self.owner_digest(owner, create=create) for owner in card.owners)
+        return [start + card.position for start in (ALL, *owners)]
+
+    def owner_digest(self, owner: str, *, create: bool = True) -> str:
+        """A layer may hide values but never keys, so under one the digest has a secret key."""
+        return digest(owner, hashing_secret(self._engine, create=create))
+
+
+def _parse(key: str, item: Item | None) -> Card | None:
+    if item is None:
+        return None
+    data = bytes(unseal(seed_of(key), item.data))
+    fields = parse_header(data, _FIELDS)
+    if all(type(name) is str for name in (*fields[4], *fields[5], *fields[6])):
+        match optional_fields(data).get("lease") if b"lease" in data else None:
+            case None:
+                return Card._make((*fields, item.version, None))
+            case [str(holder), int(ttl), int(until), int(beat)]:
+                return Card._make((*fields, item.version, Lease(holder, ttl, until, beat)))
+    raise NewerDataError("its card in the catalog has an unknown form")

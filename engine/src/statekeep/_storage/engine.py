@@ -1,0 +1,143 @@
+"""What all the namespaces of one opened URI share: backends, codec, cache and threads."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from statekeep._codec import Codec
+from statekeep._errors import ConfigError
+from statekeep._runtime.cache import Cache
+from statekeep._runtime.renewer import Renewer
+from statekeep._runtime.watching import Watcher
+from statekeep._runtime.workers import Workers, closed
+from statekeep._storage.erasure_times import ErasureTimes
+from statekeep._storage.fairness import Fairness
+from statekeep._storage.listings import Listings
+from statekeep._storage.log_on_store import LogOverStore
+from statekeep._storage.probes import Probes
+from statekeep._storage.spaces import DECLARATION, LOGS, SPACES, Declared, declared
+from statekeep_core import CheckpointerBackend, Connection, PerProcess, StoreBackend
+from statekeep_core._format import Marker
+
+#: How long a Keep goes on believing that its store is format 1. An upgrade waits this long.
+FORMAT_TRUSTED_SECONDS = 1.0
+#: The marker's detail that says that the thread catalog is not complete yet.
+UPGRADING = "upgrading"
+
+
+class Engine:
+    def __init__(self, connection: Connection, codec: Codec, watcher: Watcher) -> None:
+        settings = connection._settings
+        self.connection = connection
+        self.marker = connection._marker
+        self.codec = codec
+        self.watcher = watcher
+        #: This release's spaces, and the declared ones that `declared` or `declare` has seen.
+        self.spaces = dict(SPACES)
+        self.fairness = Fairness(connection.store)
+        self.listings = Listings(connection.store, self.marker)
+        self.erasure_times = ErasureTimes(connection.store)
+        self.uses_namespaces = False
+        self.cache = PerProcess(partial(Cache, settings.cache_bytes))
+        self.probes = PerProcess(partial(Probes, self.marker))
+        self.renewer = PerProcess(Renewer)
+        self._workers = PerProcess(partial(Workers, settings.workers))
+        self._logs = connection.checkpointer or LogOverStore(
+            connection.store, self.cache.get, partial(_log_spaces, self.marker), connection._limits
+        )
+        self._closing = False
+        self._closed = False
+
+    @property
+    def store(self) -> StoreBackend:
+        if self._closed:
+            raise closed()
+        return self.connection.store
+
+    @property
+    def logs(self) -> CheckpointerBackend:
+        if self._closed:
+            raise closed()
+        return self._logs
+
+    @property
+    def workers(self) -> Workers:
+        if self._closing:
+            raise closed()
+        return self._workers.get()
+
+    def keeps_catalog(self) -> bool:
+        """Whether writes must keep the thread catalog. Ask before a write, and again after it."""
+        marker = self.marker
+        if marker.format < 2 and time.monotonic() - marker.read_at >= FORMAT_TRUSTED_SECONDS:
+            marker.refresh()
+        return marker.format >= 2
+
+    def has_catalog(self) -> bool:
+        """Whether the thread catalog lists every thread."""
+        marker = self.marker
+        if self._closed:
+            raise closed()
+        if marker.format < 2 or UPGRADING in marker.details:
+            marker.refresh()
+        return marker.format >= 2 and UPGRADING not in marker.details
+
+    def require_catalog(self, what: str) -> None:
+        if not self.has_catalog():
+            state = "has format 1" if self.marker.format < 2 else "has not finished its upgrade"
+            raise ConfigError(
+                f"{what} needs format 2, and the store at {self.marker.where} {state}. "
+                "Run `statekeep upgrade`, or call keep.upgrade()."
+            )
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise closed()
+
+    def declared(self) -> list[Declared]:
+        """Later releases' spaces. It asks the backend, since one may be declared at any time."""
+        self.check_open()
+        self.marker.refresh()
+        found = declared(self.marker.details)
+        self.spaces.update({name: space.space for name, space in found.items()})
+        return list(found.values())
+
+    def declare(self, space: Declared) -> None:
+        """Declare, in a format-2 store, a space whose entries are being copied to it."""
+        ours = declared(self.marker.details).get(space.name)
+        if ours is None and not (ours := {s.name: s for s in self.declared()}.get(space.name)):
+            self.marker.update(**{DECLARATION + space.name: list(space.traits)})
+        elif set(ours.traits) != set(space.traits):
+            raise ConfigError(
+                f"The store at {self.marker.where} declares the space {space.name!r} in another "
+                "way than the data for it does. Use the release that wrote them."
+            )
+        self.spaces[space.name] = space.space
+
+    def sweep(self) -> None:
+        """Free what crashed writers left, in every namespace."""
+        self.logs.sweep()
+        self.fairness.sweep()
+        self.erasure_times.sweep()
+        self.store.sweep()
+
+    def sweep_deleted(self, logs: Sequence[str], rows: Sequence[str]) -> None:
+        """Free what is left of these keys and spaces, at their own cost if the backend can."""
+        self.logs.sweep_deleted(logs)
+        self.fairness.sweep()
+        self.store.sweep_deleted([*logs, *rows])
+
+    def close(self) -> None:
+        """Let the async calls that have started finish, then close the backends."""
+        self._closing = True
+        if self._workers.made:
+            self._workers.made.close()
+        if not self._closed:
+            self._closed = True
+            self.cache.made = None
+            self.connection.close()
+
+
+def _log_spaces(marker: Marker) -> list[str]:
+    marker.refresh()
+    return [*LOGS, *(name for name, space in declared(marker.details).items() if space.is_log)]

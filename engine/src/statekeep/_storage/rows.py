@@ -1,0 +1,249 @@
+"""Encoded values by name, with versions and expiry: the Store's keys and each thread's info."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+from statekeep._errors import (
+    ConfigError,
+    ConflictError,
+    CorruptDataError,
+    ErasedError,
+    StaleError,
+    StatekeepError,
+    WrongTypeError,
+)
+from statekeep._runtime import clock
+from statekeep._runtime.error_context import name_subject
+from statekeep._storage.bulk import pages
+from statekeep._storage.checksum import seal, seed_of, unseal
+from statekeep._storage.compression import compress, decompress
+from statekeep._storage.namespace import Namespace
+from statekeep_core import ANY, Expected, Item
+
+T = TypeVar("T")
+
+NEVER = 0
+_NO_EXPIRY = bytes(8)
+_PAGE = 64
+# A checksum and an expiry come before the payload.
+_FRONT = 16
+_PEEK_BYTES = 256
+
+
+class Row(NamedTuple):
+    payload: memoryview
+    version: str
+    expires: int
+
+    @property
+    def is_live(self) -> bool:
+        return _is_live(self.expires)
+
+    @property
+    def data(self) -> bytes:
+        return decompress(self.payload)
+
+
+class Rows:
+    def __init__(self, namespace: Namespace, space: str) -> None:
+        self._namespace = namespace
+        self._space = space
+        self._engine = namespace.engine
+
+    def stored(self, name: str) -> Row | None:
+        """A row, even if it has expired."""
+        key = self._namespace.key(self._space, name)
+        try:
+            return _open(key, self._engine.store.get(key))
+        except CorruptDataError as error:
+            name_subject(self._namespace.subject(self._space, name), error)
+            raise
+
+    def decode(self, name: str, row: Row, as_type: Any = None, raw: bool = False) -> Any:
+        try:
+            return self._namespace.codec.decode(row.data, as_type, raw)
+        except StatekeepError as error:
+            name_subject(self._namespace.subject(self._space, name), error)
+            raise
+
+    def value(self, name: str, default: Any, as_type: Any, raw: bool) -> Any:
+        """`get` and then `decode`, without making a `Row`, which is a sixth of a quick read."""
+        namespace = self._namespace
+        key = namespace.key(self._space, name)
+        try:
+            if (item := self._engine.store.get(key)) is None:
+                return default
+            content = unseal(seed_of(key), item.data)
+            if content[:8] != _NO_EXPIRY and int.from_bytes(content[:8], "little") <= clock.now():
+                return default
+            return namespace.codec.decode(decompress(content[8:]), as_type, raw)
+        except StatekeepError as error:
+            name_subject(namespace.subject(self._space, name), error)
+            raise
+
+    def get(self, name: str) -> Row | None:
+        row = self.stored(name)
+        return row if row and row.is_live else None
+
+    def each(self, names: Iterable[str], *, expired: bool = False) -> Iterator[tuple[str, Row]]:
+        """The rows that exist, fetched a page at a time."""
+        pending = iter(names)
+        while page := list(islice(pending, _PAGE)):
+            for name, row in zip(page, self._fetch(page), strict=True):
+                if row and (expired or row.is_live):
+                    yield name, row
+
+    def each_or_error(self, names: Iterable[str]) -> Iterator[tuple[str, Row | StatekeepError]]:
+        """As `each`, with the error in place of a row that is damaged or cannot be decrypted."""
+        pending = iter(names)
+        while page := list(islice(pending, _PAGE)):
+            try:
+                found: list[tuple[str, Row | StatekeepError]] = list(self.each(page))
+            except (ConfigError, CorruptDataError) as error:
+                singly = (pair for name in page for pair in self.each_or_error([name]))
+                found = list(singly) if page[1:] else [(page[0], error)]
+            yield from found
+
+    def live_sizes(self, names: Sequence[str]) -> dict[str, int]:
+        """The size of each payload, or 0 if it has expired, from the start of the row alone.
+
+        Read those that are left out singly. Only a short row is held against its checksum.
+        """
+        keys = [self._namespace.key(self._space, name) for name in names]
+        try:
+            found = self._engine.store.peek_many(keys, _PEEK_BYTES)
+        except CorruptDataError:
+            return {}
+        sizes = {}
+        for name, key, start in zip(names, keys, found, strict=True):
+            with suppress(CorruptDataError):
+                if start:
+                    is_whole = len(start.data) >= start.size
+                    content = unseal(seed_of(key), start.data) if is_whole else start.data[8:]
+                    sizes[name] = start.size - _FRONT if _is_live(_expiry(content)) else 0
+        return sizes
+
+    def put(self, name: str, data: bytes, expires: int, if_version: Expected) -> str:
+        if if_version is ANY:
+            key = self._namespace.key(self._space, name)
+            version = self._put(key, data, expires, ANY)
+            self._engine.fairness.wrote(key)
+            return version
+
+        def attempt() -> str:
+            return self.replace(name, self._expect(name, if_version), data, expires)
+
+        return self.contend(name, attempt)
+
+    def contend(self, name: str, attempt: Callable[[], T]) -> T:
+        """Run a read and the write that depends on it, until nobody gets in between."""
+        key, fairness = self._namespace.key(self._space, name), self._engine.fairness
+        result = fairness.contend(key, attempt)
+        fairness.wrote(key)
+        return result
+
+    def replace(self, name: str, row: Row | None, data: bytes, expires: int) -> str:
+        """Within `contend`, write over what `stored` gave: an expired row has a version too."""
+        try:
+            key = self._namespace.key(self._space, name)
+            return self._put(key, data, expires, row.version if row else None)
+        except ErasedError:
+            raise
+        except ConflictError:
+            raise StaleError from None
+
+    def put_many(self, values: Mapping[str, bytes], expires: int) -> None:
+        keys = {self._namespace.key(self._space, name): data for name, data in values.items()}
+        if items := {key: _seal(key, data, expires) for key, data in keys.items()}:
+            self._namespace.put_many(items)
+
+    def delete(self, name: str, if_version: Expected) -> bool:
+        key, store = self._namespace.key(self._space, name), self._engine.store
+
+        def attempt() -> bool:
+            try:
+                row = self._expect(name, if_version)
+            except CorruptDataError:
+                if if_version is not ANY:
+                    raise
+                return store.delete(key, ANY)
+            try:
+                return row is not None and store.delete(key, row.version) and row.is_live
+            except ConflictError:
+                raise StaleError from None
+
+        return self.contend(name, attempt)
+
+    def sweep(self) -> int:
+        freed = 0
+        names = self._not_known_live()
+        while page := list(islice(names, _PAGE)):
+            for name, row in self._undamaged(page):
+                # One that has changed is no longer expired.
+                with suppress(ConflictError, CorruptDataError):
+                    if not row.is_live:
+                        key = self._namespace.key(self._space, name)
+                        freed += self._engine.store.delete(key, row.version)
+        return freed
+
+    def _not_known_live(self) -> Iterator[str]:
+        for page in pages(self._namespace.names(self._space)):
+            sizes = self.live_sizes(page)
+            yield from (name for name in page if not sizes.get(name))
+
+    def _undamaged(self, names: list[str]) -> list[tuple[str, Row]]:
+        """A damaged row may be wanted yet, and must not stop the others from being swept."""
+        try:
+            return list(self.each(names, expired=True))
+        except CorruptDataError:
+            return [] if len(names) == 1 else [f for n in names for f in self._undamaged([n])]
+
+    def _put(self, key: str, data: bytes, expires: int, stored_version: Expected) -> str:
+        return self._namespace.put(key, _seal(key, data, expires), stored_version)
+
+    def _expect(self, name: str, if_version: Expected) -> Row | None:
+        row = self.stored(name)
+        subject = self._namespace.subject(self._space, name)
+        check_condition(subject, row.version if row and row.is_live else None, if_version)
+        return row
+
+    def _fetch(self, names: Sequence[str]) -> list[Row | None]:
+        keys = [self._namespace.key(self._space, name) for name in names]
+        try:
+            return list(map(_open, keys, self._engine.store.get_many(keys)))
+        except CorruptDataError:
+            # Singly, so that the error names the key.
+            return [self.stored(name) for name in names]
+
+
+def check_condition(subject: str, current: str | None, expected: Expected) -> None:
+    if expected is ANY or expected == current:
+        return
+    if not isinstance(expected, str | None):
+        raise WrongTypeError(
+            f"A condition is a string, None or ANY, not {type(expected).__name__}."
+        )
+    if expected is None:
+        raise ConflictError(f"{subject} already exists.")
+    raise ConflictError(f"{subject} {'has changed since it was read' if current else 'is gone'}.")
+
+
+def _seal(key: str, data: bytes, expires: int) -> bytes:
+    return seal(seed_of(key), expires.to_bytes(8, "little") + compress(data))
+
+
+def _open(key: str, item: Item | None) -> Row | None:
+    if item is None:
+        return None
+    content = unseal(seed_of(key), item.data)
+    return Row(content[8:], item.version, _expiry(content))
+
+
+def _expiry(content: bytes | memoryview) -> int:
+    return int.from_bytes(content[:8], "little")
+
+
+def _is_live(expires: int) -> bool:
+    return expires == NEVER or expires > clock.now()

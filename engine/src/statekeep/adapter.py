@@ -1,0 +1,116 @@
+"""What an adapter for a framework needs beside `statekeep` itself."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from statekeep._api import owners
+from statekeep._codec.rules import Rules
+from statekeep._errors import ConflictError, ErasedError, LockedError
+from statekeep._keep import Keep
+from statekeep._records import Entry
+from statekeep._runtime.filters import compile_filter
+from statekeep._runtime.twins import twin
+from statekeep._runtime.watching import watch
+from statekeep._storage.erasure import ErasureGuard, guard_from
+from statekeep._storage.lookups import Lookups
+from statekeep._storage.removal import remove_parts
+from statekeep._storage.run_starts import RunStart
+from statekeep._storage.spaces import THREADS
+from statekeep._storage.thread_info import OWNERS_FILLED_IN
+from statekeep_core import Retry
+
+__all__ = [
+    "ErasureGuard",
+    "Lookups",
+    "Retry",
+    "adapt",
+    "begin_run",
+    "compile_filter",
+    "delete_thread_info",
+    "fill_in_owners",
+    "has_catalog",
+    "is_lost_race",
+    "lookups",
+    "owner_at_load",
+    "twin",
+    "watch",
+]
+
+
+def adapt(
+    keep: Keep, *, drop_unknown_fields: bool = False, store_excluded: bool | None = None
+) -> Keep:
+    """A view of `keep` that treats classes as a framework's own store does.
+
+    It shares the storage, the cache and the registered classes, and closing it closes nothing.
+    With `drop_unknown_fields`, an instance loads without a stored field that today's class lacks,
+    with a warning, and saving the instance writes the field back. `store_excluded` says whether
+    fields with `exclude=True` and private attributes are stored. The rest is as in `keep`.
+    """
+    namespace = keep._namespace
+    inherited = namespace.codec.classes.rules
+    rules = Rules(
+        drop_unknown_fields or inherited.drop_unknown_fields,
+        inherited.store_excluded if store_excluded is None else store_excluded,
+    )
+    return Keep(namespace.with_codec(namespace.codec.following(rules)), is_owner=False)
+
+
+def begin_run(keep: Keep, sharing: ErasureGuard | None = None) -> ErasureGuard:
+    """Return the guard of a run that begins now. Load the run's thread in its first `call`.
+
+    It costs one read if `keep` has used a namespace. `sharing` is an earlier run's guard on the
+    same thread. Each then learns of the other's writes, so that a prune stops neither.
+    """
+    return guard_from(RunStart(keep._namespace.engine), sharing)
+
+
+def has_catalog(keep: Keep) -> bool:
+    """Whether the store has format 2, and no upgrade is under way.
+
+    Once it is true it costs no request, and on a format-1 store at most one a second.
+    """
+    engine = keep._namespace.engine
+    return engine.keeps_catalog() and engine.has_catalog()
+
+
+def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object]) -> None:
+    """Call `fill_in(thread_id)` for each thread, unless that is done already for `framework`.
+
+    Threads from format 1 have no owners, and the core knows no framework's layout. So call this
+    before you list by owner. It does the work once after an upgrade, and once more after each copy
+    or import of format-1 threads. Otherwise it costs one read.
+    """
+    store = keep.store
+    if (entry := store.entry(OWNERS_FILLED_IN)) is None:
+        entry = Entry(value=[], version=store.set(OWNERS_FILLED_IN, []), expires_at=None)
+    if framework in entry.value:
+        return
+    for thread_id in keep.checkpointer.list_threads():
+        fill_in(thread_id)
+    # An import removes the key, so after one that ran meanwhile the work is not marked as done.
+    with suppress(ConflictError):
+        store.set(OWNERS_FILLED_IN, [*entry.value, framework], if_version=entry.version)
+
+
+def delete_thread_info(keep: Keep, thread_id: str) -> None:
+    """Remove a thread's name, owner and metadata. Its state and its messages stay."""
+    remove_parts(keep._namespace, thread_id, [THREADS])
+
+
+def owner_at_load(keep: Keep, thread_id: str) -> str | None:
+    """Return a thread's owner. Call it just after loading the thread's state.
+
+    It costs one read the first time, and none while this Keep follows the thread.
+    """
+    return owners.owner_at_load(keep._namespace, thread_id)
+
+
+def is_lost_race(error: BaseException) -> bool:
+    """Whether reading again and repeating a write may work. No retry cures the other conflicts."""
+    return isinstance(error, ConflictError) and not isinstance(error, ErasedError | LockedError)
+
+
+def lookups(keep: Keep) -> Lookups | None:
+    """Where an adapter keeps an index of `keep.store`. None until the store has format 2."""
+    return Lookups(keep._namespace) if has_catalog(keep) else None
