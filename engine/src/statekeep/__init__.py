@@ -1,6 +1,8 @@
 """statekeep keeps what AI agents must remember: data, checkpoints and conversations."""
 
-from statekeep._admin.files import check_file
+from typing import TYPE_CHECKING
+
+from statekeep import _admin
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
 from statekeep._api.installed import installed_backends
@@ -55,6 +57,16 @@ from statekeep._runtime.events import Event
 from statekeep._runtime.jsonable import jsonable
 from statekeep._runtime.stats import CacheStats, Stats, WorkerStats
 from statekeep_core import ANY, PoolStats
+
+if TYPE_CHECKING:
+    from statekeep._admin.files import check_file
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "check_file":
+            raise AttributeError(f"module 'statekeep' has no attribute {name!r}")
+        return _admin.files.check_file
+
 
 __all__ = [
     "ANY",

@@ -6,9 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, ParamSpec, Self, TypeVar
 
-from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, upgrade, upkeep
-from statekeep._admin.inventory import Progress
-from statekeep._admin.repair import verify
+from statekeep import _admin
 from statekeep._api import health
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
@@ -16,7 +14,7 @@ from statekeep._api.lock import Lock
 from statekeep._api.memories import Shelf, search_plugin
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
-from statekeep._api.threads import thread_ids
+from statekeep._api.upgrade import upgrade
 from statekeep._errors import ConfigError, WrongTypeError
 from statekeep._message import TranscriptMessage
 from statekeep._reading.records import Match
@@ -36,6 +34,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Progress = Callable[[int, int], object]
 
 
 class Keep:
@@ -69,7 +68,7 @@ class Keep:
         language: str | None = None,
         batch_size: int = 64,
     ) -> "Memories":
-        """Values that can be searched by words and, with `embed`, by meaning. It needs format 2.
+        """Values that can be searched by words and, with `embed`, by meaning.
 
         `embed` is a function from a list of texts to their vectors, sync or async, or a LangChain
         `Embeddings`. `model` names it, and `dims` is checked against it. `language` chooses the
@@ -101,7 +100,7 @@ class Keep:
 
         It looks where `ThreadView.search` does with `everywhere`.
         """
-        for thread_id in thread_ids(self._namespace, "", None, 1000):
+        for thread_id in self._namespace.thread_ids():
             yield from self.view(thread_id).search(query, everywhere=True)
 
     def lock(
@@ -136,7 +135,7 @@ class Keep:
         if not self._namespace.path and not everything:
             raise ConfigError("This would erase the whole store. If so, pass everything=True.")
         end_own_run()
-        erase.erase(self._namespace)
+        _admin.erase.erase(self._namespace)
 
     async def aerase(self, *, everything: bool = False) -> None:
         """`erase`, without blocking the event loop."""
@@ -146,8 +145,8 @@ class Keep:
     def erase_thread(self, thread_id: str) -> None:
         """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
         self.checkpointer.delete_thread(thread_id)
-        cataloguing.erase_card(self._namespace, thread_id)
-        erase.erase_remains(self._engine, [(self._namespace, thread_id)])
+        _admin.cataloguing.erase_card(self._namespace, thread_id)
+        _admin.erase.erase_remains(self._engine, [(self._namespace, thread_id)])
 
     def register(
         self,
@@ -171,7 +170,7 @@ class Keep:
         Damage raises `CorruptDataError`, but only after all that can be read has been given.
         Like any other read, it gives the program an encrypted store's data decrypted.
         """
-        return dump.dump(self._namespace)
+        return _admin.dump.dump(self._namespace)
 
     def restore(self, records: Iterable[DumpRecord], *, overwrite: bool = False) -> int:
         """Store what `dump` gave, and return how many keys and parts of threads it wrote.
@@ -179,7 +178,7 @@ class Keep:
         What is already there is skipped. Different data raises `ConflictError`, unless
         `overwrite` is set.
         """
-        return dump.restore(self._namespace, records, overwrite=overwrite)
+        return _admin.dump.restore(self._namespace, records, overwrite=overwrite)
 
     def copy_to(
         self,
@@ -204,7 +203,7 @@ class Keep:
         """
         if not isinstance(destination, Keep):
             raise WrongTypeError("copy_to takes a Keep. Open the destination first.")
-        return copy.copy(
+        return _admin.copy.copy(
             self._namespace,
             destination._namespace,
             overwrite=overwrite,
@@ -238,7 +237,7 @@ class Keep:
             ConfigError: Chats or rows were asked of an encrypted store, and `decrypt` is not set.
             CorruptDataError: Something is damaged, and `skip_damaged` is not set.
         """
-        return files.export(
+        return _admin.files.export(
             self._namespace, file, format, recursive, skip_damaged, decrypt, messages_of, progress
         )
 
@@ -271,7 +270,7 @@ class Keep:
             NotFoundError: The file has namespaces, and this is not one of them.
             CorruptDataError: The backup is damaged or cut short.
         """
-        return files.load(
+        return _admin.files.load(
             self._namespace,
             path,
             overwrite=overwrite,
@@ -293,7 +292,7 @@ class Keep:
         progress: Progress | None = None,
     ) -> Pruning:
         """`Checkpointer.prune` for every thread here and below, if given a rule, then `sweep`."""
-        return upkeep.prune(
+        return _admin.upkeep.prune(
             self._namespace, keep_last, older_than, dry_run, progress, finished_tracks
         )
 
@@ -308,29 +307,25 @@ class Keep:
 
         A write that comes while this runs finds its thread whole, and keeps it, or finds it gone.
         With `dry_run` it only counts.
-
-        Raises:
-            ConfigError: The store has format 1.
         """
         cutoff = clock.now() - clock.duration(idle_for, "idle_for")
-        return expiry.expire(self._namespace, cutoff, dry_run, progress)
+        return _admin.expiry.expire(self._namespace, cutoff, dry_run, progress)
 
     def upgrade(self, *, progress: Progress | None = None) -> int:
-        """Move the whole store to format 2 in place, and return how many threads it listed.
+        """Bring a store that the first release made up to date, and return how many threads it has.
 
-        Workers of this release may keep running. Stop those of format 1's release first: they
-        cannot open the store afterwards. If it is interrupted, call it again. On a store that is
-        upgraded already, it does nothing and returns 0.
+        The first write and the first listing do this themselves, so it only saves them the wait.
+        Workers may keep running. On a store that is up to date, it does nothing and returns 0.
         """
-        return upgrade.upgrade(Namespace(self._engine), progress)
+        return upgrade(self._engine, progress)
 
     def sweep(self) -> int:
         """Free expired keys, removed messages and leftovers of crashes. Return the keys freed."""
-        return upkeep.sweep(self._namespace)
+        return _admin.upkeep.sweep(self._namespace)
 
     def usage(self, *, progress: Progress | None = None) -> Usage:
         """The bytes stored here and below."""
-        return upkeep.usage(self._namespace, progress)
+        return _admin.upkeep.usage(self._namespace, progress)
 
     def verify(self, *, repair: bool = False, progress: Progress | None = None) -> list[Damage]:
         """Read everything here and below, and list what is damaged.
@@ -338,7 +333,7 @@ class Keep:
         `repair` moves the damaged bytes to the namespace "lost+found" below their own, and
         keeps every message and checkpoint that can still be read.
         """
-        return verify(self._namespace, repair, progress)
+        return _admin.repair.verify(self._namespace, repair, progress)
 
     def ping(self, timeout: float | timedelta = 2) -> float:
         """Read from the store, and return the seconds that it took.

@@ -3,7 +3,7 @@
 from functools import partial
 
 from statekeep._admin.inventory import Part, all_threads, each_result
-from statekeep._admin.thread_times import stored_times
+from statekeep._api.upgrade import stored_times
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._records import Damage
 from statekeep._storage.cards import ENTRY, Card, Cards, digest
@@ -16,7 +16,8 @@ from statekeep_core import ANY
 
 def verify(top: Namespace, repair: bool) -> list[Damage]:
     """Find threads that the catalog hides or shows wrongly, and cards that are damaged."""
-    if not top.engine.has_catalog():
+    top.engine.marker.refresh()
+    if top.engine.marker.is_upgrading:
         return []
     found = []
     try:
@@ -91,7 +92,7 @@ def _is_phantom(namespace: Namespace, stored: tuple[str, Card | Exception | None
 
 def _rebuild(thread: Part) -> None:
     has_card = ThreadCard(thread.namespace, thread.name).read() is not None
-    times = Times() if has_card else stored_times(thread)
+    times = Times() if has_card else stored_times(thread.namespace, thread.name)
     ThreadCard(thread.namespace, thread.name, times).settle(renew=True)
 
 

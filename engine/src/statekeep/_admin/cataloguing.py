@@ -18,8 +18,6 @@ from statekeep_core import ANY
 
 def sweep(namespace: Namespace) -> None:
     """Remove what dead writers left: marks, entries, and the locks of threads that never began."""
-    if not namespace.engine.keeps_catalog():
-        return
     cards = Cards(namespace)
     for _, card in cards.all():
         with suppress(BackendError, ConflictError):  # a full store must still be swept
@@ -60,15 +58,12 @@ def cards_of(
 
 def erase_card(namespace: Namespace, thread_id: str) -> None:
     """Remove a deleted thread's card, which stays while a writer's mark is on it."""
-    if namespace.engine.keeps_catalog():
-        is_holder = hold_on(namespace, thread_id, only_in_context=True) is not None
-        ThreadCard(namespace, thread_id, ends_lock=not is_holder).settle(erase=True)
+    is_holder = hold_on(namespace, thread_id, only_in_context=True) is not None
+    ThreadCard(namespace, thread_id, ends_lock=not is_holder).settle(erase=True)
 
 
 def erase(namespace: Namespace) -> None:
     """Remove a namespace's threads one by one, so that a crash leaves the catalog true."""
-    if not namespace.engine.keeps_catalog():
-        return
     cards = Cards(namespace)
 
     def remove(found: tuple[str, Card | Exception | None]) -> None:
@@ -87,5 +82,4 @@ def erase(namespace: Namespace) -> None:
 
 
 def is_empty(namespace: Namespace) -> bool:
-    engine = namespace.engine
-    return not engine.keeps_catalog() or not engine.store.scan(namespace.prefix(CARDS), "", 1)
+    return not namespace.engine.store.scan(namespace.prefix(CARDS), "", 1)

@@ -51,7 +51,6 @@ class Leasing:
         """One try, which raises `LockedError` if another run holds the lock."""
         with self._changing:
             self.hold.check_open()
-            self._namespace.engine.require_catalog("A lock")
             start = self.hold.start = self.hold.start or RunStart(self._namespace.engine)
             start.call(self._take)
             self._is_taken = True

@@ -26,7 +26,6 @@ class Lock:
 
     Raises:
         LockedError: Another run holds it, and did not release it in time.
-        ConfigError: The store has format 1.
     """
 
     def __init__(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from statekeep._api.upgrade import upgrade
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_counts, check_id, check_mapping
 from statekeep._records import ThreadPage, ThreadSummary
@@ -37,7 +38,7 @@ def recent_page(
     if cursor is not None and not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
         raise ConfigError("This is not the cursor of a page that recent_threads gave.")
     matches = compile_filter({} if where is None else check_mapping(where, "where"))
-    namespace.engine.require_catalog("recent_threads")
+    upgrade(namespace.engine)
 
     found: list[tuple[str, ThreadSummary]] = []
     # One more than the page, which says whether there is a next.

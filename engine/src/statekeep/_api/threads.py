@@ -1,8 +1,6 @@
 """Threads as wholes: listing and deleting them, and their info."""
 
-import heapq
 from collections.abc import Iterator, Mapping
-from itertools import groupby
 from typing import Any
 
 from statekeep._api.owners import owner_changed
@@ -20,7 +18,7 @@ from statekeep._storage.guards import guards_of
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.removal import remove_parts, remove_thread
 from statekeep._storage.rows import Row, Rows, check_condition
-from statekeep._storage.spaces import LOGS, THREADS
+from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import check_info, owners_in
 from statekeep_core import ANY, Anything, Expected
 
@@ -43,7 +41,7 @@ class Threads:
     ) -> list[str]:
         """The ids of threads with state, messages or info, in code point order."""
         check_counts(limit=limit)
-        return page(thread_ids(self._namespace, prefix, after, limit or 1000), 0, limit)
+        return page(self._namespace.thread_ids(prefix, after, limit or 1000), 0, limit)
 
     def delete_thread(self, thread_id: str) -> None:
         """Remove a thread's state, messages and info. If interrupted, call it again.
@@ -69,7 +67,7 @@ class Threads:
         A thread that is written to while you page moves to the first page, and is never repeated.
 
         Raises:
-            ConfigError: The store has format 1, or the owner, cursor or filter is not valid.
+            ConfigError: The owner, the cursor or filter is not valid.
         """
         if owner is None:
             raise WrongTypeError(
@@ -91,9 +89,6 @@ class Threads:
 
         What you leave out stays as it is, None removes a name or an owner, and `metadata` is
         merged key by key. It is not activity. A thread that does not exist yet is made.
-
-        Raises:
-            ConfigError: An owner was given, and the store has format 1.
         """
         changes: dict[str, Any] = {}
         if name is not ANY:
@@ -119,7 +114,6 @@ class Threads:
 
         Raises:
             ConflictError: `if_version` is not the stored version.
-            ConfigError: The info has an owner, and the store has format 1.
         """
         if not isinstance(info, ThreadInfo):
             raise WrongTypeError(f"put_thread takes a ThreadInfo, not {type(info).__name__}.")
@@ -194,15 +188,10 @@ class Threads:
         return info
 
     def _checked_owner(self, owner: str | None) -> str | None:
-        if owner is None:
-            return None
-        if not self._namespace.engine.marker.is_format_2():
-            self._namespace.engine.require_catalog("A thread's owner")
-        return check_id(owner, "thread's owner")
+        return None if owner is None else check_id(owner, "thread's owner")
 
     def _encode(self, info: ThreadInfo) -> bytes:
         fields = {"name": info.name, "metadata": info.metadata, "updated_at": info.updated_at}
-        # Left out if there is none, as format 1 requires.
         owner = {} if info.owner is None else {"owner": info.owner}
         return self._codec.encode(fields | owner, "thread")
 
@@ -220,9 +209,7 @@ class Threads:
 def thread_ids(
     namespace: Namespace, prefix: str, after: str | None, page_size: int
 ) -> Iterator[str]:
-    # One more than a page, so that merging a full page does not ask for the next.
-    listings = (namespace.names(space, prefix, after, page_size + 1) for space in (*LOGS, THREADS))
-    return (name for name, _ in groupby(heapq.merge(*listings)))
+    return namespace.thread_ids(prefix, after, page_size)
 
 
 def _values_in(metadata: Any) -> list[Any]:

@@ -26,7 +26,7 @@ from statekeep._states.index import (
 from statekeep._states.series import Series, SeriesPacker
 from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.journal import Body, Journal
-from statekeep._storage.key_index import IndexedLog, allows_index, key_hash
+from statekeep._storage.key_index import IndexedLog, key_hash
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import check_condition
 from statekeep._storage.spaces import STATES
@@ -77,7 +77,7 @@ class StateLog(IndexedLog):
 
         # Not a method: a log that the cache lets go is freed at once only if it is in no cycle.
         def may_have(track: str) -> bool:
-            return not allows_index(home) or keys.newest(key_hash(track)) is not None
+            return home is None or keys.newest(key_hash(track)) is not None
 
         self.index = StepIndex(journal, may_have)
         self._packer = SeriesPacker(journal)

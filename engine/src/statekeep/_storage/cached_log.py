@@ -57,7 +57,7 @@ class CachedLog:
         self._lock = threading.Lock()
         self._is_cached = False
         self._is_sound = True
-        # Until then, the thread's card is recent enough. It is 0 in a format-1 store.
+        # Until then, the thread's card is recent enough.
         self._listed_until = 0
         self._written: str | None = None
         self._epoch = journal.epoch
@@ -320,7 +320,7 @@ class CachedLog:
             card.begin_removal()
         elif is_new:
             card.begin()
-        elif self.namespace.engine.keeps_catalog():
+        else:
             # A full server takes a rewrite that leaves less, though not a card.
             with suppress(BackendError) if may_be_full else nullcontext():
                 # Whoever else has written to the log has probably moved the card too.
@@ -343,7 +343,7 @@ class CachedLog:
             card.landed(journal.key, partial(journal.rewrite, []))
             self._note_in(guards.starts)
         else:
-            # A pop must go on to return its message. In format 1, an upgrade may have begun.
+            # A pop must go on to return its message.
             with suppress(BackendError):
                 card.end()
 

@@ -133,8 +133,6 @@ class ThreadCard:
         # A lock that is still held shows that no erase has come to unlist the namespace.
         if not (hold := self._hold):
             self._namespace.before_create()
-        if not self._engine.keeps_catalog():
-            return
         card = self.cached()
         if hold and not hold.owns(card):
             card = self.read()
@@ -164,7 +162,7 @@ class ThreadCard:
 
     def begin_removal(self) -> bool:
         """Before a write that may remove the thread. False if there is no such thread."""
-        for _ in without_pauses() if self._engine.keeps_catalog() else ():
+        for _ in without_pauses():
             if not (card := self.read()) and not self.truth(self._with_times(None)):
                 return False
             if self._try_removal_mark(card, marks.REMOVAL):
@@ -181,8 +179,6 @@ class ThreadCard:
 
     def end(self, *, exists: bool | None = None, info: bytes | None = None) -> None:
         """After that write. What the caller knows of its outcome spares reading the thread."""
-        if not self._engine.keeps_catalog():
-            return
         if (card := self._begun) and exists is not None:
             with suppress(ConflictError):
                 if not exists:

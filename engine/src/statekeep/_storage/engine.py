@@ -35,7 +35,7 @@ class Engine:
         #: This release's spaces, and the declared ones that `declared` or `declare` has seen.
         self.spaces = dict(SPACES)
         self.fairness = Fairness(connection.store)
-        self.listings = Listings(connection.store, self.marker)
+        self.listings = Listings(connection.store)
         self.erasure_times = ErasureTimes(connection.store)
         self.uses_namespaces = False
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))

@@ -3,7 +3,7 @@
 The log is cut into spans of 32 records, and into spans of 4 of those, and so on. The records just
 after a span carry its index in their headers, as pages that map a key's hash to a position.
 Where each page lies follows from positions alone, and a page is made from the four below it, so
-neither a reader nor a writer needs more than a few records. Only format 2 has pages.
+neither a reader nor a writer needs more than a few records.
 """
 
 import struct
@@ -170,7 +170,7 @@ class _Indexer:
 
 
 class IndexedLog(CachedLog):
-    """A log that keeps a key index, where the store's format allows one."""
+    """A log that keeps a key index."""
 
     @staticmethod
     def hash_of(header: bytes) -> int | None:
@@ -195,12 +195,12 @@ class IndexedLog(CachedLog):
         super().rewrite(self._indexed_from(0, _without_pages(bodies)), times)
 
     def bodies(self) -> list[Body]:
-        """Without pages, so that a copy equals its source whatever the format of each."""
+        """Without pages, so that a copy equals its source whichever has them."""
         return _without_pages(super().bodies())
 
     def _indexed_from(self, first: int, bodies: Sequence[Body]) -> Sequence[Body]:
         carriers = _carriers(first, first + len(bodies))
-        if not carriers or not allows_index(self._home):
+        if not carriers or self._home is None:
             return bodies
         return _Indexer(self.journal, self.hash_of, first, bodies).index(carriers)
 

@@ -4,7 +4,7 @@ Data in a namespace that is not listed would be hidden from copies and erases. S
 a namespace and then looks for data once more, and a writer makes sure of the listing after its
 write. Either the erase sees the write, or the writer sees that it has to list the namespace again.
 
-In format 2 a writer saves that read with a lease. It marks the listing, and then trusts each look
+A writer saves that read with a lease. It marks the listing, and then trusts each look
 at it for `LEASE_SECONDS`. An erase first closes the listing to leases, and waits for those of
 other processes to run out. The namespace is still listed meanwhile, so a crash there hides nothing.
 """
@@ -18,14 +18,13 @@ from typing import NamedTuple
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, ErasedError
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep_core import ANY, Item, PerProcess, Retry, StoreBackend, in_parallel
-from statekeep_core._format import Marker
 
 LEASE_SECONDS = 1.0
 # For clocks that run at different rates.
 _WAIT_FACTOR = 1.1
 _REMEMBERED = 10_000
 
-# The only listing of format 1. Any content would do, but none at all would look like damage.
+# A listing with no lease. Any content would do, but none at all would look like damage.
 _PLAIN = b"1"
 # The others are a checksum and then one of these, or the id of the one process that has leases.
 _SHARED = b"*"
@@ -77,9 +76,8 @@ class Closed(NamedTuple):
 class Listings:
     """A `chain` is the key that lists a namespace, then its parent's, and so on to the root."""
 
-    def __init__(self, store: StoreBackend, marker: Marker) -> None:
+    def __init__(self, store: StoreBackend) -> None:
         self._store = store
-        self._marker = marker
         # A lost update only costs a read.
         self._looks: dict[str, Look] = {}
 
@@ -143,8 +141,7 @@ class Listings:
 
     def mend(self, key: str) -> None:
         """Write a listing over a damaged one, which any process may have leased."""
-        data = _encode(key, _SHARED) if self._marker.is_format_2() else _PLAIN
-        self._store.put(key, data, ANY)
+        self._store.put(key, _encode(key, _SHARED), ANY)
 
     def _remember(self, chain: Sequence[str], look: Look) -> Look:
         if len(self._looks) >= _REMEMBERED:
@@ -168,7 +165,7 @@ class Listings:
             raise
 
     def _are_leased(self, chain: Sequence[str]) -> bool:
-        if self._marker.format < 2 or len(chain) < 2:
+        if len(chain) < 2:
             return False
         with suppress(CorruptDataError):
             states = map(_state, chain, self._store.get_many(chain))
@@ -177,16 +174,16 @@ class Listings:
 
     def _enlist(self, key: str) -> bool:
         """Make sure that one listing exists, and say whether this process has a lease on it."""
-        own, may_lease = _process.get().id, self._marker.format >= 2
+        own = _process.get().id
         # After either of these errors, the listing was there at some time during this call.
         with suppress(ConflictError, CorruptDataError):
             if (item := self._store.get(key)) is None:
-                self._store.put(key, _encode(key, own) if may_lease else _PLAIN, None)
-                return may_lease
+                self._store.put(key, _encode(key, own), None)
+                return True
             state = _state(key, item)
             if state in (own, _SHARED):
                 return True
-            if may_lease and state and (state == _PLAIN or len(state) == len(own)):
+            if state and (state == _PLAIN or len(state) == len(own)):
                 with suppress(BackendError):  # a lease only saves reads
                     holder = own if state == _PLAIN else _SHARED
                     self._store.put(key, _encode(key, holder), item.version)

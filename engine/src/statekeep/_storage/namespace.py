@@ -2,10 +2,12 @@
 
 import copy
 import hashlib
+import heapq
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from statekeep._codec import Codec
@@ -21,7 +23,7 @@ from statekeep._limits import MAX_NAME_BYTES, MAX_NAMESPACE_DEPTH, check_name, u
 from statekeep._storage.engine import Engine
 from statekeep._storage.listings import Closed
 from statekeep._storage.run_starts import RunStart, current_starts
-from statekeep._storage.spaces import NAMESPACES, Space
+from statekeep._storage.spaces import LOGS, NAMESPACES, THREADS, Space
 from statekeep_core import ANY, CheckpointerBackend, Expected, StoreBackend, scan_all
 
 
@@ -36,7 +38,6 @@ class Namespace:
         )
         # Of fixed length however deep the path, and too costly for a tenant to collide.
         self._digest = hashlib.sha256(self.chain[0].encode()).hexdigest()[:40] if parent else ""
-        self._was_listed = False
 
     def child(self, name: str) -> "Namespace":
         self.engine.uses_namespaces = True
@@ -100,6 +101,14 @@ class Namespace:
         cursor = root + utf8(after, "name")[:MAX_NAME_BYTES].hex() if after else ""
         yield from names_in(scan_all(self.backend(space), root + start.hex(), cursor, page))
 
+    def thread_ids(
+        self, prefix: str = "", after: str | None = None, page: int = 1000
+    ) -> Iterator[str]:
+        """The ids of threads that have a log or info, in code point order."""
+        # One more than a page, so that merging a full page does not ask for the next.
+        listings = (self.names(space, prefix, after, page + 1) for space in (*LOGS, THREADS))
+        return (name for name, _ in groupby(heapq.merge(*listings)))
+
     def remove(self, space: str, name: str) -> None:
         """Delete a row or a log without reading it, which also works if it is damaged."""
         key = self.key(space, name)
@@ -140,11 +149,8 @@ class Namespace:
         engine = self.engine
         if starts := current_starts(engine):
             self._lease(starts)
-        # In format 1 a look here would come on top of the one after the write.
-        elif self.chain and not (self._was_listed and engine.marker.format < 2):
-            if not engine.listings.was_just_seen(self.chain):
-                self.enlist()
-            self._was_listed = True
+        elif self.chain and not engine.listings.was_just_seen(self.chain):
+            self.enlist()
 
     def after_create(self, undo: Callable[[], object] | None = None) -> None:
         """Call this after that write, in case an erase has unlisted the namespace.
@@ -194,7 +200,6 @@ class Namespace:
                 start.leases[self.path] = look
 
     def unlist(self, closed: Closed) -> None:
-        self._was_listed = False
         self.engine.listings.remove(self.chain[0], closed)
 
     def to_dict(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class RunStart:
 
     def __init__(self, engine: Engine) -> None:
         times = engine.erasure_times
-        self.store_id = engine.marker.id
+        self.marker = engine.marker
         #: By a namespace's path, the lease under which it was last found not to be erased.
         self.leases: dict[tuple[str, ...], Look] = {(): Look.now(is_leased=True)}
         #: By key, the epoch of each log that is known not to have been made after an erase.
@@ -83,7 +83,7 @@ def current_starts(engine: Engine) -> tuple[RunStart, ...]:
         return ()
     store_id = engine.marker.id
     running = (entry.start for entry in entries if not entry.is_running or entry.is_running())
-    return tuple(dict.fromkeys(start for start in running if start.store_id == store_id))
+    return tuple(dict.fromkeys(start for start in running if start.marker.id == store_id))
 
 
 def end_own_run() -> None:
