@@ -15,10 +15,10 @@ VALIDATED = [MODEL, "@pydantic.dataclasses.dataclass\nclass Task:\n"]
 HEADERS = [*VALIDATED, "@dataclasses.dataclass\nclass Task:\n", "class Task(typing.NamedTuple):\n"]
 
 
-@pytest.fixture(params=["alone", "in a run", "in a run of format 2"])
+@pytest.fixture(params=["alone", "in a run"])
 def saved(request):
     """Encode a value, and give a function that decodes it."""
-    codec = Codec(lambda: "2" in request.param)
+    codec = Codec()
 
     def save(value, convert=None):
         data = codec.encode(Lenient([value] * 9, convert), runs="run" in request.param)

@@ -136,7 +136,7 @@ def test_a_huge_value_is_refused_in_little_memory(name):
         resource.setrlimit(resource.RLIMIT_AS, (used + 300_000_000, -1))
         for runs in (False, True):
             with pytest.raises(LimitError, match="the limit is 500,000,000"):
-                Codec(lambda: True).encode(HUGE[name](), runs=runs)
+                Codec().encode(HUGE[name](), runs=runs)
 
     in_child(refuse)
 
@@ -185,13 +185,13 @@ def test_an_interrupt_reaches_the_caller_and_spoils_nothing(action, kind):
     value = Lenient([Wrapped({Level(3)}), value], repr)
 
     def fresh():
-        codec = Codec(lambda: True)
+        codec = Codec()
         codec.classes.register(Wrapped, (), vars, lambda fields: Wrapped(**fields))
         if action == "encode":
             return lambda: codec.encode(value, runs=True)
         return lambda: codec.decode(data)
 
-    data = Codec(lambda: True).encode(value, runs=True)
+    data = Codec().encode(value, runs=True)
     expected = fresh()()
     for point in itertools.count():
         call, error = fresh(), kind("interrupt")

@@ -17,11 +17,11 @@ import pandas as pd
 import pydantic
 import pytest
 
-from statekeep import ConfigError, EncodingError, Lenient
-from statekeep._codec import Codec, needs_format_2
+from statekeep import EncodingError, Lenient
+from statekeep._codec import Codec
 from statekeep._runtime.jsonable import jsonable
 
-NEW, OLD = Codec(lambda: True), Codec()
+CODEC = Codec()
 STANDARD = [
     *(Fraction(1, 3), range(1, 10**30, 2), slice(None, (1,)), ..., re.compile("a+", re.I)),
     *(array("d", [1.5]), array("l", [-1]), collections.ChainMap({"a": 1}, {2: 3})),
@@ -86,20 +86,19 @@ def named(value):
 
 
 @pytest.mark.parametrize("value", [*STANDARD, *NUMPY, *PANDAS], ids=named)
-def test_a_value_is_exact_in_format_2_and_shown_without_its_library(value, monkeypatch):
-    data = NEW.encode({"in": (value,)})
-    (loaded,) = NEW.decode(data)["in"]
-    assert NEW.encode({"in": (loaded,)}) == data
+def test_a_value_is_exact_and_shown_without_its_library(value, monkeypatch):
+    data = CODEC.encode({"in": (value,)})
+    (loaded,) = CODEC.decode(data)["in"]
+    assert CODEC.encode({"in": (loaded,)}) == data
     assert (type(loaded), repr(loaded)) == (type(value), repr(value))
     if isinstance(value, pd.DataFrame):
         pd.testing.assert_frame_equal(loaded, value, check_exact=True, check_index_type=True)
         assert loaded.attrs == value.attrs
     if isinstance(value, np.ndarray) and value is not np.ma.masked:
         assert (loaded.dtype, loaded.flags.writeable) == (value.dtype, True)
-    assert needs_format_2(data)
     for library in ("numpy", "pandas"):
         monkeypatch.setitem(sys.modules, library, None)
-    json.dumps(jsonable(OLD.decode(data, raw=True)), allow_nan=False)
+    json.dumps(jsonable(CODEC.decode(data, raw=True)), allow_nan=False)
 
 
 @pytest.mark.parametrize(
@@ -121,15 +120,15 @@ def test_a_value_is_exact_in_format_2_and_shown_without_its_library(value, monke
     ids=named,
 )
 def test_a_raw_read_gives_plain_data(value, plain):
-    assert repr(NEW.decode(NEW.encode(value), raw=True)) == repr(plain)
+    assert repr(CODEC.decode(CODEC.encode(value), raw=True)) == repr(plain)
 
 
 def test_loading_does_not_import_a_library(monkeypatch):
-    data = NEW.encode(np.int8(1))
+    data = CODEC.encode(np.int8(1))
     monkeypatch.delitem(sys.modules, "numpy")
     with pytest.raises(EncodingError, match=r"imports=\['numpy'\]"):
-        NEW.decode(data)
-    assert NEW.decode(data, int) == 1
+        CODEC.decode(data)
+    assert CODEC.decode(data, int) == 1
     assert "numpy" not in sys.modules
 
 
@@ -146,7 +145,7 @@ def test_loading_does_not_import_a_library(monkeypatch):
 )
 def test_what_would_lose_something_is_refused(value):
     with pytest.raises(EncodingError, match=r"Cannot store value\['a'\]: "):
-        NEW.encode({"a": value})
+        CODEC.encode({"a": value})
 
 
 class ObjectId:
@@ -201,32 +200,12 @@ class Record:
     ids=named,
 )
 def test_a_field_is_stored_through_its_own_serializer(value, count):
-    data = NEW.encode(Lenient([value] * count, repr), runs=True)
-    assert NEW.decode(data) == [value] * count
-    assert NEW.decode(data, raw=True)[0]["id"] == "a"
-    assert needs_format_2(data)
+    data = CODEC.encode(Lenient([value] * count, repr), runs=True)
+    assert CODEC.decode(data) == [value] * count
+    assert CODEC.decode(data, raw=True)[0]["id"] == "a"
 
 
 def test_a_serializer_that_loses_the_value_is_not_used():
     model = pydantic.create_model("Login", key=pydantic.SecretStr)
     with pytest.raises(EncodingError, match=r"value\.key: a pydantic"):
-        NEW.encode(model(key="hunter2"))
-
-
-@pytest.mark.parametrize("value", [np.int8(1), Fraction(1, 2), Document(id="a")], ids=named)
-def test_format_1_converts_or_asks_for_an_upgrade(value):
-    with pytest.raises(EncodingError, match=r"value\[0\].*statekeep upgrade") as caught:
-        OLD.encode([value])
-    assert isinstance(caught.value, ConfigError)
-    data = OLD.encode(Lenient([value], lambda _: "converted"))
-    assert b"converted" in data
-    assert not needs_format_2(data)
-
-
-def test_the_format_is_asked_only_when_it_matters():
-    asked = []
-    codec = Codec(lambda: asked.append(1))
-    assert not needs_format_2(codec.encode([(NEW.encode(np.int8(1)),), date.min]))
-    assert asked == []
-    codec.encode(Lenient([np.int8(1)] * 5, int))
-    assert asked == [1]
+        CODEC.encode(model(key="hunter2"))

@@ -155,7 +155,7 @@ def test_a_list_inside_an_instance_takes_no_call_for_each_model(holder):
             sys.setprofile(None)
         return events.count("call")
 
-    codec = Codec(lambda: True)
+    codec = Codec()
     assert calls(1000) < calls(50) + 50
 
 

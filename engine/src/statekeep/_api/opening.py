@@ -1,7 +1,6 @@
 """Opening a namespace, from a URI or from what `to_dict` gave."""
 
 import os
-import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
@@ -38,9 +37,6 @@ def open_root(
     if on_event is not None:
         store, logs = counted(connection.store), counted(connection.checkpointer)
         connection = replace(connection, store=store, checkpointer=logs)
-    # Weakly, since a codec is only freed by the collector, and must not keep a backend open.
-    marker = weakref.proxy(connection._marker)
-    codec.is_format_2 = lambda: marker.is_format_2()
     schema = (connection._shareable or {}).get("schema")
     query = f"?schema={quote(schema, safe='')}" if isinstance(schema, str) else ""
     watcher = Watcher(connection.uri + query, on_event, slow_seconds)

@@ -1,11 +1,11 @@
 """Values to bytes and back, exactly: MessagePack, with an extension for each other type."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from statekeep._codec.classes import Classes
 from statekeep._codec.coercion import decode_as
-from statekeep._codec.decoder import UnreadableError, decode, decode_each, needs_format_2
+from statekeep._codec.decoder import UnreadableError, decode, decode_each
 from statekeep._codec.encoder import Encoder
 from statekeep._codec.lenient import Lenient
 from statekeep._codec.registry import Registry
@@ -13,22 +13,15 @@ from statekeep._codec.rules import Rules
 from statekeep._errors import ConfigError
 from statekeep._limits import check_mapping
 
-__all__ = ["PLAIN", "Codec", "UnreadableError", "needs_format_2"]
+__all__ = ["PLAIN", "Codec", "UnreadableError"]
 
 
 class Codec:
-    """An encoder and a decoder that share one set of known classes.
+    """An encoder and a decoder that share one set of known classes."""
 
-    `is_format_2` says whether the store may hold what format 1 lacks. It may ask the backend, so
-    it is called only for a value that needs such bytes, and once for the first long list of models.
-    """
-
-    def __init__(
-        self, is_format_2: Callable[[], bool] = lambda: False, classes: Classes | None = None
-    ) -> None:
-        self.is_format_2 = is_format_2
+    def __init__(self, classes: Classes | None = None) -> None:
         self.classes = classes or Classes(Registry(), Rules())
-        self.encode = Encoder(self.classes, lambda: self.is_format_2()).encode
+        self.encode = Encoder(self.classes).encode
         self._variants: dict[Rules, Codec] = {}
 
     def following(self, rules: Rules) -> "Codec":
@@ -37,7 +30,7 @@ class Codec:
             return self
         if rules not in self._variants:
             classes = Classes(self.classes.registry, rules)
-            self._variants[rules] = Codec(lambda: self.is_format_2(), classes)
+            self._variants[rules] = Codec(classes)
         return self._variants[rules]
 
     def decode(self, data: bytes, as_type: Any = None, raw: bool = False) -> Any:

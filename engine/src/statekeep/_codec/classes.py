@@ -74,7 +74,7 @@ class Classes:
         return form
 
     def knows(self, cls: type) -> bool:
-        """Whether instances of `cls` can be stored, in format 2."""
+        """Whether instances of `cls` can be stored."""
         try:
             return cls in NATIVE or bool(self.form(cls))
         except UnstorableError:

@@ -56,8 +56,6 @@ _WIDTHS: dict[int, int | None] = {
     KIND: 2,
 }
 _WITH_FIELDS = NAMED_TUPLE, DATACLASS, MODEL, RUN, KIND
-# Every value that needs format 2 has these bytes: the code, then the header of a list of two.
-_KIND_START = bytes([KIND, 0x92])
 
 
 class UnreadableError(NewerDataError):
@@ -119,28 +117,6 @@ def decode_each(items: Iterable[bytes], classes: Classes | None) -> list[Any]:
     while batch := list(islice(pending, _BATCH)):
         values += decode(b"".join([bytes([ARRAY_16]), len(batch).to_bytes(2), *batch]), classes)
     return values
-
-
-def needs_format_2(data: bytes) -> bool:
-    """Whether an encoded value holds something that only a format-2 store may hold."""
-    if _KIND_START not in data:
-        return False
-    try:
-        pending = [unpackb(data, ext_hook=slice)]
-        while pending:
-            item = pending.pop()
-            if type(item) is slice:
-                if item.start >= KIND:
-                    return True
-                if _KIND_START in item.stop:
-                    pending.append(unpackb(item.stop, ext_hook=slice))
-            elif type(item) in (list, dict):
-                pending += item if type(item) is list else item.values()
-    except ValueError as error:
-        if is_native(error):
-            raise UnreadableError from error
-        raise
-    return False
 
 
 class _Reading:

@@ -4,8 +4,6 @@ Nearly every value takes one native call. Whatever that call cannot do exactly g
 walk in Python, which gives the same bytes and knows where in the value it is.
 """
 
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from statekeep._codec.classes import Classes
@@ -21,9 +19,8 @@ _STRICT = Lenient(None)
 
 
 class Encoder:
-    def __init__(self, classes: Classes, is_format_2: Callable[[], bool]) -> None:
+    def __init__(self, classes: Classes) -> None:
         self._classes = classes
-        self._is_format_2 = is_format_2
 
     def encode(self, value: Any, what: str = "value", *, runs: bool = False) -> bytes:
         """`runs` is quicker for a large value, and slower for a small one."""
@@ -38,8 +35,8 @@ class Encoder:
                     return pack_natively(value)
         except UnstorableError:
             weighed = None
-        packing = Packing(self._classes, self._is_format_2, value, what, lenient.convert)
-        native = RunWriter(packing, self._has_quick_runs).pack if runs else packing.pack
+        packing = Packing(self._classes, value, what, lenient.convert)
+        native = RunWriter(packing).pack if runs else packing.pack
         try:  # noqa: SIM105  (`suppress` would take as long as packing a small value)
             data = (
                 packing.pack_weighed(value, packing.admit(*weighed)) if weighed else native(value)
@@ -51,11 +48,3 @@ class Encoder:
         if len(data) > MAX_VALUE_BYTES:
             raise too_large(what)
         return data
-
-    def _has_quick_runs(self) -> bool:
-        return self._began_in_format_2
-
-    @cached_property
-    def _began_in_format_2(self) -> bool:
-        """Asked only once, since nothing but speed depends on it."""
-        return self._is_format_2()

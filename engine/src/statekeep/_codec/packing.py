@@ -19,7 +19,7 @@ from statekeep._codec.sizes import (
     measure,
     weigh,
 )
-from statekeep._codec.standard import FORMS, KIND, SERIALIZED, Form, UnstorableError
+from statekeep._codec.standard import KIND, SERIALIZED, Form, UnstorableError
 from statekeep._codec.unknown import Packed, table, unknown_fields_of
 from statekeep._errors import LimitError
 
@@ -38,33 +38,17 @@ _WITH_FIELDS = MODEL, DATACLASS, NAMED_TUPLE
 CALL_WEIGHT = 8 * ITEM_WEIGHT
 
 
-class NeedsFormat2Error(UnstorableError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what} needs format 2, and this store is in format 1. Run `statekeep upgrade`"
-        )
-
-
 class Packing:
     # How many parts the converter has replaced so far.
     conversions = 0
     # Of all that has been weighed so far.
     weight = 0
-    _format_2: bool | None = None
     # What `measure` returned, once the value proved heavy.
     _is_clear: bool | None = None
 
-    def __init__(
-        self,
-        classes: Classes,
-        is_format_2: Callable[[], bool],
-        whole: Any,
-        what: str,
-        convert: Converter | None,
-    ) -> None:
+    def __init__(self, classes: Classes, whole: Any, what: str, convert: Converter | None) -> None:
         self.classes = classes
         self.what = what
-        self._ask_format = is_format_2
         self._whole = whole
         self._convert = convert
 
@@ -120,17 +104,6 @@ class Packing:
             failures.append(error)
             raise
 
-    def is_format_2(self) -> bool:
-        if self._format_2 is None:
-            self._format_2 = bool(self._ask_format())
-        return self._format_2
-
-    def form(self, cls: type) -> Form:
-        form = FORMS.get(cls) or self.classes.form(cls)
-        if form.code == KIND and not self.is_format_2():
-            raise NeedsFormat2Error(f"a {cls.__module__}.{cls.__qualname__}")
-        return form
-
     def stand_in(self, value: Any) -> Any:
         """What the converter gives for a value, or `NotImplemented`."""
         stand_in = self._convert(value) if self._convert else NotImplemented
@@ -150,7 +123,7 @@ class Packing:
         if validation := form.validation:
             fits = validation.fit(flat[1])
             names = validation.own_fields and validation.unstorable(flat[1], self.classes.knows)
-            if names and self.is_format_2():
+            if names:
                 dumped = validation.serialize(value, flat[1], self.classes.knows)
                 flat[1], serialized = flat[1] | dumped, list(dumped)
         if table.is_used and form.code in _WITH_FIELDS and (unknown := unknown_fields_of(value)):
@@ -163,7 +136,7 @@ class Packing:
     def extension(self, value: Any, depth: int) -> Ext | Fragment:
         """What is packed in place of a value that MessagePack lacks."""
         try:
-            form = self.form(type(value))
+            form = self.classes.form(type(value))
         except UnstorableError:
             if type(value) is Packed:
                 self.add_weight(len(value.data))
@@ -185,7 +158,7 @@ class Packing:
         if type(value) is Packed:
             return [value.data]
         try:
-            form = self.form(type(value))
+            form = self.classes.form(type(value))
             flat = self.flatten(form, value)[0]
         except UnstorableError:
             stand_in = self.stand_in(value)

@@ -61,15 +61,10 @@ class _NoRunError(Exception):
 
 
 class RunWriter:
-    """Packs a value with each run as a random mark, then puts the runs in, to copy them once.
+    """Packs a value with each run as a random mark, then puts the runs in, to copy them once."""
 
-    `is_quick` says whether to sign every tag and to look for runs inside instances. Every release
-    reads the result, but a format-1 store is given the bytes that it has always had.
-    """
-
-    def __init__(self, packing: Packing, is_quick: Callable[[], bool]) -> None:
+    def __init__(self, packing: Packing) -> None:
         self._packing = packing
-        self._is_quick = is_quick
 
     def pack(self, value: Any) -> bytes:
         marks: dict[bytes, _Chunks] = {}
@@ -86,8 +81,7 @@ class RunWriter:
                 if level < _LEVELS and len(item) <= _WIDEST:
                     fields[key] = self._marked(item, marks, level + 1, is_inside)
             elif kind is list:
-                is_long = len(item) >= _SHORTEST and isinstance(item[0], BaseModel)
-                if is_long and (not is_inside or self._is_quick()):
+                if len(item) >= _SHORTEST and isinstance(item[0], BaseModel):
                     with suppress(_NoRunError):
                         chunks = self._run(item)
                 elif len(item) >= _LONG and not is_inside:
@@ -106,7 +100,7 @@ class RunWriter:
         if not isinstance(value, BaseModel) and not hasattr(type(value), "__dataclass_fields__"):
             return None
         try:
-            form = packing.form(type(value))
+            form = packing.classes.form(type(value))
             if form.code not in (MODEL, DATACLASS):
                 return None
             flat, fits, serialized = packing.flatten(form, value)
@@ -134,13 +128,7 @@ class RunWriter:
         for shape in found.values():
             if not shape.suits_a_run(models, packing.classes.knows):
                 raise _NoRunError
-        if not self._is_quick():
-            cells, before = _cells(models, classes, found, is_signed=False), packing.conversions
-            if _all_fit(found, classes, cells[2::CELLS]):
-                chunks = self._packed(cells)
-                if before == packing.conversions:
-                    return chunks
-        return self._packed(_cells(models, classes, found, is_signed=True))
+        return self._packed(_cells(models, classes, found))
 
     def _packed(self, cells: list[Any]) -> _Chunks:
         # The values of all the dicts of fields, in one call. Their names weigh too little to count.
@@ -179,9 +167,7 @@ def _extension(code: int, chunks: _Chunks) -> _Chunks:
     return [_EXTENSION.pack(_EXT_32, sum(map(len, chunks)), code), *chunks]
 
 
-def _cells(
-    models: list[Any], classes: list[type], found: dict[type, ModelShape], *, is_signed: bool
-) -> list[Any]:
+def _cells(models: list[Any], classes: list[type], found: dict[type, ModelShape]) -> list[Any]:
     extras, givens, privates, fields = _states(models, classes)
     if table.is_used and countOf(map(type, givens), set) != len(givens):
         raise _NoRunError  # some have unknown fields, which a run has no place for
@@ -202,7 +188,7 @@ def _cells(
     tags: dict[Any, int] = {}
     kinds: dict[int, Kind] = {}
     for key, (cls, given) in distinct.items():
-        tags[key], kind = _tagged(found[cls], given, is_signed)
+        tags[key], kind = _tagged(found[cls], given)
         if kinds.setdefault(tags[key], kind) != kind:
             raise _NoRunError
     cells: list[Any] = [None] * (1 + CELLS * len(models))
@@ -234,9 +220,9 @@ def _all_fit(found: dict[Any, Any], keys: list[Any], fields: list[dict[str, Any]
 
 
 @lru_cache(maxsize=256)
-def _tagged(shape: ModelShape, given: frozenset[str], is_signed: bool) -> tuple[int, Kind]:
+def _tagged(shape: ModelShape, given: frozenset[str]) -> tuple[int, Kind]:
     kind = Kind(shape.name, list(shape.names), shape.takes_extra, sorted(given))
-    return crc32(packb([*kind, shape.signature] if is_signed else list(kind))) & 0x7F7F7F7F, kind
+    return crc32(packb([*kind, shape.signature])) & 0x7F7F7F7F, kind
 
 
 def kinds_in(cells: list[Any]) -> dict[int, Kind]:
@@ -272,7 +258,7 @@ def unpack_run(cells: list[Any], find: Callable[[str], Shape]) -> list[Any]:
 
 def _is_signed(tag: int, kind: Kind, shape: Shape) -> bool:
     return any(
-        isinstance(each, ModelShape) and _tagged(each, frozenset(kind.given), True)[0] == tag
+        isinstance(each, ModelShape) and _tagged(each, frozenset(kind.given))[0] == tag
         for each in shape.candidates()
     )
 

@@ -7,20 +7,16 @@ from typing import Any
 from ormsgpack import Ext, packb
 
 from statekeep._codec.lenient import Lenient
-from statekeep._codec.packing import CALL_WEIGHT, NeedsFormat2Error, Packing, extension, fragment
+from statekeep._codec.packing import CALL_WEIGHT, Packing, extension, fragment
 from statekeep._codec.shapes import ENUM
 from statekeep._codec.sizes import ITEM_WEIGHT
 from statekeep._codec.standard import KIND, PAIRS, Form, UnstorableError
 from statekeep._codec.unknown import Packed
-from statekeep._errors import ConfigError, EncodingError, LimitError
+from statekeep._errors import EncodingError, LimitError
 from statekeep._limits import MAX_DEPTH
 
 # How far down a walk tries the native route again, so that one odd value does not slow the rest.
 _RETRY_DEPTH = 3
-
-
-class OldFormatError(EncodingError, ConfigError):
-    """The value can be stored once the store has been upgraded."""
 
 
 class Walk:
@@ -36,9 +32,7 @@ class Walk:
         try:
             return packb(self._prepare(value, 0))
         except UnstorableError as error:
-            reason = self._cured_by_upgrade() or error
-            kind = OldFormatError if isinstance(reason, NeedsFormat2Error) else EncodingError
-            raise kind(f"Cannot store {self._path()}: {reason}.") from error.__cause__
+            raise EncodingError(f"Cannot store {self._path()}: {error}.") from error.__cause__
         except RecursionError:
             raise LimitError(
                 f"The {self._packing.what} is nested deeper than {MAX_DEPTH} levels."
@@ -74,9 +68,9 @@ class Walk:
                     pairs.append([self._prepare(key, depth + 1), self._prepare(item, depth + 1)])
                     trail.pop()
                 return _container(kind, pairs)
-            form = packing.form(kind)
+            form = packing.classes.form(kind)
             flat, fits, serialized = packing.flatten(form, value)
-            trail.append(_Inside(form, value))
+            trail.append(form)
             before = packing.conversions
             # Users count an instance and its fields as one level.
             data = packb(self._prepare(flat, depth - form.parts))
@@ -90,18 +84,6 @@ class Walk:
         finally:
             self._open.remove(id(value))
 
-    def _cured_by_upgrade(self) -> NeedsFormat2Error | None:
-        """Whether the refused part is in a field that format 2 stores through its serializer."""
-        knows = self._packing.classes.knows
-        for step, field in zip(self._trail, self._trail[2:], strict=False):
-            if isinstance(step, _Inside) and (validation := step.form.validation):
-                fields = step.form.flatten(step.value)[1]
-                names = validation.unstorable(fields, knows)
-                is_cured = field in names and validation.serialize(step.value, fields, knows)
-                if is_cured and not self._packing.is_format_2():
-                    return NeedsFormat2Error("storing a field through its serializer")
-        return None
-
     def _path(self) -> str:
         path, trail, within = self._packing.what, self._trail, list(self._lenient.within)
         if self._lenient.name is not None and trail[: len(within)] == within:
@@ -109,12 +91,12 @@ class Walk:
         steps = iter(trail)
         attribute = False
         for step in steps:
-            if isinstance(step, _Inside):
-                if step.form.code == KIND:
+            if isinstance(step, Form):
+                if step.code == KIND:
                     # The parts of a frame or an array have no path that a user would know.
                     break
-                attribute = step.form.code >= ENUM
-                if step.form.parts:
+                attribute = step.code >= ENUM
+                if step.parts:
                     next(steps, None)
             elif not path and isinstance(step, str):
                 path, attribute = step, False
@@ -122,14 +104,6 @@ class Walk:
                 path += f".{step}" if attribute and isinstance(step, str) else f"[{step!r:.80}]"
                 attribute = False
         return path or self._packing.what
-
-
-class _Inside:
-    """Marks the place in a trail where a value gave way to its flat form."""
-
-    def __init__(self, form: Form, value: Any) -> None:
-        self.form = form
-        self.value = value
 
 
 def _is_text(value: str) -> bool:

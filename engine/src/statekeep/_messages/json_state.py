@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from statekeep._codec import PLAIN, Codec, needs_format_2
+from statekeep._codec import PLAIN, Codec
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_many
 from statekeep._messages.log import StoredMessage
@@ -42,12 +42,6 @@ def from_state(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
         raise ConfigError(f"This is not what serialize() returns: {error}") from error
     if len({line.stored_id for line in lines}) < len(lines):
         raise ConfigError("Two of the serialized messages have the same id.")
-    values = (data for line in lines for data in (decompress(line.payload), line.metadata))
-    if any(map(needs_format_2, values)) and not codec.is_format_2():
-        raise ConfigError(
-            "A serialized message holds what only format 2 can, and the store has format 1. "
-            "Run `statekeep upgrade`, or call keep.upgrade()."
-        )
     return lines
 
 
