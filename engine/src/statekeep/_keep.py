@@ -17,8 +17,7 @@ from statekeep._api.store import Store
 from statekeep._api.upgrade import upgrade
 from statekeep._errors import ConfigError, WrongTypeError
 from statekeep._message import TranscriptMessage
-from statekeep._reading.records import Match
-from statekeep._reading.view import ThreadView
+from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Expiry, Pruning, Transfer, Usage
 from statekeep._runtime import clock
 from statekeep._runtime.events import Event
@@ -30,6 +29,7 @@ from statekeep._storage.run_starts import end_own_run
 from statekeep._storage.spaces import NAMESPACES
 
 if TYPE_CHECKING:
+    from statekeep_readers import Match, ThreadView
     from statekeep_search import Memories
 
 P = ParamSpec("P")
@@ -91,11 +91,11 @@ class Keep:
         """
         return self.view(thread_id, track).messages()
 
-    def view(self, thread_id: str, track: str | None = None) -> ThreadView:
+    def view(self, thread_id: str, track: str | None = None) -> "ThreadView":
         """`transcript` by pages, with the thread's tool calls, status, steps and search."""
-        return ThreadView(self._namespace, thread_id, track)
+        return readers.ThreadView(self, thread_id, track)
 
-    def search_threads(self, query: str) -> Iterator[Match]:
+    def search_threads(self, query: str) -> "Iterator[Match]":
         """Each match in this namespace's threads, lazily and in id order. It reads every thread.
 
         It looks where `ThreadView.search` does with `everywhere`.
@@ -238,7 +238,15 @@ class Keep:
             CorruptDataError: Something is damaged, and `skip_damaged` is not set.
         """
         return _admin.files.export(
-            self._namespace, file, format, recursive, skip_damaged, decrypt, messages_of, progress
+            self._namespace,
+            _view,
+            file,
+            format,
+            recursive,
+            skip_damaged,
+            decrypt,
+            messages_of,
+            progress,
         )
 
     def import_file(
@@ -272,6 +280,7 @@ class Keep:
         """
         return _admin.files.load(
             self._namespace,
+            _view,
             path,
             overwrite=overwrite,
             nest=nest,
@@ -433,6 +442,10 @@ class Keep:
 
     def __repr__(self) -> str:
         return f"Keep({self._namespace})"
+
+
+def _view(namespace: Namespace, thread_id: str) -> "ThreadView":
+    return Keep(namespace, is_owner=False).view(thread_id)
 
 
 def open(

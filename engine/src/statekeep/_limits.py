@@ -48,6 +48,7 @@ def check_id(value: str, what: str, *, empty: bool = False) -> str:
 
 
 def check_counts(minimum: int = 0, /, **counts: int | None) -> None:
+    """Raise `ConfigError` unless each named count is None or an integer of `minimum` or more."""
     for name, count in counts.items():
         if count is None:
             continue

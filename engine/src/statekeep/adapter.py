@@ -4,13 +4,24 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from statekeep._api import owners
+from statekeep._codec import PLAIN
 from statekeep._codec.rules import Rules
-from statekeep._errors import ConflictError, ErasedError, LockedError
+from statekeep._errors import (
+    ConflictError,
+    CorruptDataError,
+    ErasedError,
+    LockedError,
+    WrongTypeError,
+)
 from statekeep._keep import Keep
+from statekeep._limits import check_counts
 from statekeep._records import Entry
+from statekeep._runtime.cache import remembered
 from statekeep._runtime.filters import compile_filter
-from statekeep._runtime.twins import twin
+from statekeep._runtime.jsonable import jsonable
+from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.watching import watch
+from statekeep._storage.cards import Cards, digest
 from statekeep._storage.erasure import ErasureGuard, guard_from
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.removal import remove_parts
@@ -23,15 +34,21 @@ __all__ = [
     "ErasureGuard",
     "Lookups",
     "Retry",
+    "WrongTypeError",
     "adapt",
     "begin_run",
+    "check_counts",
+    "comparable",
     "compile_filter",
     "delete_thread_info",
     "fill_in_owners",
     "has_catalog",
     "is_lost_race",
+    "is_running",
     "lookups",
     "owner_at_load",
+    "remembered",
+    "stream_twin",
     "twin",
     "watch",
 ]
@@ -104,6 +121,19 @@ def owner_at_load(keep: Keep, thread_id: str) -> str | None:
     It costs one read the first time, and none while this Keep follows the thread.
     """
     return owners.owner_at_load(keep._namespace, thread_id)
+
+
+def comparable(value: object) -> bytes:
+    """Return bytes to compare or hash plain data by. In them, 1 is not True, and NaN is NaN."""
+    return PLAIN.encode(jsonable(value))
+
+
+def is_running(keep: Keep, thread_id: str) -> bool:
+    """Return whether a run holds the thread's lock."""
+    with suppress(CorruptDataError):
+        card = Cards(keep._namespace).get(digest(thread_id))
+        return bool(card and card.is_running)
+    return False
 
 
 def is_lost_race(error: BaseException) -> bool:

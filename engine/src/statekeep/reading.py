@@ -1,13 +1,33 @@
-"""Reading any framework's thread, and what a reader for a new one needs. See docs/reading.md."""
+"""Reading any framework's thread, and adding readers and formats. See docs/reading.md."""
 
-from statekeep._messages.formats import as_text, is_message
-from statekeep._messages.search import find, texts_in
-from statekeep._reading.reader import Reader, read_item
-from statekeep._reading.records import Match, MemoryItem, Place, RunStatus, Step, Stored, ToolUse
-from statekeep._reading.transcript import read_message
-from statekeep._reading.view import ThreadView
+from typing import TYPE_CHECKING
+
+from statekeep._messages.readers import readers as _readers
+
+if TYPE_CHECKING:
+    from statekeep_readers._chat_files import ChatFile
+    from statekeep_readers._formats.fields import as_text
+    from statekeep_readers._formats.messages import is_message
+    from statekeep_readers._reader import Reader, read_item
+    from statekeep_readers._records import (
+        Chat,
+        Match,
+        MemoryItem,
+        Place,
+        RunStatus,
+        Step,
+        Stored,
+        ToolUse,
+    )
+    from statekeep_readers._search import find, texts_in
+    from statekeep_readers._transcript import read_message
+    from statekeep_readers._view import ThreadView
+else:
+    __getattr__ = _readers.__getattr__
 
 __all__ = [
+    "Chat",
+    "ChatFile",
     "Match",
     "MemoryItem",
     "Place",

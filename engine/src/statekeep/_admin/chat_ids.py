@@ -28,10 +28,9 @@ class ChatIds:
             # Not the secret itself, which one namespace's backup would then give away.
             own = _digest(f"{namespace.prefix(CHAT_KEYS.name)}key", secret)
             self._keys.insert(0, own)
-            if engine.marker.is_format_2():
-                engine.declare(CHAT_KEYS)
-                with suppress(ConflictError):
-                    rows.put(_digest("name", own)[:8].hex(), PLAIN.encode(own), NEVER, None)
+            engine.declare(CHAT_KEYS)
+            with suppress(ConflictError):
+                rows.put(_digest("name", own)[:8].hex(), PLAIN.encode(own), NEVER, None)
         if CHAT_KEYS in engine.declared():
             stored = rows.each(namespace.names(CHAT_KEYS.name))
             self._keys += (PLAIN.decode(row.data) for _, row in stored)

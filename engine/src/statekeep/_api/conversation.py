@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from datetime import datetime
 from typing import Any, Literal, TypeVar, get_args, overload
 
 from statekeep._errors import ConfigError
 from statekeep._limits import check_counts, check_id, check_many
-from statekeep._messages import json_state, window
-from statekeep._messages.formats import Parsed, parse
+from statekeep._messages import json_state
 from statekeep._messages.log import Limit, MessageLog, StoredMessage
+from statekeep._messages.readers import readers
 from statekeep._messages.search import matcher, page
 from statekeep._records import MessageEntry
 from statekeep._runtime import clock
@@ -225,7 +225,7 @@ class Conversation:
             if unanswered == "keep":
                 return messages
             plain = self._messages(lines, None, True)
-            return window.mended(plain, messages, unanswered == "fail", self._instance)
+            return readers.mended(plain, messages, unanswered == "fail", self._instance)
 
     @overload
     def get_message(self, id: str, *, as_type: type[T]) -> T | None: ...
@@ -257,11 +257,7 @@ class Conversation:
             LimitError: A message is too large, or there would be more than `message_limit`.
         """
         old = [check_id(each, "message id") for each in check_many(ids, "ids")]
-        values, now = check_many(messages, "messages"), clock.now()
-        lines = [
-            StoredMessage(key, now, b"", compress(self._codec.encode(value, f"messages[{number}]")))
-            for number, (key, value) in enumerate(zip(new_ids(len(values)), values, strict=True))
-        ]
+        lines = self._new_lines(check_many(messages, "messages"))
         log = self._log()
         log.write(log.replace, old, lines, self._limit(), if_version)
         return [line.id for line in lines]
@@ -375,9 +371,19 @@ class Conversation:
     def _messages(self, lines: Sequence[StoredMessage], as_type: Any, raw: bool) -> list[Any]:
         return self._codec.decode_each((decompress(line.payload) for line in lines), as_type, raw)
 
-    def _parsed(self, lines: Sequence[StoredMessage]) -> list[Parsed]:
+    def _plain(self, lines: Sequence[StoredMessage]) -> list[Any]:
         with self._naming:
-            return list(map(parse, self._messages(lines, None, True)))
+            return self._messages(lines, None, True)
+
+    def _new_lines(
+        self, values: list[Any], times: Sequence[datetime | None] | None = None
+    ) -> list[StoredMessage]:
+        now, lines = clock.now(), []
+        for number, key in enumerate(new_ids(len(values))):
+            time = clock.from_datetime(t, "A time") if times and (t := times[number]) else now
+            payload = compress(self._codec.encode(values[number], f"messages[{number}]"))
+            lines.append(StoredMessage(key, time, b"", payload))
+        return lines
 
     def _instance(self, plain: Any, cls: type) -> Any:
         return self._codec.decode(self._codec.encode(plain, "answer"), cls, False)
@@ -386,17 +392,16 @@ class Conversation:
         wanted = last
         while True:
             lines = self._select(wanted, None, 0, None)
-            parsed, cut = self._parsed(lines), max(0, len(lines) - last) if last else 0
-            if not last or len(lines) < wanted or not window.may_follow_reasoning(parsed, cut):
-                return lines[window.safe_start(parsed, cut) :]
+            start = readers.window_start(self._plain(lines), last, 0 < wanted <= len(lines))
+            if start is not None:
+                return lines[start:]
             wanted += 4 + 4 * (wanted - last)
 
     def _system(self) -> list[StoredMessage]:
         count = 2
         while True:
             lines = self._select(None, None, 0, count)
-            roles = (each.role for each in self._parsed(lines))
-            if (found := len([*takewhile(("system", "developer").__contains__, roles)])) < count:
+            if (found := readers.count_system(self._plain(lines))) < count:
                 return list(lines[:found])
             count *= 4
 

@@ -1,270 +1,120 @@
-"""Chat files as people have them: JSON Lines or JSON, of conversations or of bare messages."""
+"""Checking and storing the chats of a file, in whichever format the readers plugin finds them."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from statekeep._admin.files.lines import ROW_FIELDS
+from statekeep._api.conversation import Conversation
+from statekeep._api.threads import Threads
 from statekeep._codec import PLAIN
-from statekeep._errors import ConfigError, StatekeepError
+from statekeep._errors import ConfigError, ConflictError, CorruptDataError, ErasedError, LockedError
 from statekeep._limits import check_name
-from statekeep._messages.formats import is_message
+from statekeep._messages.readers import readers
+from statekeep._records import ThreadInfo
+from statekeep._runtime.jsonable import jsonable
+from statekeep._storage.namespace import Namespace
+from statekeep_core import Retry, StatekeepError
 
-_MESSAGE_KEYS = ("messages", "conversations", "conversation")
-_THREAD_KEYS = ("thread_id", "threadId", "conversation_id", "session_id", "chat_id")
-_SPACE = re.compile(r"[ \t\r\n]*")
+if TYPE_CHECKING:
+    from statekeep_readers import Chat, ThreadView
+
+ViewOf = Callable[[Namespace, str], "ThreadView"]
 
 
-class Chat(NamedTuple):
+class PlacedChat(NamedTuple):
+    chat: "Chat"
     thread_id: str
-    messages: list[Any]
-    #: The other fields beside the messages.
-    metadata: dict[str, Any]
-    #: The path below the namespace that is imported into.
-    namespace: tuple[str, ...] = ()
-    #: False if the id was made from the messages.
-    is_named: bool = True
+    namespace: tuple[str, ...]
 
 
-def read(lines: Iterable[str], field: str | None = None) -> Iterator[Chat]:
-    """Each conversation once. A fault is a `ConfigError` that gives its line."""
+def read(path: Path, encoding: str, field: str | None) -> Iterator[PlacedChat]:
+    """Yield each chat once, with its thread. A fault is a `ConfigError` that says where it is."""
     seen: dict[tuple[str, ...], tuple[str, str]] = {}
     unnamed: Counter[str] = Counter()
-    for where, given, messages, metadata in _conversations(_values(_numbered(lines)), field):
+    for number, chat in enumerate(readers.read_chats(path, encoding, field), 1):
+        where = chat.where or f"Chat {number}"
         try:
-            PLAIN.encode([messages, metadata], "conversation")
-            digest = xxh3_128_hexdigest(json.dumps(messages, sort_keys=True).encode())
-            if (thread_id := given) is None:
-                # From the content, so that a second import finds the same thread.
+            PLAIN.encode([chat.messages, chat.metadata], "conversation")
+            digest = xxh3_128_hexdigest(
+                json.dumps(chat.messages, sort_keys=True, default=str).encode()
+            )
+            if (thread_id := chat.thread_id) is None:
                 unnamed[digest] += 1
                 repeat = f"-{unnamed[digest]}" if unnamed[digest] > 1 else ""
                 thread_id = f"chat-{digest[:16]}{repeat}"
             check_name(thread_id, "thread id")
-            path = _take_namespace(metadata) if given else ()
+            for name in chat.namespace:
+                check_name(name, "namespace")
+            times = chat.times or [None] * len(chat.messages)
+            if len(times) != len(chat.messages) or any(t and not t.tzinfo for t in times):
+                raise ConfigError("each message needs one time, with a time zone, or None.")
         except StatekeepError as error:
             raise ConfigError(f"{where}: {error}") from None
-        if (place := (*path, thread_id)) not in seen:
+        if (place := (*chat.namespace, thread_id)) not in seen:
             seen[place] = where, digest
-            yield Chat(thread_id, messages, metadata, path, given is not None)
+            yield PlacedChat(chat, thread_id, chat.namespace)
         elif seen[place][1] != digest:
             raise ConfigError(
                 f"{where} has the thread id {thread_id!r} of {seen[place][0].lower()}, "
                 "with other messages."
             )
+    if not seen:
+        raise ConfigError("The file is empty: it holds no conversation and is no backup.")
 
 
-def _conversations(
-    values: Iterable[tuple[str, Any]], field: str | None
-) -> Iterator[tuple[str, str | None, list[Any], dict[str, Any]]]:
-    loose: dict[str | None, tuple[str, list[Any]]] = {}
-    whole = ""
-    for where, value in values:
-        if isinstance(value, dict) and value.keys() == set(ROW_FIELDS):
-            raise ConfigError(
-                f"{where} is a row for analysis, which has lost its message's format. "
-                "Import a chat file or a backup."
-            )
-        if _is_message(value) and field not in value:
-            thread_id = _take_id(where, value, _THREAD_KEYS)
-            loose.setdefault(thread_id, (where, []))[1].append(value)
-        elif _is_message_list(value):
-            whole = where
-            yield where, None, value, {}
-        elif isinstance(value, dict) and (key := _field_of(where, value, field)):
-            whole = where
-            if not isinstance(messages := value.pop(key), list):
-                raise ConfigError(f"{where}: {key!r} must be a list of messages.")
-            if messages and all(map(_is_conversation, messages)):
-                yield from _conversations(_items(where, messages), field)
-            else:
-                yield where, _take_id(where, value, (*_THREAD_KEYS, "id")), messages, value
-        else:
-            raise ConfigError(
-                f'{where} is neither a conversation, as in {{"messages": [...]}}, '
-                'nor a message, as in {"role": ..., "content": ...}.'
-            )
-        if whole and loose:
-            first = next(iter(loose.values()))[0]
-            raise ConfigError(f"{first} is a lone message, but {whole.lower()} is a conversation.")
-    for thread_id, (where, messages) in loose.items():
-        yield where, thread_id, messages, {}
+def put(namespace: Namespace, item: PlacedChat, view: ViewOf, overwrite: bool) -> bool:
+    """Store a chat, and return whether any of it was new."""
+    chat, thread_id, _ = item
+    shown = []
+    # An export has the transcript, which may include messages that are in the thread's state.
+    with suppress(CorruptDataError):
+        shown = view(namespace, thread_id).stored(limit=None if overwrite else len(chat.messages))
+    is_there = _text([each.value for each in shown]) == _text(chat.messages)
+    conversation = Conversation(namespace, thread_id, None, False)
+    written = not is_there and _put_messages(conversation, chat, overwrite)
+    if chat.title or chat.metadata or not chat.messages:
+        info = ThreadInfo(thread_id=thread_id, name=chat.title, metadata=chat.metadata or {})
+        # A record that is there already may be the application's own.
+        with _ignoring_lost_race():
+            Threads(namespace).put_thread(info, if_version=None)
+            return True
+    return written
 
 
-def _field_of(where: str, conversation: dict[str, Any], chosen: str | None) -> str | None:
-    """The field that holds the messages, or that holds a list of conversations."""
-    if chosen in conversation:
-        return chosen
-    usual = next(filter(conversation.__contains__, _MESSAGE_KEYS), None)
-    if usual and (chosen is None or _is_batch(conversation[usual])):
-        return usual
-    found = _fields_with_messages(conversation)
-    if chosen is None and len(found) < 2:
-        return next(iter(found), None)
-    lack = "" if chosen is None else f" no field {chosen!r}, and"
-    raise ConfigError(
-        f"{where} has{lack} messages in {', '.join(map(repr, found)) or 'none'}. "
-        "Choose the field to import, with --field or field=."
-    )
-
-
-def _fields_with_messages(value: dict[str, Any]) -> list[str]:
-    return [
-        key for key, items in value.items() if type(items) is list and any(map(is_message, items))
-    ]
-
-
-def _take_namespace(metadata: dict[str, Any]) -> tuple[str, ...]:
-    """Only as an export writes it. Any other `namespace` is the conversation's own field."""
-    path = metadata.get("namespace")
-    if len(metadata) > 1 or type(path) is not list or not path or {*map(type, path)} != {str}:
-        return ()
-    for name in metadata.pop("namespace"):
-        check_name(name, "namespace")
-    return tuple(path)
-
-
-def _is_conversation(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and "role" not in value
-        and (
-            any(isinstance(value.get(key), list) for key in _MESSAGE_KEYS)
-            or (not _is_message(value) and bool(_fields_with_messages(value)))
-        )
-    )
-
-
-def _is_batch(value: Any) -> bool:
-    return isinstance(value, list) and any(map(_is_conversation, value))
-
-
-def _is_message(value: Any) -> bool:
-    return is_message(value, loosely=True) and not any(key in value for key in _MESSAGE_KEYS)
-
-
-def _is_message_list(value: Any) -> bool:
-    return isinstance(value, list) and any(map(_is_message, value))
-
-
-def _take_id(where: str, value: dict[str, Any], keys: Iterable[str]) -> str | None:
-    for key in keys:
-        if (found := value.pop(key, None)) is None:
-            continue
-        if type(found) not in (str, int):
-            raise ConfigError(f"{where}: {key!r} must be a string or a whole number.")
-        return str(found)
-    return None
-
-
-def _items(where: str, values: list[Any]) -> Iterator[tuple[str, Any]]:
-    return ((f"{where}, item {number}", value) for number, value in enumerate(values, 1))
-
-
-def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(lines, 1):
-        try:
-            line.encode()
-            is_text = "\0" not in line
-        except UnicodeEncodeError:
-            is_text = False
-        if not is_text:
-            raise ConfigError(
-                f"Line {number} is not text in the expected encoding. Save the file as UTF-8, "
-                "or name its encoding, such as utf-16 or cp1252. If it is compressed, unpack it."
-            )
-        # Files that were joined have a byte order mark at the start of each.
-        yield number, line.removeprefix("\ufeff")
-
-
-def _values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[str, Any]]:
-    """JSON Lines are read a line at a time. JSON that spans lines is read whole."""
-    filled = ((number, line) for number, line in lines if line.strip())
-    start = list(islice(filled, 2))
-    texts = [line for _, line in start]
-    if len(start) == 2 and (_is_whole(texts[0]) or _follows_a_bad_line(*texts)):
-        for number, line in chain(start, filled):
-            for where, value in _document(line.rstrip(), number, unwrap=False):
-                yield from _items(where, value) if _is_batch(value) else [(where, value)]
-    elif start:
-        gap = "\n" * (start[-1][0] - start[0][0] - 1)
-        text = gap.join(texts) + "".join(line for _, line in lines)
-        yield from _document(text.rstrip(), start[0][0], unwrap=True)
-
-
-def _is_whole(line: str) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return False
+def _put_messages(conversation: Conversation, chat: "Chat", overwrite: bool) -> bool:
+    lines = conversation._new_lines(chat.messages, chat.times)
+    for _ in Retry():
+        log, version = conversation._log(), conversation.version()
+        present = conversation.list_messages(raw=True) if version else []
+        shared = min(len(present), len(lines))
+        differs = _text(present[:shared]) != _text(chat.messages[:shared])
+        if overwrite and (differs or len(present) > shared):
+            log.write(log.replace_all, lines)
+            return True
+        if differs:
+            raise ConflictError
+        if shared == len(lines):
+            return False
+        with _ignoring_lost_race():
+            log.write(log.add, lines[shared:], conversation._limit(), version, True)
+            break
     return True
 
 
-def _follows_a_bad_line(first: str, second: str) -> bool:
-    return second[0] in "{[" and first.rstrip()[-1] not in "[,:" and _is_whole(second)
+def _text(messages: list[Any]) -> str:
+    # Compared as text, because 1 equals True and NaN does not equal itself.
+    return json.dumps(jsonable(messages), sort_keys=True)
 
 
-def _document(text: str, first_line: int, *, unwrap: bool) -> Iterator[tuple[str, Any]]:
-    """The values in `text` with their lines. `unwrap` opens an array that is all of it."""
-    line, counted = first_line, 0
-
-    def skip(position: int) -> int:
-        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
-
-    def take(position: int) -> tuple[str, Any, int]:
-        nonlocal line, counted
-        line, counted = line + text.count("\n", counted, position), position
-        try:
-            value, end = _DECODER.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise _not_json(error, first_line, line) from None
-        except RecursionError:
-            raise ConfigError(f"Line {line} is nested too deeply.") from None
-        except ValueError as error:
-            raise ConfigError(f"Line {line}: {error}") from None
-        return f"Line {line}", value, skip(end)
-
-    position = start = skip(0)
-    while position < len(text):
-        alone = unwrap and position == start
-        where, value, position = take(position)
-        if not (alone and position == len(text) and isinstance(value, list)):
-            yield where, value
-        elif _is_message_list(value) and not any(map(_is_conversation, value)):
-            has_ids = any(
-                key in item for item in filter(_is_message, value) for key in _THREAD_KEYS
-            )
-            yield from _items(where, value) if has_ids else [(where, value)]
-        else:
-            # Read again item by item, to learn their lines.
-            end, length, value = start, len(value), None
-            for number in range(1, length + 1):
-                where, item, end = take(skip(end + 1))
-                yield f"{where}, item {number}", item
-
-
-def _not_json(error: json.JSONDecodeError, first_line: int, value_line: int) -> ConfigError:
-    line, rest = first_line + error.lineno - 1, error.doc[error.pos : error.pos + 3]
-    cause = f"{error.msg.removesuffix(' at')} at column {error.colno}."
-    if rest[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
-        cause = f"remove the comma before the {rest[0]} at column {error.colno}."
-    elif rest.startswith(("//", "/*", "#", "```")):
-        cause = f"remove the comment or Markdown fence at column {error.colno}."
-    elif line > value_line:
-        cause += f" The value that it is part of begins on line {value_line}."
-    return ConfigError(f"Line {line} is not valid JSON: {cause}")
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key!r} twice.")
-    return value
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+@contextmanager
+def _ignoring_lost_race() -> Iterator[None]:
+    try:
+        yield
+    except ConflictError as error:
+        if isinstance(error, ErasedError | LockedError):
+            raise

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from statekeep._admin import decryption, dump
-from statekeep._admin.files import backups, lines
+from statekeep._admin.files import backups
+from statekeep._admin.files.chats import ViewOf
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
 from statekeep._api.threads import thread_ids
 from statekeep._errors import ConfigError
-from statekeep._reading.records import Stored
-from statekeep._reading.transcript import with_ids
-from statekeep._reading.view import ThreadView
+from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
@@ -28,6 +27,7 @@ _MessagesOf = Callable[[str], list[Any]]
 
 def export(
     top: Namespace,
+    view: ViewOf,
     target: _Target,
     format: str,
     recursive: bool | None,
@@ -61,13 +61,11 @@ def export(
             dump.refuse_damage(tally.damaged, " Repair it, or choose to skip what is damaged.")
 
     if format == "backup":
-        number = 2 if top.engine.marker.is_format_2() else 1
-        pieces = backups.pieces(number, sound(dump.records(top, progress)), top.path)
+        pieces = backups.pieces(2, sound(dump.records(top, progress)), top.path)
         if layer:
             pieces = backups.encrypt(pieces, layer, cipher_of(top.engine.connection))
     else:
-        write = lines.as_chat if format == "chat" else lines.as_rows
-        pieces = sound(_lines(top, write, recursive, messages_of, progress))
+        pieces = sound(_lines(top, view, format, recursive, messages_of, progress))
     with _writing(target) as file:
         for piece in pieces:
             file.write(piece)
@@ -76,18 +74,20 @@ def export(
 
 def _lines(
     top: Namespace,
-    write: Callable[[tuple[str, ...], str, list[Stored]], bytes],
+    view: ViewOf,
+    format: str,
     recursive: bool,
     messages_of: _MessagesOf | None,
     progress: Progress | None,
 ) -> Iterator[bytes | Damage]:
     """One text for each thread that has messages."""
+    write = readers.as_chat if format == "chat" else readers.as_rows
 
     def text(part: Part) -> bytes | None:
         if messages_of:
-            messages = with_ids(map(Stored, messages_of(part.name)))
+            messages = readers.with_ids(map(readers.Stored, messages_of(part.name)))
         else:
-            messages = ThreadView(part.namespace, part.name, None).stored()
+            messages = view(part.namespace, part.name).stored()
         return write(part.path, part.name, messages) if messages else None
 
     def threads() -> Iterator[Part]:

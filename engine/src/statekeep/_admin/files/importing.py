@@ -1,40 +1,27 @@
 """Importing a file, which is checked whole before any of it is stored."""
 
-import io
-import json
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache, partial, reduce
+from pathlib import Path
 from typing import Any
 
 from statekeep._admin import decryption, dump
 from statekeep._admin.chat_ids import ChatIds
 from statekeep._admin.files import backups, chats
 from statekeep._admin.files.backups import Origin
-from statekeep._admin.files.chats import Chat
+from statekeep._admin.files.chats import PlacedChat, ViewOf
 from statekeep._admin.inventory import LARGE_BYTES, Meter, Part, Progress, each_result
 from statekeep._admin.report import Outcome, Tally, attempt
-from statekeep._api.conversation import Conversation
-from statekeep._api.threads import Threads
-from statekeep._errors import (
-    ConfigError,
-    ConflictError,
-    ErasedError,
-    LockedError,
-    NotFoundError,
-    WrongTypeError,
-)
-from statekeep._records import DumpRecord, ThreadInfo, Transfer
-from statekeep._runtime.jsonable import jsonable
+from statekeep._errors import ConfigError, NotFoundError, WrongTypeError
+from statekeep._records import DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
-from statekeep_core import Retry
 from statekeep_core._cipher import Cipher, cipher_for, cipher_of
 
 _Path = str | os.PathLike[str]
-_Item = Chat | DumpRecord
+_Item = PlacedChat | DumpRecord
 _Names = tuple[str, ...]
 
 
@@ -60,6 +47,7 @@ def check_file(
 
 def load(
     top: Namespace,
+    view: ViewOf,
     path: _Path,
     *,
     overwrite: bool,
@@ -78,29 +66,25 @@ def load(
         return cipher_for(layer, keys)
 
     def store(item: _Item) -> Outcome:
-        if isinstance(item, Chat):
+        if isinstance(item, PlacedChat):
             namespace = reduce(Namespace.child, item.namespace, top)
             part = Part(namespace, item.namespace, MESSAGES, item.thread_id)
-            return attempt(part, lambda: _put_chat(namespace, item, overwrite))
+            return attempt(part, lambda: chats.put(namespace, item, view, overwrite))
         part, content = dump.counterpart(top, item), dump.content_of(item)
         if isinstance(content, dump.Value) and content.has_expired:
             return None
-        return attempt(part, lambda: dump.put(part, dump.fitted(part, content), overwrite))
+        return attempt(part, lambda: dump.put(part, content, overwrite))
 
     top.engine.declared()
     tally = Tally()
     read = partial(_read, path, encoding, field, cipher)
     chosen, total = _check(read(), None if nest else top.path)
     meter = Meter(progress, range(total))
-    if not top.engine.marker.is_format_2():
-        for item in _below(chosen, read()):
-            if isinstance(item, DumpRecord) and item.format > 1:
-                dump.fitted(dump.counterpart(top, item), dump.content_of(item))
     chat_ids = cache(partial(ChatIds, top))
 
     def small_items() -> Iterator[_Item]:
         for item in meter.count(_below(chosen, read())):
-            if isinstance(item, Chat) and not item.is_named:
+            if isinstance(item, PlacedChat) and item.chat.thread_id is None:
                 yield item._replace(thread_id=chat_ids().stored(item.thread_id))
             elif isinstance(item, DumpRecord) and len(item.data) > LARGE_BYTES:
                 tally.add(store(item))
@@ -150,7 +134,7 @@ def _below(chosen: _Names, items: Iterable[_Item | Origin]) -> Iterator[_Item]:
         if isinstance(item, Origin) or item.namespace[: len(chosen)] != chosen:
             continue
         path = item.namespace[len(chosen) :]
-        if isinstance(item, Chat):
+        if isinstance(item, PlacedChat):
             yield item._replace(namespace=path)
         else:
             yield item.model_copy(update={"namespace": path})
@@ -164,62 +148,5 @@ def _read(
             raise ConfigError("An import reads its file twice, so it cannot be a pipe.")
         if backups.is_backup(file):
             yield from backups.read(file, cipher)
-            return
-        file.seek(0)
-        try:
-            text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
-        except LookupError:
-            raise ConfigError(f"There is no text encoding called {encoding!r}.") from None
-        chat = None
-        try:
-            for chat in chats.read(text, field):
-                yield chat
-        except UnicodeError:
-            raise ConfigError(f"The file is not text in the encoding {encoding}.") from None
-        if chat is None:
-            raise ConfigError("The file is empty: it holds no conversation and is no backup.")
-
-
-def _put_chat(namespace: Namespace, chat: Chat, overwrite: bool) -> bool:
-    written = _put_messages(Conversation(namespace, chat.thread_id, None, False), chat, overwrite)
-    if chat.metadata or not chat.messages:
-        title = chat.metadata.get("title") or chat.metadata.get("name")
-        name = title if isinstance(title, str) else None
-        info = ThreadInfo(thread_id=chat.thread_id, name=name, metadata=chat.metadata)
-        # A record that is there already may be the application's own.
-        with _ignoring_lost_race():
-            Threads(namespace).put_thread(info, if_version=None)
-            return True
-    return written
-
-
-def _put_messages(conversation: Conversation, chat: Chat, overwrite: bool) -> bool:
-    def text(messages: list[Any]) -> str:
-        # As text, because 1 equals True and NaN does not equal itself.
-        return json.dumps(jsonable(messages), sort_keys=True)
-
-    for _ in Retry():
-        version = conversation.version()
-        present = conversation.list_messages(raw=True) if version else []
-        shared = min(len(present), len(chat.messages))
-        differs = text(present[:shared]) != text(chat.messages[:shared])
-        if overwrite and (differs or len(present) > shared):
-            conversation.update_from_state({"messages": chat.messages})
-            return True
-        if differs:
-            raise ConflictError
-        if shared == len(chat.messages):
-            return False
-        with _ignoring_lost_race():
-            conversation.add_messages(chat.messages[shared:], if_version=version)
-            break
-    return True
-
-
-@contextmanager
-def _ignoring_lost_race() -> Iterator[None]:
-    try:
-        yield
-    except ConflictError as error:
-        if isinstance(error, ErasedError | LockedError):
-            raise
+        else:
+            yield from chats.read(Path(path), encoding, field)

@@ -1,10 +1,12 @@
 """What reading a thread gives."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from statekeep._message import ToolCallPart, ToolResultPart, TranscriptMessage
-from statekeep._records import Checkpoint, _Record
+from pydantic import BaseModel
+
+from statekeep import Checkpoint, ToolCallPart, ToolResultPart, TranscriptMessage
 
 
 class Stored(NamedTuple):
@@ -18,7 +20,7 @@ class Stored(NamedTuple):
     track: str | None = None
 
 
-class RunStatus(_Record):
+class RunStatus(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """How a thread's last run stands."""
 
     state: Literal["running", "waiting", "failed", "finished"]
@@ -32,7 +34,7 @@ class RunStatus(_Record):
     detail: Any = None
 
 
-class Step(_Record):
+class Step(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """A checkpoint, with what made it."""
 
     checkpoint: Checkpoint
@@ -81,3 +83,20 @@ class MemoryItem(NamedTuple):
     namespace: tuple[str, ...]
     key: str
     content: Any
+
+
+class Chat(NamedTuple):
+    """One conversation of a chat file. Give all but `messages` by keyword."""
+
+    #: Oldest first, as JSON data in any message format.
+    messages: list[Any]
+    #: Without one, it is made from the messages, so that a second import finds the same thread.
+    thread_id: str | None = None
+    title: str | None = None
+    #: When each message was said, with a time zone. The default is the time of the import.
+    times: Sequence[datetime | None] | None = None
+    metadata: dict[str, Any] | None = None
+    #: The path below the namespace that is imported into.
+    namespace: tuple[str, ...] = ()
+    #: Its place in the file, for errors, such as "Line 3".
+    where: str | None = None

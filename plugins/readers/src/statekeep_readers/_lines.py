@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from statekeep._message import DataPart, FilePart, ToolCallPart, ToolResultPart, TranscriptMessage
-from statekeep._reading.records import Stored
-from statekeep._reading.transcript import as_messages, paired
-from statekeep._runtime.jsonable import jsonable
+from statekeep import DataPart, FilePart, ToolCallPart, ToolResultPart, TranscriptMessage, jsonable
+from statekeep_readers._records import Stored
+from statekeep_readers._transcript import as_messages, paired
 
 ROW_FIELDS = "namespace", "thread", "id", "time", "role", "text", "tool"
 # JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.

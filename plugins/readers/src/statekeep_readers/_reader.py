@@ -4,19 +4,15 @@ from bisect import bisect
 from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import cache
 from operator import attrgetter
 from typing import Any
 
-import importlib_metadata
-
-from statekeep._api.checkpointer import Checkpointer
-from statekeep._api.conversation import Conversation
-from statekeep._messages.formats import is_message
-from statekeep._reading.merging import covers, merged
-from statekeep._reading.records import MemoryItem, RunStatus, Stored
-from statekeep._records import SavedState
-from statekeep_core._calls import logger
+from statekeep import Checkpointer, Conversation, SavedState
+from statekeep.adapter import comparable
+from statekeep_readers._formats.messages import is_message
+from statekeep_readers._merging import merged
+from statekeep_readers._plugins import installed
+from statekeep_readers._records import MemoryItem, RunStatus, Stored
 
 _MESSAGE_KEYS = ("messages", "context", "chat_history", "history")
 _DEEPEST = 3
@@ -68,7 +64,8 @@ class Reader:
         if not (count := self.conversation.count()):
             return found
         # Most often it ends with the state's messages, and then the rest need not be read.
-        if not found or (count >= len(found) and covers(self._entries(len(found)), found)):
+        last = self._entries(len(found)) if 0 < len(found) <= count else []
+        if [comparable(each.value) for each in last] == [comparable(each.value) for each in found]:
             return None
         return merged(found, self._entries(None), self._states_at)
 
@@ -153,17 +150,6 @@ def _is_same(one: Any, other: Any) -> bool:
         return bool(one == other)
 
 
-@cache
-def readers() -> list[type[Reader]]:
-    found = []
-    for entry in importlib_metadata.entry_points(group="statekeep.readers"):
-        try:
-            found.append(entry.load())
-        except Exception as error:
-            logger.warning("The reader %s is broken, and is left out: %r", entry.value, error)
-    return found
-
-
 def read_item(key: str, value: Any) -> MemoryItem | None:
     """The framework's memory that a Store key holds, if any. `value` is plain data."""
-    return next(filter(None, (reader.item(key, value) for reader in readers())), None)
+    return next(filter(None, (each.item(key, value) for each in installed("readers"))), None)

@@ -3,19 +3,13 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
-from statekeep._codec import PLAIN
-from statekeep._messages.formats import own_id, parse
-from statekeep._reading.records import Stored
-from statekeep._runtime.jsonable import jsonable
+from statekeep import jsonable
+from statekeep.adapter import comparable
+from statekeep_readers._formats.messages import own_id, parse
+from statekeep_readers._records import Stored
 
 _StatesAt = Callable[[list[datetime]], Iterable[Sequence[Stored] | None]]
-
-
-def covers(conversation: Sequence[Stored], state: Sequence[Stored]) -> bool:
-    """Return whether two lists hold the same messages, as a chat file would show them."""
-    return [_plain(each.value) for each in conversation] == [_plain(each.value) for each in state]
 
 
 def merged(
@@ -82,13 +76,8 @@ def _paired(
 
 def _identity(message: Stored) -> object:
     name = own_id(message.value)
-    return ("id", name) if name else _plain(message.value)
+    return ("id", name) if name else comparable(message.value)
 
 
 def _words(message: Stored) -> object:
-    return _plain(parse(jsonable(message.value)).groups)
-
-
-def _plain(value: Any) -> bytes:
-    # As bytes, since 1 equals True, and NaN does not equal itself.
-    return PLAIN.encode(jsonable(value))
+    return comparable(parse(jsonable(message.value)).groups)

@@ -6,19 +6,19 @@ import re
 from contextlib import suppress
 from typing import Any, Literal
 
-from statekeep._message import (
+from statekeep import (
     DataPart,
     ErrorPart,
     FilePart,
-    Part,
     ReasoningPart,
     TextPart,
     ToolCallPart,
     ToolResultPart,
+    jsonable,
 )
-from statekeep._messages.formats.fields import Fields, Link, from_json
-from statekeep._runtime.jsonable import jsonable
+from statekeep_readers._formats.fields import Fields, ToolLink, from_json
 
+Part = TextPart | FilePart | ToolCallPart | ToolResultPart | ReasoningPart | ErrorPart | DataPart
 CALL = re.compile(r"(.+[_-])call|.*tool_use|tool_execution_suggestion|program|mcp_approval_request")
 RESULT = re.compile(
     r".+_call_output|.*(tool|function)[_-](result|return|response|execution_result)"
@@ -54,7 +54,7 @@ class Parts:
 
     def __init__(self) -> None:
         self.found: list[tuple[str | None, Part]] = []
-        self.links: list[Link] = []
+        self.links: list[ToolLink] = []
         self.extra: dict[str, Any] = {}
         #: The tool that the last result names.
         self.tool = ""
@@ -86,12 +86,12 @@ class Parts:
             type(caller) is dict and (caller.get("caller_id") or caller.get("tool_id"))
         )
         if type(needs) is str:
-            self.links.append(Link("needs", needs))
+            self.links.append(ToolLink("needs", needs))
         is_hosted = is_whole or _HOSTED.fullmatch(kind) or source.get("hosted") is True
         style = next(filter(source.get, _WRAPPERS), kind) if is_wrapped else kind
         # LangChain may list a call both in the content and beside it.
         is_known = call_id != name and any(link.id == call_id for link in self.links if link.source)
-        self.links.append(Link("hosted" if is_hosted else "call", call_id, name, style, source))
+        self.links.append(ToolLink("hosted" if is_hosted else "call", call_id, name, style, source))
         error = fields.take("error")
         outcome = fields.take("results", "result", "outputs", "output") if is_whole else None
         if (arguments := fields.take("arguments", "args", "input")) is None:
@@ -201,7 +201,7 @@ class Parts:
         result = contents[0] if len(contents) == 1 else contents
         part = ToolResultPart.model_construct(call_id=call_id, result=result, is_error=is_error)
         self.found.append(("tool", part))
-        self.links.append(Link("result", call_id))
+        self.links.append(ToolLink("result", call_id))
 
 
 def _has_blocks(body: Any) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from statekeep._reading.reader import Reader
-from statekeep._reading.records import Step
-from statekeep._records import Checkpoint, SavedState
+from statekeep import Checkpoint, SavedState
+from statekeep_readers._reader import Reader
+from statekeep_readers._records import Step
 
 # Decoding states to say what changed is only worth so much.
 _LARGEST_STATE = 4_000_000

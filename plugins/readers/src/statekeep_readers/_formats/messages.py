@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from statekeep._message import DataPart, Part, ReasoningPart, TextPart, ToolCallPart
-from statekeep._messages.formats.fields import Fields, Link
-from statekeep._messages.formats.parts import CALL, RESULT, Parts
+from statekeep import DataPart, ReasoningPart, TextPart, ToolCallPart, ToolResultPart
+from statekeep_readers._formats.fields import Fields, ToolLink
+from statekeep_readers._formats.parts import CALL, RESULT, Part, Parts
+from statekeep_readers._plugins import installed
 
 _ROLES = {
     **dict.fromkeys(("human", "request", "HumanMessageChunk"), "user"),
@@ -24,7 +25,7 @@ _LOOSE_MARKS = {"role"}, {"from", "value"}, {"type", "content"}, {"type", "call_
 class Parsed(NamedTuple):
     #: The parts, grouped by role. There is at least one group.
     groups: list[tuple[str, list[Part]]]
-    links: list[Link]
+    links: list[ToolLink]
     extra: dict[str, Any]
     name: str | None = None
     id: str | None = None
@@ -47,7 +48,8 @@ def is_message(value: Any, *, loosely: bool = False) -> bool:
         return _is_pair(value) and not loosely
     if loosely and any(mark <= value.keys() for mark in _LOOSE_MARKS):
         return True
-    return bool(_is_event(value) or _wrapper(value) or _role(value) or _is_item(value))
+    known = _is_event(value) or _wrapper(value) or _role(value) or _is_item(value)
+    return bool(known or _from_plugin(value))
 
 
 def own_id(value: Any) -> str | None:
@@ -56,6 +58,8 @@ def own_id(value: Any) -> str | None:
 
 
 def parse(value: Any) -> Parsed:
+    if isinstance(value, dict) and (parsed := _from_plugin(value)):
+        return parsed
     if _is_pair(value):
         value = {"role": value[0], "content": value[1]}
     parts = Parts()
@@ -84,6 +88,32 @@ def parse(value: Any) -> Parsed:
     return Parsed(
         groups, parts.links, parts.extra, name or None, own_id(value), created_at, is_item
     )
+
+
+def _from_plugin(value: dict[Any, Any]) -> Parsed | None:
+    """Read a message with the first installed format that knows it."""
+    for read in installed("message_formats"):
+        if (message := read(value)) is None:
+            continue
+        links = []
+        for part in message.parts:
+            if isinstance(part, ToolCallPart):
+                source = _dict_with(part.id, value) or value
+                links.append(ToolLink("call", part.id, part.name, source=source))
+            elif isinstance(part, ToolResultPart):
+                links.append(ToolLink("result", part.call_id))
+        more = vars(message).get  # only a TranscriptMessage has these
+        about = more("extra", {}), more("name"), own_id(value), more("created_at")
+        return Parsed([(message.role, message.parts)], links, *about)
+    return None
+
+
+def _dict_with(text: str, value: Any) -> Any:
+    """Return the innermost dict in `value` that has `text` as one of its values, or None."""
+    children = [*value.values()] if type(value) is dict else value if type(value) is list else []
+    inner = next(filter(None, (_dict_with(text, child) for child in children)), None)
+    has_text = type(value) is dict and any(type(c) is str and c == text for c in children)
+    return inner or (value if has_text else None)
 
 
 def _read_message(fields: Fields, role: str, parts: Parts) -> str:

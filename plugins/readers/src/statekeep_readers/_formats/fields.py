@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
@@ -20,8 +21,8 @@ _CONTROL_CODES = re.compile("[\0-\x08\x0e-\x1a\x1c-\x1f]")
 _DEEPEST_JSON = 100
 
 
-class Link(NamedTuple):
-    """A tie between messages that a provider insists on."""
+class ToolLink(NamedTuple):
+    """A tool's call or result. Providers refuse a result whose call is missing, and the reverse."""
 
     #: A "hosted" call is answered by the provider. A message that "needs" a call is not its result.
     kind: Literal["call", "hosted", "result", "needs"]
@@ -102,10 +103,11 @@ def _number(text: str) -> float | Decimal:
     return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value := dict(pairs)) < len(pairs):
-        raise ValueError("A key is repeated.")
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice.")
     return value
 
 
-_DECODER = json.JSONDecoder(parse_float=_number, object_pairs_hook=_object)
+_DECODER = json.JSONDecoder(parse_float=_number, object_pairs_hook=unique_keys)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from statekeep._messages.formats.fields import Link
+from statekeep_readers._formats.fields import ToolLink
 
 FAILURE = "The call was interrupted, and it is not known whether the tool ran."
 
@@ -13,7 +13,7 @@ class Answer(NamedTuple):
     field: str | None = None
 
 
-def answer_to(call: Link, message: dict[str, Any]) -> Answer | None:
+def answer_to(call: ToolLink, message: dict[str, Any]) -> Answer | None:
     """None if the format has no way to say it. `message` is the one that made the call."""
     call_id, name, style = call.id, call.name, call.style
     has_id = {"id": call_id} if call_id != name else {}

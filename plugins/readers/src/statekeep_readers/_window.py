@@ -3,10 +3,14 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from statekeep._errors import EncodingError
-from statekeep._messages.formats import Link, Pairing, Parsed, answer_to, parse
+from statekeep import EncodingError
+from statekeep_readers._formats.answers import answer_to
+from statekeep_readers._formats.fields import ToolLink
+from statekeep_readers._formats.messages import Parsed, parse
+from statekeep_readers._formats.pairing import Pairing
 
 # The class of a tool's result, where it is not that of the call.
 _ANSWER_CLASSES = {
@@ -15,18 +19,25 @@ _ANSWER_CLASSES = {
 }
 
 
-def may_follow_reasoning(parsed: Sequence[Parsed], cut: int) -> bool:
-    """Whether messages from before these could change where a window from `cut` starts."""
-    return all(each.is_output_item and not each.is_only_reasoning for each in parsed[: cut + 1])
+def window_start(plain: Sequence[Any], last: int, has_more: bool) -> int | None:
+    """Return where the `last` messages can begin, so that none lacks an earlier one that it needs.
 
-
-def safe_start(parsed: Sequence[Parsed], cut: int) -> int:
-    """The first index from `cut` on, from which no message lacks an earlier one that it needs."""
+    Return None if that depends on messages before `plain`, which exist if `has_more`.
+    """
+    parsed, cut = list(map(parse, plain)), max(0, len(plain) - last)
+    if has_more and all(p.is_output_item and not p.is_only_reasoning for p in parsed[: cut + 1]):
+        return None
     start, lowest = len(parsed), len(parsed)
     for index, needed in reversed(list(enumerate(_needs(parsed)))[cut:]):
         if (lowest := min(lowest, needed)) >= index:
             start = index
     return start
+
+
+def count_system(plain: Sequence[Any]) -> int:
+    """Return how many system messages these begin with."""
+    roles = (parse(each).role for each in plain)
+    return len([*takewhile(("system", "developer").__contains__, roles)])
 
 
 def _needs(parsed: Sequence[Parsed]) -> list[int]:
@@ -57,7 +68,7 @@ def _needs(parsed: Sequence[Parsed]) -> list[int]:
 
 class _Open(NamedTuple):
     position: int
-    link: Link
+    link: ToolLink
 
 
 def mended(
@@ -77,14 +88,14 @@ def mended(
                 seen.add(link.id)
                 calls.call(index, link.id, link.name, _Open(index, link))
     after: dict[int, list[Any]] = {}
-    doomed: dict[int, list[Link]] = {}
+    dropped: dict[int, list[ToolLink]] = {}
     for index, link in calls.unanswered():
         if link.kind == "call" and not (
             fail and _answer(plain, messages, parsed, index, link, load, after)
         ):
-            doomed.setdefault(index, []).append(link)
+            dropped.setdefault(index, []).append(link)
     gone = {
-        i for i, links in doomed.items() if not _remove(plain[i], messages[i], parsed[i], links)
+        i for i, links in dropped.items() if not _remove(plain[i], messages[i], parsed[i], links)
     }
     for index in reversed(range(len(parsed))):
         # A reasoning item is refused unless one of the items that it led to follows it.
@@ -101,7 +112,7 @@ def _answer(
     messages: list[Any],
     parsed: list[Parsed],
     index: int,
-    link: Link,
+    link: ToolLink,
     load: Callable[[Any, type], Any],
     after: dict[int, list[Any]],
 ) -> bool:
@@ -145,7 +156,7 @@ def _answer_class(cls: type) -> type:
     return cls
 
 
-def _remove(plain: Any, message: Any, parsed: Parsed, links: list[Link]) -> bool:
+def _remove(plain: Any, message: Any, parsed: Parsed, links: list[ToolLink]) -> bool:
     """Take these calls out of `message`, and say whether anything of it is left."""
     # Those with ids may be listed twice.
     ids = {link.id for link in links if link.id != link.name}

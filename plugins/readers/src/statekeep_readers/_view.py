@@ -1,24 +1,22 @@
 """One thread, as whichever reader recognises it sees it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
-from statekeep._api.checkpointer import Checkpointer
-from statekeep._api.conversation import Conversation
-from statekeep._errors import CorruptDataError, NotFoundError
-from statekeep._limits import check_counts
-from statekeep._message import TranscriptMessage
-from statekeep._messages.search import find, matcher, texts_in, texts_of
-from statekeep._reading.reader import Reader, readers
-from statekeep._reading.records import Match, Place, RunStatus, Step, Stored, ToolUse
-from statekeep._reading.steps import read_steps
-from statekeep._reading.transcript import as_messages, paired, with_ids
-from statekeep._records import Checkpoint, SavedState
-from statekeep._runtime.cache import remembered
-from statekeep._runtime.twins import stream_twin, twin
-from statekeep._storage.cards import Cards, digest
-from statekeep._storage.namespace import Namespace
+from statekeep import (
+    Checkpoint,
+    Keep,
+    NotFoundError,
+    SavedState,
+    TranscriptMessage,
+)
+from statekeep.adapter import check_counts, is_running, remembered, stream_twin, twin
+from statekeep_readers._plugins import installed
+from statekeep_readers._reader import Reader
+from statekeep_readers._records import Match, Place, RunStatus, Step, Stored, ToolUse
+from statekeep_readers._search import find, matcher, texts_in, texts_of
+from statekeep_readers._steps import read_steps
+from statekeep_readers._transcript import as_messages, paired, with_ids
 
 _CONTEXT = 60
 
@@ -29,10 +27,11 @@ class ThreadView:
     It remembers the latest checkpoint that it first reads, so get a new one to see later writes.
     """
 
-    def __init__(self, namespace: Namespace, thread_id: str, track: str | None) -> None:
-        self._namespace = namespace
-        self._threads = Checkpointer(namespace)
-        self._conversation = Conversation(namespace, thread_id, None, False)
+    def __init__(self, keep: Keep, thread_id: str, track: str | None) -> None:
+        #: The namespace that the thread is in.
+        self.keep = keep
+        self._threads = keep.checkpointer
+        self._conversation = keep.conversation(thread_id)
         self._thread_id = thread_id
         self._track = track
 
@@ -125,11 +124,8 @@ class ThreadView:
 
         A run is known to be under way only if it holds the thread's lock.
         """
-        stored, card = self._reader.status(), None
-        if self._namespace.engine.marker.format >= 2:
-            with suppress(CorruptDataError):
-                card = Cards(self._namespace).get(digest(self._thread_id))
-        if card and card.is_running:
+        stored = self._reader.status()
+        if is_running(self.keep, self._thread_id):
             where = {"node": stored.node, "track": stored.track} if stored else {}
             return RunStatus(state="running", **where)
         return stored
@@ -166,7 +162,7 @@ class ThreadView:
     asteps = stream_twin(steps)
 
     def __repr__(self) -> str:
-        return f"ThreadView({self._namespace}, thread_id={self._thread_id!r})"
+        return f"ThreadView({self.keep!r}, thread_id={self._thread_id!r})"
 
     @remembered
     def _latest(self) -> Checkpoint | None:
@@ -189,7 +185,8 @@ class ThreadView:
     @remembered
     def _reader(self) -> Reader:
         saved = self._load(None) if self._latest else None
-        cls = next((each for each in readers() if saved and each.recognizes(saved)), Reader)
+        known: list[type[Reader]] = installed("readers")
+        cls = next((each for each in known if saved and each.recognizes(saved)), Reader)
         return cls(self._threads, self._conversation, saved)
 
     @remembered

@@ -6,11 +6,11 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from statekeep._codec import PLAIN
-from statekeep._message import ToolCallPart, ToolResultPart, TranscriptMessage
-from statekeep._messages.formats import Pairing, own_id, parse
-from statekeep._reading.records import Place, Stored, ToolUse
-from statekeep._runtime.jsonable import jsonable
+from statekeep import ToolCallPart, ToolResultPart, TranscriptMessage
+from statekeep.adapter import comparable
+from statekeep_readers._formats.messages import own_id, parse
+from statekeep_readers._formats.pairing import Pairing
+from statekeep_readers._records import Place, Stored, ToolUse
 
 
 def read_message(value: Any) -> list[TranscriptMessage]:
@@ -42,7 +42,7 @@ def with_ids(messages: Iterable[Stored]) -> list[Stored]:
     found = []
     for stored in messages:
         if not (name := stored.id or own_id(stored.value)):
-            name = xxh3_64_hexdigest(PLAIN.encode(jsonable(stored.value)))
+            name = xxh3_64_hexdigest(comparable(stored.value))
         times[name] += 1
         found.append(stored._replace(id=f"{name}.{times[name]}" if times[name] > 1 else name))
     return found
