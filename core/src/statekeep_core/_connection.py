@@ -1,7 +1,6 @@
 """From a URI to open backends."""
 
 import os
-import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from statekeep_core import _plugins
 from statekeep_core._contracts import CheckpointerBackend, Limits, PoolStats, StoreBackend
 from statekeep_core._environment import default_uri, has_unused_keys, plain_store_refused
 from statekeep_core._errors import ConfigError, NotFoundError
-from statekeep_core._format import Marker
+from statekeep_core._format import Marker, UpgradingLogs, UpgradingStore
 from statekeep_core._options import Options, option_names, shareable, validate
 from statekeep_core._plugins import Plugin
 from statekeep_core._retrying import RetryingLogs
@@ -94,12 +93,10 @@ def connect(
             log = log and RetryingLogs(log, limits)
             if limits.max_value_bytes:
                 store = SplittingStore(settling, limits.max_value_bytes)
-        marker, pool_stats = Marker(store, names, create, address), store.pool_stats
+        marker, pool_stats = Marker(store, log, names, create, address), store.pool_stats
         pin(**marker.pin())
-        if settling:
-            # Weakly, or only the collector could free the two.
-            known = weakref.ref(marker)
-            settling.may_stamp = lambda: getattr(known(), "format", 1) >= 2
+        if marker.is_upgrading:
+            store, log = UpgradingStore(store, marker), log and UpgradingLogs(log, marker)
         for layer, given in reversed(list(zip(layers, configured, strict=False))):
             hook = "statekeep_wrap_store"
             store = _open(layer, hook, StoreBackend, options=given, store=store, create=create)

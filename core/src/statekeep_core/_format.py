@@ -3,47 +3,66 @@
 import json
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from xxhash import xxh32_hexdigest
 
-from statekeep_core._contracts import StoreBackend
+from statekeep_core._contracts import CheckpointerBackend, StoreBackend
 from statekeep_core._errors import (
+    BackendError,
     ConfigError,
     ConflictError,
     CorruptDataError,
     NewerDataError,
     NotFoundError,
 )
+from statekeep_core._layers import CheckpointerLayer, StoreLayer
 from statekeep_core._retry import Retry
 
+T = TypeVar("T")
+
 FORMAT = 2
+#: The detail that a store has from its first write in format 2 until its upgrade is complete.
+UPGRADING = "upgrading"
 _KEY = "meta/format"
 
 
 class Marker:
     """A store's marker as it was last read. Making one refuses a store that cannot be opened."""
 
-    def __init__(self, store: StoreBackend, layers: list[str], create: bool, where: str) -> None:
+    def __init__(
+        self,
+        store: StoreBackend,
+        logs: CheckpointerBackend | None,
+        layers: list[str],
+        create: bool,
+        where: str,
+    ) -> None:
         self.layers = layers
         self.where = where
-        self.format = FORMAT
+        self.format = 1
         #: What format 2 adds. A release keeps the entries that it does not know.
         self.details: dict[str, Any] = {}
         #: When the last read of it began, by the monotonic clock.
         self.read_at = time.monotonic()
-        self._store = store
+        self._store, self._logs = store, logs
+        self._has_upgraded_backends = False
         try:
             self.refresh()
         except NotFoundError:
             if not create:
                 raise
             try:
-                self.details = _new_details()
-                store.put(_KEY, _encode(FORMAT, layers, self.details), None)
+                self._put({"id": _new_id()}, None)
             except ConflictError:
                 self.refresh()
+
+    @property
+    def is_upgrading(self) -> bool:
+        """Whether the store has format 1 or an unfinished upgrade. This makes no request."""
+        return self.format < FORMAT or UPGRADING in self.details
 
     @property
     def id(self) -> str:
@@ -60,8 +79,8 @@ class Marker:
             self.refresh()
         return self.format >= 2
 
-    def refresh(self) -> str:
-        """Read the marker again, and return its version."""
+    def refresh(self) -> tuple[dict[str, Any], str]:
+        """Read the marker again. Return its details, which format 1 lacks, and its version."""
         began = time.monotonic()
         if (item := self._store.get(_KEY)) is None:
             raise NotFoundError(f"There is no statekeep store at {self.where}.")
@@ -72,27 +91,70 @@ class Marker:
                 f"The store at {self.where} was written {need} and only opens that way. "
                 "To change its layers, copy it to a new store."
             )
-        # In this order, so that no thread sees format 2 without its details.
-        self.details = details
-        self.format = number
-        self.read_at = began
-        return item.version
+        # Another thread may have upgraded the store since this read began.
+        if number >= self.format:
+            # In this order, so that no thread sees format 2 without its details.
+            self.details, self.format, self.read_at = details, number, began
+        return details, item.version
+
+    def upgrade(self) -> None:
+        """Make the store ready for writes in format 2. The detail `UPGRADING` stays set.
+
+        Any number of processes may call this at once, and may be killed in it. The marker changes
+        first, so that the first release cannot open a store that is being rearranged.
+        """
+        if self.is_upgrading and not self._has_upgraded_backends:
+            self._merge({})
+            # Whoever changed the marker may have died before it got this far.
+            for backend in (self._store, self._logs) if self.is_upgrading else ():
+                if backend is not None:
+                    backend.upgrade()
+            self._has_upgraded_backends = True
 
     def update(self, **details: Any) -> None:
-        """Mark the store as format 2, with these details. One that is None is removed."""
+        """Store these details, after `upgrade`. One that is None is removed."""
+        self.upgrade()
+        self._merge(details)
+
+    def _merge(self, details: dict[str, Any]) -> None:
         for _ in Retry():
-            version = self.refresh()
-            wanted = _new_details() | self.details | details
+            stored, version = self.refresh()
+            wanted = (stored or {"id": _new_id(), UPGRADING: True}) | details
             merged = {name: value for name, value in wanted.items() if value is not None}
             with suppress(ConflictError):
-                self._store.put(_KEY, _encode(FORMAT, self.layers, merged), version)
-                self.details = merged
-                self.format = FORMAT
-                return
+                return None if merged == stored else self._put(merged, version)
+
+    def _put(self, details: dict[str, Any], if_version: str | None) -> None:
+        self._store.put(_KEY, _encode(FORMAT, self.layers, details), if_version)
+        self.details, self.format = details, FORMAT
 
 
-def _new_details() -> dict[str, Any]:
-    return {"id": os.urandom(8).hex()}
+class _UpgradeOnWrite:
+    """Only a store that was upgrading when it was opened gets this layer."""
+
+    def __init__(self, inner: Any, marker: Marker) -> None:
+        self.inner, self._marker = inner, marker
+
+    def forward(self, call: Callable[[], T], writes: bool) -> T:
+        if writes:
+            try:
+                self._marker.upgrade()
+            except BackendError as error:
+                error.outcome_unknown = False  # the caller's own write has not been sent
+                raise
+        return call()
+
+
+class UpgradingStore(_UpgradeOnWrite, StoreLayer):
+    pass
+
+
+class UpgradingLogs(_UpgradeOnWrite, CheckpointerLayer):
+    pass
+
+
+def _new_id() -> str:
+    return os.urandom(8).hex()
 
 
 def _check(*fields: object) -> str:

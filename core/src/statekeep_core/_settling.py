@@ -50,8 +50,6 @@ class SettlingStore(Retrying[StoreBackend], StoreBackend):
         # With a size, every store gets the same wrappers, which also guard against late requests.
         most = limits.max_value_bytes or sys.maxsize
         super().__init__(inner, replace(limits, max_value_bytes=most))
-        #: The first release reads format 1, and knows no stamps.
-        self.may_stamp: Callable[[], bool] = lambda: False
         #: The keys with a create that may still be on its way to the store.
         self.unanswered: set[str] = set()
         self._seen: dict[str, tuple[Item, list[bytes]]] = {}
@@ -162,7 +160,7 @@ class SettlingStore(Retrying[StoreBackend], StoreBackend):
         self._seen[key] = Item(data[:_REMEMBERED_BYTES], version), stamps
 
     def _stamped(self, key: str, data: bytes, if_version: Expected) -> bytes:
-        if key.startswith(_META) or not self.may_stamp():
+        if key.startswith(_META):
             return data
         seen, older = self._seen.get(key, (None, []))
         stamps = [_base(if_version) + os.urandom(_STAMP - _BASE)]

@@ -1,0 +1,81 @@
+"""Base classes for a backend that stands in front of another, and passes its calls on."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, Generic, TypeVar, cast
+
+from statekeep_core._contracts import CheckpointerBackend, StoreBackend
+
+B = TypeVar("B", StoreBackend, CheckpointerBackend)
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+def _forwarded(method: F, *, writes: bool = False, unless_own: str | None = None) -> F:
+    """Make a method that calls the inner backend's.
+
+    A layer with its own `unless_own` gets the contract's default, which is built on that method.
+    Otherwise a batch would go past a layer that changes the bytes of single calls.
+    """
+
+    @wraps(method, updated=())  # not abstract, even if `method` is
+    def call(self: "Layer[Any]", *args: Any, **kwargs: Any) -> Any:
+        if unless_own and getattr(type(self), unless_own).__code__ is not call.__code__:
+            return method(self, *args, **kwargs)
+        return self.forward(partial(getattr(self.inner, method.__name__), *args, **kwargs), writes)
+
+    return cast(F, call)
+
+
+class Layer(Generic[B]):
+    def __init__(self, inner: B) -> None:
+        #: The backend below this one.
+        self.inner: B = inner
+
+    def __getattr__(self, name: str) -> Any:
+        """Pass on what the contracts do not have, such as the methods for a plugin's own tools."""
+        return getattr(super().__getattribute__("inner"), name)
+
+    def forward(self, call: Callable[[], T], writes: bool) -> T:
+        """Make a call that is being passed on. Override this to act around all such calls."""
+        return call()
+
+
+class StoreLayer(Layer[StoreBackend], StoreBackend):
+    """A store that passes every call on to `inner`. Override those that you change.
+
+    If you override `get` or `put` but not its batch methods, they call yours for each key.
+    """
+
+    get = _forwarded(StoreBackend.get)
+    get_many = _forwarded(StoreBackend.get_many, unless_own="get")
+    peek_many = _forwarded(StoreBackend.peek_many, unless_own="get")
+    put = _forwarded(StoreBackend.put, writes=True)
+    put_many = _forwarded(StoreBackend.put_many, writes=True, unless_own="put")
+    put_indexed = _forwarded(StoreBackend.put_indexed, writes=True, unless_own="put")
+    delete = _forwarded(StoreBackend.delete, writes=True)
+    discard = _forwarded(StoreBackend.discard, writes=True, unless_own="delete")
+    scan = _forwarded(StoreBackend.scan)
+    remains = _forwarded(StoreBackend.remains)
+    sweep = _forwarded(StoreBackend.sweep, writes=True)
+    sweep_deleted = _forwarded(StoreBackend.sweep_deleted, writes=True)
+    scan_deleted = _forwarded(StoreBackend.scan_deleted)
+    upgrade = _forwarded(StoreBackend.upgrade, writes=True)
+    pool_stats = _forwarded(StoreBackend.pool_stats)
+    close = _forwarded(StoreBackend.close)
+
+
+class CheckpointerLayer(Layer[CheckpointerBackend], CheckpointerBackend):
+    """As `StoreLayer`, for logs. If you override `read` alone, each log is read through it."""
+
+    read = _forwarded(CheckpointerBackend.read)
+    read_many = _forwarded(CheckpointerBackend.read_many, unless_own="read")
+    append = _forwarded(CheckpointerBackend.append, writes=True)
+    rewrite = _forwarded(CheckpointerBackend.rewrite, writes=True)
+    delete = _forwarded(CheckpointerBackend.delete, writes=True)
+    scan = _forwarded(CheckpointerBackend.scan)
+    remains = _forwarded(CheckpointerBackend.remains)
+    sweep = _forwarded(CheckpointerBackend.sweep, writes=True)
+    sweep_deleted = _forwarded(CheckpointerBackend.sweep_deleted, writes=True)
+    upgrade = _forwarded(CheckpointerBackend.upgrade, writes=True)
+    close = _forwarded(CheckpointerBackend.close)
