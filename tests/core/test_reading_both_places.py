@@ -67,6 +67,17 @@ def test_an_export_that_is_imported_hides_no_later_turn(keep, tmp_path):
     assert [match.text for match in keep.search_threads("c")] == ["c"]
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("added", [[], ["x"]])
+def test_a_threads_own_export_is_already_there(keep, tmp_path, added, overwrite):
+    save(keep, "ab")
+    add(keep, *map(said, added))
+    keep.export_file(tmp_path / "chat", format="chat")
+    report = keep.import_file(tmp_path / "chat", overwrite=overwrite)
+    assert (report.written, report.present, report.conflicts) == (0, 1, [])
+    assert keep.conversation("t").list_messages() == [*map(said, added)]
+
+
 def test_ids_decide_and_the_states_copy_is_shown(keep):
     add(keep, said("old", id="1"), said("y", id="2"), said("y", id="3"))
     messages = [said("new", id="1"), said("y", id="4"), said("y", id="5")]

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeVar, get_args, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_args, overload
 
 from statekeep._errors import ConfigError
 from statekeep._limits import check_counts, check_id, check_many
 from statekeep._messages import json_state
 from statekeep._messages.log import Limit, MessageLog, StoredMessage
 from statekeep._messages.readers import readers
-from statekeep._messages.search import matcher, page
 from statekeep._records import MessageEntry
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
@@ -29,6 +28,13 @@ T = TypeVar("T")
 Unanswered = Literal["keep", "drop", "fail"]
 _Metadata = Mapping[str, Any] | None
 _queued = Twins(lambda conversation, _: (MESSAGES, conversation.thread_id))
+
+
+class _Which(TypedDict, total=False):
+    last: int | None
+    search: str | None
+    offset: int
+    limit: int | None
 
 
 class Conversation:
@@ -93,25 +99,10 @@ class Conversation:
         return list(map(expand_id, keys))
 
     @overload
-    def list_messages(
-        self,
-        *,
-        last: int | None = None,
-        search: str | None = None,
-        offset: int = 0,
-        limit: int | None = None,
-        as_type: type[T],
-    ) -> list[T]: ...
+    def list_messages(self, *, as_type: type[T], **which: Unpack[_Which]) -> list[T]: ...
     @overload
     def list_messages(
-        self,
-        *,
-        last: int | None = None,
-        search: str | None = None,
-        offset: int = 0,
-        limit: int | None = None,
-        as_type: Any = None,
-        raw: bool = False,
+        self, *, as_type: Any = None, raw: bool = False, **which: Unpack[_Which]
     ) -> list[Any]: ...
     def list_messages(
         self,
@@ -137,25 +128,10 @@ class Conversation:
             return self._codec.decode_each(map(decompress, payloads), as_type, raw)
 
     @overload
-    def entries(
-        self,
-        *,
-        last: int | None = None,
-        search: str | None = None,
-        offset: int = 0,
-        limit: int | None = None,
-        as_type: type[T],
-    ) -> list[MessageEntry[T]]: ...
+    def entries(self, *, as_type: type[T], **which: Unpack[_Which]) -> list[MessageEntry[T]]: ...
     @overload
     def entries(
-        self,
-        *,
-        last: int | None = None,
-        search: str | None = None,
-        offset: int = 0,
-        limit: int | None = None,
-        as_type: Any = None,
-        raw: bool = False,
+        self, *, as_type: Any = None, raw: bool = False, **which: Unpack[_Which]
     ) -> list[MessageEntry]: ...
     def entries(
         self,
@@ -220,12 +196,10 @@ class Conversation:
         if keep_system:
             ids = {line.stored_id for line in lines}
             lines = [*(line for line in self._system() if line.stored_id not in ids), *lines]
-        with self._naming:
-            messages = self._messages(lines, as_type, raw)
-            if unanswered == "keep":
-                return messages
-            plain = self._messages(lines, None, True)
-            return readers.mended(plain, messages, unanswered == "fail", self._instance)
+        messages = self._messages(lines, as_type, raw)
+        if unanswered == "keep":
+            return messages
+        return readers.mended(self._messages(lines), messages, unanswered == "fail", self._instance)
 
     @overload
     def get_message(self, id: str, *, as_type: type[T]) -> T | None: ...
@@ -368,12 +342,11 @@ class Conversation:
     def _message(self, line: StoredMessage, as_type: Any, raw: bool) -> Any:
         return self._codec.decode(decompress(line.payload), as_type, raw)
 
-    def _messages(self, lines: Sequence[StoredMessage], as_type: Any, raw: bool) -> list[Any]:
-        return self._codec.decode_each((decompress(line.payload) for line in lines), as_type, raw)
-
-    def _plain(self, lines: Sequence[StoredMessage]) -> list[Any]:
+    def _messages(
+        self, lines: Sequence[StoredMessage], cls: Any = None, raw: bool = True
+    ) -> list[Any]:
         with self._naming:
-            return self._messages(lines, None, True)
+            return self._codec.decode_each((decompress(line.payload) for line in lines), cls, raw)
 
     def _new_lines(
         self, values: list[Any], times: Sequence[datetime | None] | None = None
@@ -392,7 +365,7 @@ class Conversation:
         wanted = last
         while True:
             lines = self._select(wanted, None, 0, None)
-            start = readers.window_start(self._plain(lines), last, 0 < wanted <= len(lines))
+            start = readers.window_start(self._messages(lines), last, 0 < wanted <= len(lines))
             if start is not None:
                 return lines[start:]
             wanted += 4 + 4 * (wanted - last)
@@ -401,7 +374,7 @@ class Conversation:
         count = 2
         while True:
             lines = self._select(None, None, 0, count)
-            if (found := readers.count_system(self._plain(lines))) < count:
+            if (found := readers.count_system(self._messages(lines))) < count:
                 return list(lines[:found])
             count *= 4
 
@@ -417,11 +390,11 @@ class Conversation:
             return self._page(MessageLog.page, last, offset, limit)
         check_counts(last=last, offset=offset, limit=limit)
         log = self._log()
-        matches = matcher(search)
+        matches = readers.matcher(search)
         lines = log.read(log.lines)
         with self._naming:
             found = [line for line in lines if matches(self._message(line, None, True))]
-        return page(found, offset + (0 if last is None else max(0, len(found) - last)), limit)
+        return found[0 if last is None else max(0, len(found) - last) :][offset:][:limit]
 
 
 def _one_each(items: Iterable[Any], count: int, what: str) -> list[Any]:

@@ -1,13 +1,14 @@
 """Threads as wholes: listing and deleting them, and their info."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, TypeVar
 
 from statekeep._api.owners import owner_changed
 from statekeep._api.recent import recent_page
 from statekeep._errors import CorruptDataError, WrongTypeError
 from statekeep._limits import check_counts, check_id, check_mapping
-from statekeep._messages.search import matcher, page
+from statekeep._messages.readers import readers
 from statekeep._records import ThreadInfo, ThreadPage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
@@ -21,6 +22,8 @@ from statekeep._storage.rows import Row, Rows, check_condition
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import check_info, owners_in
 from statekeep_core import ANY, Anything, Expected
+
+T = TypeVar("T")
 
 
 def _queue(_: object, thread: ThreadInfo | str) -> object:
@@ -41,7 +44,7 @@ class Threads:
     ) -> list[str]:
         """The ids of threads with state, messages or info, in code point order."""
         check_counts(limit=limit)
-        return page(self._namespace.thread_ids(prefix, after, limit or 1000), 0, limit)
+        return _page(self._namespace.thread_ids(prefix, after, limit or 1000), 0, limit)
 
     def delete_thread(self, thread_id: str) -> None:
         """Remove a thread's state, messages and info. If interrupted, call it again.
@@ -156,8 +159,8 @@ class Threads:
         """
         check_counts(offset=offset, limit=limit)
         if search:
-            matches = matcher(search)
-            rows = page(
+            matches = readers.matcher(search)
+            rows = _page(
                 (
                     (name, row)
                     for name, row in self._infos.each(self._namespace.names(THREADS))
@@ -169,7 +172,7 @@ class Threads:
             )
         else:
             names = self._namespace.names(THREADS, page=offset + (limit or 1000))
-            rows = list(self._infos.each(page(names, offset, limit)))
+            rows = list(self._infos.each(_page(names, offset, limit)))
         return [self._info(name, row, raw) for name, row in rows]
 
     alist_threads = twin(list_threads)
@@ -219,3 +222,7 @@ def _values_in(metadata: Any) -> list[Any]:
     return (
         [v for each in metadata for v in _values_in(each)] if type(metadata) is list else [metadata]
     )
+
+
+def _page(items: Iterable[T], offset: int, limit: int | None) -> list[T]:
+    return list(islice(items, offset, None if limit is None else offset + limit))

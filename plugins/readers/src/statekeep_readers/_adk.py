@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from statekeep import ErrorPart, SavedState, ToolCallPart
+from statekeep.adapter import remembered
 from statekeep.reading import Reader, RunStatus, Stored, read_message
 from statekeep_readers._data import as_dict, as_list, has_fields
+from statekeep_readers._records import from_entries
 
 
 class AdkReader(Reader):
-    _branches: tuple[list[Stored], list[Stored]] | None = None
-
     @classmethod
     def recognizes(cls, latest: SavedState) -> bool:
         return has_fields(latest.state, "state", "last_update_time", "incarnation", "event_count")
 
     def messages(self, *, whole_thread: bool) -> Sequence[Stored] | None:
-        live, undone = self._split()
+        live, undone = self._branches
         return live if undone else None
 
     def abandoned(self) -> Sequence[Stored]:
-        return [event for event in self._split()[1] if not _rewinds_to(event.value)]
+        return [event for event in self._branches[1] if not _rewinds_to(event.value)]
 
     def values(self, saved: SavedState) -> Any:
         return as_dict(saved.state).get("state", saved.state)
@@ -47,18 +47,17 @@ class AdkReader(Reader):
                 return None if author == "user" else RunStatus(state="finished")
         return None
 
-    def _split(self) -> tuple[list[Stored], list[Stored]]:
+    @remembered
+    def _branches(self) -> tuple[list[Stored], list[Stored]]:
         """The live events, and those that are rewinds or were undone by one. Empty if none is."""
-        if self._branches is None:
-            head = as_dict(self.latest and self.latest.state)
-            start = 0 if head.get("may_be_rewound", True) else head["event_count"]
-            entries = self.conversation.entries(offset=start, raw=True)
-            if not any(_rewinds_to(entry.message) for entry in entries):
-                entries = []
-            elif start:
-                entries = self.conversation.entries(raw=True)
-            self._branches = _by_rewinds([Stored(e.message, e.id, e.created_at) for e in entries])
-        return self._branches
+        head = as_dict(self.latest and self.latest.state)
+        start = 0 if head.get("may_be_rewound", True) else head["event_count"]
+        entries = self.conversation.entries(offset=start, raw=True)
+        if not any(_rewinds_to(entry.message) for entry in entries):
+            entries = []
+        elif start:
+            entries = self.conversation.entries(raw=True)
+        return _by_rewinds(from_entries(entries))
 
 
 def _rewinds_to(event: Any) -> Any:

@@ -2,21 +2,38 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from statekeep import ConfigError
 from statekeep_readers._formats.fields import unique_keys
 from statekeep_readers._formats.messages import is_message
 from statekeep_readers._lines import ROW_FIELDS
 from statekeep_readers._plugins import installed
-from statekeep_readers._records import Chat
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation")
 _THREAD_KEYS = ("thread_id", "threadId", "conversation_id", "session_id", "chat_id")
 _SPACE = re.compile(r"[ \t\r\n]*")
+
+
+class Chat(NamedTuple):
+    """One conversation of a chat file. Give all but `messages` by keyword."""
+
+    #: Oldest first, as JSON data in any message format.
+    messages: list[Any]
+    #: Without one, it is made from the messages, so that a second import finds the same thread.
+    thread_id: str | None = None
+    title: str | None = None
+    #: When each message was said, with a time zone. The default is the time of the import.
+    times: Sequence[datetime | None] | None = None
+    metadata: dict[str, Any] | None = None
+    #: The path below the namespace that is imported into.
+    namespace: tuple[str, ...] = ()
+    #: Its place in the file, for errors, such as "Line 3".
+    where: str | None = None
 
 
 class ChatFile:

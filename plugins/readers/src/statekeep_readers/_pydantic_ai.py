@@ -5,9 +5,11 @@ from heapq import merge
 from operator import attrgetter
 from typing import NamedTuple
 
-from statekeep import MessageEntry, SavedState, ToolCallPart
+from statekeep import SavedState, ToolCallPart
+from statekeep.adapter import remembered
 from statekeep.reading import Reader, RunStatus, Stored, read_message
 from statekeep_readers._data import as_dict, has_fields
+from statekeep_readers._records import from_entries
 
 
 class _Branches(NamedTuple):
@@ -18,21 +20,19 @@ class _Branches(NamedTuple):
 
 
 class PydanticAiReader(Reader):
-    _branches: _Branches | None = None
-
     @classmethod
     def recognizes(cls, latest: SavedState) -> bool:
         return has_fields(latest.state, "conversation_id", "head_id", "revision")
 
     def messages(self, *, whole_thread: bool) -> Sequence[Stored]:
-        live, _, added = self._split()
+        live, _, added = self._branches
         return list(merge(live, added, key=attrgetter("created_at")))
 
     def abandoned(self) -> Sequence[Stored]:
-        return self._split().abandoned
+        return self._branches.abandoned
 
     def status(self) -> RunStatus | None:
-        if not (live := self._split().live):
+        if not (live := self._branches.live):
             return None
         last = as_dict(live[-1].value)
         parts = [part for message in read_message(last) for part in message.parts]
@@ -46,19 +46,14 @@ class PydanticAiReader(Reader):
             )
         return RunStatus(state="finished")
 
-    def _split(self) -> _Branches:
-        if self._branches is None:
-            entries = {entry.id: entry for entry in self.conversation.entries(raw=True)}
-            live, wanted = [], self.latest and self.latest.state["head_id"]
-            while isinstance(wanted, str) and (entry := entries.pop(wanted, None)):
-                live.append(entry)
-                wanted = entry.metadata.get("parent_id")
-            rest = entries.values()
-            abandoned = [each for each in rest if "parent_id" in each.metadata]
-            added = [each for each in rest if "parent_id" not in each.metadata]
-            self._branches = _Branches(*map(_stored, (live[::-1], abandoned, added)))
-        return self._branches
-
-
-def _stored(entries: list[MessageEntry]) -> list[Stored]:
-    return [Stored(each.message, each.id, each.created_at) for each in entries]
+    @remembered
+    def _branches(self) -> _Branches:
+        entries = {entry.id: entry for entry in self.conversation.entries(raw=True)}
+        live, wanted = [], self.latest and self.latest.state["head_id"]
+        while isinstance(wanted, str) and (entry := entries.pop(wanted, None)):
+            live.append(entry)
+            wanted = entry.metadata.get("parent_id")
+        rest = entries.values()
+        abandoned = [each for each in rest if "parent_id" in each.metadata]
+        added = [each for each in rest if "parent_id" not in each.metadata]
+        return _Branches(*map(from_entries, (live[::-1], abandoned, added)))

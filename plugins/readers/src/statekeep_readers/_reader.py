@@ -12,7 +12,7 @@ from statekeep.adapter import comparable
 from statekeep_readers._formats.messages import is_message
 from statekeep_readers._merging import merged
 from statekeep_readers._plugins import installed
-from statekeep_readers._records import MemoryItem, RunStatus, Stored
+from statekeep_readers._records import MemoryItem, RunStatus, Stored, from_entries
 
 _MESSAGE_KEYS = ("messages", "context", "chat_history", "history")
 _DEEPEST = 3
@@ -61,13 +61,13 @@ class Reader:
 
         Return None if that is the conversation just as it is.
         """
-        if not (count := self.conversation.count()):
+        if not self.conversation.count():
             return found
         # Most often it ends with the state's messages, and then the rest need not be read.
-        last = self._entries(len(found)) if 0 < len(found) <= count else []
-        if [comparable(each.value) for each in last] == [comparable(each.value) for each in found]:
+        last = self.conversation.list_messages(last=len(found), raw=True) if found else []
+        if [*map(comparable, last)] == [comparable(each.value) for each in found]:
             return None
-        return merged(found, self._entries(None), self._states_at)
+        return merged(found, from_entries(self.conversation.entries(raw=True)), self._states_at)
 
     def abandoned(self) -> Sequence[Stored]:
         """Messages that are stored, though the thread has since gone another way."""
@@ -105,10 +105,6 @@ class Reader:
 
     def _state_messages(self, saved: SavedState) -> list[Stored]:
         return list(map(Stored, self.messages_in(self.values(self.restore(saved)))))
-
-    def _entries(self, last: int | None) -> list[Stored]:
-        entries = self.conversation.entries(last=last, raw=True)
-        return [Stored(entry.message, entry.id, entry.created_at) for entry in entries]
 
     def _states_at(self, times: list[datetime]) -> Iterator[Sequence[Stored] | None]:
         """Yield the messages that the state had at each time, or None if it has not moved since."""

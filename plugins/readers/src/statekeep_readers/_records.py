@@ -1,12 +1,12 @@
 """What reading a thread gives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from statekeep import Checkpoint, ToolCallPart, ToolResultPart, TranscriptMessage
+from statekeep import MessageEntry, ToolCallPart, ToolResultPart, TranscriptMessage
 
 
 class Stored(NamedTuple):
@@ -18,6 +18,10 @@ class Stored(NamedTuple):
     created_at: datetime | None = None
     name: str | None = None
     track: str | None = None
+
+
+def from_entries(entries: Iterable[MessageEntry]) -> list[Stored]:
+    return [Stored(entry.message, entry.id, entry.created_at) for entry in entries]
 
 
 class RunStatus(BaseModel, frozen=True, extra="forbid", defer_build=True):
@@ -32,21 +36,6 @@ class RunStatus(BaseModel, frozen=True, extra="forbid", defer_build=True):
     track: str | None = None
     #: What an interrupt asks, as plain data.
     detail: Any = None
-
-
-class Step(BaseModel, frozen=True, extra="forbid", defer_build=True):
-    """A checkpoint, with what made it."""
-
-    checkpoint: Checkpoint
-    #: Its place in its track's history, from 1.
-    number: int
-    nodes: list[str]
-    #: The top-level fields that differ from its parent's. None if the states were too large.
-    fields: list[str] | None
-    #: Its parent is not the checkpoint before it.
-    is_fork: bool
-    #: The latest checkpoint does not descend from it.
-    is_abandoned: bool
 
 
 class Place(NamedTuple):
@@ -83,20 +72,3 @@ class MemoryItem(NamedTuple):
     namespace: tuple[str, ...]
     key: str
     content: Any
-
-
-class Chat(NamedTuple):
-    """One conversation of a chat file. Give all but `messages` by keyword."""
-
-    #: Oldest first, as JSON data in any message format.
-    messages: list[Any]
-    #: Without one, it is made from the messages, so that a second import finds the same thread.
-    thread_id: str | None = None
-    title: str | None = None
-    #: When each message was said, with a time zone. The default is the time of the import.
-    times: Sequence[datetime | None] | None = None
-    metadata: dict[str, Any] | None = None
-    #: The path below the namespace that is imported into.
-    namespace: tuple[str, ...] = ()
-    #: Its place in the file, for errors, such as "Line 3".
-    where: str | None = None

@@ -2,13 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 
+from pydantic import BaseModel
+
 from statekeep import Checkpoint, SavedState
 from statekeep_readers._reader import Reader
-from statekeep_readers._records import Step
 
 # Decoding states to say what changed is only worth so much.
 _LARGEST_STATE = 4_000_000
 _BATCH = 50
+
+
+class Step(BaseModel, frozen=True, extra="forbid", defer_build=True):
+    """A checkpoint, with what made it."""
+
+    checkpoint: Checkpoint
+    #: Its place in its track's history, from 1.
+    number: int
+    nodes: list[str]
+    #: The top-level fields that differ from its parent's. None if the states were too large.
+    fields: list[str] | None
+    #: Its parent is not the checkpoint before it.
+    is_fork: bool
+    #: The latest checkpoint does not descend from it.
+    is_abandoned: bool
 
 
 def read_steps(reader: Reader, history: Sequence[Checkpoint], wanted: range) -> Iterator[Step]:

@@ -3,19 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from statekeep import (
-    Checkpoint,
-    Keep,
-    NotFoundError,
-    SavedState,
-    TranscriptMessage,
-)
+from statekeep import Checkpoint, Keep, NotFoundError, SavedState, TranscriptMessage
 from statekeep.adapter import check_counts, is_running, remembered, stream_twin, twin
 from statekeep_readers._plugins import installed
 from statekeep_readers._reader import Reader
-from statekeep_readers._records import Match, Place, RunStatus, Step, Stored, ToolUse
+from statekeep_readers._records import Match, Place, RunStatus, Stored, ToolUse, from_entries
 from statekeep_readers._search import find, matcher, texts_in, texts_of
-from statekeep_readers._steps import read_steps
+from statekeep_readers._steps import Step, read_steps
 from statekeep_readers._transcript import as_messages, paired, with_ids
 
 _CONTEXT = 60
@@ -60,8 +54,7 @@ class ThreadView:
         check_counts(offset=offset, limit=limit)
         if self._listed is not None:
             return self._listed[offset:][:limit]
-        entries = self._conversation.entries(offset=offset, limit=limit, raw=True)
-        return [Stored(entry.message, entry.id, entry.created_at) for entry in entries]
+        return from_entries(self._conversation.entries(offset=offset, limit=limit, raw=True))
 
     def messages(self, offset: int = 0, limit: int | None = None) -> list[TranscriptMessage]:
         """The same in one format. `offset` and `limit` count stored messages."""

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from statekeep import EncodingError
 from statekeep_readers._formats.answers import answer_to
@@ -66,11 +66,6 @@ def _needs(parsed: Sequence[Parsed]) -> list[int]:
     return needs
 
 
-class _Open(NamedTuple):
-    position: int
-    link: ToolLink
-
-
 def mended(
     plain: list[Any], messages: list[Any], fail: bool, load: Callable[[Any, type], Any]
 ) -> list[Any]:
@@ -78,7 +73,7 @@ def mended(
 
     `plain` is the same as plain data, and `load` turns plain data into an instance of a class.
     """
-    parsed, calls = list(map(parse, plain)), Pairing[_Open]()
+    parsed, calls = list(map(parse, plain)), Pairing[tuple[int, ToolLink]]()
     for index, message in enumerate(parsed):
         seen = set()
         for link in message.links:
@@ -86,7 +81,7 @@ def mended(
                 calls.answer(link.id)
             elif link.kind != "needs" and (link.id == link.name or link.id not in seen):
                 seen.add(link.id)
-                calls.call(index, link.id, link.name, _Open(index, link))
+                calls.call(index, link.id, link.name, (index, link))
     after: dict[int, list[Any]] = {}
     dropped: dict[int, list[ToolLink]] = {}
     for index, link in calls.unanswered():
