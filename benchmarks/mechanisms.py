@@ -106,7 +106,7 @@ MECHANISMS = [
         "Packing a list of models as one run",
         "Saving and loading 1,000 messages, ms",
         save_and_load,
-        "_codec.runs._SHORTEST",
+        "_codec.model_lists._SHORTEST",
         10**9,
     ),
     Mechanism(

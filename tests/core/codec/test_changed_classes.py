@@ -15,13 +15,13 @@ VALIDATED = [MODEL, "@pydantic.dataclasses.dataclass\nclass Task:\n"]
 HEADERS = [*VALIDATED, "@dataclasses.dataclass\nclass Task:\n", "class Task(typing.NamedTuple):\n"]
 
 
-@pytest.fixture(params=["alone", "in a run"])
+@pytest.fixture(params=["alone", "in a model list"])
 def saved(request):
     """Encode a value, and give a function that decodes it."""
     codec = Codec()
 
     def save(value, convert=None):
-        data = codec.encode(Lenient([value] * 9, convert), runs="run" in request.param)
+        data = codec.encode(Lenient([value] * 9, convert), is_state="list" in request.param)
         rules = codec.classes.rules
         return lambda **changes: codec.following(rules._replace(**changes)).decode(data)[8]
 

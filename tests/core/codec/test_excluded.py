@@ -91,7 +91,7 @@ PLACES = {
     "nested": (lambda value: Holder(inside={"a": (value,)}), lambda state: state.inside["a"][0]),
     "in a long list": (lambda value: [value] * 9, lambda state: state[8]),
     "last in a run": (lambda value: [*[Holder(inside=1)] * 9, value], lambda state: state[9]),
-    "in a run": (lambda value: [Holder(inside=value)] * 9, lambda state: state[8].inside),
+    "in a model list": (lambda value: [Holder(inside=value)] * 9, lambda state: state[8].inside),
     "beside an odd value": (lambda value: {1: value}, lambda state: state[1]),
 }
 
@@ -114,7 +114,7 @@ def test_it_is_left_out_and_logged_once(keep, cls, hold, find, caplog):
     state = hold(with_secrets(cls))
     for thread_id in "ab":
         keep.checkpointer.save_state(thread_id, state)
-    assert SECRET.encode() not in keep._namespace.codec.encode(state, runs=True)
+    assert SECRET.encode() not in keep._namespace.codec.encode(state, is_state=True)
     loaded = find(keep.checkpointer.load_state("a"))
     assert (type(loaded), loaded.name) == (cls, "shop")
     assert loaded.key == (None if cls is Required else "none")

@@ -67,7 +67,7 @@ def test_a_new_private_attribute_may_depend_on_the_fields(keep, app):
         (25, ["tuple", {}]),
         (31, [[[1, "a:B", [], False, [], "more"]]]),
         (35, ["a:B", {}, [], None, None, "more"]),
-        (38, ["polars.DataFrame", []]),
+        (38, ["collections.Newer", []]),
         (38, ["builtins.range", [1, 2, 3, "more"]]),
     ],
 )
@@ -134,9 +134,9 @@ def test_a_huge_value_is_refused_in_little_memory(name):
     def refuse():
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 300_000_000, -1))
-        for runs in (False, True):
+        for is_state in (False, True):
             with pytest.raises(LimitError, match="the limit is 500,000,000"):
-                Codec().encode(HUGE[name](), runs=runs)
+                Codec().encode(HUGE[name](), is_state=is_state)
 
     in_child(refuse)
 
@@ -188,10 +188,10 @@ def test_an_interrupt_reaches_the_caller_and_spoils_nothing(action, kind):
         codec = Codec()
         codec.classes.register(Wrapped, (), vars, lambda fields: Wrapped(**fields))
         if action == "encode":
-            return lambda: codec.encode(value, runs=True)
+            return lambda: codec.encode(value, is_state=True)
         return lambda: codec.decode(data)
 
-    data = Codec().encode(value, runs=True)
+    data = Codec().encode(value, is_state=True)
     expected = fresh()()
     for point in itertools.count():
         call, error = fresh(), kind("interrupt")

@@ -200,7 +200,7 @@ class Record:
     ids=named,
 )
 def test_a_field_is_stored_through_its_own_serializer(value, count):
-    data = CODEC.encode(Lenient([value] * count, repr), runs=True)
+    data = CODEC.encode(Lenient([value] * count, repr), is_state=True)
     assert CODEC.decode(data) == [value] * count
     assert CODEC.decode(data, raw=True)[0]["id"] == "a"
 

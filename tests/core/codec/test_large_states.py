@@ -99,7 +99,7 @@ def test_a_list_of_models_with_an_encoder_of_their_own_uses_it():
 
 
 def test_kinds_of_model_with_one_tag_are_kept_apart(monkeypatch):
-    monkeypatch.setattr("statekeep._codec.runs.crc32", lambda _: 0)
+    monkeypatch.setattr("statekeep._codec.model_lists.crc32", lambda _: 0)
     models = [Note(body=1), Memo(body=2)] * 5
     assert reloaded(models) == models
 
@@ -147,10 +147,10 @@ def test_a_load_leaves_the_garbage_collector_alone():
 def test_a_list_inside_an_instance_takes_no_call_for_each_model(holder):
     def calls(count):
         state, events = holder([Note(body=n) for n in range(count)]), []
-        assert codec.decode(codec.encode(state, runs=True)) == state
+        assert codec.decode(codec.encode(state, is_state=True)) == state
         sys.setprofile(lambda frame, event, _: events.append(event))
         try:
-            codec.encode(state, runs=True)
+            codec.encode(state, is_state=True)
         finally:
             sys.setprofile(None)
         return events.count("call")
@@ -191,4 +191,4 @@ def test_models_with_slots_of_their_own_keep_their_fields():
 )
 def test_a_long_list_has_the_same_bytes_in_batches(count, last):
     state = {"items": ["a" * 2000 if count < 100 else 0] * (count - 1) + [last]}
-    assert Codec().encode(state, runs=True) == Codec().encode(state)
+    assert Codec().encode(state, is_state=True) == Codec().encode(state)

@@ -33,7 +33,7 @@ def worker(app, memory_uri):
 
 
 @pytest.mark.parametrize("header", HEADERS)
-@pytest.mark.parametrize("count", [1, 9], ids=["alone", "in a run"])
+@pytest.mark.parametrize("count", [1, 9], ids=["alone", "in a model list"])
 @pytest.mark.parametrize("key", ["tasks", 1], ids=["native", "walked"])
 def test_it_stays_and_so_does_an_edit_in_place(app, worker, header, count, key):
     def tasks(notes):

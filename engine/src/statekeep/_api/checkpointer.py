@@ -85,7 +85,7 @@ class Checkpointer(Threads):
             self._codec.encode_metadata(metadata),
             bool(needs_parent),
         )
-        data = self._codec.encode(state, "state", runs=True)
+        data = self._codec.encode(state, "state", is_state=True)
         # Decoded now, so that nothing can fail once the write has landed.
         notes = self._codec.decode_metadata(step.metadata, False)
         items = {} if attachments is None else self._encode_items(attachments)

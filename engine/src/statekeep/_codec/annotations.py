@@ -8,15 +8,11 @@ import typing
 from collections import abc, deque
 from collections.abc import Iterator
 from datetime import date, datetime
-from functools import cached_property
-from operator import itemgetter
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as schemas
-
-from statekeep._codec.interrupts import is_native
 
 _ANY: Any = schemas.any_schema()
 _DEEPEST = 8
@@ -34,6 +30,8 @@ _MARKERS = {
 
 
 class FieldTypes:
+    """The annotations of a class. `fit(fields)` says whether a dict of fields matches them."""
+
     def __init__(self, annotations: dict[str, Any]) -> None:
         fields = {name: _schema(annotation, 0) for name, annotation in annotations.items()}
         # The same in every process, for as long as the types are.
@@ -45,25 +43,8 @@ class FieldTypes:
         }
         self._validator = SchemaValidator(schemas.typed_dict_schema(checked))
         self.fit = self._validator.isinstance_python
-        self._checked = {name: field["schema"] for name, field in checked.items()}
 
-    @cached_property
-    def _columns(self) -> dict[str, SchemaValidator]:
-        return {name: SchemaValidator(schemas.list_schema(s)) for name, s in self._checked.items()}
-
-    def all_fit(self, instances: list[dict[str, Any]]) -> bool:
-        """`fit` for many, a field at a time, which is quicker."""
-        try:
-            for name, validator in self._columns.items():
-                if not validator.isinstance_python(list(map(itemgetter(name), instances))):
-                    return False
-        except KeyError as error:
-            if not is_native(error):
-                raise
-            return all(map(self.fit, instances))
-        return True
-
-    def misfits(self, fields: dict[str, Any]) -> list[str]:
+    def mistyped(self, fields: dict[str, Any]) -> list[str]:
         try:
             self._validator.validate_python(fields)
         except ValidationError as error:
@@ -71,13 +52,13 @@ class FieldTypes:
         return []
 
 
-def mentioned(annotation: Any, depth: int = 0) -> Iterator[Any]:
-    """An annotation, and every type and piece of metadata within it."""
+def annotation_parts(annotation: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield an annotation, and every type and piece of metadata within it."""
     annotation = _unaliased(annotation)
     yield annotation
     if depth < _DEEPEST:
         for argument in get_args(annotation):
-            yield from mentioned(argument, depth + 1)
+            yield from annotation_parts(argument, depth + 1)
 
 
 def _unaliased(annotation: Any) -> Any:

@@ -9,9 +9,9 @@ import pydantic
 from pydantic_core import SchemaValidator
 
 from statekeep._codec.classes import Classes
+from statekeep._codec.conversion import describe
 from statekeep._codec.decoder import decode
 from statekeep._codec.interrupts import raise_if_interrupt
-from statekeep._codec.validation import describe
 from statekeep._errors import ConfigError, EncodingError
 
 
@@ -54,7 +54,7 @@ def _validator(as_type: Any) -> Callable[[Any], Any]:
 
 
 def _with_lists(schema: Any, lazy: list[object]) -> Any:
-    """A schema in which `Iterable[T]` gives a list, and not an iterator that can be used once."""
+    """Return a schema in which `Iterable[T]` gives a list, not a one-time iterator."""
     if type(schema) in (list, tuple):
         return type(schema)(_with_lists(item, lazy) for item in schema)
     if type(schema) is not dict:
@@ -67,7 +67,7 @@ def _with_lists(schema: Any, lazy: list[object]) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    """Use up the iterators in models and dataclasses, which bring validators of their own."""
+    """Turn the iterators inside models and dataclasses, which keep their own schema, into lists."""
     if type(value).__name__ == "ValidatorIterator" or type(value) is list:
         return [_listed(item) for item in value]
     if type(value) is tuple:

@@ -9,9 +9,9 @@ from typing import Any
 
 from ormsgpack import Ext, packb, unpackb
 
-from statekeep._codec.classes import Classes, known_kinds
+from statekeep._codec.classes import Classes
 from statekeep._codec.interrupts import is_native, raise_if_interrupt
-from statekeep._codec.runs import CELLS, kinds_in, unpack_run
+from statekeep._codec.model_lists import CELLS, layouts_in, unpack_models
 from statekeep._codec.shapes import (
     ARRAY_16,
     CUSTOM,
@@ -29,15 +29,15 @@ from statekeep._codec.standard import (
     BUILDERS,
     FROZENSET,
     KIND,
+    MODEL_LIST,
     PAIRS,
-    RUN,
     SERIALIZED,
     SET,
     WIDTHS,
     newer,
 )
 from statekeep._codec.unknown import Packed, UnknownFields, remember
-from statekeep._errors import EncodingError, NewerDataError
+from statekeep._errors import EncodingError, NewerDataError, PluginError
 from statekeep._limits import MAX_DEPTH
 
 _BATCH = 32
@@ -45,7 +45,7 @@ _MANY = sys.maxsize
 _DEEPEST = 2 * MAX_DEPTH + 20
 # The codes that this release knows, and the most parts that each holds, if it has a fixed number.
 _WIDTHS: dict[int, int | None] = {
-    **dict.fromkeys([*BUILDERS, RUN]),
+    **dict.fromkeys([*BUILDERS, MODEL_LIST]),
     **WIDTHS,
     ENUM: 3,
     NAMED_TUPLE: 2,
@@ -55,11 +55,11 @@ _WIDTHS: dict[int, int | None] = {
     CUSTOM: 2,
     KIND: 2,
 }
-_WITH_FIELDS = NAMED_TUPLE, DATACLASS, MODEL, RUN, KIND
+_WITH_FIELDS = NAMED_TUPLE, DATACLASS, MODEL, MODEL_LIST, KIND
 
 
 class UnreadableError(NewerDataError):
-    """Bytes that are no value. If they passed a checksum, they are as some release wrote them."""
+    """The bytes cannot be decoded. If they passed a checksum, a newer release wrote them."""
 
     def __init__(self, problem: str = "a stored value has a form that this release does not know"):
         super().__init__(problem)
@@ -81,16 +81,16 @@ def decode(
 ) -> Any:
     """Rebuild a value. With no `classes`, instances become plain data.
 
-    With `or_plain`, so do the instances whose class cannot be found. `sets_aside` is for the
-    second, slower try at a value with fields that its classes lack.
+    With `or_plain`, so do the instances whose class cannot be found. `sets_aside` is for a second,
+    slower try, which keeps the stored fields that today's classes lack.
     """
     try:
         hook = _Placeholders(slice, _MANY)
         value = unpackb(data, ext_hook=hook)
         if count := _MANY - length_hint(hook):
-            return _Reading(classes, or_plain, sets_aside).filled(value, count, 0)
+            return _Decoder(classes, or_plain, sets_aside).filled(value, count, 0)
         return value
-    except (NewerDataError, MemoryError, RecursionError):
+    except (NewerDataError, PluginError, MemoryError, RecursionError):
         raise
     except UnknownFieldsError:
         if sets_aside:
@@ -98,7 +98,7 @@ def decode(
         return decode(data, classes, or_plain=or_plain, sets_aside=True)
     except Exception as error:
         failure = error
-    raise_if_interrupt(failure, lambda: _Reading(classes, or_plain, sets_aside).read(data, 0))
+    raise_if_interrupt(failure, lambda: _Decoder(classes, or_plain, sets_aside).read(data, 0))
     if isinstance(failure, EncodingError):
         # A field that a later release of the program added may hold a class that it added too.
         if classes and classes.rules.drop_unknown_fields and not sets_aside:
@@ -112,16 +112,17 @@ def decode(
 
 
 def decode_each(items: Iterable[bytes], classes: Classes | None) -> list[Any]:
-    """`decode` for many values, a batch to each native call, as if they were one list."""
+    """Decode many values. Each batch is joined into one MessagePack list, to save calls."""
     values, pending = [], iter(items)
     while batch := list(islice(pending, _BATCH)):
         values += decode(b"".join([bytes([ARRAY_16]), len(batch).to_bytes(2), *batch]), classes)
     return values
 
 
-class _Reading:
+class _Decoder:
     """Turns the placeholders in one unpacked value into what they stand for."""
 
+    # Whether some instance was read as plain data.
     _has_plain = False
 
     def __init__(self, classes: Classes | None, or_plain: bool, sets_aside: bool) -> None:
@@ -134,15 +135,15 @@ class _Reading:
         return self.filled(unpackb(data, ext_hook=slice), _MANY, depth)
 
     def filled(self, value: Any, count: int, depth: int) -> Any:
-        """`value`, which has at most `count` placeholders. Each level of them takes one frame."""
+        """Replace the placeholders in `value`, of which there are at most `count`."""
         if depth > _DEEPEST:
             raise ValueError("nested too deep")
         hook, left = _Placeholders(slice, _MANY), _MANY
         holders: list[Any] = [top := [value]]
         for holder in holders:
             for key, item in enumerate(holder) if type(holder) is list else holder.items():
-                kind = type(item)
-                if kind is slice:
+                cls = type(item)
+                if cls is slice:
                     code, data = item.start, item.stop
                     if code not in _WIDTHS:
                         raise newer(f"the extension code {code}")
@@ -156,7 +157,7 @@ class _Reading:
                         holder[key] = self._built(code, flat, data[0] != ARRAY_16)
                     if not (count := count - 1):
                         return top[0]
-                elif (kind is dict or kind is list) and item:
+                elif (cls is dict or cls is list) and item:
                     holders.append(item)
         return top[0]
 
@@ -166,8 +167,8 @@ class _Reading:
         if ENUM <= code <= CUSTOM:
             shape = self._shapes.get((code, flat[0])) or self._shape(code, flat[0])
             return shape.build(flat, check)
-        if code == RUN:
-            return unpack_run(flat, partial(self._shape, MODEL))
+        if code == MODEL_LIST:
+            return unpack_models(flat, partial(self._shape, MODEL))
         if code == KIND:
             return self._kind(*flat)
         try:
@@ -182,18 +183,26 @@ class _Reading:
         if name == SERIALIZED and len(parts) <= 4:
             code, serialized, fits, flat = parts
             return self._shape(code, flat[0]).build(flat, fits, serialized)
-        kind = known_kinds().get(name)
-        if kind is None or len(parts) > kind.width:
+        from statekeep._codec import kinds, standard_kinds  # noqa: PLC0415
+
+        if (standard := standard_kinds.STANDARD_KINDS.get(name)) and len(parts) <= standard.width:
+            return standard.build(*parts)
+        package, dot, _ = name.partition(".")
+        is_exact = self._classes and not self._or_plain
+        known = kinds.plugin_kinds(package)
+        if not known and dot and package not in sys.stdlib_module_names:
+            if is_exact:
+                raise kinds.missing_plugin(name, package)
+            self._has_plain = True
+            return {"kind": name, "parts": parts}
+        if (kind := known.get(name)) is None or len(parts) > kind.width:
             raise newer(f"a {name!r:.80}")
-        if kind.library is None:
-            return kind.build(*parts)
-        library = self._classes and self._classes.registry.module(kind.library)
-        if library:
+        if library := self._classes and self._classes.registry.module(package):
             return kind.build(library, *parts)
-        if self._classes and not self._or_plain:
+        if is_exact:
             raise EncodingError(
-                f"The stored value holds a {name}. Import {kind.library} before loading it, "
-                f"open the store with imports=[{kind.library!r}], or read with raw=True."
+                f"The stored value holds a {name}. Import {package} before loading it, "
+                f"open the store with imports=[{package!r}], or read with raw=True."
             )
         self._has_plain = True
         return kind.plain(*parts)
@@ -209,11 +218,11 @@ class _Reading:
         """Build an extension's instances, and have each remember the fields its class lacks."""
         flat, fits = unpackb(data, ext_hook=Ext), data[0] != ARRAY_16
         unknowns = []
-        if code == RUN:
-            kinds = kinds_in(flat)
+        if code == MODEL_LIST:
+            layouts = layouts_in(flat)
             for at in range(1, len(flat), CELLS):
-                kind = kinds[flat[at]]
-                parts = [kind.name, flat[at + 1], kind.given, flat[at + 2]]
+                layout = layouts[flat[at]]
+                parts = [layout.name, flat[at + 1], layout.given, flat[at + 2]]
                 unknowns.append(self._set_aside(MODEL, parts, fits))
         elif code != KIND:
             unknowns.append(self._set_aside(code, flat, fits))
@@ -222,7 +231,7 @@ class _Reading:
             unknowns.append(self._set_aside(inner_code, parts, inner_fits, serialized))
         known = self.filled(unpackb(packb(flat), ext_hook=slice), _MANY, depth + 1)
         built = self._built(code, known, fits)
-        for value, unknown in zip(built if code == RUN else [built], unknowns, strict=False):
+        for value, unknown in zip(built if code == MODEL_LIST else [built], unknowns, strict=False):
             if unknown:
                 remember(value, unknown)
         return built
@@ -242,5 +251,5 @@ class _Reading:
             return None
         given = values.keys() & parts[2] if code == MODEL else set()
         if held := [n for n in values if n in given or not is_blank(decode(values[n].data, None))]:
-            shape.admit_unknown(held)
+            shape.report_unknown(held)
         return UnknownFields(values, order, given, [n for n in serialized if n in values], fits)

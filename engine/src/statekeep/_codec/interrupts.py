@@ -10,12 +10,12 @@ from statekeep._errors import EncodingError
 
 
 def is_native(error: BaseException) -> bool:
-    """Whether C code that the catching function called raised this, and no Python handler did."""
+    """Whether C code raised this directly. One from a signal handler has a Python frame."""
     return error.__traceback__ is not None and error.__traceback__.tb_next is None
 
 
 def raise_if_interrupt(error: Exception, call: Callable[[], object]) -> None:
-    """`call` raised `error`. A real failure happens again, so return only if this one does."""
+    """Repeat `call`, which raised `error`. If it does not fail alike, raise the interrupt."""
     first, second = _origin(error), _failure(call)
     if type(second) is not type(first):
         # If both calls failed, a third shows which of them was interrupted.

@@ -1,122 +1,97 @@
-"""The types that format 2 added, and among them the rest of the standard library's.
+"""Kinds of value that plugins add. A plugin is imported when one of its kinds is first met."""
 
-They share one extension code, which holds `[the kind's name, its parts]`. The names and the
-parts belong to the format. Only the exact class is stored, since a subclass may hold more.
-"""
-
-import ipaddress
-import re
-import sys
-import time
-from array import array
-from collections import ChainMap, UserDict, UserList, UserString
 from collections.abc import Callable
-from datetime import date
-from fractions import Fraction
-from types import EllipsisType, MappingProxyType, SimpleNamespace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from statekeep._codec.standard import UnstorableError
+import importlib_metadata
+
+from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.registry import imported
+from statekeep._codec.standard import KIND, Form, UnstorableError
+from statekeep._codec.standard_kinds import STANDARD_KINDS
+from statekeep._errors import EncodingError, PluginError
+
+_GROUP = "statekeep.values"
 
 
 class Kind(NamedTuple):
+    """How to store one class of a library.
+
+    List a library's kinds in the entry point group `statekeep.values`, under the name of the
+    library's top-level package. The module that lists them must not import the library.
+
+    Attributes:
+        name: The stored name, which starts with the package's: `"numpy.ndarray"`. Never change it.
+        cls: The exact class, as `"module:name"`, or a function that tests a class.
+        width: The most parts that `flatten` returns. A value with more is from a newer release.
+        flatten: Returns a value's parts, as a list of anything that can be stored. It raises
+            `UnstorableError` if they would not give the same value back.
+        build: Takes the library's module and then the parts, and returns the value.
+        plain: Takes the parts, and returns what `raw=True` gives. By default that is their list.
+    """
+
     name: str
-    # The class, a test for classes, or the "module:name" of one in a library.
-    cls: type | str | Callable[[type], bool]
-    # How many parts `flatten` gives.
+    cls: str | Callable[[type], bool]
     width: int
     flatten: Callable[[Any], list[Any]]
-    # Takes the library's module, if there is one, and then the parts.
     build: Callable[..., Any]
-    library: str | None = None
-    # What a raw read gives for a library's kind. It takes the parts, themselves read raw.
     plain: Callable[..., Any] = lambda *parts: list(parts)
 
-    def holds(self, cls: type, imported: Callable[[str], type | None]) -> bool:
-        if isinstance(self.cls, str):
-            return imported(self.cls) is cls
-        return self.cls is cls if isinstance(self.cls, type) else self.cls(cls)
+
+def kind_form(cls: type) -> Form | None:
+    """Return the form that stores `cls` as a kind, if the standard library or a plugin has one."""
+    found: list[Any] = [kind for kind in STANDARD_KINDS.values() if kind.cls is cls] or [
+        kind
+        for kind in plugin_kinds(cls.__module__.partition(".")[0]).values()
+        if (imported(kind.cls) is cls if isinstance(kind.cls, str) else kind.cls(cls))
+    ]
+    return Form(KIND, partial(_flatten, found[0]), has_parts=True) if found else None
 
 
-def _kind(cls: type, *attributes: str) -> Kind:
-    """A class that is rebuilt from some of its attributes."""
-    name = f"{cls.__module__}.{cls.__name__}"
-    return Kind(name, cls, len(attributes), lambda v: [getattr(v, a) for a in attributes], cls)
+def _flatten(kind: Kind, value: Any) -> list[Any]:
+    parts = kind.flatten(value)
+    if type(parts) is not list or len(parts) > kind.width:
+        raise UnstorableError(f"the plugin for {kind.name} must give a list of {kind.width} parts")
+    return [kind.name, parts]
 
 
-def _wrapper(cls: type) -> Kind:
-    def flatten(value: Any) -> list[Any]:
-        if vars(value).keys() != {"data"}:
-            raise UnstorableError(f"this {cls.__name__} has attributes beside its data")
-        return [value.data]
-
-    return _kind(cls, "data")._replace(flatten=flatten)
-
-
-def _little_endian(items: "array[Any]") -> "array[Any]":
-    if sys.byteorder == "big":
-        items = items[:]
-        items.byteswap()
-    return items
-
-
-def _array_parts(items: "array[Any]") -> list[Any]:
-    # The size of these differs between systems, so they are stored as their values.
-    is_portable = items.typecode not in "lLuw"
-    return [items.typecode, _little_endian(items).tobytes() if is_portable else items.tolist()]
+@cache
+def plugin_kinds(library: str) -> dict[str, Kind]:
+    """Return the kinds that installed plugins have for a top-level package, by name."""
+    kinds: dict[str, Kind] = {}
+    for entry in _entry_points().select(name=library):
+        try:
+            kinds = _with_plugin(kinds, entry)
+        except Exception as error:
+            raise_if_interrupt(error, partial(_with_plugin, kinds, entry))
+            package = entry.dist.name if entry.dist else entry.value
+            raise PluginError(
+                f"The kinds of value for {library}, from the package {package}, are broken: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+    return kinds
 
 
-def _array(typecode: str, items: Any) -> "array[Any]":
-    built = array(typecode, items)
-    return _little_endian(built) if isinstance(items, bytes) else built
+@cache
+def _entry_points() -> importlib_metadata.EntryPoints:
+    return importlib_metadata.entry_points(group=_GROUP)
 
 
-def _namespace(attributes: dict[str, Any]) -> SimpleNamespace:
-    namespace = SimpleNamespace()
-    vars(namespace).update(attributes)
-    return namespace
+def _with_plugin(kinds: dict[str, Kind], entry: importlib_metadata.EntryPoint) -> dict[str, Kind]:
+    kinds = kinds.copy()
+    for kind in entry.load():
+        if not isinstance(kind, Kind) or not kind.name.startswith(f"{entry.name}."):
+            raise ValueError(f"each must be a Kind whose name starts with '{entry.name}.'")
+        if kind.name in kinds or kind.name in STANDARD_KINDS:
+            raise ValueError(f"{kind.name} is defined twice")
+        kinds[kind.name] = kind
+    return kinds
 
 
-KINDS = [
-    _kind(Fraction, "numerator", "denominator"),
-    _kind(range, "start", "stop", "step"),
-    _kind(slice, "start", "stop", "step"),
-    *map(_wrapper, (UserDict, UserList, UserString)),
-    Kind("builtins.Ellipsis", EllipsisType, 0, lambda _: [], lambda: ...),
-    Kind(
-        "re.Pattern",
-        re.Pattern,
-        2,
-        lambda v: [v.pattern, v.flags],
-        lambda pattern, flags: re.compile(pattern, flags & ~re.DEBUG),
-    ),
-    Kind("array.array", array, 2, _array_parts, _array),
-    Kind("collections.ChainMap", ChainMap, 1, lambda v: [v.maps], lambda maps: ChainMap(*maps)),
-    Kind("types.MappingProxyType", MappingProxyType, 1, lambda v: [v.copy()], MappingProxyType),
-    Kind("types.SimpleNamespace", SimpleNamespace, 1, lambda v: [vars(v)], _namespace),
-    Kind(
-        "time.struct_time",
-        time.struct_time,
-        1,
-        lambda v: [[*v, v.tm_zone, v.tm_gmtoff]],
-        time.struct_time,
-    ),
-    Kind(
-        "datetime.IsoCalendarDate",
-        type(date.min.isocalendar()),
-        3,
-        list,
-        lambda *parts: date.fromisocalendar(*parts).isocalendar(),
-    ),
-    *(
-        Kind(
-            f"ipaddress.{name}",
-            getattr(ipaddress, name),
-            1,
-            lambda v: [str(v)],
-            getattr(ipaddress, name),
-        )
-        for version in ("IPv4", "IPv6")
-        for name in (f"{version}Address", f"{version}Interface", f"{version}Network")
-    ),
-]
+def missing_plugin(name: str, library: str) -> EncodingError:
+    plugin = "statekeep-arrays" if library in ("numpy", "pandas") else "the plugin that stored it"
+    return EncodingError(
+        f"The stored value holds a {name!r:.80}, and no installed plugin reads that. "
+        f"Install {plugin}, or read with raw=True."
+    )

@@ -3,14 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Collection
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
 from statekeep._codec.interrupts import raise_if_interrupt
-from statekeep._codec.omissions import Omissions, declaring_class, other_names
 from statekeep._codec.rules import Rules
 from statekeep._codec.shapes import (
     DATACLASS,
@@ -25,17 +24,35 @@ from statekeep._codec.shapes import (
     readable,
 )
 from statekeep._codec.standard import UnstorableError
-from statekeep._codec.validation import PostInit, Validation, describe
+from statekeep._codec.typed_dicts import excluded_keys
+from statekeep._codec.validation import PostInit, Validation
 from statekeep._errors import EncodingError
-from statekeep._runtime.exclusions import marked_fields
+from statekeep._runtime.exclusions import (
+    declaring_class,
+    excludable_fields,
+    field_infos,
+    other_names,
+)
+
+if TYPE_CHECKING:
+    from statekeep._codec.omissions import Omissions
 
 
 class _TypedShape(FieldsShape):
+    """What models and dataclasses share: defaults, excluded fields and changes of type."""
+
     def __init__(self, cls: Any, rules: Rules) -> None:
         super().__init__(cls, rules)
-        self.excluded = marked_fields(cls)
-        self.omissions = Omissions(cls, self.excluded)
-        self.omits_keys = bool(self.omissions.keys) and not rules.store_excluded
+        self.excluded = excludable_fields(cls)
+        infos = {} if rules.store_excluded else field_infos(cls)
+        # For each field that holds a `TypedDict` with excluded keys, those keys.
+        self.omitted_keys = {n: ks for n, i in infos.items() if (ks := excluded_keys(i.annotation))}
+
+    @cached_property
+    def omissions(self) -> "Omissions":
+        from statekeep._codec.omissions import Omissions  # noqa: PLC0415
+
+        return Omissions(self.cls, self.excluded)
 
     def default(self, name: str, fields: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -45,7 +62,7 @@ class _TypedShape(FieldsShape):
 
     @cached_property
     def aliases(self) -> dict[str, str]:
-        """The field that takes each other name, which is how a pydantic field is renamed."""
+        """The field for each alias. A renamed field loads by having its old name as an alias."""
         infos = getattr(self.cls, "__pydantic_fields__", {})
         return {
             alias: name
@@ -65,13 +82,13 @@ class _TypedShape(FieldsShape):
         super().drop_unknown(stored, given)
 
     def left_out(self, value: Any, fields: dict[str, Any]) -> list[str]:
-        """The names of the fields that are not to be stored."""
+        """Return the names of the fields that are not to be stored."""
         if self.rules.store_excluded or not self.excluded:
             return []
         return self.omissions.fields_of(value, fields)
 
     def without(self, fields: dict[str, Any], names: list[str]) -> dict[str, Any]:
-        """The fields to store. One that is left out and has no default is stored as None."""
+        """Return `fields` less `names`. One that has no default is stored as None."""
         return {
             name: None if name in names else item
             for name, item in fields.items()
@@ -79,7 +96,7 @@ class _TypedShape(FieldsShape):
         }
 
     def absent(self, stored: dict[str, Any], given: Collection[str]) -> list[str]:
-        """The names of the fields that were left out of `stored`."""
+        """Return the names of the fields that were left out of `stored`."""
         return [
             name
             for name in self.excluded
@@ -88,7 +105,7 @@ class _TypedShape(FieldsShape):
         ]
 
     def constructed(self, arguments: dict[str, Any]) -> Any:
-        """An instance from the class's own constructor and validators, or None if they refuse."""
+        """Call the class's own constructor and validators. Return None if they refuse."""
         assert self.validation is not None
         validate = self.validation.validated
 
@@ -103,7 +120,7 @@ class _TypedShape(FieldsShape):
         return made if type(made) is self.cls else None
 
     def post_init(self, call: Callable[[], object], absent: list[str]) -> None:
-        """Run the class's own hook. If it needs what was left out, the rest must still load."""
+        """Run the post-init method. If fields were left out, log its failure and load the rest."""
         try:
             call()
         except Exception as error:
@@ -116,8 +133,8 @@ class _TypedShape(FieldsShape):
                 "loading, or pass store_excluded=True."
             )
 
-    def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """Today's fields in order, taken out of `stored` or from their defaults."""
+    def with_defaults(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Return today's fields in order, moved out of `stored` or from their defaults."""
         fields: dict[str, Any] = {}
         for name in self.names:
             if name in stored:
@@ -134,7 +151,7 @@ class _TypedShape(FieldsShape):
         except Exception as error:
             raise self.failed(f"default of {name}", error) from error
 
-    def retype(
+    def convert_fields(
         self,
         fields: dict[str, Any],
         extra: dict[str, Any] | None,
@@ -146,7 +163,7 @@ class _TypedShape(FieldsShape):
         if self.validation is None:
             return
         names = [name for name in serialized if name in fields]
-        for name in self.validation.types.misfits(fields) if check else ():
+        for name in self.validation.types.mistyped(fields) if check else ():
             if name not in given and name in self.excluded:
                 continue
             if name not in given and name not in self.required:
@@ -159,9 +176,11 @@ class _TypedShape(FieldsShape):
                 names.append(name)
         if not names:
             return
+        from statekeep._codec.conversion import convert, describe  # noqa: PLC0415
+
         whole = fields | (extra or {})
         try:
-            failure = self.validation.convert(whole, names, serialized)
+            failure = convert(self.validation, whole, names, serialized)
         except ValidationError as error:
             raise self.mismatch(describe(error)) from error
         except Exception as error:
@@ -213,8 +232,8 @@ class DataclassShape(_TypedShape, ObjectShape):
         # What __post_init__ added is kept too, since it will not run again.
         others = self.attributes(value)
         fields = {name: others.pop(name) for name in self._fields if name in others}
-        if self.omits_keys:
-            fields = self.omissions.without_keys(value, fields)
+        if self.omitted_keys:
+            fields = self.omissions.without_keys(value, fields, self.omitted_keys)
         if not (left_out := self.left_out(value, fields)):
             return [self.name, fields, others]
         # Those attributes may hold what is left out, so here __post_init__ does run again.
@@ -232,16 +251,18 @@ class DataclassShape(_TypedShape, ObjectShape):
             self.drop_unknown(fields, fields)
         absent = self.absent(fields, ()) if self.excluded else []
         if fields.keys() != self.names:
-            fields = self.completed(fields)
+            fields = self.with_defaults(fields)
         if self.validation and (serialized or (check and not self.validation.fit(fields))):
-            self.retype(fields, None, fields.keys() - absent, check, serialized)
+            self.convert_fields(fields, None, fields.keys() - absent, check, serialized)
         if absent and self.validation:
             stored = {name: item for name, item in fields.items() if name not in absent}
-            return self.assemble(stored | others, self._set_up(fields, stored, absent))
+            return self.assemble(stored | others, self._reinitialized(fields, stored, absent))
         return self.assemble(fields | others)
 
-    def _set_up(self, fields: dict[str, Any], stored: dict[str, Any], absent: list[str]) -> Any:
-        """An instance in which the class's own code has made again what was left out."""
+    def _reinitialized(
+        self, fields: dict[str, Any], stored: dict[str, Any], absent: list[str]
+    ) -> Any:
+        """Return an instance whose own code has recreated the fields that were left out."""
         arguments = fields if isinstance(self.validation, PostInit) else stored
         if (made := self.constructed(arguments)) is None:
             made = self.assemble(_copies(fields))
@@ -250,9 +271,9 @@ class DataclassShape(_TypedShape, ObjectShape):
         return made
 
     def _construct(self, fields: dict[str, Any]) -> Any:
-        """From the fields of a model or a named tuple, which this class was when it was stored."""
+        """Build from the fields of a model or a named tuple that has since become a dataclass."""
         self.drop_unknown(fields, fields)
-        fields = self.completed(fields)
+        fields = self.with_defaults(fields)
         try:
             return self.cls(**{name: v for name, v in fields.items() if self._fields[name].init})
         except Exception as error:
@@ -269,7 +290,7 @@ class ModelShape(_TypedShape):
         self.required = {name for name, field in self._fields.items() if field.is_required()}
         self.private = cls.__private_attributes__
         self.takes_extra = cls.model_config.get("extra") == "allow"
-        # Those of statekeep's own records, such as a ThreadInfo's version, are data.
+        # statekeep's own records keep data in private attributes, such as a ThreadInfo's version.
         self._stores_private = rules.store_excluded or all(
             declaring_class(cls, name).__module__.startswith("statekeep.") for name in self.private
         )
@@ -301,8 +322,8 @@ class ModelShape(_TypedShape):
     def flatten(self, value: Any) -> list[Any]:
         fields, given = self.fields(value), value.__pydantic_fields_set__
         private = value.__pydantic_private__
-        if self.omits_keys:
-            fields = self.omissions.without_keys(value, fields)
+        if self.omitted_keys:
+            fields = self.omissions.without_keys(value, fields, self.omitted_keys)
         if self.excluded and (left_out := self.left_out(value, fields)):
             fields, given = self.without(fields, left_out), given.difference(left_out)
         if not self._stores_private:
@@ -312,11 +333,11 @@ class ModelShape(_TypedShape):
             private = None
         return [self.name, fields, sorted(given), value.__pydantic_extra__, private]
 
-    def suits_a_run(self, models: list[Any], knows: Callable[[type], bool]) -> bool:
+    def stores_as_is(self, models: list[Any], knows: Callable[[type], bool]) -> bool:
         """Whether this class's instances among `models` are stored just as they are."""
-        if not self._stores_private or self.omits_keys:
+        if not self._stores_private or self.omitted_keys:
             return False
-        if not self.excluded and not self.validation.own_fields:
+        if not self.excluded and not self.validation.custom_fields:
             return True
         return not any(
             self.left_out(model, vars(model)) or self.validation.unstorable(vars(model), knows)
@@ -337,11 +358,11 @@ class ModelShape(_TypedShape):
             self.drop_unknown(stored, given)
             given = stored.keys() & {*parts[2], *map(self.aliases.get, parts[2])}
             absent = [name for name in absent if stored.get(name) is None]
-            fields, extra = self.completed(stored), stored if self.takes_extra else None
+            fields, extra = self.with_defaults(stored), stored if self.takes_extra else None
         if serialized or (check and not self.validation.fit(fields)):
-            self.retype(fields, extra, given, check, serialized)
+            self.convert_fields(fields, extra, given, check, serialized)
         if absent or (self.private and private is None):
-            model = self._set_up(fields, given, extra, absent)
+            model = self._reinitialized(fields, given, extra, absent)
             if private and self.private:
                 model.__pydantic_private__.update(private)
             return model
@@ -355,10 +376,10 @@ class ModelShape(_TypedShape):
                 raise self.failed("private attributes", error) from error
         return model
 
-    def _set_up(
+    def _reinitialized(
         self, fields: dict[str, Any], given: set[str], extra: Any, absent: list[str]
     ) -> Any:
-        """A model in which the class's own code has made again what was left out.
+        """Return a model whose own code has recreated the attributes that were left out.
 
         What was stored is then put back, so that no validator is applied to it twice.
         """
@@ -385,7 +406,7 @@ class ModelShape(_TypedShape):
 
 
 def _copies(fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields, for code that may add to their lists, dicts and sets."""
+    """Copy the lists, dicts and sets among `fields`, since the class's code may add to them."""
     return {
         name: item.copy() if type(item) in (list, dict, set) else item
         for name, item in fields.items()

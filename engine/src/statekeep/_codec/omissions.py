@@ -8,51 +8,50 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, TypeAdapter
+from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
 from statekeep._codec.interrupts import raise_if_interrupt
 from statekeep._codec.shapes import class_name, is_blank, readable
-from statekeep._codec.typed_dicts import excluded_keys, without_keys
-from statekeep._runtime.exclusions import field_infos, is_excluded
+from statekeep._codec.typed_dicts import without_keys
+from statekeep._runtime.exclusions import declaring_class, is_excluded, other_names
 
 _SCALARS = (type(None), bool, int, float, str, bytes)
 _logger = logging.getLogger("statekeep")
 
 
 class Omissions:
-    """For one class. `marked` are its fields with `exclude` or `exclude_if`."""
+    """Decides what one class leaves out. `excludable` has its fields with `exclude` or the like."""
 
-    def __init__(self, cls: Any, marked: Mapping[str, FieldInfo]) -> None:
+    def __init__(self, cls: Any, excludable: Mapping[str, FieldInfo]) -> None:
         self._cls = cls
-        self._marked = marked
+        self._excludable = excludable
         self._reported: set[str] = set()
         self._has_warned = False
-        keys = {name: excluded_keys(info.annotation) for name, info in field_infos(cls).items()}
-        #: For each field that holds a `TypedDict` with excluded keys, those keys.
-        self.keys = {name: found for name, found in keys.items() if found}
 
     def fields_of(self, value: Any, fields: dict[str, Any]) -> list[str]:
-        """The names among `fields` that are not to be stored."""
+        """Return the names among `fields` that are not to be stored."""
         names = []
-        for name, info in self._marked.items():
+        for name, info in self._excludable.items():
             if name not in fields or not is_excluded(info, item := fields[name]):
                 continue
             default = self._default(name, info)
-            # Any other default may be a secret, such as one that was read from the environment.
+            # Only an empty default is stored: another could be a secret from the environment.
             is_nothing = is_blank(item) or (isinstance(item, int) and item in (0, 1))
             if not (is_nothing and _is_same(item, default)) and not self._is_dumped(value, name):
                 names.append(name)
                 self.report(name, item, default)
         return names
 
-    def without_keys(self, value: Any, fields: dict[str, Any]) -> dict[str, Any]:
-        """Return `fields` less the keys that their `TypedDict`s exclude."""
-        dumped, fields = self._dumped(value, self.keys), fields.copy()
-        for name in self.keys.keys() & fields:
+    def without_keys(
+        self, value: Any, fields: dict[str, Any], keys: dict[str, set[str]]
+    ) -> dict[str, Any]:
+        """Return `fields` less the `keys` that the `TypedDict`s in each of them exclude."""
+        dumped, fields = self._dumped(value, keys), fields.copy()
+        for name in keys.keys() & fields:
             removed: dict[str, Any] = {}
-            fields[name] = without_keys(fields[name], dumped.get(name), self.keys[name], removed)
+            fields[name] = without_keys(fields[name], dumped.get(name), keys[name], removed)
             for key, item in removed.items():
                 self.report(f"{name}[{key!r}]", item)
         return fields
@@ -63,7 +62,7 @@ class Omissions:
             return
         if default is PydanticUndefined and is_blank(item):
             return
-        # A library's own store leaves its attributes out too, so it does not count on them.
+        # No warning for a library's class: the library's own store leaves these out too.
         self._has_warned = not _is_library(declaring_class(self._cls, name).__module__)
         self._reported.add(name)
         _logger.log(
@@ -85,7 +84,7 @@ class Omissions:
 
         A class may exclude a field only so that a computed field can write it in its place.
         """
-        keys = {name, *other_names(self._marked[name])}
+        keys = {name, *other_names(self._excludable[name])}
         dumped, item = self._dumped(value, keys), getattr(value, name)
         return any(key in dumped and _is_same(dumped[key], item) for key in keys)
 
@@ -113,20 +112,6 @@ class Omissions:
             return None
 
 
-def other_names(info: FieldInfo) -> list[str]:
-    """The aliases under which validation takes a field."""
-    alias = info.validation_alias
-    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return [choice for choice in choices if isinstance(choice, str)]
-
-
-def declaring_class(cls: type, name: str) -> type:
-    """The furthest base of `cls` that has this field or private attribute."""
-    tables = "__private_attributes__", "__pydantic_fields__", "__dataclass_fields__"
-    bases = cls.__mro__[::-1]
-    return next((b for b in bases if any(name in vars(b).get(t, ()) for t in tables)), cls)
-
-
 def _is_same(item: Any, other: Any) -> bool:
     if item is other or type(item) is not type(other):
         return item is other
@@ -139,10 +124,10 @@ def _is_library(module: str) -> bool:
     for folder in file.parents:
         if folder.name in ("site-packages", "dist-packages"):
             # An installer leaves direct_url.json for what came from a folder, a wheel or a URL.
-            marks = folder.glob("*.dist-info/direct_url.json")
+            urls = folder.glob("*.dist-info/direct_url.json")
             line = b"\n" + file.relative_to(folder).as_posix().encode(errors="replace") + b","
             try:
-                return not any(line in b"\n" + m.with_name("RECORD").read_bytes() for m in marks)
+                return not any(line in b"\n" + m.with_name("RECORD").read_bytes() for m in urls)
             except (FileNotFoundError, PermissionError):
                 return False
     return False

@@ -1,4 +1,4 @@
-"""The native route of one encoding, and what that route shares with the walk."""
+"""Packer one value with ormsgpack, which calls back for each part that needs an extension."""
 
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
@@ -10,14 +10,14 @@ from ormsgpack import Ext, Fragment, packb
 from statekeep._codec.classes import Classes
 from statekeep._codec.interrupts import is_native, raise_if_interrupt
 from statekeep._codec.lenient import Converter
-from statekeep._codec.shapes import DATACLASS, MODEL, NAMED_TUPLE, mark_unchecked
+from statekeep._codec.shapes import DATACLASS, MODEL, NAMED_TUPLE, flag_mistyped
 from statekeep._codec.sizes import (
-    ITEM_WEIGHT,
-    SAFE_WEIGHT,
+    ITEM_COST,
+    SAFE_ESTIMATE,
     UNCOUNTED,
     NotNativeError,
+    estimate,
     measure,
-    weigh,
 )
 from statekeep._codec.standard import KIND, SERIALIZED, Form, UnstorableError
 from statekeep._codec.unknown import Packed, table, unknown_fields_of
@@ -32,19 +32,21 @@ _EXACT = (
     | ormsgpack.OPT_PASSTHROUGH_TUPLE
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
-# Classes within classes that the native route follows. It bounds the C stack.
+# Instances that are nested deeper than this go to the fallback, which bounds the C stack.
 _NATIVE_LEVELS = 12
 _WITH_FIELDS = MODEL, DATACLASS, NAMED_TUPLE
-CALL_WEIGHT = 8 * ITEM_WEIGHT
+CALL_COST = 8 * ITEM_COST
 
 
-class Packing:
+class Packer:
+    """Packs one value, `whole`. It raises `UnstorableError` if that takes the fallback."""
+
     # How many parts the converter has replaced so far.
     conversions = 0
-    # Of all that has been weighed so far.
-    weight = 0
-    # What `measure` returned, once the value proved heavy.
-    _is_clear: bool | None = None
+    # The sum of the size estimates so far.
+    total = 0
+    # What `measure` returned, if the total grew large enough to call it.
+    _is_safe: bool | None = None
 
     def __init__(self, classes: Classes, whole: Any, what: str, convert: Converter | None) -> None:
         self.classes = classes
@@ -52,29 +54,31 @@ class Packing:
         self._whole = whole
         self._convert = convert
 
-    def weigh(self, scale: Callable[[list[Any]], tuple[int, bool]], items: list[Any]) -> bool:
-        """Make sure that packing these items is safe. Return True if they need no extension."""
-        return not self._is_clear and self.admit(*scale(items))
-
-    def admit(self, weight: int, is_plain: bool) -> bool:
-        """`weigh`, given what the scale said."""
-        self.weight += CALL_WEIGHT + weight
-        if self.weight > SAFE_WEIGHT:
-            self.add_weight(0)
-            if weight >= UNCOUNTED and not self._is_clear:
+    def add_estimate(self, size: int, is_plain: bool) -> bool:
+        """Add a size estimate that was already computed to the total. Return `is_plain`."""
+        self.total += CALL_COST + size
+        if self.total > SAFE_ESTIMATE:
+            self.add_size(0)
+            if size >= UNCOUNTED and not self._is_safe:
                 raise NotNativeError
         return is_plain
 
-    def add_weight(self, weight: int) -> None:
-        self.weight += weight
-        if self.weight > SAFE_WEIGHT and self._is_clear is None:
-            self._is_clear = measure(self._whole, self.what, self._parts_of)
+    def add_size(self, size: int) -> None:
+        """Add to the total, and measure the whole value the first time that the total is large."""
+        self.total += size
+        if self.total > SAFE_ESTIMATE and self._is_safe is None:
+            self._is_safe = measure(self._whole, self.what, self._parts_of)
 
     def pack(self, value: Any, depth: int = 0) -> bytes:
-        """Raise `UnstorableError` if it takes the walk."""
-        return self.pack_weighed(value, self.weigh(weigh, [value]), depth)
+        is_plain = not self._is_safe and self.add_estimate(*estimate([value]))
+        return self.pack_estimated(value, is_plain, depth)
 
-    def pack_weighed(self, value: Any, is_plain: bool, depth: int = 0) -> bytes:
+    def pack_whole(self, value: Any) -> bytes:
+        """Pack a value that is inside no extension."""
+        return self.pack(value)
+
+    def pack_estimated(self, value: Any, is_plain: bool, depth: int = 0) -> bytes:
+        """Pack a value whose size has been checked."""
         if is_plain or depth >= _NATIVE_LEVELS:
             return pack_natively(value)
         failures: list[BaseException] = []
@@ -90,7 +94,7 @@ class Packing:
         raise failures.pop()
 
     def _hook(self, depth: int, failures: list[BaseException]) -> Generator[Any, Any, None]:
-        """Is sent each value that needs an extension, and at last None.
+        """Yield the extension for each value that ormsgpack sends. Sending None ends it.
 
         ormsgpack discards whatever a hook raises, so a hook must save its own exception. A signal
         that arrives while ormsgpack works is raised as Python code next starts. For a function
@@ -105,13 +109,13 @@ class Packing:
             raise
 
     def stand_in(self, value: Any) -> Any:
-        """What the converter gives for a value, or `NotImplemented`."""
+        """Return what the converter gives for a value, or `NotImplemented`."""
         stand_in = self._convert(value) if self._convert else NotImplemented
         self.conversions += stand_in is not NotImplemented
         return stand_in
 
     def flatten(self, form: Form, value: Any) -> tuple[Any, bool, list[str]]:
-        """The flat value, whether its fields fit their types, and which of them were serialized."""
+        """Return the parts, whether the fields have their types, and which were serialized."""
         try:
             flat = form.flatten(value)
         except (UnstorableError, RecursionError, LimitError):
@@ -122,9 +126,10 @@ class Packing:
         fits, serialized = True, []
         if validation := form.validation:
             fits = validation.fit(flat[1])
-            names = validation.own_fields and validation.unstorable(flat[1], self.classes.knows)
-            if names:
-                dumped = validation.serialize(value, flat[1], self.classes.knows)
+            if validation.custom_fields and validation.unstorable(flat[1], self.classes.knows):
+                from statekeep._codec.conversion import serialize  # noqa: PLC0415
+
+                dumped = serialize(validation, value, flat[1], self.classes.knows)
                 flat[1], serialized = flat[1] | dumped, list(dumped)
         if table.is_used and form.code in _WITH_FIELDS and (unknown := unknown_fields_of(value)):
             flat[1] = unknown.added_to(flat[1])
@@ -134,25 +139,29 @@ class Packing:
         return flat, fits, serialized
 
     def extension(self, value: Any, depth: int) -> Ext | Fragment:
-        """What is packed in place of a value that MessagePack lacks."""
+        """Return what to pack in place of a value whose type MessagePack lacks."""
         try:
             form = self.classes.form(type(value))
         except UnstorableError:
             if type(value) is Packed:
-                self.add_weight(len(value.data))
+                self.add_size(len(value.data))
                 return fragment(value.data)
             if (stand_in := self.stand_in(value)) is NotImplemented:
                 raise
             return fragment(self.pack(stand_in, depth))
         flat, fits, serialized = self.flatten(form, value)
-        # The names of a model and of its fields weigh too little to count.
+        # The names of a model and of its fields are too short to count.
         is_bare_model = form.code == MODEL and not flat[3] and not flat[4]
         parts = [*flat[1].values()] if is_bare_model else [flat]
-        before, is_plain = self.conversions, not self._is_clear and self.admit(*weigh(parts))
-        data = pack_natively(flat) if is_plain else self.pack_weighed(flat, False, depth)
-        if form.validation is None and not serialized:
+        before, is_plain = (
+            self.conversions,
+            not self._is_safe and self.add_estimate(*estimate(parts)),
+        )
+        data = pack_natively(flat) if is_plain else self.pack_estimated(flat, False, depth)
+        fits = fits and before == self.conversions
+        if fits and not serialized:
             return Ext(form.code, data)
-        return extension(form, data, fits and before == self.conversions, serialized)
+        return extension(form, data, fits, serialized)
 
     def _parts_of(self, value: Any) -> Iterable[Any]:
         if type(value) is Packed:
@@ -163,7 +172,7 @@ class Packing:
         except UnstorableError:
             stand_in = self.stand_in(value)
             return [] if stand_in is NotImplemented else [stand_in]
-        # In a run, the models of one class share their name and the list of fields that were set.
+        # In a model list, the class name and the given fields are stored once, so leave them out.
         return [flat[1], *flat[3:]] if form.code == MODEL else [flat]
 
 
@@ -177,7 +186,7 @@ def pack_natively(value: Any, hook: Callable[[Any], Any] | None = None) -> bytes
 
 
 def fragment(data: bytes) -> Fragment:
-    """Packed bytes, to go inside another value as they are."""
+    """Wrap packed bytes, so that they go inside another value as they are."""
     try:
         return Fragment(data)
     except ValueError as error:
@@ -187,9 +196,9 @@ def fragment(data: bytes) -> Fragment:
 
 
 def extension(form: Form, data: bytes, fits: bool, serialized: list[str]) -> Ext:
-    """The extension that holds a packed flat value."""
+    """Wrap a value's packed parts in their extension."""
     if not fits and form.validation:
-        data = mark_unchecked(data)
+        data = flag_mistyped(data)
     if serialized:
         return Ext(KIND, packb([SERIALIZED, [form.code, serialized, fits, fragment(data)]]))
     return Ext(form.code, data)

@@ -17,7 +17,7 @@ from statekeep._limits import check_many
 class Registration(NamedTuple):
     encode: Callable[[Any], Any] | None
     decode: Callable[[Any], Any] | None
-    # Its module had it under its name. If that stops being so, it has been defined again.
+    # Whether its module held it then. If the module now holds another, the class was redefined.
     was_imported: bool
 
 
@@ -50,13 +50,17 @@ class Registry:
             self.registered[cls], self._named, self.forms = entry, named, {}
 
     def remember(self, cls: type, signature: str) -> None:
-        """Note a class that is being saved, if only this process could name it."""
+        """Remember a saved class that no module holds, such as one defined in a function."""
         name = class_name(cls)
         if imported(name) is not cls:
             self._unlisted.setdefault(name, {})[signature] = cls
 
     def candidates(self, name: str) -> tuple[list[type], list[type]]:
-        """The classes that the program names so, best first; then the others, latest first."""
+        """Return two lists of the classes that a stored name may mean.
+
+        The first has those that are registered or imported, best first. The second has those that
+        were defined again since or are in no module, latest first.
+        """
         known = self._named
         listed = known and (
             known.get(full := readable(name))
@@ -78,7 +82,7 @@ class Registry:
         return named, others
 
     def module(self, name: str) -> ModuleType | None:
-        """A module that the program has imported, or allows to be."""
+        """Return a module if it is imported already, or if `imports=` allows importing it."""
         is_allowed = any(f"{name}.".startswith(f"{package}.") for package in self._imports)
         # Importing a package's __main__ would start the program.
         if is_allowed and _is_module_name(name) and "__main__" not in name.split("."):
@@ -100,6 +104,7 @@ def _last(name: str) -> str:
 
 
 def imported(name: str) -> type | None:
+    """Return the class `module:name` if its module is imported already. Import nothing."""
     module, _, qualified = name.partition(":")
     path, generic, _ = qualified.partition("[")
     found: Any = sys.modules.get(module)

@@ -8,14 +8,16 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Set
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel
 
 from statekeep._codec.rules import Rules
 from statekeep._codec.standard import UnstorableError
-from statekeep._codec.validation import Validation
 from statekeep._errors import EncodingError
+
+if TYPE_CHECKING:
+    from statekeep._codec.validation import Validation
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -42,10 +44,10 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, _SIZED) and not value)
 
 
-def mark_unchecked(data: bytes) -> bytes:
-    """Mark a packed instance whose fields did not have their annotated types when it was saved.
+def flag_mistyped(data: bytes) -> bytes:
+    """Flag a packed instance whose fields did not have their annotated types when it was saved.
 
-    It must load as it was, and not be taken for an instance of a class that has changed. The mark
+    It must load as it was, and not be taken for an instance of a class that has changed. The flag
     is the long form of the list's header, which means the same to every other reader.
     """
     return bytes([ARRAY_16, 0, data[0] & 0x0F]) + data[1:]
@@ -54,7 +56,8 @@ def mark_unchecked(data: bytes) -> bytes:
 class Shape:
     """The way to store the instances of one class."""
 
-    code: ClassVar[int]
+    # The extension code, or 0 for a shape that only loads.
+    code: ClassVar[int] = 0
 
     def __init__(self, cls: Any, rules: Rules) -> None:
         self.cls = cls
@@ -62,19 +65,23 @@ class Shape:
         self.name = class_name(cls)
 
     @cached_property
-    def validation(self) -> Validation | None:
+    def validation(self) -> "Validation | None":
         return None
 
     @cached_property
     def signature(self) -> str:
-        """What tells this class from another of the same name."""
+        """Text that tells this class from another of the same name."""
         return ""
 
     def flatten(self, value: Any) -> list[Any]:
         raise NotImplementedError
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
-        """`check` the fields' types. Those in `serialized` hold what their serializer gave."""
+        """Rebuild an instance from its stored parts.
+
+        With `check`, fields whose type has changed are converted. The fields in `serialized`
+        hold what their serializer returned, and are always converted.
+        """
         raise NotImplementedError
 
     def accepts(self, code: int) -> bool:
@@ -82,18 +89,19 @@ class Shape:
         return code == self.code
 
     def candidates(self) -> Iterable["Shape"]:
+        """Return the shapes that this one may build with."""
         return [self]
 
     def suits(self, parts: list[Any]) -> tuple[bool, bool, bool]:
-        """Whether the class takes these parts, has their types, and has nothing more."""
+        """Return whether the parts can load, have the right types, and are the same fields."""
         return True, True, True
 
     def unknown_fields(self, parts: list[Any], names: Collection[str]) -> list[str]:
         """Return those of a stored instance's `names` that today's class has no room for."""
         return []
 
-    def admit_unknown(self, names: list[str]) -> None:
-        """Refuse an instance whose unknown fields hold something, or log that they do."""
+    def report_unknown(self, names: list[str]) -> None:
+        """Raise or log, as the rules say, for unknown fields that are not empty."""
 
     def mismatch(self, problem: str) -> EncodingError:
         return EncodingError(
@@ -135,7 +143,7 @@ class FieldsShape(Shape):
     def unknown_fields(self, parts: list[Any], names: Collection[str]) -> list[str]:
         return [] if self.takes_extra else [name for name in names if name not in self.names]
 
-    def admit_unknown(self, names: list[str]) -> None:
+    def report_unknown(self, names: list[str]) -> None:
         problem = f"the class has no field {', '.join(sorted(names))}"
         if not self.rules.drop_unknown_fields:
             raise self.mismatch(problem)
@@ -228,7 +236,7 @@ class ObjectShape(Shape):
     def assemble(self, attributes: dict[str, Any], into: Any = None) -> Any:
         value = object.__new__(self.cls) if into is None else into
         for name, item in attributes.items():
-            # Past any property or descriptor, whose setter has already run once.
+            # Bypass any property or descriptor, whose setter has already run once.
             if type(getattr(self.cls, name, None)).__name__ == "member_descriptor":
                 object.__setattr__(value, name, item)
             else:
@@ -255,7 +263,7 @@ _set_fields, _set_given, _set_extra, _set_private = (
 def new_model(
     cls: type[M], fields: dict[str, Any], given: set[str], extra: Any = None, private: Any = None
 ) -> M:
-    """As `model_construct` with every field, in a fifth of the time."""
+    """Do what `model_construct` does with every field, in a fifth of the time."""
     model = object.__new__(cls)
     _set_fields(model, fields)
     _set_given(model, given)
@@ -265,7 +273,7 @@ def new_model(
 
 
 class CustomShape(Shape):
-    """A class with functions of the program's own. `decode` alone converts old instances."""
+    """A class registered with `decode` and perhaps `encode`. `decode` also gets older instances."""
 
     code = CUSTOM
 

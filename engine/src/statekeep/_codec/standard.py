@@ -1,18 +1,20 @@
-"""How each type of the standard library is stored. The codes are part of the format."""
+"""How each common type of the standard library is stored. The codes are part of the format."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import PosixPath, PurePath, PurePosixPath, PureWindowsPath, WindowsPath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic_core import TzInfo
 
-from statekeep._codec.validation import Validation
 from statekeep._errors import EncodingError, NewerDataError
+
+if TYPE_CHECKING:
+    from statekeep._codec.validation import Validation
 
 
 class Form(NamedTuple):
@@ -20,14 +22,14 @@ class Form(NamedTuple):
 
     code: int
     flatten: Callable[[Any], Any]
-    # The flat value is a list of parts, whose positions mean nothing to a user.
-    parts: bool = False
+    # `flatten` gives a list whose positions mean nothing to a user, so error paths skip them.
+    has_parts: bool = False
     # For a class that can validate its fields, which are then the second part.
-    validation: Validation | None = None
+    validation: "Validation | None" = None
 
 
 class UnstorableError(Exception):
-    """Why a value cannot be stored. The encoder adds where it is."""
+    """Says why a value cannot be stored. The caller gets an `EncodingError` that adds its path."""
 
 
 def newer(what: str) -> NewerDataError:
@@ -37,10 +39,10 @@ def newer(what: str) -> NewerDataError:
     )
 
 
-SET, FROZENSET, PAIRS, RUN, KIND = 2, 3, 4, 31, 38
+SET, FROZENSET, PAIRS, MODEL_LIST, KIND = 2, 3, 4, 31, 38
 # The kind under which a model or a dataclass is stored if a field went through its serializer.
 SERIALIZED = "serialized"
-_FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
+_FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
 
 
 def _members(values: set[Any] | frozenset[Any]) -> list[Any]:
@@ -78,14 +80,14 @@ def _factory(name: str | None) -> type | None:
     return None if name is None else _FACTORIES[name]
 
 
-def _path(code: int, kind: type[PurePath]) -> tuple[type, Form, Callable[[Any], Any]]:
+def _path(code: int, cls: type[PurePath]) -> tuple[type, Form, Callable[[Any], Any]]:
     def build(text: str) -> PurePath:
         try:
-            return kind(text)
+            return cls(text)
         except NotImplementedError:
-            raise EncodingError(f"This system cannot load a {kind.__name__}.") from None
+            raise EncodingError(f"This system cannot load a {cls.__name__}.") from None
 
-    return kind, Form(code, str), build
+    return cls, Form(code, str), build
 
 
 _TABLE: list[tuple[type, Form, Callable[[Any], Any]]] = [
@@ -108,11 +110,11 @@ _TABLE: list[tuple[type, Form, Callable[[Any], Any]]] = [
     (complex, Form(8, lambda v: [v.real, v.imag]), lambda p: complex(*p)),
     (
         datetime,
-        Form(9, lambda v: [v.year, v.month, v.day, *_clock(v)], parts=True),
+        Form(9, lambda v: [v.year, v.month, v.day, *_clock(v)], has_parts=True),
         lambda p: datetime(*p[:8], fold=p[8]),
     ),
     (date, Form(10, date.toordinal), date.fromordinal),
-    (time, Form(11, _clock, parts=True), lambda p: time(*p[:5], fold=p[5])),
+    (time, Form(11, _clock, has_parts=True), lambda p: time(*p[:5], fold=p[5])),
     (timedelta, Form(12, lambda v: [v.days, v.seconds, v.microseconds]), lambda p: timedelta(*p)),
     (timezone, Form(13, lambda v: list(v.__getinitargs__())), lambda p: timezone(*p)),
     (ZoneInfo, Form(14, _zone_key), _zone),
@@ -124,17 +126,17 @@ _TABLE: list[tuple[type, Form, Callable[[Any], Any]]] = [
     _path(19, WindowsPath),
     _path(20, PurePosixPath),
     _path(21, PureWindowsPath),
-    (deque, Form(22, lambda v: [list(v), v.maxlen], parts=True), lambda p: deque(*p)),
+    (deque, Form(22, lambda v: [list(v), v.maxlen], has_parts=True), lambda p: deque(*p)),
     (OrderedDict, Form(23, lambda v: dict(v.items())), OrderedDict),
     (Counter, Form(24, dict), Counter),
     (
         defaultdict,
-        Form(25, lambda v: [_factory_name(v), dict(v)], parts=True),
+        Form(25, lambda v: [_factory_name(v), dict(v)], has_parts=True),
         lambda p: defaultdict(_factory(p[0]), p[1]),
     ),
 ]
 
-FORMS = {kind: form for kind, form, _ in _TABLE}
+FORMS = {cls: form for cls, form, _ in _TABLE}
 BUILDERS = {form.code: build for _, form, build in _TABLE}
 # How many parts each code holds at most, where that is fixed. More come from a newer release.
 WIDTHS = {8: 2, 9: 9, 11: 6, 12: 3, 13: 2, 22: 2, 25: 2}

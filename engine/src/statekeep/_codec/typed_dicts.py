@@ -1,4 +1,4 @@
-"""The keys that a `TypedDict` excludes. Only the field that holds such a dict can tell of them."""
+"""Keys that a `TypedDict` excludes. Its values are plain dicts, so only annotations show them."""
 
 from collections import deque
 from collections.abc import Collection
@@ -7,20 +7,20 @@ from typing import Any, get_origin, get_type_hints
 
 from pydantic.fields import FieldInfo
 
-from statekeep._codec.annotations import mentioned
+from statekeep._codec.annotations import annotation_parts
 
 
 def excluded_keys(annotation: Any) -> set[str]:
     """Return the keys that any `TypedDict` within an annotation marks as excluded."""
     keys, pending, seen = set(), [annotation], set()
     for each in pending:
-        for part in mentioned(each):
+        for part in annotation_parts(each):
             cls = get_origin(part) or part
             if isinstance(cls, type) and hasattr(cls, "__required_keys__") and cls not in seen:
                 seen.add(cls)
                 hints = _hints(cls)
                 pending += hints.values()
-                keys |= {key for key, hint in hints.items() if any(map(_excludes, mentioned(hint)))}
+                keys |= {key for key, hint in hints.items() if _excludes(hint)}
     return keys
 
 
@@ -49,5 +49,6 @@ def _hints(cls: type) -> dict[str, Any]:
         return cls.__annotations__
 
 
-def _excludes(part: Any) -> bool:
-    return isinstance(part, FieldInfo) and bool(part.exclude or part.exclude_if)
+def _excludes(hint: Any) -> bool:
+    parts = annotation_parts(hint)
+    return any(isinstance(p, FieldInfo) and (p.exclude or p.exclude_if) for p in parts)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-_FEWEST_HELD = 64
+_FIRST_SWEEP = 64
 
 
 class Packed:
-    """A value as it was stored."""
+    """The stored bytes of a value, which are saved again without being decoded."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -54,7 +54,7 @@ class _Table:
         self.entries: dict[int, tuple[Any, UnknownFields]] = {}
         #: Whether any instance, model or not, has had some. Until then, a save need not look.
         self.is_used = False
-        self._sweep_at = _FEWEST_HELD
+        self._sweep_at = _FIRST_SWEEP
 
     def add(self, value: Any, unknown: UnknownFields) -> None:
         self.is_used = True
@@ -72,7 +72,7 @@ class _Table:
             # The two references are the entry's and the argument's.
             if type(entry[0]) is not weakref.ref and sys.getrefcount(entry[0]) <= 2:
                 self.entries.pop(key, None)
-        self._sweep_at = _FEWEST_HELD + 2 * len(self.entries)
+        self._sweep_at = _FIRST_SWEEP + 2 * len(self.entries)
 
 
 # For all Keeps, since an instance may be loaded from one and saved to another.

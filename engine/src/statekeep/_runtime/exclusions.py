@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
+from pydantic import AliasChoices
 from pydantic.fields import FieldInfo
 
 
 def field_infos(cls: Any) -> Mapping[str, FieldInfo]:
-    """What pydantic knows of a model's or a dataclass's fields. A plain one may use `Field` too."""
+    """Return the `FieldInfo`s of a model or a dataclass. A plain dataclass may use `Field` too."""
     infos = dict(getattr(cls, "__pydantic_fields__", {}))
     if dataclasses.is_dataclass(cls) and "__pydantic_fields__" not in vars(cls):
         for field in dataclasses.fields(cls):
@@ -25,8 +26,8 @@ def field_infos(cls: Any) -> Mapping[str, FieldInfo]:
     return infos
 
 
-def marked_fields(cls: Any) -> dict[str, FieldInfo]:
-    """The fields that a dump leaves out, always or for some values."""
+def excludable_fields(cls: Any) -> dict[str, FieldInfo]:
+    """Return the fields that a dump leaves out, always or for some values."""
     return {
         name: info for name, info in field_infos(cls).items() if info.exclude or info.exclude_if
     }
@@ -34,6 +35,20 @@ def marked_fields(cls: Any) -> dict[str, FieldInfo]:
 
 def is_excluded(info: FieldInfo, value: Any) -> bool:
     return bool(info.exclude or (info.exclude_if and info.exclude_if(value)))
+
+
+def other_names(info: FieldInfo) -> list[str]:
+    """Return the aliases under which validation takes a field."""
+    alias = info.validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return [choice for choice in choices if isinstance(choice, str)]
+
+
+def declaring_class(cls: type, name: str) -> type:
+    """Return the furthest base of `cls` that has this field or private attribute."""
+    tables = "__private_attributes__", "__pydantic_fields__", "__dataclass_fields__"
+    bases = cls.__mro__[::-1]
+    return next((b for b in bases if any(name in vars(b).get(t, ()) for t in tables)), cls)
 
 
 class _AnyName(type):
@@ -51,7 +66,7 @@ class _Unknown(metaclass=_AnyName):
 
 
 def _resolved(cls: Any, field: "dataclasses.Field[Any]") -> Any:
-    """A field's annotation, which `from __future__ import annotations` leaves as text."""
+    """Evaluate a field's annotation, which `from __future__ import annotations` leaves as text."""
     if not isinstance(field.type, str):
         return field.type
     owner = next(

@@ -17,9 +17,9 @@ from pydantic import BaseModel
 
 from statekeep._errors import LimitError
 from statekeep._limits import MAX_DEPTH
-from statekeep._runtime.exclusions import is_excluded, marked_fields
+from statekeep._runtime.exclusions import excludable_fields, is_excluded
 
-_marked = lru_cache(maxsize=256)(marked_fields)
+_excludable = lru_cache(maxsize=256)(excludable_fields)
 
 
 def jsonable(value: Any) -> Any:
@@ -65,7 +65,7 @@ def _converted(value: Any) -> Any:
 
 def _instance(value: Any) -> Any:
     cls: Any = type(value)
-    marked = _marked(cls)
+    infos = _excludable(cls)
     if isinstance(value, BaseModel | SimpleNamespace):
         fields = vars(value)
     elif dataclasses.is_dataclass(cls):
@@ -76,7 +76,7 @@ def _instance(value: Any) -> Any:
         fields = value.dict()
     else:
         return str(value)
-    hidden = [name for name in marked.keys() & fields if is_excluded(marked[name], fields[name])]
+    hidden = [name for name in infos.keys() & fields if is_excluded(infos[name], fields[name])]
     return _converted({name: item for name, item in fields.items() if name not in hidden})
 
 

@@ -9,9 +9,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from statekeep._codec.kinds import Kind
-from statekeep._codec.numpy_kinds import MOST_LISTED, plain_masked, plain_time
-from statekeep._codec.standard import UnstorableError
+from statekeep.values import Kind, UnstorableError
+from statekeep_arrays._numpy import MOST_LISTED, plain_masked, plain_time
 
 
 def _kind(
@@ -22,11 +21,11 @@ def _kind(
     plain: Callable[..., Any] = lambda first, *_: first,
 ) -> Kind:
     module, _, name = f"pandas.{path}".rpartition(".")
-    return Kind(f"pandas.{name}", f"{module}:{name}", width, flatten, build, "pandas", plain)
+    return Kind(f"pandas.{name}", f"{module}:{name}", width, flatten, build, plain)
 
 
 def _values(holder: Any) -> Any:
-    """The array in a series or an index: NumPy's where that says it all, and otherwise pandas'."""
+    """Return the array in a series or an index. It is NumPy's if the dtype is."""
     is_numpy = isinstance(holder.dtype, sys.modules["numpy"].dtype)
     return holder.to_numpy() if is_numpy else holder.array
 
@@ -36,11 +35,11 @@ def _series(pandas: Any, values: Any, index: Any = None, name: Any = None) -> An
     return pandas.Series(values, index, values.dtype, name, copy=False)
 
 
-def _notes(holder: Any) -> list[Any]:
+def _settings(holder: Any) -> list[Any]:
     return [holder.attrs, holder.flags.allows_duplicate_labels]
 
 
-def _noted(holder: Any, attrs: dict[Any, Any], allows_duplicates: bool) -> Any:
+def _with_settings(holder: Any, attrs: dict[Any, Any], allows_duplicates: bool) -> Any:
     holder.attrs = attrs
     holder.flags.allows_duplicate_labels = allows_duplicates
     return holder
@@ -51,16 +50,16 @@ def _frame_parts(frame: Any) -> list[Any]:
         [_values(column) for _, column in frame.items()],
         frame.index,
         frame.columns,
-        *_notes(frame),
+        *_settings(frame),
     ]
 
 
-def _frame(pandas: Any, arrays: list[Any], index: Any, columns: Any, *notes: Any) -> Any:
+def _frame(pandas: Any, arrays: list[Any], index: Any, columns: Any, *settings: Any) -> Any:
     # By position, since labels may repeat.
     rows = pandas.RangeIndex(len(index))
     frame = pandas.DataFrame({n: _series(pandas, array) for n, array in enumerate(arrays)}, rows)
     frame.index, frame.columns = index, columns
-    return _noted(frame, *notes)
+    return _with_settings(frame, *settings)
 
 
 def _plain_frame(arrays: list[Any], index: Any, columns: Any, *_: Any) -> dict[str, Any]:
@@ -102,7 +101,7 @@ def _picked(choices: Any, codes: Any, *_: Any) -> Any:
 
 
 def _in_zone(moment: Any, zone: Any) -> Any:
-    """A raw time in UTC, as its zone shows it."""
+    """Convert naive UTC times to `zone`, for a raw read."""
     if isinstance(moment, list):
         return [_in_zone(item, zone) for item in moment]
     if zone is not None and isinstance(moment, datetime):
@@ -149,8 +148,8 @@ KINDS = [
     _kind(
         "Series",
         5,
-        lambda v: [_values(v), v.index, v.name, *_notes(v)],
-        lambda pandas, *parts: _noted(_series(pandas, *parts[:3]), *parts[3:]),
+        lambda v: [_values(v), v.index, v.name, *_settings(v)],
+        lambda pandas, *parts: _with_settings(_series(pandas, *parts[:3]), *parts[3:]),
         lambda values, index, name, *_: {"name": name, "index": index, "data": values},
     ),
     *(

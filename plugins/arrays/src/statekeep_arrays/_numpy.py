@@ -8,10 +8,8 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from statekeep._codec.kinds import Kind
-from statekeep._codec.sizes import too_large
-from statekeep._codec.standard import UnstorableError
-from statekeep._limits import MAX_VALUE_BYTES
+from statekeep import LimitError
+from statekeep.values import MAX_VALUE_BYTES, Kind, UnstorableError
 
 NOT_A_TIME = -(2**63)
 EPOCH = datetime(1970, 1, 1)
@@ -46,7 +44,7 @@ def _dtype(numpy: Any, description: Any) -> Any:
 def _array_parts(array: Any) -> list[Any]:
     # A broadcast array can be far larger than its memory.
     if (array.size if array.dtype.hasobject else array.nbytes) > MAX_VALUE_BYTES:
-        raise too_large("array")
+        raise LimitError(f"The array takes too many bytes; the limit is {MAX_VALUE_BYTES:,}.")
     description = _describe(array.dtype)
     items = array.ravel().tolist() if description in (_OBJECTS, _STRINGS) else array.tobytes()
     return [description, list(array.shape), items, bool(array.flags.fnc)]
@@ -134,7 +132,7 @@ def _plain_items(description: Any, data: bytes) -> list[Any] | None:
 
 
 def plain_time(count: int, unit: str | None, is_moment: bool) -> Any:
-    """A datetime or a timedelta, to the microsecond, or else the count and its unit as text."""
+    """Return a datetime or a timedelta, or the count and its unit as text if neither fits."""
     if count == NOT_A_TIME:
         return None
     if unit in _NANOSECONDS:
@@ -153,45 +151,34 @@ def plain_masked(items: Any, mask: Any, *_: Any) -> Any:
 
 
 def _subclass(name: str) -> Kind:
-    """A subclass of ndarray that holds nothing more."""
+    """Return the kind of a subclass of ndarray that adds no data of its own."""
     return Kind(
         f"numpy.{name}",
         lambda cls: cls.__name__ == name and cls is getattr(sys.modules.get("numpy"), name, None),
         1,
         lambda v: [v.__array__()],
         lambda numpy, array: array.view(getattr(numpy, name)),
-        "numpy",
         lambda items: items,
     )
 
 
 KINDS = [
-    Kind("numpy.ndarray", "numpy:ndarray", 4, _array_parts, _array, "numpy", _plain_array),
+    Kind("numpy.ndarray", "numpy:ndarray", 4, _array_parts, _array, _plain_array),
     Kind(
         "numpy.generic",
         _is_scalar,
         3,
         _scalar_parts,
         _scalar,
-        "numpy",
         lambda _, dtype, data: data if dtype is None else _plain_array(dtype, [], data),
     ),
-    Kind(
-        "numpy.MaskedArray",
-        "numpy.ma:MaskedArray",
-        4,
-        _masked_parts,
-        _masked,
-        "numpy",
-        plain_masked,
-    ),
+    Kind("numpy.MaskedArray", "numpy.ma:MaskedArray", 4, _masked_parts, _masked, plain_masked),
     Kind(
         "numpy.masked",
         "numpy.ma.core:MaskedConstant",
         0,
         lambda _: [],
         lambda numpy: numpy.ma.masked,
-        "numpy",
         lambda: None,
     ),
     Kind(
@@ -200,7 +187,6 @@ KINDS = [
         1,
         lambda v: [_describe(v)],
         _dtype,
-        "numpy",
         lambda description: description,
     ),
     _subclass("matrix"),
