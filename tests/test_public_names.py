@@ -16,6 +16,7 @@ MODULES = [
     "statekeep.compat",
     "statekeep.reading",
     "statekeep.testing",
+    "statekeep.values",
     "statekeep_encryption",
     "statekeep_otel",
     "statekeep_search",

@@ -8,7 +8,7 @@ import pytest
 
 import statekeep
 from statekeep import EncodingError, NewerDataError, PluginError
-from statekeep._codec import kinds
+from statekeep._codec import decoder, kinds
 
 LIBRARY = """
 class Money:
@@ -38,6 +38,7 @@ KINDS = [
 
 def forget():
     """Become like a new process."""
+    decoder._find_kind.cache_clear()
     kinds.plugin_kinds.cache_clear()
     kinds._entry_points.cache_clear()
     for name in ("money", "statekeep_money"):

@@ -50,7 +50,8 @@ class Codec:
 
     def encode(self, value: Any, what: str = "value", *, is_state: bool = False) -> bytes:
         """Errors call the value `what`. With `is_state`, long lists in it are packed faster."""
-        lenient, packer, data = _STRICT, None, None
+        packer: Packer | None = None
+        lenient, data = _STRICT, None
         if type(value) is Lenient:
             lenient, value = value, value.value
         try:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice, repeat
 from operator import length_hint
 from typing import Any
@@ -119,6 +119,33 @@ def decode_each(items: Iterable[bytes], classes: Classes | None) -> list[Any]:
     return values
 
 
+@lru_cache(maxsize=256)
+def _find_kind(name: str) -> tuple[Any, str]:
+    """Return a stored kind, or None if its plugin is missing, and the library it needs, if any."""
+    from statekeep._codec import kinds, standard_kinds  # noqa: PLC0415
+
+    if name in standard_kinds.STANDARD_KINDS:
+        return standard_kinds.STANDARD_KINDS[name], ""
+    package, dot, _ = name.partition(".")
+    known = kinds.plugin_kinds(package)
+    if name not in known and (known or not dot or package in sys.stdlib_module_names):
+        raise newer(f"a {name!r:.80}")
+    return known.get(name), package
+
+
+def _not_loadable(name: str, package: str, has_plugin: bool) -> EncodingError:
+    if has_plugin:
+        return EncodingError(
+            f"The stored value holds a {name}. Import {package} before loading it, "
+            f"open the store with imports=[{package!r}], or read with raw=True."
+        )
+    plugin = "statekeep-arrays" if package in ("numpy", "pandas") else "the plugin that stored it"
+    return EncodingError(
+        f"The stored value holds a {name!r:.80}, and no installed plugin reads that. "
+        f"Install {plugin}, or read with raw=True."
+    )
+
+
 class _Decoder:
     """Turns the placeholders in one unpacked value into what they stand for."""
 
@@ -183,29 +210,17 @@ class _Decoder:
         if name == SERIALIZED and len(parts) <= 4:
             code, serialized, fits, flat = parts
             return self._shape(code, flat[0]).build(flat, fits, serialized)
-        from statekeep._codec import kinds, standard_kinds  # noqa: PLC0415
-
-        if (standard := standard_kinds.STANDARD_KINDS.get(name)) and len(parts) <= standard.width:
-            return standard.build(*parts)
-        package, dot, _ = name.partition(".")
-        is_exact = self._classes and not self._or_plain
-        known = kinds.plugin_kinds(package)
-        if not known and dot and package not in sys.stdlib_module_names:
-            if is_exact:
-                raise kinds.missing_plugin(name, package)
-            self._has_plain = True
-            return {"kind": name, "parts": parts}
-        if (kind := known.get(name)) is None or len(parts) > kind.width:
+        kind, package = _find_kind(name)
+        if kind and len(parts) > kind.width:
             raise newer(f"a {name!r:.80}")
-        if library := self._classes and self._classes.registry.module(package):
+        if kind and not package:
+            return kind.build(*parts)
+        if kind and (library := self._classes and self._classes.registry.module(package)):
             return kind.build(library, *parts)
-        if is_exact:
-            raise EncodingError(
-                f"The stored value holds a {name}. Import {package} before loading it, "
-                f"open the store with imports=[{package!r}], or read with raw=True."
-            )
+        if self._classes and not self._or_plain:
+            raise _not_loadable(name, package, has_plugin=bool(kind))
         self._has_plain = True
-        return kind.plain(*parts)
+        return kind.plain(*parts) if kind else {"kind": name, "parts": parts}
 
     def _shape(self, code: int, name: str) -> Shape:
         shape = self._classes.find(code, name, or_none=self._or_plain) if self._classes else None

@@ -1,4 +1,4 @@
-"""Packer in Python, for what ormsgpack cannot pack exactly, such as a dict with int keys.
+"""Packing in Python, for what ormsgpack cannot pack exactly, such as a dict with int keys.
 
 It gives the same bytes. It also tracks its path in the value, so that a refusal can say where.
 """

@@ -10,7 +10,7 @@ from statekeep._codec.interrupts import raise_if_interrupt
 from statekeep._codec.registry import imported
 from statekeep._codec.standard import KIND, Form, UnstorableError
 from statekeep._codec.standard_kinds import STANDARD_KINDS
-from statekeep._errors import EncodingError, PluginError
+from statekeep._errors import PluginError
 
 _GROUP = "statekeep.values"
 
@@ -87,11 +87,3 @@ def _with_plugin(kinds: dict[str, Kind], entry: importlib_metadata.EntryPoint) -
             raise ValueError(f"{kind.name} is defined twice")
         kinds[kind.name] = kind
     return kinds
-
-
-def missing_plugin(name: str, library: str) -> EncodingError:
-    plugin = "statekeep-arrays" if library in ("numpy", "pandas") else "the plugin that stored it"
-    return EncodingError(
-        f"The stored value holds a {name!r:.80}, and no installed plugin reads that. "
-        f"Install {plugin}, or read with raw=True."
-    )

@@ -1,6 +1,6 @@
-"""Fast packer of the long lists in a state, such as its messages.
+"""Fast packing of the long lists in a state, such as its messages.
 
-Calling back into Python for each model costs more than packer it. So a list of models is one
+Calling back into Python for each model costs more than packing it. So a list of models is one
 extension: a table of layouts, then four cells for each model, which are its layout's tag, its
 fields, its extra fields and its private attributes.
 

@@ -1,4 +1,4 @@
-"""Packer one value with ormsgpack, which calls back for each part that needs an extension."""
+"""Packing one value with ormsgpack, which calls back for each part that needs an extension."""
 
 from collections.abc import Callable, Generator, Iterable
 from functools import partial

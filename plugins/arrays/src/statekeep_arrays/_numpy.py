@@ -8,8 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from statekeep import LimitError
-from statekeep.values import MAX_VALUE_BYTES, Kind, UnstorableError
+from statekeep.values import Kind, UnstorableError, check_size
 
 NOT_A_TIME = -(2**63)
 EPOCH = datetime(1970, 1, 1)
@@ -43,8 +42,7 @@ def _dtype(numpy: Any, description: Any) -> Any:
 
 def _array_parts(array: Any) -> list[Any]:
     # A broadcast array can be far larger than its memory.
-    if (array.size if array.dtype.hasobject else array.nbytes) > MAX_VALUE_BYTES:
-        raise LimitError(f"The array takes too many bytes; the limit is {MAX_VALUE_BYTES:,}.")
+    check_size(array.size if array.dtype.hasobject else array.nbytes, "array")
     description = _describe(array.dtype)
     items = array.ravel().tolist() if description in (_OBJECTS, _STRINGS) else array.tobytes()
     return [description, list(array.shape), items, bool(array.flags.fnc)]
