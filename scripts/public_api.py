@@ -19,6 +19,14 @@ def load(tree: Path) -> dict[str, griffe.Module]:
             loader.load(marker.parent.name, try_relative_path=False)
     loader.resolve_aliases(external=False)
     packages: dict[str, griffe.Module] = loader.modules_collection.members
+    if core := packages.get("statekeep_core"):
+        # Neither module spells out an `__all__`: both export whatever the core imports.
+        names = [name for name in core.members if not name.startswith("_")]
+        core.exports = packages["statekeep"]["backend"].exports = list(names)
+        for name in names:
+            packages["statekeep"]["backend"].set_member(
+                name, griffe.Alias(name, core[name].final_target)
+            )
     for package in packages.values():
         for cls in _classes(package):
             _expand_twins(cls)

@@ -27,8 +27,9 @@ _KINDS = griffe.ParameterKind
 
 def render(tree: Path = ROOT) -> str:
     packages = public_api.load(tree)
-    # The core first, and the adapters last.
-    order = sorted(packages, key=lambda name: (name == "statekeep_adapters", name))
+    # The engine first, and the adapters last. The core's names appear as `statekeep.backend`.
+    listed = packages.keys() - {"statekeep_core"}
+    order = sorted(listed, key=lambda name: (name == "statekeep_adapters", name))
     modules = [module for name in order for module in public_api.public_modules(packages[name])]
     contents = "\n".join(f"- {_link(module.path)}" for module in modules)
     blocks = [_INTRODUCTION, contents]

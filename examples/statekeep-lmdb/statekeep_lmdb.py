@@ -11,7 +11,7 @@ from typing import Any
 
 import lmdb
 
-from statekeep import backend
+import statekeep_core as backend
 
 # LMDB's keys end at 511 bytes. A longer one keeps its start, for order, and adds a digest.
 _KEPT = 470

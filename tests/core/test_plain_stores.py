@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from contextlib import closing, suppress
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -217,10 +218,12 @@ def test_what_cannot_be_settled_says_so(plain, store):
             write()
 
 
-def test_format_1_gets_no_stamps(plain, uri):
+def test_a_value_without_write_ids_reads_as_it_is_and_gets_one_when_written(plain, uri):
     with closing(connect(as_format_1(uri))) as connection:
-        connection.store.put("keys/a", b"as it is", None)
-    assert plain.get("keys/a").data == b"as it is"
+        version = plain.put("keys/a", b"as it is", None)
+        assert connection.store.get("keys/a") == (b"as it is", version)
+        connection.store.put("keys/a", b"new", version)
+    assert plain.get("keys/a").data.startswith(b"\xf5stamps")
 
 
 @pytest.mark.parametrize("old", [None, b"small", LARGE[::-1]], ids=["new", "small", "large"])
@@ -381,8 +384,8 @@ def test_a_guarded_key_can_be_made_again_and_is_swept_once_its_hour_is_over(
     store.sweep()
     held.deliver()
     assert store.get("keys/a") is store.peek_many(["keys/a"], 1)[0] is None
-    later = int((time.time() + 2 * 3600) * 1e6)
-    monkeypatch.setattr("statekeep._runtime.clock.now", lambda: later)
+    later = SimpleNamespace(time_ns=lambda: time.time_ns() + 2 * 3600 * 10**9)
+    monkeypatch.setattr("statekeep_core._plain.blanks.time", later)
     store.sweep()
     assert plain.keys() == ["meta/format"]
 

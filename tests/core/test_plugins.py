@@ -66,6 +66,7 @@ def test_only_what_is_asked_for_is_imported():
     program = "import statekeep, sys; statekeep.open('memory://'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert {name for name in loaded if name.startswith("statekeep_") and "." not in name} == {
-        "statekeep_memory"
+        "statekeep_core",
+        "statekeep_memory",
     }
     assert not loaded & {"botocore", "pickle", "pytest", "statekeep.compat"}

@@ -16,16 +16,18 @@ from pathlib import Path
 from unittest.mock import patch
 
 from support import clouds
+from support.checkouts import check_out, install
 from support.format_archives import ARCHIVES, SHORT, pages_in
 from support.format_contents import KEY
 from support.offline import stay_offline
 from support.postgres import _programs, postgres_server
 from support.redis import redis_server
-from support.released import RELEASE, SECOND_RELEASE, check_out, install
 from support.s3 import moto_server
 
 # The writers import late, since each needs its own release or packages.
 # ruff: noqa: PLC0415
+
+RELEASE, SECOND_RELEASE = "f77ad9f", "e2368c2"
 
 
 def backup_of_format_1(folder):
@@ -33,6 +35,52 @@ def backup_of_format_1(folder):
 
     write("memory://archived")
     open_keep("memory://archived").export_file(folder / "backup")
+
+
+def classes_of_format_1(folder):
+    import statekeep
+    from support.format_classes import instances
+
+    with statekeep.open(folder) as keep:
+        keep.store["all"] = instances()
+
+
+def adapters_of_format_1(folder):
+    import asyncio
+
+    from langgraph.checkpoint.base import empty_checkpoint
+    from langgraph.types import Send
+
+    from statekeep_adapters.langgraph import StatekeepSaver
+    from support.owned_threads import OWNERS, Conversations, GraphThreads
+    from support.graphs import write_threads
+
+    with StatekeepSaver(str(folder / "threads")) as saver:
+        write_threads(saver)
+    with StatekeepSaver(str(folder / "send")) as saver:
+        checkpoint = empty_checkpoint() | {"channel_values": {"tasks": [Send("node", 1)]}}
+        saver.put({"configurable": {"thread_id": "t", "checkpoint_ns": ""}}, checkpoint, {}, {})
+    for kind in (Conversations, GraphThreads):
+        threads = kind(str(folder / kind.__name__))
+        for name, owner in OWNERS.items():
+            asyncio.run(threads.add(name, owner))
+
+
+def postgres_of_format_1(folder):
+    """Three small threads, before and after a copy that was made with the sequence back at 1."""
+    import statekeep
+
+    with postgres_server() as server:
+        uri = f"{server.uri}?schema=archived"
+        dump = [_programs() / "pg_dump", "--schema=archived", "--inserts", "--no-owner", server.uri]
+        with statekeep.open(uri) as keep:
+            for name in "abc":
+                keep.conversation(name).add_messages([name])
+                keep.checkpointer.save_state(name, {"of": name})
+            (folder / "threads.sql").write_bytes(subprocess.check_output(dump))
+            server.sql("ALTER TABLE statekeep_logs ALTER id RESTART", uri=uri)
+            keep.checkpointer.copy_state("c", "copy")
+            (folder / "shared-id.sql").write_bytes(subprocess.check_output(dump))
 
 
 def stores_of_format_2(folder):
@@ -68,11 +116,17 @@ def stores_of_format_2(folder):
 def _table_of_format_2(folder, write):
     import boto3
 
-    from statekeep_core._splitting import SplittingStore
+    from statekeep_core._plain.idempotent import OVERHEAD
+    from statekeep_core._plain.splitting import SplittingStore
 
-    # A low limit, so that a small store has split values.
-    splitting = "statekeep_core._connection.SplittingStore"
-    with clouds.dynalite() as url, patch(splitting, lambda store, _: SplittingStore(store, 4000)):
+    def with_low_limit(store):
+        """So that a small store has split values."""
+        splitting = SplittingStore(store)
+        splitting._room = 4000 - OVERHEAD
+        return splitting
+
+    name = "statekeep_core._plain.splitting.SplittingStore"
+    with clouds.dynalite() as url, patch(name, with_low_limit):
         write(f"dynamodb://archived?endpoint_url={url}", SHORT)
         client = boto3.client("dynamodb", endpoint_url=url)
         table = client.describe_table(TableName="archived")["Table"]
@@ -94,6 +148,9 @@ def langgraph_of_format_2(folder):
 
 WRITERS = {
     "format-1-backup": (RELEASE, backup_of_format_1),
+    "format-1-classes": (RELEASE, classes_of_format_1),
+    "format-1-adapters": (RELEASE, adapters_of_format_1),
+    "format-1-postgres": (RELEASE, postgres_of_format_1),
     "format-2": (SECOND_RELEASE, stores_of_format_2),
     "format-2-langgraph": (SECOND_RELEASE, langgraph_of_format_2),
 }

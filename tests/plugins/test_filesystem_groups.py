@@ -5,14 +5,14 @@ import random
 import shutil
 import signal
 import stat
+import zlib
 from contextlib import suppress
 from itertools import count
 
 import pytest
 
 from statekeep.backend import ANY, ConflictError, connect, key_to_path
-from statekeep_core._format import _encode
-from statekeep_filesystem import _folder, _layout, _upgrade
+from statekeep_filesystem import _folder, _layout, _listing, _upgrade
 from support.children import child, in_children
 from support.formats import as_format_1
 from support.interrupts import Interrupter
@@ -221,7 +221,7 @@ def test_a_group_whose_maker_died_before_announcing_it_hides_no_key(tmp_path):
 @pytest.mark.parametrize("place", ["k/", "k/abcd"])
 def test_sweeping_a_key_or_its_space_removes_the_empty_groups_that_spell_it(tmp_path, place):
     (tmp_path / "k.groups/a-000000/bc-000000").mkdir(parents=True)
-    store_at(tmp_path).sweep_deleted([place])
+    store_at(tmp_path).sweep([place])
     assert groups(tmp_path) == []
 
 
@@ -241,17 +241,23 @@ def test_an_interrupt_hides_no_key(tmp_path):
     assert len(list(tmp_path.glob("k*/**/*.value"))) == len(everything(reader))
 
 
+def to_format_1(folder):
+    """Lay a store out as the first release did, with no groups, and connect to it."""
+    for group in folder.glob("*.groups"):
+        for path in [path for path in group.rglob("*") if path.is_file()]:
+            name = "".join(map(_listing.label, path.relative_to(group).parts))
+            os.renames(path, folder / (key_to_path(f"{group.stem}/{name}") + path.suffix))
+    (folder / "statekeep.stamp").unlink(missing_ok=True)
+    return connect(as_format_1(folder), sync=False)
+
+
 def old_store(folder, keys):
     """A connection to a store of format 1 that has a value and a log for each key."""
-    connection = connect(as_format_1(folder), sync=False)
+    connection = connect(folder, sync=False)
     for key in keys:
         connection.store.put(key, key.encode(), None)
         connection.checkpointer.append(key, [key.encode()], None)
-    return connection
-
-
-def mark_as_format_2(store):
-    store.put("meta/format", _encode(2, [], {}), ANY)
+    return to_format_1(folder)
 
 
 def assert_whole(connection, keys):
@@ -265,19 +271,46 @@ OLD_KEYS = [name(n) for n in range(6) for name in NAMES.values()]
 
 
 @pytest.mark.usefixtures("small")
-def test_format_1_keeps_its_layout(tmp_path):
+def test_reading_leaves_the_layout_of_format_1(tmp_path):
     assert_whole(old_store(tmp_path, OLD_KEYS), OLD_KEYS)
     files = {str(path.relative_to(tmp_path)) for path in tmp_path.glob("k*/**/*.*")}
     assert files == {key_to_path(key) + end for key in OLD_KEYS for end in (".value", ".log")}
     assert {path.suffix for path in tmp_path.iterdir()} == {"", ".id"}
 
 
+def first_release_writes(folder, key, data):
+    """The steps by which the first release made or replaced a file, or for None removed it."""
+    scratch = folder / ".locks" / f"{zlib.crc32(key.encode()) % 256:02x}.tmp"
+    path = folder / f"{key_to_path(key)}.value"
+    if data is None:
+        scratch.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+    else:
+        scratch.write_bytes(b"0" * 24 + b"\n" + data)
+        os.renames(scratch, path)
+
+
+@pytest.mark.usefixtures("small")
+def test_a_process_of_the_first_release_fails_once_the_folder_is_upgraded(tmp_path):
+    store = old_store(tmp_path, OLD_KEYS).store
+    first_release_writes(tmp_path, OLD_KEYS[0], b"in time")
+    (tmp_path / ".locks" / "00.tmp").write_bytes(b"left by a crash")
+    store.delete(OLD_KEYS[1], ANY)
+    store.sweep()
+    for key in [*OLD_KEYS, *map(NAMES["random"], range(100))]:
+        for data in (b"too late", None):
+            with pytest.raises(OSError, match=r"\.tmp"):
+                first_release_writes(tmp_path, key, data)
+    assert [store.get(OLD_KEYS[0]).data, store.get(OLD_KEYS[1])] == [b"in time", None]
+    assert len([path for path in tmp_path.glob(".locks/*.tmp") if path.is_dir()]) == 256
+
+
 def test_after_an_upgrade_a_scan_reads_a_small_part_of_a_space(tmp_path, listed):
-    store, keys = store_at(as_format_1(tmp_path)), list(map(NAMES["random"], range(3000)))
-    store.put_many(dict.fromkeys(keys, b""), None)
-    assert min(scan_costs(store, keys, listed)) == 3000
-    mark_as_format_2(store)
-    store.upgrade()
+    keys = list(map(NAMES["random"], range(3000)))
+    store_at(tmp_path).put_many(dict.fromkeys(keys, b""), None)
+    store = to_format_1(tmp_path).store
+    assert min(scan_costs(store, keys, listed)) >= 3000
+    store.delete("other/a", ANY)
     assert max(scan_costs(store, keys, listed)) < 1000
     assert not (tmp_path / "k").exists()
 
@@ -289,7 +322,6 @@ def test_an_upgrade_may_be_killed_and_repeated_beside_a_worker(tmp_path):
     strays = [tmp_path / "logs" / f"day{n}.log" for n in range(9)]
     for stray in strays:
         stray.write_text("another program's")
-    mark_as_format_2(worker.store)
 
     def upgrade(steps):
         def dying(real):
@@ -301,6 +333,7 @@ def test_an_upgrade_may_be_killed_and_repeated_beside_a_worker(tmp_path):
             return call
 
         left = iter(range(steps, 0, -1))
+        _folder._STRIPES = 2  # or most steps would be those of `stop_first_release`
         os.mkdir, os.replace, os.rmdir = map(dying, (os.mkdir, os.replace, os.rmdir))
         store_at(tmp_path).upgrade()
 
@@ -320,7 +353,6 @@ def test_an_upgrade_may_be_killed_and_repeated_beside_a_worker(tmp_path):
 @pytest.mark.usefixtures("small")
 def test_a_reader_finds_a_file_that_an_upgrade_moves_between_two_looks(tmp_path, monkeypatch):
     reader, upgrader = old_store(tmp_path, OLD_KEYS).store, store_at(tmp_path).folder
-    mark_as_format_2(reader)
     upgrader.layout.set_moving(True)
     real = _folder.FileIO
 

@@ -149,7 +149,7 @@ def test_a_killed_writer_loses_nothing_that_it_acknowledged(shared_uri, tmp_path
         keep.sweep()
         assert keep.verify() == []
         assert observe(keep) == contents
-        assert not list(tmp_path.rglob("*.tmp"))
+        assert not list(tmp_path.rglob("*.new"))
         keep.erase_thread("t")
         keep.store.delete("k")
     connection = connect(shared_uri)

@@ -1,85 +1,45 @@
-"""Everything that a backend plugin needs. See docs/writing-a-backend.md."""
+"""Everything that a backend or a layer needs. See this package's README.md."""
 
-from statekeep_core._connection import Connection, connect
-from statekeep_core._contracts import (
-    ANY,
-    Anything,
-    CheckpointerBackend,
-    Excerpt,
-    Expected,
-    Item,
-    Limits,
-    LogExcerpt,
-    LogSlice,
-    PoolStats,
-    Remains,
-    StoreBackend,
-    batches,
-    check_version,
-    new_version,
-    scan_all,
-    span,
-)
-from statekeep_core._errors import (
-    BackendError,
-    ConfigError,
-    ConflictError,
-    CorruptDataError,
-    LimitError,
-    NewerDataError,
-    NotFoundError,
-    StatekeepError,
-)
-from statekeep_core._hooks import hookimpl
-from statekeep_core._options import Options
-from statekeep_core._parallel import in_parallel
-from statekeep_core._paths import key_to_path, path_to_key
-from statekeep_core._process import PerProcess
-from statekeep_core._resend import Resender
-from statekeep_core._retry import Retry
-from statekeep_core._search import Bound, Candidate, Document, Query, SearchBackend
-from statekeep_core._uri import Uri
-
-__all__ = [
-    "ANY",
-    "Anything",
-    "BackendError",
-    "Bound",
-    "Candidate",
-    "CheckpointerBackend",
-    "ConfigError",
-    "ConflictError",
-    "Connection",
-    "CorruptDataError",
-    "Document",
-    "Excerpt",
-    "Expected",
-    "Item",
-    "LimitError",
-    "Limits",
-    "LogExcerpt",
-    "LogSlice",
-    "NewerDataError",
-    "NotFoundError",
-    "Options",
-    "PerProcess",
-    "PoolStats",
-    "Query",
-    "Remains",
-    "Resender",
-    "Retry",
-    "SearchBackend",
-    "StatekeepError",
-    "StoreBackend",
-    "Uri",
-    "batches",
-    "check_version",
-    "connect",
-    "hookimpl",
-    "in_parallel",
-    "key_to_path",
-    "new_version",
-    "path_to_key",
-    "scan_all",
-    "span",
-]
+from statekeep_core._connection import Connection as Connection
+from statekeep_core._connection import connect as connect
+from statekeep_core._contracts import ANY as ANY
+from statekeep_core._contracts import Anything as Anything
+from statekeep_core._contracts import CheckpointerBackend as CheckpointerBackend
+from statekeep_core._contracts import Excerpt as Excerpt
+from statekeep_core._contracts import Expected as Expected
+from statekeep_core._contracts import Item as Item
+from statekeep_core._contracts import Limits as Limits
+from statekeep_core._contracts import LogExcerpt as LogExcerpt
+from statekeep_core._contracts import LogSlice as LogSlice
+from statekeep_core._contracts import PoolStats as PoolStats
+from statekeep_core._contracts import Remains as Remains
+from statekeep_core._contracts import StoreBackend as StoreBackend
+from statekeep_core._contracts import batches as batches
+from statekeep_core._contracts import check_version as check_version
+from statekeep_core._contracts import new_version as new_version
+from statekeep_core._contracts import scan_all as scan_all
+from statekeep_core._contracts import span as span
+from statekeep_core._errors import BackendError as BackendError
+from statekeep_core._errors import ConfigError as ConfigError
+from statekeep_core._errors import ConflictError as ConflictError
+from statekeep_core._errors import CorruptDataError as CorruptDataError
+from statekeep_core._errors import LimitError as LimitError
+from statekeep_core._errors import NewerDataError as NewerDataError
+from statekeep_core._errors import NotFoundError as NotFoundError
+from statekeep_core._errors import StatekeepError as StatekeepError
+from statekeep_core._hooks import hookimpl as hookimpl
+from statekeep_core._layers import CheckpointerLayer as CheckpointerLayer
+from statekeep_core._layers import StoreLayer as StoreLayer
+from statekeep_core._options import Options as Options
+from statekeep_core._parallel import in_parallel as in_parallel
+from statekeep_core._paths import key_to_path as key_to_path
+from statekeep_core._paths import path_to_key as path_to_key
+from statekeep_core._process import PerProcess as PerProcess
+from statekeep_core._resend import Resender as Resender
+from statekeep_core._retry import Retry as Retry
+from statekeep_core._search import Bound as Bound
+from statekeep_core._search import Candidate as Candidate
+from statekeep_core._search import Document as Document
+from statekeep_core._search import Query as Query
+from statekeep_core._search import SearchBackend as SearchBackend
+from statekeep_core._uri import Uri as Uri

@@ -8,7 +8,7 @@ logger = logging.getLogger("statekeep")
 
 
 class Call:
-    """The counts of a call under way. Whatever works for it finds it in `current_call`."""
+    """The counts of a call under way. Code that runs for the call finds it in `current_call`."""
 
     def __init__(self, owner: object, *, most_failures: int | None = None) -> None:
         #: A call within another of the same owner is part of it. None once this one has ended.

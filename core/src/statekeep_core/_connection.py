@@ -3,23 +3,19 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pydantic
 
 from statekeep_core import _plugins
 from statekeep_core._contracts import CheckpointerBackend, Limits, PoolStats, StoreBackend
-from statekeep_core._environment import default_uri, has_unused_keys, plain_store_refused
-from statekeep_core._errors import ConfigError, NotFoundError
-from statekeep_core._format import Marker, UpgradingLogs, UpgradingStore
+from statekeep_core._errors import ConfigError
+from statekeep_core._format import Marker
+from statekeep_core._layers import CheckpointerLayer, StoreLayer
 from statekeep_core._options import Options, option_names, shareable, validate
 from statekeep_core._plugins import Plugin
-from statekeep_core._retrying import RetryingLogs
 from statekeep_core._search import SearchBackend
-from statekeep_core._settling import SettlingStore
-from statekeep_core._splitting import SplittingStore
 from statekeep_core._uri import Uri
 
 
@@ -41,14 +37,14 @@ class Connection:
     checkpointer: CheckpointerBackend | None
     #: The URI, without secrets or options.
     uri: str
+    #: None unless the plugin searches on its server, and every layer wraps that.
+    search: SearchBackend | None
     _settings: CoreOptions
     # None if no other process can connect.
     _shareable: dict[str, Any] | None
     _marker: Marker
     _pool_stats: Callable[[], PoolStats | None]
-    #: None unless the plugin searches on its server, and every layer wraps that.
-    search: SearchBackend | None = None
-    _limits: Limits = field(default_factory=Limits)
+    _limits: Limits
 
     def close(self) -> None:
         """Close the log and the store."""
@@ -59,59 +55,66 @@ class Connection:
             self.store.close()
 
 
+class Target:
+    """The plugins and the options that a URI names. Making one opens nothing."""
+
+    def __init__(self, uri: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> None:
+        parsed = Uri.parse(_default_uri() if uri is None else uri)
+        *self.layers, self.backend = plugins = _load(parsed.scheme)
+        driver = "+".join(parsed.scheme.split("+")[len(plugins) :])
+        parsed = replace(parsed, scheme=self.backend.scheme, driver=driver)
+        #: The core's options, each layer's, and the backend's.
+        self.options = _configure(plugins, parsed, {**parsed.query, **options})
+        self.address: str = self.options[-1].to_uri(parsed)
+
+
 def connect(
     uri: str | os.PathLike[str] | None = None, *, create: bool = True, **options: Any
 ) -> Connection:
     """Open the backends as `statekeep.open` does, for tools that work on stored bytes."""
-    parsed = Uri.parse(default_uri() if uri is None else uri)
-    *layers, backend = plugins = _load(parsed.scheme)
-    driver = "+".join(parsed.scheme.split("+")[len(plugins) :])
-    parsed = replace(parsed, scheme=backend.scheme, driver=driver)
-    settings, *configured = _configure(plugins, parsed, {**parsed.query, **options})
-    own = configured[-1]
-    names = [layer.scheme for layer in layers]
-    address = own.to_uri(parsed)
-    # A store that is not portable is in this process's memory, where encryption adds nothing.
-    if uri is None and create and own.portable and has_unused_keys(names):
-        try:
-            connect(create=False, **options).close()
-        except NotFoundError:
-            raise plain_store_refused(address) from None
-
+    target = Target(uri, options)
+    backend, names = target.backend, [layer.scheme for layer in target.layers]
+    settings, *layer_options, own = target.options
     with ExitStack() as undo:
-        store = _open(backend, "statekeep_open_store", StoreBackend, options=own, create=create)
+        store = bare = backend.open("statekeep_open_store", options=own, create=create)
         undo.callback(store.close)
-        pin = partial(backend.call, "statekeep_pin_store", store=store)
-        log = backend.call("statekeep_open_checkpointer", options=own, store=store)
-        if log is not None:
+        if log := backend.open("statekeep_open_checkpointer", options=own, store=store):
             undo.callback(log.close)
         search = backend.call("statekeep_open_search", options=own, store=store, create=create)
-        limits, settling = Limits(), None
+        limits = Limits()
         if not store.is_self_sufficient:
-            store = settling = SettlingStore(store)
-            limits = settling.limits
-            log = log and RetryingLogs(log, limits)
-            if limits.max_value_bytes:
-                store = SplittingStore(settling, limits.max_value_bytes)
-        marker, pool_stats = Marker(store, log, names, create, address), store.pool_stats
-        pin(**marker.pin())
+            from statekeep_core._plain import idempotent, retrying, splitting  # noqa: PLC0415
+
+            store = splitting.SplittingStore(idempotent.IdempotentStore(store))
+            log, limits = log and retrying.RetryingLogs(log, store.limits), store.limits
+        marker = Marker(store, log, names, create, target.address)
+        backend.call("statekeep_pin_store", store=bare, **marker.pin())
         if marker.is_upgrading:
-            store, log = UpgradingStore(store, marker), log and UpgradingLogs(log, marker)
-        for layer, given in reversed(list(zip(layers, configured, strict=False))):
-            hook = "statekeep_wrap_store"
-            store = _open(layer, hook, StoreBackend, options=given, store=store, create=create)
+            store = StoreLayer(store, before_write=marker.upgrade)
+            log = log and CheckpointerLayer(log, before_write=marker.upgrade)
+        for layer, given in reversed(list(zip(target.layers, layer_options, strict=True))):
+            store = layer.open("statekeep_wrap_store", options=given, store=store, create=create)
             if log is not None:
-                hook, kind = "statekeep_wrap_checkpointer", CheckpointerBackend
-                log = _open(layer, hook, kind, options=given, checkpointer=log, store=store)
+                hook = "statekeep_wrap_checkpointer"
+                log = layer.open(hook, options=given, checkpointer=log, store=store)
             if search is not None:
                 hook = "statekeep_wrap_search"
                 search = layer.call(hook, options=given, search=search, store=store)
         undo.pop_all()
 
-    shared = {name: v for part in (settings, *configured) for name, v in shareable(part).items()}
-    full = "+".join([*names, address])
-    portable = shared if own.portable else None
-    return Connection(store, log, full, settings, portable, marker, pool_stats, search, limits)
+    shared = {name: v for part in target.options for name, v in shareable(part).items()}
+    full, portable = "+".join([*names, target.address]), shared if own.portable else None
+    return Connection(store, log, full, search, settings, portable, marker, bare.pool_stats, limits)
+
+
+def _default_uri() -> str:
+    if uri := os.environ.get("STATEKEEP_URI", "./.statekeep").strip():
+        return uri
+    # Most likely a secret or a template's variable was missing when it was set.
+    raise ConfigError(
+        "STATEKEEP_URI is set but empty. Set it to the store's URI, or unset it to use the folder "
+        "./.statekeep."
+    )
 
 
 def _load(scheme: str) -> list[Plugin]:
@@ -124,10 +127,11 @@ def _load(scheme: str) -> list[Plugin]:
         plugins.append(plugin)
         if plugin.is_layer:
             continue
-        if parts and "+".join(parts) not in plugin.options.drivers:
+        if (driver := "+".join(parts)) and driver not in plugin.options.drivers:
+            layer = driver if parts[0] in claims else "layer"
             raise ConfigError(
-                f"{plugin.scheme} has no driver {'+'.join(parts)!r}. "
-                f"A layer goes first, as in encrypted+{plugin.scheme}://."
+                f"{plugin.scheme} has no driver {driver!r}. "
+                f"A layer goes first, as in {layer}+{plugin.scheme}://."
             )
         return plugins
     raise ConfigError(f"{scheme} is a layer and needs a backend, as in {scheme}+file:///path.")
@@ -152,10 +156,3 @@ def _configure(plugins: list[Plugin], uri: Uri, given: Mapping[str, Any]) -> lis
         validate(model, model.from_uri(uri) | {n: given[n] for n in names & set(given)}, scheme)
         for model, names, scheme in zip(models, takes, schemes, strict=True)
     ]
-
-
-def _open(plugin: Plugin, hook: str, kind: type, **arguments: Any) -> Any:
-    opened = plugin.call(hook, **arguments)
-    if not isinstance(opened, kind):
-        raise plugin.broken(f"{hook} returned {type(opened).__name__}, not a {kind.__name__}")
-    return opened

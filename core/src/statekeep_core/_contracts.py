@@ -86,7 +86,7 @@ class Remains(NamedTuple):
 
     @classmethod
     def of_log(cls, records: Iterable[tuple[int, bytes]]) -> "Remains":
-        """The remains of a log, from each position and record that could be read."""
+        """Return the remains of a log, from each position and record that could be read."""
         listed = list(records)
         return cls(b"".join(record for _, record in listed), listed)
 
@@ -146,24 +146,22 @@ class _Backend(ABC):
         """
         return None
 
-    def sweep(self) -> None:  # noqa: B027
+    def sweep(self, places: Sequence[str] | None = None) -> Iterable[str] | None:
         """Free what crashed writers and deleted data left behind, while others write.
 
-        Leave no copy of deleted content that is in your reach.
-        """
+        Leave no copy of deleted content that is in your reach. An erase gives the `places` that it
+        deleted from: keys, and spaces with their slash. You may sweep only those.
 
-    def sweep_deleted(self, places: Sequence[str]) -> None:
-        """Leave no copy of what was deleted from `places`. An erase ends with this.
-
-        Each is a key, or a space with its slash, which stands for every key in it. Override this
-        if `sweep` costs more as the store grows, and these can be swept alone.
+        Returns:
+            If you keep tombstones, the deleted keys in the spaces among `places`, and otherwise
+            None. They lead an erase to what an interrupted one left. This may be a lazy iterator.
         """
-        self.sweep()
+        return None
 
     def upgrade(self) -> None:  # noqa: B027
-        """Rearrange what is stored, now that the store's marker says format 2.
+        """Rearrange a store that the first release made, before the first write to it.
 
-        Others read and write meanwhile. It may be killed at any point, and called again.
+        Others read and write meanwhile. It may be killed at any point, and is called again.
         """
 
     def close(self) -> None:  # noqa: B027
@@ -220,14 +218,6 @@ class StoreBackend(_Backend):
         """
         return None
 
-    def scan_deleted(self, prefix: str) -> list[str] | None:
-        """Every key with `prefix` that once existed and is deleted, or None if that is not known.
-
-        With it, erasing a namespace finds the remains of logs that are built on this store
-        without a look at the other namespaces. It need not give keys that were discarded.
-        """
-        return None
-
     def pool_stats(self) -> PoolStats | None:
         """This process's connections, for `Keep.stats`. It must not wait for the server."""
         return None
@@ -243,8 +233,8 @@ class StoreBackend(_Backend):
         """`put`, together with the index entries that point at `key`. Return its new version.
 
         `add` are keys that have never existed, and `remove` are keys to discard. The order of the
-        steps below is what makes a crash between them harmless. If the backend has transactions,
-        override this to do all three in one, which saves two round trips.
+        steps below is what makes a crash between them harmless. A store that `is_self_sufficient`
+        can override this to do all three in one transaction, which saves two round trips.
         """
         if if_version is None:
             version = self.put(key, data, None)

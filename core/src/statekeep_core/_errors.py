@@ -1,5 +1,8 @@
 """The errors that a backend may raise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StatekeepError(Exception):
     """The base of all statekeep errors."""
@@ -61,3 +64,13 @@ class WrongTypeError(ConfigError, TypeError):
 
 class UnknownSchemeError(PluginError, ConfigError):
     """Either the URI has a typo or a plugin is missing; only the user knows which."""
+
+
+@contextmanager
+def before_sending() -> Iterator[None]:
+    """Around the preparation for a write: a failure here means that the write was never sent."""
+    try:
+        yield
+    except BackendError as error:
+        error.outcome_unknown = False
+        raise

@@ -3,25 +3,21 @@
 import json
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from xxhash import xxh32_hexdigest
 
 from statekeep_core._contracts import CheckpointerBackend, StoreBackend
 from statekeep_core._errors import (
-    BackendError,
     ConfigError,
     ConflictError,
     CorruptDataError,
     NewerDataError,
     NotFoundError,
+    before_sending,
 )
-from statekeep_core._layers import CheckpointerLayer, StoreLayer
 from statekeep_core._retry import Retry
-
-T = TypeVar("T")
 
 FORMAT = 2
 #: The detail that a store has from its first write in format 2 until its upgrade is complete.
@@ -55,7 +51,7 @@ class Marker:
             if not create:
                 raise
             try:
-                self._put({"id": _new_id()}, None)
+                self._put({"id": os.urandom(8).hex()}, None)
             except ConflictError:
                 self.refresh()
 
@@ -70,7 +66,7 @@ class Marker:
         return str(self.details.get("id", self.where))
 
     def pin(self) -> dict[str, Any]:
-        """The arguments of `statekeep_pin_store`. A format-1 store has no id to tell it by."""
+        """Return the arguments of `statekeep_pin_store`. A format-1 store has no id yet."""
         return {"key": _KEY, "content": json.dumps(self.details.get("id", "format")).encode()}
 
     def is_format_2(self) -> bool:
@@ -104,10 +100,10 @@ class Marker:
         first, so that the first release cannot open a store that is being rearranged.
         """
         if self.is_upgrading and not self._has_upgraded_backends:
-            self._merge({})
-            # Whoever changed the marker may have died before it got this far.
-            for backend in (self._store, self._logs) if self.is_upgrading else ():
-                if backend is not None:
+            with before_sending():
+                self._merge({})
+                # Whoever changed the marker may have died before it got this far.
+                for backend in filter(None, [self._store, self._logs] if self.is_upgrading else []):
                     backend.upgrade()
             self._has_upgraded_backends = True
 
@@ -119,42 +115,16 @@ class Marker:
     def _merge(self, details: dict[str, Any]) -> None:
         for _ in Retry():
             stored, version = self.refresh()
-            wanted = (stored or {"id": _new_id(), UPGRADING: True}) | details
+            wanted = (stored or {"id": os.urandom(8).hex(), UPGRADING: True}) | details
             merged = {name: value for name, value in wanted.items() if value is not None}
             with suppress(ConflictError):
-                return None if merged == stored else self._put(merged, version)
+                if merged != stored:
+                    self._put(merged, version)
+                return
 
     def _put(self, details: dict[str, Any], if_version: str | None) -> None:
         self._store.put(_KEY, _encode(FORMAT, self.layers, details), if_version)
         self.details, self.format = details, FORMAT
-
-
-class _UpgradeOnWrite:
-    """Only a store that was upgrading when it was opened gets this layer."""
-
-    def __init__(self, inner: Any, marker: Marker) -> None:
-        self.inner, self._marker = inner, marker
-
-    def forward(self, call: Callable[[], T], writes: bool) -> T:
-        if writes:
-            try:
-                self._marker.upgrade()
-            except BackendError as error:
-                error.outcome_unknown = False  # the caller's own write has not been sent
-                raise
-        return call()
-
-
-class UpgradingStore(_UpgradeOnWrite, StoreLayer):
-    pass
-
-
-class UpgradingLogs(_UpgradeOnWrite, CheckpointerLayer):
-    pass
-
-
-def _new_id() -> str:
-    return os.urandom(8).hex()
 
 
 def _check(*fields: object) -> str:
@@ -162,11 +132,9 @@ def _check(*fields: object) -> str:
 
 
 def _encode(number: int, layers: list[str], details: dict[str, Any]) -> bytes:
-    # The check tells a changed digit from a later format. Format 1's release knows only this one.
+    # The check tells a changed digit from a later format. The first release has it too.
     marker = {"format": number, "layers": layers, "check": _check(number, layers)}
-    if number >= 2:
-        marker |= {"details": details, "details_check": _check(details)}
-    return json.dumps(marker).encode()
+    return json.dumps(marker | {"details": details, "details_check": _check(details)}).encode()
 
 
 def _decode(data: bytes, where: str) -> tuple[int, list[str], dict[str, Any]]:

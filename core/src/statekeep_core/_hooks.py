@@ -1,70 +1,50 @@
-"""The hook specs. They run when a store is opened, never for an operation.
+"""The hook specs. They run when a store is opened. A plugin may leave out unused arguments."""
 
-A backend implements `statekeep_options`, `statekeep_open_store` and, if it has a log of its
-own, `statekeep_open_checkpointer`. A layer implements `statekeep_options` and both `wrap` hooks.
-The other hooks are optional. An implementation may leave out the arguments that it does not need.
-"""
+from typing import Protocol
 
 import pluggy
 
-from statekeep_core._contracts import CheckpointerBackend, StoreBackend
+from statekeep_core._contracts import CheckpointerBackend as Logs
+from statekeep_core._contracts import StoreBackend as Store
 from statekeep_core._options import Options
-from statekeep_core._search import SearchBackend
+from statekeep_core._search import SearchBackend as Search
 
-hookspec = pluggy.HookspecMarker("statekeep")
+hookspec = pluggy.HookspecMarker("statekeep")(firstresult=True)
 #: The decorator that marks a plugin's function as a hook.
 hookimpl = pluggy.HookimplMarker("statekeep")
 
 
-@hookspec(firstresult=True)
-def statekeep_options() -> type[Options] | None:
-    """The model of this plugin's options."""
+class Hooks(Protocol):
+    @hookspec
+    def statekeep_options(self) -> type[Options]:
+        """Return the model of this plugin's options."""
 
+    @hookspec
+    def statekeep_open_store(self, options: Options, create: bool) -> Store:
+        """Open a backend's store. Without `create`, set nothing up: raise `NotFoundError`."""
 
-@hookspec(firstresult=True)
-def statekeep_open_store(options: Options, create: bool) -> StoreBackend | None:
-    """Open the Store contract. Without `create`, set nothing up: raise `NotFoundError`."""
+    @hookspec
+    def statekeep_open_checkpointer(self, options: Options, store: Store) -> Logs | None:
+        """Optional: open native logs, which may share a connection with `store`."""
 
+    @hookspec
+    def statekeep_open_search(self, options: Options, store: Store, create: bool) -> Search | None:
+        """Optional: open search on the server. Make no request, as most programs never search."""
 
-@hookspec(firstresult=True)
-def statekeep_open_checkpointer(
-    options: Options, store: StoreBackend
-) -> CheckpointerBackend | None:
-    """Open a native log, sharing what it likes with the `store` that this plugin opened."""
+    @hookspec
+    def statekeep_pin_store(self, store: Store, key: str, content: bytes) -> None:
+        """Optional: if the item `key` ever lacks `content`, the store was emptied or replaced."""
 
+    @hookspec
+    def statekeep_wrap_store(self, options: Options, store: Store, create: bool) -> Store:
+        """Put a layer over `store`. Leave the space `meta`, which holds settings, unchanged."""
 
-@hookspec(firstresult=True)
-def statekeep_open_search(
-    options: Options, store: StoreBackend, create: bool
-) -> SearchBackend | None:
-    """Open search on the server. Make no request yet, since most programs will not search."""
+    @hookspec
+    def statekeep_wrap_checkpointer(
+        self, options: Options, checkpointer: Logs, store: Store
+    ) -> Logs:
+        """Put the layer over native logs. `store` is what `statekeep_wrap_store` returned."""
 
-
-@hookspec
-def statekeep_pin_store(store: StoreBackend, key: str, content: bytes) -> None:
-    """Say how to recognise the open store: the data of its item `key` always contains `content`.
-
-    A backend that checks this within each request can raise `BackendError` once the store has been
-    emptied or replaced, where it would otherwise answer that everything is missing.
-    """
-
-
-@hookspec(firstresult=True)
-def statekeep_wrap_store(
-    options: Options, store: StoreBackend, create: bool
-) -> StoreBackend | None:
-    """Put a layer over `store`. The space `meta` is for settings, and is left unwrapped."""
-
-
-@hookspec(firstresult=True)
-def statekeep_wrap_checkpointer(
-    options: Options, checkpointer: CheckpointerBackend, store: StoreBackend
-) -> CheckpointerBackend | None:
-    """Put the layer over a native log. `store` is what `statekeep_wrap_store` returned."""
-
-
-@hookspec(firstresult=True)
-def statekeep_wrap_search(
-    options: Options, search: SearchBackend, store: StoreBackend
-) -> SearchBackend | None:
-    """Put the layer over the server's search. A layer without this hook switches that off."""
+    @hookspec
+    def statekeep_wrap_search(self, options: Options, search: Search, store: Store) -> Search:
+        """Optional: put the layer over the server's search, which is otherwise switched off."""

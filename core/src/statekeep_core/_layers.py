@@ -22,22 +22,24 @@ def _forwarded(method: F, *, writes: bool = False, unless_own: str | None = None
     def call(self: "Layer[Any]", *args: Any, **kwargs: Any) -> Any:
         if unless_own and getattr(type(self), unless_own).__code__ is not call.__code__:
             return method(self, *args, **kwargs)
-        return self.forward(partial(getattr(self.inner, method.__name__), *args, **kwargs), writes)
+        if writes and self._before_write:
+            self._before_write()
+        return self._forward(partial(getattr(self.inner, method.__name__), *args, **kwargs))
 
     return cast(F, call)
 
 
 class Layer(Generic[B]):
-    def __init__(self, inner: B) -> None:
-        #: The backend below this one.
+    def __init__(self, inner: B, before_write: Callable[[], None] | None = None) -> None:
+        """`inner` is the backend below. `before_write` is called before a write is passed on."""
         self.inner: B = inner
+        self._before_write = before_write
 
     def __getattr__(self, name: str) -> Any:
         """Pass on what the contracts do not have, such as the methods for a plugin's own tools."""
         return getattr(super().__getattribute__("inner"), name)
 
-    def forward(self, call: Callable[[], T], writes: bool) -> T:
-        """Make a call that is being passed on. Override this to act around all such calls."""
+    def _forward(self, call: Callable[[], T]) -> T:
         return call()
 
 
@@ -58,8 +60,6 @@ class StoreLayer(Layer[StoreBackend], StoreBackend):
     scan = _forwarded(StoreBackend.scan)
     remains = _forwarded(StoreBackend.remains)
     sweep = _forwarded(StoreBackend.sweep, writes=True)
-    sweep_deleted = _forwarded(StoreBackend.sweep_deleted, writes=True)
-    scan_deleted = _forwarded(StoreBackend.scan_deleted)
     upgrade = _forwarded(StoreBackend.upgrade, writes=True)
     pool_stats = _forwarded(StoreBackend.pool_stats)
     close = _forwarded(StoreBackend.close)
@@ -74,8 +74,7 @@ class CheckpointerLayer(Layer[CheckpointerBackend], CheckpointerBackend):
     rewrite = _forwarded(CheckpointerBackend.rewrite, writes=True)
     delete = _forwarded(CheckpointerBackend.delete, writes=True)
     scan = _forwarded(CheckpointerBackend.scan)
-    remains = _forwarded(CheckpointerBackend.remains)
+    remains = _forwarded(CheckpointerBackend.remains, unless_own="read")
     sweep = _forwarded(CheckpointerBackend.sweep, writes=True)
-    sweep_deleted = _forwarded(CheckpointerBackend.sweep_deleted, writes=True)
     upgrade = _forwarded(CheckpointerBackend.upgrade, writes=True)
     close = _forwarded(CheckpointerBackend.close)

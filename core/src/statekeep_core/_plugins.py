@@ -1,13 +1,15 @@
 """Finding plugins through entry points, and importing only the one that is asked for."""
 
+import inspect
 from contextlib import suppress
 from typing import Any
 
 import importlib_metadata
 import pluggy
 
-from statekeep_core import _hooks
+from statekeep_core._contracts import CheckpointerBackend, StoreBackend
 from statekeep_core._errors import PluginError, UnknownSchemeError
+from statekeep_core._hooks import Hooks
 from statekeep_core._options import Options
 
 # Client libraries import this, and Python refuses to once the main thread has returned. A program
@@ -16,21 +18,8 @@ with suppress(RuntimeError):
     import concurrent.futures.thread  # noqa: F401
 
 _GROUP = "statekeep.backends"
-# Where each of our own schemes comes from: its folder, and its extra if it has one.
-_OURS = {
-    "memory": ("memory", None),
-    "file": ("filesystem", None),
-    "sqlite": ("sqlite", None),
-    "s3": ("s3", "s3"),
-    "postgresql": ("postgres", "postgres"),
-    "postgres": ("postgres", "postgres"),
-    "redis": ("redis", "redis"),
-    "rediss": ("redis", "redis"),
-    "dynamodb": ("dynamodb", "dynamodb"),
-    "mongodb": ("mongodb", "mongodb"),
-    "az": ("azure", "azure"),
-    "encrypted": ("encryption", "encryption"),
-}
+# Each entry point in this group is a mapping, from schemes to sentences on how to install them.
+_HINTS_GROUP = "statekeep.install_hints"
 
 
 class Plugin:
@@ -39,9 +28,9 @@ class Plugin:
     def __init__(self, entry: importlib_metadata.EntryPoint) -> None:
         self.scheme: str = entry.name.lower()
         self.package = package_of(entry)
-        # A manager of its own, so that one plugin's faults are never another's.
+        # A manager of its own, so that a broken plugin cannot affect the others.
         self._manager = pluggy.PluginManager("statekeep")
-        self._manager.add_hookspecs(_hooks)
+        self._manager.add_hookspecs(Hooks)
         try:
             self._manager.register(entry.load(), entry.value)
             self._manager.check_pending()
@@ -57,6 +46,17 @@ class Plugin:
 
     def call(self, hook: str, **arguments: Any) -> Any:
         return getattr(self._manager.hook, hook)(**arguments)
+
+    def open(self, hook: str, **arguments: Any) -> Any:
+        """Call a hook that returns a store or logs, and check what it returns."""
+        kind = StoreBackend if hook.endswith("store") else CheckpointerBackend
+        if (opened := self.call(hook, **arguments)) is None and hook.endswith("open_checkpointer"):
+            return None
+        if not isinstance(opened, kind):
+            raise self.broken(f"{hook} returned {type(opened).__name__}, not a {kind.__name__}")
+        if not inspect.signature(opened.sweep).parameters:
+            raise self.broken("sweep() must take an argument. Make it sweep(self, places=None).")
+        return opened
 
     def broken(self, cause: str) -> PluginError:
         return PluginError(
@@ -96,12 +96,11 @@ def nearest(word: str, choices: list[str]) -> str | None:
 
 def _not_installed(scheme: str, schemes: list[str]) -> str:
     message = f"No backend is installed for the scheme {scheme!r}."
-    meant = nearest(scheme, [*schemes, *_OURS])
+    sources = importlib_metadata.entry_points(group=_HINTS_GROUP)
+    hints = {name: hint for source in sources for name, hint in source.load().items()}
+    meant = nearest(scheme, [*schemes, *hints])
     if meant and meant != scheme:
         message += f" Did you mean {meant!r}?"
-    if meant in _OURS and meant not in schemes:
-        folder, extra = _OURS[meant]
-        target = f'".[{extra}]"' if extra else f"./plugins/{folder}"
-        package = f"statekeep[{extra}]" if extra else f"statekeep-{folder}"
-        message += f" It comes with {package}: in statekeep's checkout, run pip install {target}."
+    if meant in hints and meant not in schemes:
+        message += f" {hints[meant]}"
     return f"{message} Installed: {', '.join(schemes) or 'none'}."

@@ -24,8 +24,6 @@ class Retry:
     for a lock: like conflicts, they then get their warning only after a second.
     """
 
-    _has_warned = False
-
     def __init__(
         self, timeout: float = 120, *, longest_pause: float = 0.5, routine: bool = False
     ) -> None:
@@ -34,6 +32,7 @@ class Retry:
         self._longest_pause = longest_pause
         self._deadline: float | None = None
         self._tried_at = time.monotonic()
+        self._has_warned = False
         self._conflicts = 0
         self._backoff = 0.0
 
@@ -92,5 +91,5 @@ class Retry:
 
 
 def without_pauses() -> Retry:
-    """For a step under a log's lock. It only loses to writes that are brief and rare."""
+    """Retry at once, for a step that holds a log's lock and must not sleep."""
     return Retry(longest_pause=0)

@@ -22,7 +22,7 @@ class Document(NamedTuple):
     terms: Mapping[str, int]
     #: Each is little-endian 32-bit floats, and of length 1. There may be none.
     vectors: Sequence[bytes] = ()
-    #: What `Bound` is held against. None stands for a value that passes every bound.
+    #: The values that a `Bound` is compared with. None stands for a value that passes every bound.
     fields: Mapping[str, str | float | None] | None = None
     #: Microseconds since 1970, or 0 for never.
     expires: int = 0

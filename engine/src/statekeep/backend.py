@@ -1,4 +1,9 @@
-"""The core's contracts, as a program that has statekeep imports them."""
+"""The objects of `statekeep_core`, exported again: all that a backend or a layer needs."""
 
+from typing import TYPE_CHECKING
+
+import statekeep_core as _core
 from statekeep_core import *  # noqa: F403
-from statekeep_core import __all__  # noqa: F401
+
+if not TYPE_CHECKING:  # type checkers follow the star, and cannot read a computed list
+    __all__ = [name for name in vars(_core) if not name.startswith("_")]

@@ -8,7 +8,6 @@ import pytest
 
 import statekeep
 from statekeep.backend import ANY, StoreBackend, connect, scan_all
-from statekeep_filesystem._store import FileStore
 from statekeep_s3._store import S3Store
 from support.formats import as_format_1
 from support.samples import texts
@@ -81,7 +80,7 @@ def test_on_s3_it_lists_nothing_of_the_others(moto, s3_uri, monkeypatch, erase):
     ("kind", "erase"),
     [
         ("plain", "a thread"),
-        *((kind, "a namespace") for kind in ("format 1", "encrypted", "released")),
+        *((kind, "a namespace") for kind in ("format 1", "encrypted", "no tombstones")),
     ],
 )
 def test_segments_without_a_head_go_and_the_others_stay(
@@ -90,8 +89,8 @@ def test_segments_without_a_head_go_and_the_others_stay(
     uri = f"encrypted+{s3_uri}" if kind == "encrypted" else s3_uri
     if kind == "format 1":
         as_format_1(uri)
-    if kind == "released":
-        monkeypatch.setattr(S3Store, "scan_deleted", StoreBackend.scan_deleted)
+    if kind == "no tombstones":
+        monkeypatch.setattr(S3Store, "sweep", StoreBackend.sweep)
     with statekeep.open(uri) as keep, closing(connect(uri)) as link:
         keep.conversation("other").add_messages(LONG_CHAT)
         others = set(scan_all(link.store))
@@ -107,13 +106,11 @@ def test_segments_without_a_head_go_and_the_others_stay(
 
 
 @pytest.mark.parametrize("erase", ERASES)
-@pytest.mark.parametrize("is_released", [False, True])
-def test_a_crashed_writers_scratch_file_goes(keep, folder, monkeypatch, is_released, erase):
-    if is_released:
-        monkeypatch.setattr(FileStore, "sweep_deleted", StoreBackend.sweep_deleted)
+@pytest.mark.parametrize("suffix", ["new", "tmp"])
+def test_a_crashed_writers_scratch_file_goes(keep, folder, suffix, erase):
     keep.namespace("acme").store["k"] = 1
     for stripe in range(256):
-        (folder / ".locks" / f"{stripe:02x}.tmp").write_bytes(b"half written")
+        (folder / ".locks" / f"{stripe:02x}.{suffix}").write_bytes(b"half written")
     ERASES[erase](keep)
     assert not files_with(folder, b"half written")
 

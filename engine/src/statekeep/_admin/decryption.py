@@ -1,8 +1,8 @@
 """Encrypted data leaves as plain text only if the caller says so."""
 
+from statekeep._admin.ciphers import encrypting_layer
 from statekeep._errors import ConfigError
 from statekeep._storage.namespace import Namespace
-from statekeep_core._cipher import encrypting_layer
 
 
 def layer_of(namespace: Namespace) -> str | None:

@@ -55,14 +55,18 @@ def _free(top: Namespace, erased: dict[tuple[str, ...], Namespace]) -> None:
         _erase_strays(top)
         engine.sweep()
         return
-    # An erase that was interrupted may have unlisted some, and not swept them.
-    erased |= {namespace.path: namespace for namespace in _once_below(top)}
+    if _sweep_namespaces(engine, list(erased.values())):
+        # An erase that was interrupted may have unlisted some, and not swept them.
+        _sweep_namespaces(engine, [each for each in _once_below(top) if each.path not in erased])
+
+
+def _sweep_namespaces(engine: Engine, namespaces: list[Namespace]) -> bool:
     logs: list[str] = []
     rows: list[str] = []
     for space in list(engine.spaces):
-        places = logs if top.space(space).is_log else rows
-        places += (namespace.prefix(space) for namespace in erased.values())
-    engine.sweep_deleted(logs, rows)
+        for namespace in namespaces:
+            (logs if namespace.space(space).is_log else rows).append(namespace.prefix(space))
+    return bool(namespaces) and engine.sweep_deleted(logs, rows)
 
 
 def _erase_all(top: Namespace) -> dict[tuple[str, ...], Namespace]:
@@ -122,7 +126,7 @@ def _is_empty(namespace: Namespace) -> bool:
 def _once_below(top: Namespace) -> list[Namespace]:
     found = [top]
     for namespace in found:
-        deleted = top.engine.store.scan_deleted(namespace.prefix(NAMESPACES)) or ()
+        deleted = top.engine.store.sweep([namespace.prefix(NAMESPACES)]) or ()
         found += map(namespace.child, names_in(deleted))
     return found
 

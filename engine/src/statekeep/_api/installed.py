@@ -5,6 +5,21 @@ from statekeep._records import BackendInfo
 from statekeep_core import Options, _plugins
 from statekeep_core._connection import CoreOptions
 
+_HINT = "It comes with {}: in statekeep's checkout, run pip install {}."
+_FOLDERS = {"memory": "memory", "file": "filesystem", "sqlite": "sqlite"}
+_EXTRAS = {
+    **{name: name for name in ("s3", "postgres", "redis", "dynamodb", "mongodb")},
+    "postgresql": "postgres",
+    "rediss": "redis",
+    "az": "azure",
+    "encrypted": "encryption",
+}
+#: How to install each of our own schemes. The core finds this through an entry point.
+INSTALL_HINTS = {
+    **{scheme: _HINT.format(f"statekeep-{x}", f"./plugins/{x}") for scheme, x in _FOLDERS.items()},
+    **{scheme: _HINT.format(f"statekeep[{x}]", f'".[{x}]"') for scheme, x in _EXTRAS.items()},
+}
+
 
 def installed_backends() -> list[BackendInfo]:
     """Every installed scheme with the options that it takes. This imports each plugin."""

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 from urllib.parse import quote
 
+from statekeep._api.environment import refuse_new_plain_store
 from statekeep._codec import Codec
 from statekeep._codec.classes import Classes
 from statekeep._codec.registry import Registry
@@ -33,6 +34,8 @@ def open_root(
     codec = Codec(classes=Classes(Registry(options.pop("imports", ())), rules))
     for cls in check_many([types] if isinstance(types, type) else types, "types"):
         codec.classes.register(cls)
+    if uri is None:
+        refuse_new_plain_store(options)
     connection = connect(uri, **options)
     if on_event is not None:
         store, logs = counted(connection.store), counted(connection.checkpointer)

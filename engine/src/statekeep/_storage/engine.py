@@ -121,11 +121,11 @@ class Engine:
         self.erasure_times.sweep()
         self.store.sweep()
 
-    def sweep_deleted(self, logs: Sequence[str], rows: Sequence[str]) -> None:
-        """Free what is left of these keys and spaces, at their own cost if the backend can."""
-        self.logs.sweep_deleted(logs)
+    def sweep_deleted(self, logs: Sequence[str], rows: Sequence[str]) -> bool:
+        """Free what is left of these keys and spaces. Return whether the store has tombstones."""
+        self.logs.sweep(logs)
         self.fairness.sweep()
-        self.store.sweep_deleted([*logs, *rows])
+        return self.store.sweep([*logs, *rows]) is not None
 
     def close(self) -> None:
         """Let the async calls that have started finish, then close the backends."""

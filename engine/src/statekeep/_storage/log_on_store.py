@@ -7,7 +7,7 @@ the immutable segments that hold the older ones.
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from ormsgpack import packb, unpackb
@@ -38,12 +38,12 @@ from statekeep_core._retry import without_pauses
 
 _SEGMENTS = f"{SEGMENTS}/"
 _UNKNOWN_LAYOUT = "its log has a layout that this release does not know"
-_SEAL_AT_BYTES = 96_000
+_MOVE_AT_BYTES = 96_000
 _SEGMENT_BYTES = 512_000
 _TAIL_RECORDS = 24
 _TAIL_BYTES = 128_000
-# A small head seals small segments. So that it need not list thousands, each eight of a kind are
-# merged, twice. A ninth byte in the name says how many merges a segment has yet to go through.
+# A small head makes small segments. So that it need not list thousands, every eight are merged into
+# one, and every eight of those again. A ninth byte in a name is the number of merges still to come.
 _MERGED, _MERGES = 8, 2
 
 
@@ -55,7 +55,7 @@ class _Head(NamedTuple):
     tail: list[bytes]
 
 
-class _Stored(NamedTuple):
+class _StoredHead(NamedTuple):
     head: _Head
     version: str
 
@@ -71,7 +71,7 @@ class LogOverStore(CheckpointerBackend):
         limits = limits or Limits()
         head = limits.head_bytes
         self._tail_bytes = head // 4 if head else _TAIL_BYTES
-        self._seal_at = head * 3 // 4 if head else _SEAL_AT_BYTES
+        self._move_at = head * 3 // 4 if head else _MOVE_AT_BYTES
         self._merges_below = min(2 * head, _SEGMENT_BYTES // _MERGED) if head else 0
         self._segment_bytes = min(_SEGMENT_BYTES, (limits.max_value_bytes or 2**31) * 9 // 10)
         self._store = store
@@ -92,7 +92,7 @@ class LogOverStore(CheckpointerBackend):
     def read_many(
         self, keys: Sequence[str], start: int, limit: int, width: int | None
     ) -> dict[str, LogExcerpt]:
-        """Those whose records are in the head. How large a segment is, only reading it tells."""
+        """Return only logs whose wanted records are in the head, as segments have no known size."""
         found = {}
         for key, item in zip(keys, self._store.peek_many(keys, limit), strict=True):
             with suppress(CorruptDataError, NewerDataError):
@@ -116,8 +116,8 @@ class LogOverStore(CheckpointerBackend):
         try:
             self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
         except BackendError as error:
-            # The log is gone. Whoever erases it wants to hear that its bytes are not,
-            # whereas a pop must go on to return its message.
+            # The log is gone but its segments are not. An erase, which passes ANY, must report
+            # that. A pop must not fail, or its message would be lost.
             if if_version is ANY:
                 error.outcome_unknown = True
                 raise
@@ -126,14 +126,27 @@ class LogOverStore(CheckpointerBackend):
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self._store.scan(prefix, after, limit)
 
-    def sweep(self) -> None:
-        # Segments are listed before heads: one whose head is gone by then has no future.
+    def sweep(self, places: Sequence[str] | None = None) -> None:
+        def collect(key: str) -> None:
+            with suppress(CorruptDataError, NewerDataError):
+                self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
+
+        spaces = [place for place in places or () if place.endswith("/")]
+        deleted = self._store.sweep(spaces) if spaces else ()
+        # A segment's name is a hash, so without its log's key only a full sweep can find it.
+        if places is None or deleted is None:
+            self._sweep_all()
+        else:
+            list(in_parallel(collect, chain(sorted(set(places) - set(spaces)), deleted)))
+
+    def _sweep_all(self) -> None:
+        # List segments before heads. A segment whose head is missing by then is never used again.
         segments = scan_all(self._store, _SEGMENTS)
         groups = {
             prefix: list(group)
             for prefix, group in groupby(segments, lambda name: name[: len(_SEGMENTS) + 32])
         }
-        # The last pass, over every key, spares the logs of spaces that nobody has declared.
+        # The last pass goes over every key, so that logs in unknown spaces keep their segments.
         for space in (*self._log_spaces(), "") if groups else ():
             for key in scan_all(self._store, space) if groups else ():
                 listed = groups.pop(_segment_prefix(key), None)
@@ -143,22 +156,6 @@ class LogOverStore(CheckpointerBackend):
                         self._collect(key, listed)
         for orphans in groups.values():
             self._store.discard(orphans)
-
-    def sweep_deleted(self, places: Sequence[str]) -> None:
-        def collect(key: str) -> None:
-            with suppress(CorruptDataError, NewerDataError):
-                self._collect(key, list(scan_all(self._store, _segment_prefix(key))))
-
-        keys: list[str] = []
-        for place in places:
-            found = self._store.scan_deleted(place) if place.endswith("/") else [place]
-            if found is None:
-                # Only its head tells which namespace a segment is of, and that may be gone.
-                self.sweep()
-                return
-            keys += found
-        for _ in in_parallel(collect, keys):
-            pass
 
     def remains(self, key: str) -> Remains | None:
         found = {}
@@ -185,14 +182,14 @@ class LogOverStore(CheckpointerBackend):
     ) -> str:
         version = new_version()
         if if_version is None:
-            # Segments are only uploaded under a head that exists, so that `_collect` can fence
-            # their writer out. A large first write is therefore split up afterwards.
+            # Segments are only uploaded once a head exists, since `_collect` stops their writer
+            # by changing the head's version. So a large first write is split up afterwards.
             created = self._swap(key, _Head(version, [], list(records)), None)
             if self._overflow(created.head.tail):
                 with suppress(ConflictError, BackendError):
                     self._advance(key, created.head, created)
             return version
-        stored: _Stored | None = self._cache().get(("head", key))
+        stored: _StoredHead | None = self._cache().get(("head", key))
         for _ in without_pauses():
             if stored is None or stored.head.version != if_version:
                 stored = self._load(key)
@@ -210,12 +207,12 @@ class LogOverStore(CheckpointerBackend):
             break
         return version
 
-    def _advance(self, key: str, head: _Head, current: _Stored) -> None:
+    def _advance(self, key: str, head: _Head, current: _StoredHead) -> None:
         """Make `head` current, first moving its older records out if it has grown large."""
         cut = self._overflow(head.tail)
-        kept, sealed, merges = self._merged(key, head.segments, head.tail[:cut])
+        kept, older, merges = self._merged(key, head.segments, head.tail[:cut])
         end = bytes([merges]) if merges else b""
-        groups = {os.urandom(8) + end: group for group in _pack(sealed, self._segment_bytes)}
+        groups = {os.urandom(8) + end: group for group in _pack(older, self._segment_bytes)}
         added = [[name, len(group)] for name, group in groups.items()]
         if groups:
             files = {_segment_key(key, name): group for name, group in groups.items()}
@@ -239,12 +236,12 @@ class LogOverStore(CheckpointerBackend):
             if (kept := kept + len(tail[cut - 1])) > self._tail_bytes:
                 break
             cut -= 1
-        return cut if sum(map(len, tail[:cut])) >= self._seal_at else 0
+        return cut if sum(map(len, tail[:cut])) >= self._move_at else 0
 
     def _merged(
         self, key: str, segments: list[Any], records: list[bytes]
     ) -> tuple[list[Any], list[bytes], int]:
-        """The segments to keep, the records to seal after them, and the merges those have to go."""
+        """Return the segments to keep, the records for new ones, and their merges to come."""
         merges = _MERGES if 0 < sum(map(len, records)) < self._merges_below else 0
         # The append does not depend on a merge, so damage here is left for a reader to report.
         with suppress(CorruptDataError):
@@ -258,27 +255,29 @@ class LogOverStore(CheckpointerBackend):
                 merges -= 1
         return segments, records, merges
 
-    def _swap(self, key: str, head: _Head, if_version: str | None) -> _Stored:
+    def _swap(self, key: str, head: _Head, if_version: str | None) -> _StoredHead:
         data = _dump(key, list(head))
-        return self._remember(key, _Stored(head, self._store.put(key, data, if_version)), len(data))
+        return self._remember(
+            key, _StoredHead(head, self._store.put(key, data, if_version)), len(data)
+        )
 
-    def _load(self, key: str) -> _Stored | None:
+    def _load(self, key: str) -> _StoredHead | None:
         item = self._store.get(key)
         if item is None:
             return None
         head = _head(_parse(key, item.data))
-        return self._remember(key, _Stored(head, item.version), len(item.data))
+        return self._remember(key, _StoredHead(head, item.version), len(item.data))
 
-    def _remember(self, key: str, stored: _Stored, size: int) -> _Stored:
+    def _remember(self, key: str, stored: _StoredHead, size: int) -> _StoredHead:
         parts = len(stored.head.segments) + len(stored.head.tail)
         self._cache().put(("head", key), stored, size + 150 * parts + 2 * len(key) + 1000)
         return stored
 
     def _slice(self, key: str, head: _Head, start: int, stop: int | None) -> LogSlice | None:
-        sealed = sum(count for _, count in head.segments)
-        length = sealed + len(head.tail)
+        older = sum(count for _, count in head.segments)
+        length = older + len(head.tail)
         wanted = span(start, stop, length)
-        names, first, position = [], sealed, 0
+        names, first, position = [], older, 0
         for name, count in head.segments if wanted else ():
             if position < wanted.stop and position + count > wanted.start:
                 names.append(_segment_key(key, name))
@@ -311,7 +310,7 @@ class LogOverStore(CheckpointerBackend):
                 return
             try:
                 if stored:
-                    # Whoever uploaded these may be about to name them. Make that swap fail.
+                    # A writer may be about to add these to the head. Change its version first.
                     self._swap(key, stored.head, stored.version)
             except ConflictError:
                 continue

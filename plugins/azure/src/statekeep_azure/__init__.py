@@ -69,7 +69,7 @@ class AzureStore(backend.StoreBackend):
         self.limits = backend.Limits(max_value_bytes=_MOST_BYTES, patience=options.timeout)
         self._options = options
         self._may_create = create
-        self._has_read = False
+        self._has_read = self._has_warned = False
         self._client = backend.PerProcess(lambda: _client(options))
 
     def get(self, key: str) -> Item | None:
@@ -127,14 +127,17 @@ class AzureStore(backend.StoreBackend):
             keys = ("/".join(match.groups()) for match in found if match)
             return list(islice((key for key in keys if key > after), limit))
 
-    def sweep(self) -> None:
-        """Say so if the account keeps what is deleted, which deleting an empty blob shows."""
+    def sweep(self, places: Sequence[str] | None = None) -> None:
+        """Warn, once, if the account keeps what is deleted. Deleting an empty blob shows that."""
+        if self._has_warned:
+            return
         name = f"{self._options.prefix}probe-{backend.new_version()}"
         with self._request() as container:
             blob = container.get_blob_client(name)
             is_versioned = blob.upload_blob(b"").get("version_id")
             blob.delete_blob()
             if is_versioned or any(container.list_blobs(name, include=["deleted"])):
+                self._has_warned = True
                 logging.getLogger("statekeep").warning(
                     "The Azure container %r has %s on, so what was deleted or erased can be "
                     "recovered until Azure removes its copies. Switch that off for the account, "

@@ -3,12 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from statekeep_core import (
     Anything,
     BackendError,
     CheckpointerBackend,
+    CheckpointerLayer,
     ConfigError,
     ConflictError,
     CorruptDataError,
@@ -21,38 +22,18 @@ from statekeep_core import (
     Retry,
     StatekeepError,
     StoreBackend,
+    StoreLayer,
 )
 from statekeep_encryption._cipher import BackupCipher
 from statekeep_encryption._keyring import Keyring
 
-B = TypeVar("B", StoreBackend, CheckpointerBackend)
 T = TypeVar("T")
 
 CLEAR_SPACE = "meta/"
 
 
-class _Layer(Generic[B]):
-    def __init__(self, inner: B, keyring: Keyring) -> None:
-        self.inner: B = inner
-        self.keyring = keyring
-
-    def delete(self, key: str, if_version: Expected) -> bool:
-        return self.inner.delete(key, if_version)
-
-    def scan(self, prefix: str, after: str, limit: int) -> list[str]:
-        return self.inner.scan(prefix, after, limit)
-
-    def sweep(self) -> None:
-        self.inner.sweep()
-
-    def sweep_deleted(self, places: Sequence[str]) -> None:
-        self.inner.sweep_deleted(places)
-
-    def upgrade(self) -> None:
-        self.inner.upgrade()
-
-    def close(self) -> None:
-        self.inner.close()
+class _Encrypting:
+    keyring: Keyring
 
     def renew(self, key: str) -> bool:
         """Encrypt an item or a log again with the current key, and say whether it needed that."""
@@ -60,7 +41,7 @@ class _Layer(Generic[B]):
         while True:
             with suppress(ConflictError):
                 return self._try_to_renew(key)
-            # Nobody yields to a rotation, so long pauses would only let a busy thread grow.
+            # Writers do not wait for a rotation, so a long pause would only let a busy log grow.
             try:
                 retry.after_conflict(hurry=True)
             except BackendError:
@@ -89,7 +70,11 @@ class _Layer(Generic[B]):
         return result
 
 
-class EncryptedStore(_Layer[StoreBackend], StoreBackend):
+class EncryptedStore(_Encrypting, StoreLayer):
+    def __init__(self, inner: StoreBackend, keyring: Keyring) -> None:
+        super().__init__(inner)
+        self.keyring = keyring
+
     def get(self, key: str) -> Item | None:
         item = self.inner.get(key)
         return item and self.opened(key, item)
@@ -120,12 +105,6 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
 
         return self._write([key, *add], write)
 
-    def discard(self, keys: Sequence[str]) -> None:
-        self.inner.discard(keys)
-
-    def scan_deleted(self, prefix: str) -> list[str] | None:
-        return self.inner.scan_deleted(prefix)
-
     def remains(self, key: str) -> Remains | None:
         try:
             item = self.inner.get(key)
@@ -155,8 +134,12 @@ class EncryptedStore(_Layer[StoreBackend], StoreBackend):
         return data if key.startswith(CLEAR_SPACE) else self.keyring.seal(f"item {key}", [data])[0]
 
 
-class EncryptedLogs(_Layer[CheckpointerBackend], CheckpointerBackend):
-    """A record's position is bound too, by the core's checksum inside it."""
+class EncryptedLogs(_Encrypting, CheckpointerLayer):
+    """A record cannot be moved within its log, since the checksum inside it covers its position."""
+
+    def __init__(self, inner: CheckpointerBackend, keyring: Keyring) -> None:
+        super().__init__(inner)
+        self.keyring = keyring
 
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
         found = self.inner.read(key, start, stop)

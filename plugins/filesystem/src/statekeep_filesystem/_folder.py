@@ -13,7 +13,7 @@ from typing import TypeVar
 from statekeep_core import ANY, BackendError, ConfigError, Expected, NotFoundError, check_version
 from statekeep_filesystem._failures import failure, ignoring_failure, is_failure, translated
 from statekeep_filesystem._layout import Layout
-from statekeep_filesystem._listing import GROUPS, names, scan, scan_twice, spaces
+from statekeep_filesystem._listing import GROUPS, names, scan_twice, spaces
 from statekeep_filesystem._locks import holding
 from statekeep_filesystem._modes import PRIVATE, Modes
 from statekeep_filesystem._syncing import sync_file, sync_folder
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 # Keys share these lock files, which are never removed: unlinking one would let two writers in.
 _STRIPES = 256
+# Earlier releases named their scratch files ".tmp".
+_SCRATCH = re.compile(r"[0-9a-f]{2}\.(new|tmp)")
 _ID_FILE = re.compile(r"statekeep-[0-9a-f]{16}\.id")
 
 
@@ -168,19 +170,33 @@ class Folder:
     @translated
     def scan(self, suffix: str, prefix: str, after: str, limit: int | None) -> list[str]:
         self.check_present()
-        list_keys = scan_twice if self.layout.is_format_2() else scan
-        return list_keys(self.root, suffix, prefix, after, limit)
+        return scan_twice(self.root, suffix, prefix, after, limit)
 
     @translated
     def sweep(self, places: Iterable[str] | None = None) -> None:
         """Remove all scratch files, and the empty folders of these keys and spaces, or of all."""
         for name in names(self._locks):
-            if re.fullmatch(r"[0-9a-f]{2}\.tmp", name):
-                self._in_stripe(int(name[:2], 16), _discard)
+            if _SCRATCH.fullmatch(name) and os.path.isfile(path := f"{self._locks}/{name}"):
+                self._in_stripe(int(name[:2], 16), partial(_discard_file, path))
         # A writer that died may have left them.
         for place in [f"{space}/" for space in spaces(self.root)] if places is None else places:
             for folder in reversed(self.layout.folders(place)):
                 self.prune(folder)
+
+    def stop_first_release(self) -> None:
+        """Make writes fail in any process of the first release that still has the store open.
+
+        It knows no groups, so it would make a second file for a key that has one. It uses its
+        scratch file to make, replace or remove any file, and a folder of that name stops it.
+        """
+
+        def block(path: str, _scratch: str) -> None:
+            _discard_file(path, "")
+            os.makedirs(path, self._modes.folder, exist_ok=True)
+
+        for number in range(_STRIPES):
+            if not os.path.isdir(path := f"{self._locks}/{number:02x}.tmp"):
+                self._in_stripe(number, partial(block, path))
 
     def alone(self, name: str, work: Callable[[], T]) -> T:
         """Call `work` under the lock with this name."""
@@ -189,7 +205,7 @@ class Folder:
         return holding(f"{self._locks}/{name}", work, self._modes)
 
     def prune(self, folder: str) -> str:
-        """Folders spell out names, so empty ones go. Return the first that stays."""
+        """Remove empty folders, whose names reveal keys. Return the first that stays."""
         with ignoring_failure():
             while os.path.dirname(folder) != self.root or folder.endswith(GROUPS):
                 os.rmdir(folder)
@@ -198,7 +214,7 @@ class Folder:
         return folder
 
     def _place_again(self, key: str, suffix: str, path: str) -> str:
-        """The folder of `path` is missing. Only a group must never be made again."""
+        """Choose a path, since the folder of `path` is gone. A group is never made again."""
         if path == self.layout.top_path(key, suffix):
             self._make(os.path.dirname(path), self._modes.folder)
             return path
@@ -209,13 +225,13 @@ class Folder:
         self.check_present()
         path = f"{self._locks}/{number:02x}"
         try:
-            return holding(path, partial(work, f"{path}.tmp"), self._modes)
+            return holding(path, partial(work, f"{path}.new"), self._modes)
         except FileNotFoundError as error:
             if error.filename != path:
                 raise
         self.check_present()
         self._make(self._locks, self._modes.folder)
-        return holding(path, partial(work, f"{path}.tmp"), self._modes)
+        return holding(path, partial(work, f"{path}.new"), self._modes)
 
     def _find_id_file(self, create: bool) -> str:
         """An empty file whose name tells this store from any other that takes its place.
@@ -255,6 +271,11 @@ class Folder:
 
 def _discard(path: str) -> None:
     with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _discard_file(path: str, _scratch: str) -> None:
+    if os.path.isfile(path):
         os.unlink(path)
 
 

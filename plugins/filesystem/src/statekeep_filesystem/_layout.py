@@ -1,4 +1,4 @@
-"""Which folder a key's file is in. Format 2 keeps folders small, so that a scan reads little.
+"""Which folder a key's file is in. Folders are kept small, so that a scan reads little.
 
 A file starts out in its space's folder, the top. When a folder is full, new keys go into groups:
 folders that are named for the next characters of their keys, and that can have groups in turn. A
@@ -12,7 +12,6 @@ relies on these rules:
 - A group's name ends in random digits, so a group that was removed never comes back.
 """
 
-import json
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -20,7 +19,6 @@ from contextlib import suppress
 from functools import partial
 from io import FileIO
 from itertools import accumulate, islice
-from pathlib import Path
 from typing import NamedTuple
 
 from statekeep_core import key_to_path
@@ -48,7 +46,6 @@ class _View(NamedTuple):
     """The groups of some folders, as they were listed while the stamp was this one, or later."""
 
     stamp: _Stamp | None
-    is_format_2: bool
     groups: dict[str, _Groups]
 
 
@@ -59,12 +56,9 @@ class Layout:
         self._flush = flush
         self._modes = modes
         self._stamp_file = f"{root}/statekeep.stamp"
-        self._view = _View(None, False, {})
+        self._view = _View(None, {})
         # By folder: how many more files this process may add before it counts them again.
         self._room: dict[str, int] = {}
-
-    def is_format_2(self) -> bool:
-        return self._look().is_format_2
 
     def top_path(self, key: str, suffix: str) -> str:
         return f"{self._root}/{key_to_path(key)}{suffix}"
@@ -72,17 +66,14 @@ class Layout:
     def paths(self, key: str, suffix: str) -> Iterator[str]:
         """Where to look for a key's file, likeliest first. If it is at none, the key is missing."""
         view = self._view
-        if view.is_format_2:
-            yield from self._in_groups(view, key, suffix)
+        yield from self._in_groups(view, key, suffix)
         yield self.top_path(key, suffix)
         now = self._look()
-        if now.is_format_2 and (now.stamp != view.stamp or (now.stamp and now.stamp[0] % 2)):
+        if now.stamp != view.stamp or (now.stamp and now.stamp[0] % 2):
             yield from self._in_groups(now, key, suffix)
 
     def place(self, key: str, suffix: str, *, may_use_top: bool = True) -> str:
         """The path for a new file. Its folder may be removed at any time: then call `forget`."""
-        if not self._view.is_format_2:
-            return self.top_path(key, suffix)
         space, _, name = key.partition("/")
         top = f"{self._root}/{space}"
         while True:
@@ -105,7 +96,7 @@ class Layout:
         top = f"{self._root}/{space}"
         if name:
             *cuts, _ = key_to_path(place).split("/")
-            groups = self._along(_View(None, True, {}), top + GROUPS, name)
+            groups = self._along(_View(None, {}), top + GROUPS, name)
             return [*accumulate(cuts[1:], "{}/{}".format, initial=top), *(at for at, _ in groups)]
         folders = [top, top + GROUPS]
         for folder in folders:
@@ -116,7 +107,7 @@ class Layout:
         self._view = self._view._replace(groups={})
 
     def set_moving(self, is_moving: bool) -> None:
-        """Tell every process that the store has format 2, and whether files are being moved."""
+        """Tell every process whether files are being moved, so that it looks twice for a key."""
         holding(self._lock, partial(self._change_stamp, is_moving), self._modes)
         self._look()
 
@@ -145,7 +136,7 @@ class Layout:
             if count >= CAPACITY:
                 return False
             if not count and not groups_of_top:
-                # Whoever made it may have died before announcing it.
+                # An empty group's maker may have died before announcing it.
                 holding(self._lock, partial(self._announce, os.path.dirname(folder)), self._modes)
             room = _ROOM
         if _is_too_much(len(self._room), folder):
@@ -154,7 +145,7 @@ class Layout:
         return True
 
     def _add_group(self, parent: str, rest: str, start: str) -> None:
-        if len(self._along(_View(None, True, {}), parent, rest)) > 1:
+        if len(self._along(_View(None, {}), parent, rest)) > 1:
             self.forget()  # another writer was first
             return
         group = f"{parent}/{start}-{os.urandom(3).hex()}"
@@ -198,17 +189,8 @@ class Layout:
         """The view, which starts afresh if the stamp has changed."""
         view, stamp = self._view, self._stamp()
         if stamp != view.stamp:
-            number = 2 if stamp else self._format()
-            # A store that is being created has no format yet, so the next call asks again.
-            view = self._view = _View(stamp if number else None, number >= 2, {})
+            view = self._view = _View(stamp, {})
         return view
-
-    def _format(self) -> int:
-        try:
-            marker = Path(self.top_path("meta/format", ".value")).read_bytes()
-            return int(json.loads(marker.partition(b"\n")[2])["format"])
-        except (FileNotFoundError, ValueError, TypeError, KeyError, RecursionError):
-            return 0
 
 
 def _is_too_much(folders: int, typical_path: str) -> bool:

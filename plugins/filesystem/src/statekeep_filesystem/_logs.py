@@ -67,14 +67,12 @@ class FileLogs(CheckpointerBackend):
         return None if data is None else Remains(data, list(carve(data)))
 
     @translated
-    def sweep(self) -> None:
-        for key in self._folder.scan(_SUFFIX, "", "", None):
+    def sweep(self, places: Sequence[str] | None = None) -> None:
+        """Cut off torn ends. A deleted log has none, and the store sweeps the rest."""
+        for key in self._folder.scan(_SUFFIX, "", "", None) if places is None else ():
             # Damage is left as it is, for verify to report.
             with suppress(CorruptDataError):
                 self._trim_if_torn(key)
-
-    def sweep_deleted(self, places: Sequence[str]) -> None:
-        """A deleted log has no torn end, and the store sweeps the rest of the folder."""
 
     def _read(self, key: str, start: int, stop: int | None, *, recover: bool) -> LogSlice | None:
         if (file := self._folder.open(key, _SUFFIX)) is None:

@@ -100,10 +100,7 @@ class FileStore(StoreBackend):
         data = self.folder.content(key, _SUFFIX)
         return None if data is None else Remains(data)
 
-    def sweep(self) -> None:
-        self.folder.sweep()
-
-    def sweep_deleted(self, places: Sequence[str]) -> None:
+    def sweep(self, places: Sequence[str] | None = None) -> None:
         self.folder.sweep(places)
 
     def upgrade(self) -> None:

@@ -13,6 +13,7 @@ from statekeep_filesystem._listing import GROUPS, spaces, walk
 @translated
 def upgrade(folder: Folder) -> None:
     def regroup() -> None:
+        folder.stop_first_release()
         folder.layout.set_moving(True)
         for space in spaces(folder.root):
             _empty_top(folder, space)

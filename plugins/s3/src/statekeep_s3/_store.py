@@ -11,7 +11,7 @@ import re
 import sys
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -79,6 +79,7 @@ class S3Store(StoreBackend):
         self._prefix = prefix
         self._conditions = Conditions(bucket, prefix)
         self._unanswered = Unanswered(bucket, prefix)
+        self._has_warned = False
 
     def get(self, key: str) -> Item | None:
         try:
@@ -103,9 +104,6 @@ class S3Store(StoreBackend):
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self._list(prefix, after, limit, deleted=False)
-
-    def scan_deleted(self, prefix: str) -> list[str]:
-        return self._list(prefix, "", sys.maxsize, deleted=True)
 
     def _list(self, prefix: str, after: str, limit: int, *, deleted: bool) -> list[str]:
         query: dict[str, Any] = {"Prefix": self._prefix + key_to_path(prefix)}
@@ -145,15 +143,18 @@ class S3Store(StoreBackend):
         for key in guarded:
             self.delete(key, ANY)
 
-    def sweep(self) -> None:
+    def sweep(self, places: Sequence[str] | None = None) -> Iterator[str]:
         self._unanswered.sweep(self._refuse_create)
-        if self._bucket.is_versioned:
+        if self._bucket.is_versioned and not self._has_warned:
+            self._has_warned = True
             logging.getLogger("statekeep").warning(
                 "The S3 bucket %r has versioning on, so what was deleted or erased can be "
                 "recovered until its old versions expire. Give it a lifecycle rule with a short "
                 "NoncurrentVersionExpiration.",
                 self._bucket.name,
             )
+        spaces = (place for place in places or () if place.endswith("/"))
+        return (key for space in spaces for key in self._list(space, "", sys.maxsize, deleted=True))
 
     def remains(self, key: str) -> Remains | None:
         try:

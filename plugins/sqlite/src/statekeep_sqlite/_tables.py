@@ -179,7 +179,7 @@ class SqliteStore(_Table, StoreBackend):
     def delete(self, key: str, if_version: Expected) -> bool:
         return self._shrinking(_delete_item, key, if_version)
 
-    def sweep(self) -> None:
+    def sweep(self, places: Sequence[str] | None = None) -> None:
         # secure_delete zeroes a row, but not the copies left in pages that it moved out of.
         if self._vacuum:
             self.database.write(fetch, "VACUUM")

@@ -9,12 +9,12 @@ from typing import IO, NamedTuple
 
 from xxhash import xxh3_64
 
+from statekeep._admin.ciphers import Cipher
 from statekeep._admin.files import encrypted
 from statekeep._codec import PLAIN, UnreadableError
 from statekeep._errors import ConfigError, CorruptDataError, NewerDataError
 from statekeep._limits import check_name
 from statekeep._records import DumpRecord
-from statekeep_core._cipher import Cipher
 
 MAGIC = b"statekeep backup "
 # A backup has the format of its store, so a release refuses one whose data it could not read.

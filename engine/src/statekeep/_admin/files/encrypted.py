@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import IO, Any
 
+from statekeep._admin.ciphers import Cipher
 from statekeep._errors import ConfigError, CorruptDataError
-from statekeep_core._cipher import Cipher
 
 BLOCK_BYTES = 1 << 20
 _ID_BYTES, _LENGTH_BYTES = 16, 4

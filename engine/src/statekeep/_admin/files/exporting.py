@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from statekeep._admin import decryption, dump
+from statekeep._admin.ciphers import cipher_of
 from statekeep._admin.files import backups
 from statekeep._admin.files.chats import ViewOf
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
@@ -18,7 +19,6 @@ from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
-from statekeep_core._cipher import cipher_of
 
 T = TypeVar("T")
 _Target = str | os.PathLike[str] | IO[bytes]

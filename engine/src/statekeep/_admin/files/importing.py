@@ -9,6 +9,7 @@ from typing import Any
 
 from statekeep._admin import decryption, dump
 from statekeep._admin.chat_ids import ChatIds
+from statekeep._admin.ciphers import Cipher, cipher_for, cipher_of
 from statekeep._admin.files import backups, chats
 from statekeep._admin.files.backups import Origin
 from statekeep._admin.files.chats import PlacedChat, ViewOf
@@ -18,7 +19,6 @@ from statekeep._errors import ConfigError, NotFoundError, WrongTypeError
 from statekeep._records import DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
-from statekeep_core._cipher import Cipher, cipher_for, cipher_of
 
 _Path = str | os.PathLike[str]
 _Item = PlacedChat | DumpRecord

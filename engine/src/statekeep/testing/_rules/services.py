@@ -7,17 +7,25 @@ from functools import partial
 import pytest
 
 import statekeep
-from statekeep.backend import ANY, Connection, Item, Limits, StoreBackend, connect, scan_all
+from statekeep.backend import (
+    ANY,
+    Connection,
+    Item,
+    Limits,
+    StoreBackend,
+    StoreLayer,
+    connect,
+    scan_all,
+)
 from statekeep.testing._rules.base import Rules, at_once, unless_conflict
 from statekeep.testing._rules.network import losing_reply
 from statekeep.testing._rules.samples import noise
-from statekeep_core._retrying import Retrying
 
 
 def _bare(connection: Connection) -> StoreBackend:
     """The plugin's own store, without layers or the core's help."""
     store = connection._marker._store
-    while isinstance(store, Retrying):
+    while isinstance(store, StoreLayer):
         store = store.inner
     return store
 

@@ -8,6 +8,7 @@ gets a blank, which reads as absent, so that it too has such a version.
 
 import os
 import struct
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,23 +17,13 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest, xxh32_digest
 
-from statekeep_core._blanks import BLANK, digest
-from statekeep_core._contracts import (
-    ANY,
-    Anything,
-    Excerpt,
-    Expected,
-    Item,
-    PoolStats,
-    Remains,
-    StoreBackend,
-    scan_all,
-)
-from statekeep_core._errors import BackendError, ConflictError, CorruptDataError
-from statekeep_core._guarding import GuardingStore
+from statekeep_core._contracts import ANY, Anything, Excerpt, Expected, Item, Remains, scan_all
+from statekeep_core._errors import BackendError, ConflictError, CorruptDataError, before_sending
+from statekeep_core._layers import StoreLayer
+from statekeep_core._plain.blanks import BLANK, digest
+from statekeep_core._plain.guarding import GuardingStore
+from statekeep_core._plain.idempotent import OVERHEAD, IdempotentStore
 from statekeep_core._retry import Retry
-from statekeep_core._retrying import Retrying
-from statekeep_core._settling import OVERHEAD, SettlingStore
 
 # A part's name is hashes of its key's space, of its key and of the version, an id and a number.
 # Its data is its key, a space, and some of the value.
@@ -55,11 +46,11 @@ class _Head(NamedTuple):
         return [f"{start}{number:08x}" for number in range(self.parts)]
 
 
-class SplittingStore(Retrying[StoreBackend], StoreBackend):
-    def __init__(self, raw: SettlingStore, max_value_bytes: int) -> None:
-        self._guarding, self._raw = GuardingStore(raw), raw
-        super().__init__(self._guarding, raw.limits)
-        self._room = max_value_bytes - OVERHEAD
+class SplittingStore(StoreLayer):
+    def __init__(self, raw: IdempotentStore) -> None:
+        self._guarding, self._raw, self.limits = GuardingStore(raw), raw, raw.limits
+        super().__init__(self._guarding)
+        self._room = (raw.limits.max_value_bytes or sys.maxsize) - OVERHEAD
 
     def get(self, key: str) -> Item | None:
         return self._joined(key, self.inner.get(key))
@@ -86,12 +77,6 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
         if len(keys) < len(found) == limit:
             keys += self.inner.scan(prefix, max(found[-1], _PARTS + "~"), limit - len(keys))
         return keys
-
-    def scan_deleted(self, prefix: str) -> list[str] | None:
-        return self.inner.scan_deleted(prefix)
-
-    def pool_stats(self) -> PoolStats | None:
-        return self.inner.pool_stats()
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         if not self._fits(data):
@@ -125,20 +110,16 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
         parts = self.inner.get_many(list(scan_all(self.inner, _prefix(key))))
         return Remains(b"".join(each.data for each in (item, *parts) if each))
 
-    def sweep(self) -> None:
-        self._sweep(_PARTS)
-        self.inner.sweep()
-
-    def sweep_deleted(self, places: Sequence[str]) -> None:
-        for place in places:
-            self._sweep(_prefix(place))
-        self.inner.sweep_deleted(places)
+    def sweep(self, places: Sequence[str] | None = None) -> Iterable[str] | None:
+        for start in [_PARTS] if places is None else map(_prefix, places):
+            self._sweep(start)
+        return self.inner.sweep(places)
 
     def _fits(self, data: bytes) -> bool:
         return len(data) <= self._room and not data.startswith(_MAGIC)
 
     def _has_no_parts(self, key: str, version: Expected) -> bool:
-        """Whether this version is known to have none, so that replacing it needs no look."""
+        """Whether this version is known to have no parts, so replacing it leaves none behind."""
         seen = self._raw.last_seen(key)
         return version is None or bool(
             seen and seen.version == version and not seen.data.startswith(_MAGIC)
@@ -181,11 +162,8 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
         head = _Head(group, -(-len(data) // size), len(data))
         names, fields = head.names(key), _FIELDS.pack(*head)
         parts = {name: start + data[n * size : (n + 1) * size] for n, name in enumerate(names)}
-        try:
+        with before_sending():
             self.inner.put_many(parts, ANY)
-        except BackendError as error:
-            error.outcome_unknown = False  # no head names these parts yet
-            raise
         try:
             named = _MAGIC + fields + xxh32_digest(fields) + data[:_START_BYTES]
             return self.inner.put(key, named, base)
@@ -217,6 +195,7 @@ class SplittingStore(Retrying[StoreBackend], StoreBackend):
         return [(prefix, list(names)) for prefix, names in groups]
 
     def _collect(self, key: str, listed: list[str], *, ends_writes: bool) -> None:
+        """Discard unused parts. With `ends_writes`, fail a write under way and take its parts."""
         for _ in Retry():
             item = self._raw.get(key)
             head = _head(item.data) if item and item.data != BLANK else None
@@ -242,7 +221,7 @@ def _hash(text: str) -> str:
 
 
 def _prefix(place: str) -> str:
-    """Of the parts of a key, or of every key in a space that is given with its slash."""
+    """Return how the names of parts start, for a key or for a space with its slash."""
     return _PARTS + digest(place)
 
 

@@ -11,22 +11,13 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from statekeep_core._blanks import BLANK, NOTES, Notes, is_guarded
-from statekeep_core._contracts import (
-    ANY,
-    Anything,
-    Excerpt,
-    Expected,
-    Item,
-    PoolStats,
-    StoreBackend,
-    check_version,
-)
-from statekeep_core._errors import BackendError, ConflictError, CorruptDataError
+from statekeep_core._contracts import ANY, Anything, Excerpt, Expected, Item, check_version
+from statekeep_core._errors import BackendError, ConflictError, CorruptDataError, before_sending
+from statekeep_core._layers import StoreLayer
 from statekeep_core._parallel import in_parallel
+from statekeep_core._plain.blanks import BLANK, NOTES, Notes, is_guarded
+from statekeep_core._plain.idempotent import IdempotentStore, UndecidedError
 from statekeep_core._retry import Retry
-from statekeep_core._retrying import Retrying
-from statekeep_core._settling import SettlingStore, UndecidedError
 
 T = TypeVar("T")
 
@@ -35,10 +26,10 @@ _MARGIN_SECONDS = 300
 _LONGEST_PAUSE = 0.05
 
 
-class GuardingStore(Retrying[StoreBackend], StoreBackend):
-    def __init__(self, inner: SettlingStore) -> None:
-        super().__init__(inner, inner.limits)
-        # Blanks and notes can be seen in this one.
+class GuardingStore(StoreLayer):
+    def __init__(self, inner: IdempotentStore) -> None:
+        super().__init__(inner)
+        # Unlike this layer, it shows blanks and notes.
         self._raw = inner
         self._notes = Notes(inner)
 
@@ -66,37 +57,14 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
             after = found[-1]
         return keys
 
-    def scan_deleted(self, prefix: str) -> list[str] | None:
-        return self._raw.scan_deleted(prefix)
-
-    def pool_stats(self) -> PoolStats | None:
-        return self._raw.pool_stats()
-
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         return self.write(key, if_version, partial(self._raw.put, key, data))
-
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
-    ) -> str:
-        if not self._raw.has_own("put_indexed"):
-            return super().put_indexed(key, data, if_version, add, remove)
-
-        def send(version: Expected) -> str:
-            assert version is not ANY
-            return self._raw.put_indexed(key, data, version, add, remove)
-
-        return self.write(key, if_version, send)
 
     def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
         if if_version is None:
             self._create_many(items)
             return
-        for keys in self._batches(list(items), 100):
+        for keys in self._raw.batches(list(items), 100):
             left = set(keys)
             # The read also gives the versions for those that exist.
             with suppress(ConflictError, CorruptDataError, UndecidedError):
@@ -134,18 +102,15 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
         for key in noted:
             self.delete(key, ANY)
 
-    def sweep(self) -> None:
-        self._sweep("")
-        self._raw.sweep()
-
-    def sweep_deleted(self, places: Sequence[str]) -> None:
-        # Notes are rare, so one scan usually stands for all.
-        for place in places if self._raw.scan(NOTES, "", 1) else ():
-            self._sweep(place)
-        self._raw.sweep_deleted(places)
+    def sweep(self, places: Sequence[str] | None = None) -> Iterable[str] | None:
+        # Notes are rare, so one scan usually shows that no place has any.
+        if places is None or self._raw.scan(NOTES, "", 1):
+            for place in [""] if places is None else places:
+                self._sweep(place)
+        return self._raw.sweep(places)
 
     def write(self, key: str, if_version: Expected, send: Callable[[Expected], T]) -> T:
-        """Call `send` with the condition on the stored value that stands for `if_version`."""
+        """Call `send` with `if_version`, turned into a condition on the stored value or blank."""
         if if_version is ANY:
             # The second guess is from the read that follows a conflict.
             return self._overwrite(key, lambda old: send(_condition(old)), guesses=2)
@@ -164,7 +129,7 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
 
     @contextmanager
     def reserved(self, key: str, if_version: Expected) -> Iterator[tuple[str, bool]]:
-        """Give the key's version if `if_version` holds, and whether it needed a blank for that."""
+        """Check `if_version`. Yield the key's version, and whether it is that of a new blank."""
         notes, retry = [], Retry()
         while True:
             try:
@@ -178,7 +143,7 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
             if item:
                 version = item.version
                 break
-            with _as_preparation():
+            with before_sending():
                 notes.append(self._notes.add(key, guards=False))
                 with suppress(ConflictError, UndecidedError), self._guarding([key]):
                     version = self._raw.put(key, BLANK, None)
@@ -191,9 +156,9 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
     def _overwrite(
         self, key: str, send: Callable[[Item | Anything | None], T], *, guesses: int
     ) -> T:
-        """Call `send` with what the key holds, until nobody gets in between.
+        """Call `send` with what the key holds, until no other writer changes it first.
 
-        The first `guesses` tries take what was last seen, which saves a read.
+        The first `guesses` tries use the version that was last seen, which saves a read.
         """
         retry, is_unclear = Retry(longest_pause=_LONGEST_PAUSE), False
         try:
@@ -247,7 +212,7 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
         While the store is down they are remembered, for the next write that gets through.
         """
         if self._raw.unanswered:
-            with _as_preparation():
+            with before_sending():
                 self._guard(self._raw.unanswered.intersection(keys))
         try:
             yield
@@ -261,9 +226,9 @@ class GuardingStore(Retrying[StoreBackend], StoreBackend):
     def _guard(self, keys: Iterable[str]) -> None:
         for key in keys:
             self._notes.add(key, guards=True)
-            # A new version fails any delete that looked for the note too early.
+            # Change the version, which fails any delete that looked before the note was stored.
             with suppress(CorruptDataError):
-                for _ in Retry(self.limits.patience):
+                for _ in Retry(self._raw.limits.patience):
                     with suppress(ConflictError, UndecidedError):
                         data, version = self._raw.get(key) or (BLANK, None)
                         self._raw.put(key, data, version)
@@ -286,13 +251,3 @@ def _condition(old: Item | Anything | None) -> Expected:
 
 def _unless_blank(item: Item | None) -> Item | None:
     return item if item and item.data != BLANK else None
-
-
-@contextmanager
-def _as_preparation() -> Iterator[None]:
-    """Report a failure as one that left the caller's own write unsent."""
-    try:
-        yield
-    except BackendError as error:
-        error.outcome_unknown = False
-        raise

@@ -35,7 +35,7 @@ class Notes:
         return name
 
     def of(self, keys: Sequence[str]) -> dict[str, list[str]]:
-        """The names of the notes of those keys that have any, in one scan."""
+        """Return the names of each key's notes, in one scan. Keys with none are left out."""
         spaces = {key.partition("/")[0] + "/" for key in keys}
         place = keys[0] if len(keys) == 1 else spaces.pop() if len(spaces) == 1 else ""
         found = self._listed(place) if keys else {}
