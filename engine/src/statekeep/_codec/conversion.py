@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.interrupts import or_none, raise_if_interrupt
 from statekeep._codec.validation import Knows, Validation, is_storable
 
 
@@ -61,14 +61,8 @@ def serialize(
     validation: Validation, value: Any, fields: dict[str, Any], knows: Knows
 ) -> dict[str, Any]:
     """Serialize the unstorable `fields`. Return nothing if they would not load the same."""
-    for mode in ("python", "json"):
-        attempt = partial(_round_trip, validation, value, fields, knows, mode)
-        try:
-            if dumped := attempt():
-                return dumped
-        except Exception as error:
-            raise_if_interrupt(error, attempt)
-    return {}
+    attempt = partial(_round_trip, validation, value, fields, knows)
+    return or_none(partial(attempt, "python")) or or_none(partial(attempt, "json")) or {}
 
 
 def _round_trip(

@@ -5,6 +5,7 @@ become none of those, and must reach the caller as it was raised.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from statekeep._errors import EncodingError
 
@@ -20,6 +21,15 @@ def raise_if_interrupt(error: Exception, call: Callable[[], object]) -> None:
     if type(second) is not type(first):
         # If both calls failed, a third shows which of them was interrupted.
         raise (second if second and type(_failure(call)) is type(first) else first) from None
+
+
+def or_none(call: Callable[[], Any]) -> Any:
+    """Return what `call` does, or None if it fails for another reason than an interrupt."""
+    try:
+        return call()
+    except Exception as error:
+        raise_if_interrupt(error, call)
+        return None
 
 
 def _failure(call: Callable[[], object]) -> BaseException | None:

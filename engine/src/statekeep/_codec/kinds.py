@@ -61,29 +61,21 @@ def plugin_kinds(library: str) -> dict[str, Kind]:
     """Return the kinds that installed plugins have for a top-level package, by name."""
     kinds: dict[str, Kind] = {}
     for entry in _entry_points().select(name=library):
+        broken = f"The {_GROUP} plugin {entry.dist.name if entry.dist else entry.value} is broken"
         try:
-            kinds = _with_plugin(kinds, entry)
+            listed = list(entry.load())
         except Exception as error:
-            raise_if_interrupt(error, partial(_with_plugin, kinds, entry))
-            package = entry.dist.name if entry.dist else entry.value
-            raise PluginError(
-                f"The kinds of value for {library}, from the package {package}, are broken: "
-                f"{type(error).__name__}: {error}"
-            ) from error
+            raise_if_interrupt(error, lambda: list(entry.load()))  # noqa: B023
+            raise PluginError(f"{broken}: {type(error).__name__}: {error}") from error
+        for kind in listed:
+            if not isinstance(kind, Kind) or not kind.name.startswith(f"{library}."):
+                raise PluginError(f"{broken}: list only Kinds whose name starts with '{library}.'")
+            if kind.name in STANDARD_KINDS or kind.name in kinds:
+                raise PluginError(f"{broken}: {kind.name} is defined twice.")
+            kinds[kind.name] = kind
     return kinds
 
 
 @cache
 def _entry_points() -> importlib_metadata.EntryPoints:
     return importlib_metadata.entry_points(group=_GROUP)
-
-
-def _with_plugin(kinds: dict[str, Kind], entry: importlib_metadata.EntryPoint) -> dict[str, Kind]:
-    kinds = kinds.copy()
-    for kind in entry.load():
-        if not isinstance(kind, Kind) or not kind.name.startswith(f"{entry.name}."):
-            raise ValueError(f"each must be a Kind whose name starts with '{entry.name}.'")
-        if kind.name in kinds or kind.name in STANDARD_KINDS:
-            raise ValueError(f"{kind.name} is defined twice")
-        kinds[kind.name] = kind
-    return kinds

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
-from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.interrupts import or_none, raise_if_interrupt
 from statekeep._codec.rules import Rules
 from statekeep._codec.shapes import (
     DATACLASS,
@@ -26,7 +26,6 @@ from statekeep._codec.shapes import (
 from statekeep._codec.standard import UnstorableError
 from statekeep._codec.typed_dicts import excluded_keys
 from statekeep._codec.validation import PostInit, Validation
-from statekeep._errors import EncodingError
 from statekeep._runtime.exclusions import (
     declaring_class,
     excludable_fields,
@@ -108,15 +107,7 @@ class _TypedShape(FieldsShape):
         """Call the class's own constructor and validators. Return None if they refuse."""
         assert self.validation is not None
         validate = self.validation.validated
-
-        def construct() -> Any:
-            return validate(_copies(arguments))
-
-        try:
-            made = construct()
-        except Exception as error:
-            raise_if_interrupt(error, construct)
-            return None
+        made = or_none(lambda: validate(_copies(arguments)))
         return made if type(made) is self.cls else None
 
     def post_init(self, call: Callable[[], object], absent: list[str]) -> None:
@@ -146,10 +137,7 @@ class _TypedShape(FieldsShape):
         return fields
 
     def _default(self, name: str, fields: dict[str, Any]) -> Any:
-        try:
-            return self.default(name, fields)
-        except Exception as error:
-            raise self.failed(f"default of {name}", error) from error
+        return self.calling(f"default of {name}", self.default, name, fields)
 
     def convert_fields(
         self,
@@ -237,10 +225,8 @@ class DataclassShape(_TypedShape, ObjectShape):
         if not (left_out := self.left_out(value, fields)):
             return [self.name, fields, others]
         # Those attributes may hold what is left out, so here __post_init__ does run again.
-        if getattr(self.cls, "__pydantic_config__", {}).get("extra") == "allow":
-            others = {name: item for name, item in others.items() if not name.startswith("_")}
-        else:
-            others = {}
+        takes_extra = getattr(self.cls, "__pydantic_config__", {}).get("extra") == "allow"
+        others = {n: item for n, item in others.items() if takes_extra and not n.startswith("_")}
         return [self.name, self.without(fields, left_out), others]
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
@@ -273,11 +259,8 @@ class DataclassShape(_TypedShape, ObjectShape):
     def _construct(self, fields: dict[str, Any]) -> Any:
         """Build from the fields of a model or a named tuple that has since become a dataclass."""
         self.drop_unknown(fields, fields)
-        fields = self.with_defaults(fields)
-        try:
-            return self.cls(**{name: v for name, v in fields.items() if self._fields[name].init})
-        except Exception as error:
-            raise self.failed("constructor", error) from error
+        arguments = {n: v for n, v in self.with_defaults(fields).items() if self._fields[n].init}
+        return self.calling("constructor", partial(self.cls, **arguments))
 
 
 class ModelShape(_TypedShape):
@@ -368,12 +351,7 @@ class ModelShape(_TypedShape):
             return model
         model = new_model(self.cls, fields, given, extra, private)
         if self.private:
-            try:
-                self._complete_private(model, private)
-            except EncodingError:
-                raise
-            except Exception as error:
-                raise self.failed("private attributes", error) from error
+            self.calling("private attributes", self._complete_private, model, private)
         return model
 
     def _reinitialized(

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
-from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.interrupts import or_none
 from statekeep._codec.shapes import class_name, is_blank, readable
 from statekeep._codec.typed_dicts import without_keys
 from statekeep._runtime.exclusions import declaring_class, is_excluded, other_names
@@ -90,26 +90,14 @@ class Omissions:
 
     def _dumped(self, value: Any, keys: Collection[str]) -> dict[str, Any]:
         """Return these parts of the class's own dump, or nothing if it cannot make one."""
-        dump = partial(self._dump, value, keys)
-        try:
-            dumped = dump()
-        except Exception as error:
-            raise_if_interrupt(error, dump)
-            return {}
+        options = {"include": set(keys), "by_alias": False, "warnings": False}
+        dumped = self._adapter and or_none(partial(self._adapter.dump_python, value, **options))
         return dumped if type(dumped) is dict else {}
 
-    def _dump(self, value: Any, keys: Collection[str]) -> Any:
-        dump = self._adapter and self._adapter.dump_python
-        return dump and dump(value, include=set(keys), by_alias=False, warnings=False)
-
     @cached_property
-    def _adapter(self) -> TypeAdapter[Any] | None:
-        try:
-            return TypeAdapter(self._cls)
-        except Exception as error:
-            # pydantic has no schema for every plain dataclass.
-            raise_if_interrupt(error, partial(TypeAdapter, self._cls))
-            return None
+    def _adapter(self) -> Any:
+        # pydantic has no schema for some plain dataclasses.
+        return or_none(partial(TypeAdapter, self._cls))
 
 
 def _is_same(item: Any, other: Any) -> bool:

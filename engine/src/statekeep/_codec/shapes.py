@@ -109,6 +109,13 @@ class Shape:
             "with register(cls, decode=...) or as_type=, or read it with raw=True."
         )
 
+    def calling(self, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call the class's own code, and name it as `what` if it fails."""
+        try:
+            return function(*arguments)
+        except Exception as error:
+            raise self.failed(what, error) from error
+
     def failed(self, what: str, error: Exception) -> EncodingError:
         return EncodingError(f"The {what} of {readable(self.name)} failed: {error!r}")
 
@@ -292,10 +299,7 @@ class CustomShape(Shape):
         return [self.name, self._encode(value)]
 
     def build(self, parts: list[Any], check: bool = True, serialized: Collection[str] = ()) -> Any:
-        try:
-            return self._decode(parts[1])
-        except Exception as error:
-            raise self.failed("decode function", error) from error
+        return self.calling("decode function", self._decode, parts[1])
 
 
 class PlainShape(Shape):

@@ -9,7 +9,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel
 
 from statekeep._codec.annotations import FieldTypes, annotation_parts
-from statekeep._codec.interrupts import raise_if_interrupt
+from statekeep._codec.interrupts import or_none
 
 # Says whether the codec can store a class.
 Knows = Callable[[type], bool]
@@ -59,11 +59,8 @@ class PostInit(Validation):
     def __init__(self, cls: Any) -> None:
         self.cls = cls
         self._arguments = [field.name for field in dataclasses.fields(cls) if field.init]
-        try:
-            hints = get_type_hints(cls)
-        except Exception as error:
-            raise_if_interrupt(error, partial(get_type_hints, cls))
-            hints = {field.name: field.type for field in dataclasses.fields(cls)}
+        written = {field.name: field.type for field in dataclasses.fields(cls)}
+        hints = or_none(partial(get_type_hints, cls)) or written
         self.types = FieldTypes({name: hints[name] for name in self._arguments})
         self.fit = self.types.fit
         self.custom_fields = []
