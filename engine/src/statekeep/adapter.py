@@ -4,8 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from statekeep._api import owners
+from statekeep._api.store import Store
 from statekeep._codec import PLAIN
 from statekeep._codec.rules import Rules
+from statekeep._codec.unknown import with_packed_values
 from statekeep._errors import (
     ConflictError,
     CorruptDataError,
@@ -50,6 +52,7 @@ __all__ = [
     "remembered",
     "stream_twin",
     "twin",
+    "undecoded_entry",
     "watch",
 ]
 
@@ -144,3 +147,15 @@ def is_lost_race(error: BaseException) -> bool:
 def lookups(keep: Keep) -> Lookups | None:
     """Where an adapter keeps an index of `keep.store`. None until the store has format 2."""
     return Lookups(keep._namespace) if has_catalog(keep) else None
+
+
+def undecoded_entry(store: Store, key: str) -> Entry | None:
+    """Read a key that holds a dict, and leave the dict's values as opaque objects.
+
+    Saving one writes what was stored. So a worker can change a dict whose classes it lacks.
+    """
+    if (row := store._rows.get(key)) is None:
+        return None
+    entry = store._entry(key, row, None, True)
+    value = with_packed_values(entry.value, row.data)
+    return Entry(value=value, version=entry.version, expires_at=entry.expires_at)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
+from ormsgpack import Ext, packb, unpackb
 from pydantic import BaseModel
 
 _FIRST_SWEEP = 64
@@ -19,6 +20,19 @@ class Packed:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
+
+
+def with_packed_values(plain: Any, data: bytes) -> Any:
+    """`plain` is a raw read of `data`. If that is a dict, return it with its values as stored."""
+    stored = unpackb(data, ext_hook=Ext)
+    if type(plain) is not dict:
+        return plain
+    if type(stored) is Ext:
+        outer = unpackb(data, ext_hook=slice)
+        if outer.start != PAIRS:
+            return plain
+        stored = dict(enumerate(value for _, value in unpackb(outer.stop, ext_hook=Ext)))
+    return dict(zip(plain, (Packed(packb(value)) for value in stored.values()), strict=True))
 
 
 class UnknownFields(NamedTuple):
