@@ -18,6 +18,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
         "docs/runs.md",
         "docs/reading.md",
         "docs/search.md",
+        "docs/writing-a-plugin.md",
         "docs/monitoring.md",
     ],
 )

@@ -11,8 +11,7 @@ import pytest
 
 import statekeep
 from statekeep import ConfigError, ErasedError
-from statekeep._api.memories import Shelf
-from statekeep._storage.memories import Derived
+from statekeep.plugin import Rows, SavedIndex
 from statekeep_search._index import Index
 from support.embedders import Topics
 
@@ -159,7 +158,7 @@ def found_by_meaning(memories):
 
 @pytest.mark.parametrize("when", ["before the write", "after the write"])
 def test_a_writer_with_the_old_model_is_refused_and_spoils_nothing(either_uri, monkeypatch, when):
-    write = Shelf.write
+    write = Rows.put_many
 
     def overtaken(*arguments):
         monkeypatch.undo()
@@ -170,7 +169,7 @@ def test_a_writer_with_the_old_model_is_refused_and_spoils_nothing(either_uri, m
     with statekeep.open(either_uri) as one, statekeep.open(either_uri) as other:
         old, new = one.memories(Deployment(1)), other.memories(Deployment(2))
         old.put_many({f"k{n}": f"text {n}" for n in range(5)})
-        monkeypatch.setattr(Shelf, "write", overtaken)
+        monkeypatch.setattr(Rows, "put_many", overtaken)
         with pytest.raises(ConfigError, match="changed the model"):
             old.put_many({"late": "a late one"})
         assert len(found_by_meaning(new)) == (5 if when == "before the write" else 6)
@@ -181,7 +180,7 @@ def test_a_writer_with_the_old_model_is_refused_and_spoils_nothing(either_uri, m
 def test_reembed_takes_in_what_a_refused_writer_stored_behind_it(keep, monkeypatch):
     old, new = keep.memories(Deployment(1)), keep.memories(Deployment(2))
     old.put("z", "the last key")
-    write, listed, written = Shelf.write, threading.Event(), threading.Event()
+    write, listed, written = Rows.put_many, threading.Event(), threading.Event()
     reembed = threading.Thread(
         target=new.reembed, kwargs={"progress": lambda *_: (listed.set(), written.wait(60))}
     )
@@ -191,7 +190,7 @@ def test_reembed_takes_in_what_a_refused_writer_stored_behind_it(keep, monkeypat
         listed.wait(60)
         write(*arguments)
 
-    monkeypatch.setattr(Shelf, "write", overtaken)
+    monkeypatch.setattr(Rows, "put_many", overtaken)
     with pytest.raises(ConfigError, match="changed the model"):
         old.put("a", "the first key")
     written.set()
@@ -200,7 +199,7 @@ def test_reembed_takes_in_what_a_refused_writer_stored_behind_it(keep, monkeypat
 
 
 def test_a_search_is_right_at_once_after_a_writer_died(either_uri, monkeypatch):
-    write = Shelf.write
+    write = Rows.put_many
 
     def die(*arguments):
         write(*arguments)
@@ -209,7 +208,7 @@ def test_a_search_is_right_at_once_after_a_writer_died(either_uri, monkeypatch):
     with statekeep.open(either_uri) as writer, statekeep.open(either_uri) as reader:
         writer.memories().put("k", "walrus")
         assert keys(reader.memories().search("walrus")) == ["k"]
-        monkeypatch.setattr(Shelf, "write", die)
+        monkeypatch.setattr(Rows, "put_many", die)
         for old, new in [("walrus", "zebra"), ("zebra", "yak")]:
             with pytest.raises(KeyboardInterrupt):
                 writer.memories().put("k", new)
@@ -224,8 +223,8 @@ def test_a_run_that_may_not_write_searches_and_is_told_of_a_put(either_uri, monk
         with monkeypatch.context() as unindexed:
             unindexed.setattr(Index, "after_changes", lambda _: None)
             keep.memories().put("k", "walrus")
-        monkeypatch.setattr(Derived, "write", refuse)
-        monkeypatch.setattr("statekeep._storage.rows.Rows.put", refuse)
+        monkeypatch.setattr(SavedIndex, "write", refuse)
+        monkeypatch.setattr(Rows, "put_row", refuse)
         assert keys(keep.memories().search("walrus")) == ["k"]
         with pytest.raises(ErasedError):
             keep.memories(Topics()).put("k", "zebra")

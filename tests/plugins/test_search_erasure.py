@@ -97,7 +97,7 @@ def test_an_index_that_could_not_be_saved_does_not_outlive_an_erase(keep):
     ann.erase()
     memories.put("zebra", "text")
     assert [hit.key for hit in memories.search("text")] == ["zebra"]
-    rows = memories._shelf.index_rows(memories._rows.name)
+    rows = memories._rows.index("default")
     saved = b"".join(part.data for part in rows.read(rows.parts()))
     assert [name.hex().encode() in saved for name in (b"zebra", b"walrus")] == [True, False]
 

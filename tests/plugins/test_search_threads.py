@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import statekeep
-from statekeep._api.memories import Shelf
 from statekeep.backend import ANY
+from statekeep.plugin import Host, Row, Rows
 from support.counting import lines_run
 from support.embedders import Topics
 from support.visible import visible_names
@@ -38,7 +38,7 @@ def add_unsalted(keep, *said):
         value = {"thread_id": "t", "role": "user", "text": text}
         keep.memories(Topics()).put(f"thread/t/{id}", value, text, 3600, thread_id="t")
     name = f"default:seen:{unsalted('t')}"
-    Shelf(keep._namespace).write({name: {"thread_id": "t", "ids": ids}}, {name: 0})
+    Rows(keep, "memories").put_row(name, Row({"ids": ids}, Host(keep).owner("t")))
     return ids
 
 
@@ -108,7 +108,7 @@ def test_unsalted_memories_are_renamed_and_not_added_again(keep, tmp_path):
     assert embed.seen == ["new"]
     assert memories.add_thread("t") == 0
     assert memories.search("kitten")[0].value["text"] == "my cat"
-    rows = (shelf := Shelf(keep._namespace)).read(shelf.names("default/"))
+    rows = (space := Rows(keep, "memories")).get_many(space.names("default/"))
     assert sum(bool(row.expires) for row in rows.values()) == 4
     keep.erase_thread("t")
     assert not any("seen" in name or "thread/" in name for name in visible_names(keep))
@@ -157,9 +157,11 @@ def test_any_edit_of_a_thread_is_noticed(keep, kept_in):
         else:
             chat.add_messages(map(user, live.values()), ids=list(live))
         if choose.random() < 0.6:
-            assert keep.memories().add_thread("t") == len(set(live.values()) - ever)
+            added = keep.memories().add_thread("t")
+            if kept_in == "state":
+                assert added == len(set(live.values()) - ever)
             ever |= set(live.values())
-    assert texts(keep) == sorted(ever)
+            assert texts(keep) == sorted(ever if kept_in == "state" else live.values())
 
 
 def test_other_roles_are_added_when_they_are_asked_for(keep):

@@ -10,8 +10,8 @@ from statekeep import _admin
 from statekeep._api import health
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
+from statekeep._api.features import search_plugin
 from statekeep._api.lock import Lock
-from statekeep._api.memories import Shelf, search_plugin
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
 from statekeep._api.upgrade import upgrade
@@ -78,7 +78,7 @@ class Keep:
             PluginError: The extra `search` is not installed.
         """
         settings = embed, collection, model, dims, language, batch_size
-        found: Memories = search_plugin()(self, Shelf(self._namespace), *settings)
+        found: Memories = search_plugin()(self, *settings)
         return found
 
     def transcript(self, thread_id: str, track: str | None = None) -> list[TranscriptMessage]:

@@ -202,14 +202,16 @@ class Usage(_Record):
     #: Each thread's state, conversation and info together.
     threads: dict[str, int]
     namespaces: "dict[str, Usage]"
+    #: What plugins keep here, such as memories, by the name of its space. Indexes are left out.
+    plugins: dict[str, int] = Field(default_factory=dict)
     #: What could not be measured in this namespace.
     damaged: list[Damage] = Field(default_factory=list)
 
     @property
     def total_bytes(self) -> int:
-        """The bytes of the keys and threads here and in every namespace below."""
+        """The bytes of the keys, threads and plugins' data here and in every namespace below."""
         below = sum(usage.total_bytes for usage in self.namespaces.values())
-        return self.key_bytes + sum(self.threads.values()) + below
+        return self.key_bytes + sum(self.threads.values()) + sum(self.plugins.values()) + below
 
 
 class BackendInfo(_Record):

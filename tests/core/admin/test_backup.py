@@ -109,3 +109,9 @@ def test_dump_gives_the_rest_before_it_raises(keep, folder):
 @pytest.mark.skipif(os.name == "nt", reason="POSIX permissions")
 def test_only_its_owner_reads_a_backup(backup):
     assert backup.stat().st_mode & 0o077 == 0
+
+
+def test_a_later_backup_format_is_newer_data(tmp_path):
+    (tmp_path / "backup").write_bytes(b"statekeep backup 3\n")
+    with pytest.raises(statekeep.NewerDataError, match=r"format '3'.*Upgrade"):
+        statekeep.open("memory://").import_file(tmp_path / "backup")

@@ -1,4 +1,4 @@
-"""Spaces that a later release declares while this one has the store open."""
+"""Spaces that a plugin declares while a process without it has the store open."""
 
 from contextlib import closing
 
@@ -10,13 +10,12 @@ from statekeep._storage.checksum import seal, seed_of
 from statekeep._storage.journal import Body, Journal
 from statekeep.backend import ANY, connect, scan_all
 from support.command import run
-from support.formats import as_format_1
 from support.stores import damage
 
 SPACES = {
     "notes": [],
-    "tags": ["thread", "unheard"],
-    "traces": ["log", "thread"],
+    "tags": ["unheard"],
+    "traces": ["log"],
     "vectors": ["derived"],
 }
 BODIES = [Body(b"any header", b"any payload"), Body(b"", b"more")]
@@ -52,17 +51,6 @@ def keep(memory_uri):
         yield keep
 
 
-@pytest.mark.parametrize("how", ["delete", "erase", "expire"])
-def test_a_thread_takes_its_entries_along(keep, memory_uri, how):
-    before = held(memory_uri)
-    keep.conversation("t").add_messages(["x"])
-    if how == "expire":
-        assert keep.expire_threads(0).threads == 1
-    else:
-        (keep.erase_thread if how == "erase" else keep.checkpointer.delete_thread)("t")
-    assert before.keys() - held(memory_uri).keys() == {"tags/74", "traces/74"}
-
-
 def test_an_erase_empties_them(keep, memory_uri):
     keep.namespace("acme").erase()
     assert set(held(memory_uri)) == {"notes/74", "tags/74", "tags/75", "traces/74", "vectors/ff"}
@@ -95,14 +83,6 @@ def test_all_but_derived_ones_are_copied_and_declared(keep, memory_uri, file_uri
         assert target.verify() == []
 
 
-@pytest.mark.parametrize("move", [by_copy, by_json, by_backup])
-def test_format_1_refuses_them(keep, file_uri, tmp_path, move):
-    with statekeep.open(as_format_1(file_uri)) as target:
-        with pytest.raises(ConfigError, match=r"The space '\w+'.*statekeep upgrade"):
-            move(keep, target, tmp_path / "backup")
-        assert (held(file_uri), target._engine.marker.is_format_2()) == ({}, False)
-
-
 def test_another_declaration_in_the_destination_is_refused(keep):
     with statekeep.open("memory://") as target:
         target._engine.marker.update(**{"space:notes": ["log"]})
@@ -123,11 +103,13 @@ def test_a_declaration_that_is_not_understood_stops_an_erase(keep):
     assert keep.namespaces() == ["acme"]
 
 
-def test_damage_in_them_is_reported_and_left(file_uri, tmp_path):
+def test_damage_in_them_is_reported_and_set_aside(file_uri, tmp_path):
     write_as_later_release(file_uri)
-    path = damage(tmp_path, b"notes/7")
-    assert "notes entry 't'" in run("verify", "--repair", "--uri", file_uri, status=1).out
-    assert path.exists()
+    damage(tmp_path, b"notes/7")
+    assert "notes entry 't'" in run("verify", "--uri", file_uri, status=1).out
+    with statekeep.open(file_uri) as keep:
+        [found] = keep.verify(repair=True)
+        assert (found.repaired, bool(found.set_aside), keep.verify()) == (True, True, [])
 
 
 def test_a_sweep_frees_only_the_unused_segments_of_a_declared_log(s3_uri):

@@ -8,7 +8,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from statekeep._admin import decryption, mirror
-from statekeep._admin.dump import Content, Value, counterpart, fetch, fitted, put, would_write
+from statekeep._admin.dump import Content, Value, counterpart, fetch, put, would_write
 from statekeep._admin.inventory import (
     KINDS,
     Inventory,
@@ -55,7 +55,7 @@ def copy(
         if content is None:
             return None, version, False
         twin = counterpart(target, part)
-        outcome = attempt(twin, lambda: write(twin, fitted(twin, content), overwrite or is_mirror))
+        outcome = attempt(twin, lambda: write(twin, content, overwrite or is_mirror))
         return outcome, version, True
 
     target.engine.declared()
@@ -160,7 +160,7 @@ def _gone_threads(source: Namespace, extra: list[Part]) -> list[Part]:
 def _linked_rows(source: Namespace, removed: list[Part]) -> Iterator[Part]:
     """Yield what may have gone with a removed thread, though the source has kept it.
 
-    Those are its memories, and what a repair set aside from it.
+    Those are its rows in plugins' spaces, and what a repair set aside from it.
     """
     if paths := {part.path for part in removed if part.kind in mirror.THREAD_PARTS}:
         asides = {(*path, LOST_AND_FOUND) for path in paths}
@@ -184,7 +184,8 @@ def _exists(part: Part) -> bool:
 def _put_and_check(part: Part, content: Content, overwrite: bool) -> bool:
     if not put(part, content, overwrite):
         return False
-    if fetch(part)[0] != content and not (isinstance(content, Value) and content.has_expired):
+    found = fetch(part, even_if_orphaned=True)[0]  # its message may be yet to come
+    if found != content and not (isinstance(content, Value) and content.has_expired):
         raise CorruptDataError(
             f"{part.namespace.subject(part.kind, part.name)} did not read back as it was written."
         )

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from ormsgpack import packb
 
-from statekeep._admin import thread_times
+from statekeep._admin import plugin_data, thread_times
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
-from statekeep._codec import PLAIN, UnreadableError, needs_format_2
+from statekeep._api.owned import gone
+from statekeep._codec import PLAIN, UnreadableError
 from statekeep._errors import (
-    ConfigError,
     ConflictError,
     CorruptDataError,
     NewerDataError,
@@ -24,13 +24,13 @@ from statekeep._errors import (
 from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
-from statekeep._storage import memories
 from statekeep._storage.catalog import ThreadCard, Times, info_times
 from statekeep._storage.journal import Body
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.owners import portable, unwrap
 from statekeep._storage.rows import NEVER, Rows
-from statekeep._storage.spaces import KEYS, LOGS, MEMORIES, NAMESPACES, STATES, THREADS, Declared
+from statekeep._storage.spaces import KEYS, LOGS, NAMESPACES, STATES, THREADS, Declared
 from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
 from statekeep_core import Retry
 from statekeep_core._format import FORMAT
@@ -48,7 +48,7 @@ class Value(NamedTuple):
 Content = Value | list[Body]
 
 
-def fetch(part: Part) -> tuple[Content | None, str | None]:
+def fetch(part: Part, *, even_if_orphaned: bool = False) -> tuple[Content | None, str | None]:
     """A part's content, or None if it has gone or expired, and its version."""
     if part.kind == NAMESPACES:
         return Value(b""), ""
@@ -57,7 +57,11 @@ def fetch(part: Part) -> tuple[Content | None, str | None]:
     row = Rows(part.namespace, part.kind).stored(part.name)
     if row is None:
         return None, None
-    return Value(row.data, row.expires) if row.is_live else None, row.version
+    data, is_live = row.data, row.is_live
+    if part.declared:
+        data, owner = portable(data), unwrap(part.kind, data)[0]
+        is_live = is_live and (even_if_orphaned or not gone(part.namespace, [owner]))
+    return Value(data, row.expires) if is_live else None, row.version
 
 
 def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
@@ -69,36 +73,8 @@ def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
     return Part(namespace, path, part.kind, part.name, times=times, declared=declared)
 
 
-def fitted(part: Part, content: Content) -> Content:
-    """`content` as the store of `part` may hold it. What format 1 cannot is a `ConfigError`."""
-    marker = part.namespace.engine.marker
-    if marker.format >= 2 or part.kind == NAMESPACES:
-        return content
-    fit, values = content, iter([content.data] if isinstance(content, Value) else [])
-    if not (part.declared or isinstance(content, Value)):
-        log = LOG_CLASSES[part.kind].draft(content)
-        fit, values = log.bodies_for_format_1(), log.values()
-    if part.declared:
-        lack = f"The space {part.kind!r}"
-    elif any(map(_has_newer_fields if part.kind == THREADS else needs_format_2, values)):
-        lack = part.namespace.subject(part.kind, part.name)
-    else:
-        return fit
-    if marker.is_format_2():
-        return content
-    raise ConfigError(
-        f"{lack} holds what only format 2 can, and the store at {marker.where} has format 1. "
-        "Run `statekeep upgrade` on it, or call keep.upgrade()."
-    )
-
-
-def _has_newer_fields(info: bytes) -> bool:
-    fields = PLAIN.decode(info, None, True)
-    return needs_format_2(info) or "owner" in fields or fields.keys() != check_info(fields).keys()
-
-
 def put(part: Part, content: Content, overwrite: bool) -> bool:
-    """Store what `fitted` gave, and say whether that took a write.
+    """Store a part's content, and say whether that took a write.
 
     Other data is a `ConflictError`.
     """
@@ -118,8 +94,8 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
         is_written = write(part, content, overwrite)  # type: ignore[arg-type]
     if part.kind == KEYS:
         Lookups(part.namespace)._outdate()
-    is_from_format_1 = part.times is None and part.kind in (STATES, THREADS)
-    if is_from_format_1 and part.namespace.engine.marker.format >= 2:
+    # A thread from format 1 comes without times, and has no owner until its adapter fills that in.
+    if part.times is None and part.kind in (STATES, THREADS):
         part.namespace.remove(KEYS, OWNERS_FILLED_IN)
     return is_written
 
@@ -145,15 +121,13 @@ def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | 
     def read(part: Part) -> tuple[Content | None, Times | None]:
         return fetch(part)[0], thread_times.listed_times(part)
 
-    marker = top.engine.marker
-    format = 2 if marker.is_format_2() else 1
     for part, result in survey(read, Inventory(top, declared=True), progress):
         if isinstance(result, Damage):
             yield result
         elif (found := result[0]) is not None:
             value = found if isinstance(found, Value) else Value(packb(list(map(list, found))))
             yield DumpRecord(
-                format=format,
+                format=FORMAT,
                 kind=part.kind,
                 namespace=part.path,
                 name=part.name,
@@ -162,8 +136,6 @@ def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | 
                 expires_at=clock.to_datetime(value.expires) if value.expires else None,
                 traits=part.declared.traits if part.declared else None,
             )
-    if format == 1 and marker.is_format_2():
-        raise ConflictError("The store was upgraded to format 2 while it was read. Start again.")
 
 
 def dump(top: Namespace) -> Iterator[DumpRecord]:
@@ -188,7 +160,7 @@ def restore(top: Namespace, records: Iterable[DumpRecord], *, overwrite: bool) -
     written = 0
     for record in records:
         content, part = content_of(record), counterpart(top, record)
-        written += put(part, fitted(part, content), overwrite)
+        written += put(part, content, overwrite)
     return written
 
 
@@ -206,7 +178,7 @@ def content_of(record: DumpRecord) -> Content:
     declared = _declared(record)
     is_log = declared.is_log if declared else record.kind in LOGS
     try:
-        # Only its own release knows what a declared space's row holds.
+        # Only its plugin knows what a declared space's row holds.
         decoded = None if declared and not is_log else PLAIN.decode(record.data, None, True)
     except UnreadableError as error:
         # No checksum vouches for these bytes.
@@ -231,7 +203,7 @@ def content_of(record: DumpRecord) -> Content:
 def _declared(record: DumpRecord) -> Declared | None:
     if record.traits is None:
         return None
-    if not (declared := Declared(record.kind, record.traits)).is_valid:
+    if not (declared := Declared.of(record.kind, record.traits)).is_valid:
         raise CorruptDataError(f"The dump declares a space {record.kind!r}, which cannot be one.")
     return declared
 
@@ -242,19 +214,22 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
     rows = Rows(part.namespace, part.kind)
     for _ in Retry():
         row = rows.stored(part.name)
+        owner = unwrap(part.kind, row.data)[0] if row and part.declared else None
         if row and row.is_live:
-            if (row.data, row.expires) == value:
+            is_same = (portable(row.data), row.expires) == value
+            # A row's message may be yet to come, but a thread's earlier life is over.
+            if is_same and not gone(part.namespace, [owner and owner._replace(message_id=None)]):
                 return False
-            if not overwrite:
+            if not (overwrite or gone(part.namespace, [owner])):
                 raise _differs(part)
         with suppress(StaleError):
             if part.kind == THREADS:
                 info = PLAIN.decode(value.data, None, True)
                 times = Times(*part.times) if part.times else info_times(info["updated_at"])
                 ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
-            elif part.kind == MEMORIES:
+            elif part.declared:
                 write = partial(rows.replace, part.name, row, *value)
-                memories.write_copy(part.namespace, part.name, value.data, write)
+                plugin_data.write_copy(part.namespace, part.declared, part.name, value.data, write)
             else:
                 rows.replace(part.name, row, *value)
             break

@@ -20,15 +20,17 @@ T = TypeVar("T")
 
 def erase_remains(engine: Engine, threads: Iterable[tuple[Namespace, str]]) -> None:
     """Remove what crashes and the backend have left of threads that were deleted."""
-    later = (space.name for space in engine.declared() if space.is_by_thread)
-    spaces = (*LOGS, THREADS, *later)
+    declared = engine.declared()
     logs: list[str] = []
     rows: list[str] = []
     for namespace, thread_id in threads:
-        for space in spaces:
-            (logs if namespace.space(space).is_log else rows).append(
-                namespace.key(space, thread_id)
-            )
+        logs += (namespace.key(space, thread_id) for space in LOGS)
+        rows.append(namespace.key(THREADS, thread_id))
+        for space in declared:
+            if (prefix := namespace.prefix(space.name)) not in (
+                places := logs if space.is_log else rows
+            ):
+                places.append(prefix)
     engine.sweep_deleted(logs, rows)
 
 

@@ -16,8 +16,6 @@ from statekeep._storage.spaces import THREADS
 
 
 def expire(top: Namespace, cutoff: int, dry_run: bool, progress: Progress | None) -> Expiry:
-    top.engine.require_catalog("expire_threads")
-
     def idle() -> Iterator[Part]:
         for namespace in top.walk():
             entries = Cards(namespace).entries(ALL, position(cutoff + 1))

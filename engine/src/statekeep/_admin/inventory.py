@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar, cast
 
-from statekeep._admin.declared_log import declared_log
+from statekeep._admin.plugin_data import log_class
 from statekeep._api.threads import thread_ids
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._messages.log import MessageLog
@@ -41,7 +41,7 @@ class Part(NamedTuple):
     in_pool: bool = False
     #: In a copy, the times that the original's thread has in its catalog.
     times: tuple[int, int] | None = None
-    #: If `kind` is a later release's space, how that is declared.
+    #: If `kind` is a plugin's space, how that is declared.
     declared: Declared | None = None
 
     @property
@@ -53,7 +53,7 @@ class Part(NamedTuple):
         return self.namespace.key(self.kind, self.name)
 
     def log(self) -> CachedLog:
-        cls = declared_log(self.kind) if self.declared else LOG_CLASSES[self.kind]
+        cls = log_class(self.kind) if self.declared else LOG_CLASSES[self.kind]
         return cls.of(self.namespace, self.name, cached=False)
 
     def read(self, operation: Callable[[CachedLog], T], *, whole: bool = True) -> T:
@@ -96,7 +96,7 @@ class Part(NamedTuple):
 class Inventory:
     """Parts in order of namespace, kind and name. Each pass lists them again.
 
-    With `declared`, the kinds are followed by later releases' spaces, but for derived ones.
+    With `declared`, the kinds are followed by plugins' spaces, but for derived ones.
     """
 
     def __init__(

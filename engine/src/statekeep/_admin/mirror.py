@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from statekeep._admin import cataloguing, erase
+from statekeep._admin import cataloguing, erase, plugin_data
 from statekeep._admin.inventory import Part, each_result
-from statekeep._storage import memories
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.removal import remove_parts, remove_thread
-from statekeep._storage.spaces import KEYS, LOGS, LOOKUPS, MEMORIES, NAMESPACES, THREADS
+from statekeep._storage.spaces import KEYS, LOGS, LOOKUPS, NAMESPACES, THREADS
+from statekeep._storage.thread_rows import remove_rows
 from statekeep_core import ANY, scan_all
 
 THREAD_PARTS = (*LOGS, THREADS)
 
 
 def remove(parts: Sequence[Part], threads: Sequence[Part]) -> None:
-    """Remove these parts, and these whole threads with their memories and locks."""
+    """Remove these parts, and these whole threads with their rows and locks."""
     for work, items in ((_remove_thread, threads), (_remove_part, parts)):
         for _ in each_result(work, items):
             pass
@@ -25,9 +25,8 @@ def remove(parts: Sequence[Part], threads: Sequence[Part]) -> None:
 
 def free(top: Namespace) -> None:
     """Free the saved indexes and the backend's leftovers that hold removed or replaced data."""
-    if memories.are_declared(top):
-        for namespace in top.walk():
-            memories.sweep(namespace)
+    for namespace in top.walk() if top.engine.declared() else ():
+        plugin_data.sweep(namespace)
     top.engine.sweep()
 
 
@@ -41,8 +40,8 @@ def _remove_part(part: Part) -> None:
         erase.erase(part.namespace.child(part.name))
     elif part.kind in THREAD_PARTS:
         remove_parts(part.namespace, part.name, [part.kind])
-    elif part.kind == MEMORIES:
-        memories.remove_damaged(part.namespace, part.name, part.remove)
+    elif part.declared and not part.is_log:
+        remove_rows(part.namespace, part.declared, [part.name], lambda *_: True)
     else:
         part.remove()
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
-from statekeep._admin import catalog_check, salvage
-from statekeep._admin.chat_ids import CHAT_KEYS
+from statekeep._admin import catalog_check, plugin_data, salvage
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._api.store import Store
 from statekeep._errors import (
@@ -20,13 +18,13 @@ from statekeep._errors import (
 from statekeep._records import Damage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
-from statekeep._storage import memories
+from statekeep._storage import saved_index
 from statekeep._storage.catalog import ThreadCard
 from statekeep._storage.journal import Journal
 from statekeep._storage.lost_and_found import LOST_AND_FOUND, new_key
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import LOGS, MEMORIES, MESSAGES, NAMESPACES, THREADS
+from statekeep._storage.spaces import LOGS, MESSAGES, NAMESPACES, THREADS
 from statekeep._storage.thread_info import check_info
 from statekeep_core import ANY, Expected, Retry
 
@@ -69,7 +67,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
 
     def set_aside(data: bytes) -> str:
         # Filed under its thread, so that erasing that removes it.
-        thread_id = memories.linked_thread(part.namespace, part.name) if part.declared else None
+        thread_id = part.declared and plugin_data.thread_of(part.namespace, part.kind, part.name)
         noun = "thread" if is_of_thread or thread_id else "key"
         key = new_key(noun, thread_id or part.name, part.kind)
         note = {"kind": part.kind, "name": part.name, "problem": damage.problem}
@@ -84,13 +82,10 @@ def _repair(part: Part, damage: Damage) -> Damage:
             card.begin_removal()
         return key
 
-    if part.declared and part.kind not in (MEMORIES, CHAT_KEYS.name):
-        problem = f"{damage.problem} It is a newer release's, which has to repair it."
-        return damage.model_copy(update={"problem": problem})
     if part.kind == NAMESPACES:
         part.namespace.engine.listings.mend(part.key)
         return damage.model_copy(update={"repaired": True})
-    mend = _mend_log if part.kind in LOGS else _mend_value
+    mend = _mend_log if part.is_log else _mend_value
     retry = Retry()
     while True:
         try:
@@ -126,8 +121,14 @@ def _mend_value(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | No
     if not _is_damaged(part):
         return None, 0
     key = set_aside(data)
-    remove = partial(store.delete, part.key, version)
-    memories.remove_damaged(part.namespace, part.name, remove) if part.declared else remove()
+
+    def remove(_: object = None) -> None:
+        store.delete(part.key, version)
+
+    if part.declared:
+        saved_index.change(part.namespace, part.declared, [part.name], remove)
+    else:
+        remove()
     return key, 0
 
 
@@ -150,7 +151,8 @@ def _mend_log(part: Part, set_aside: Callable[[bytes], str]) -> tuple[str | None
     if not _is_damaged(part):
         return None, 0
     rebuild = salvage.messages if part.kind == MESSAGES else salvage.states
-    bodies, kept = rebuild(salvage.sound_bodies(part.key, records))
+    # A plugin's log goes whole, since a gap would move the positions that its readers hold.
+    bodies, kept = ([], 0) if part.declared else rebuild(salvage.sound_bodies(part.key, records))
     key = set_aside(data)
     if journal.version is None:
         part.remove()

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from statekeep._admin import cataloguing
+from statekeep._admin import cataloguing, plugin_data
 from statekeep._admin.headers import from_headers
 from statekeep._admin.inventory import Inventory, Part, Progress, survey
 from statekeep._messages.log import MessageLog
@@ -12,10 +12,9 @@ from statekeep._records import Damage, Kind, Pruning, Usage
 from statekeep._states import retention
 from statekeep._states.log import StateLog
 from statekeep._states.retention import Pruned, Rules
-from statekeep._storage import memories
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
-from statekeep._storage.spaces import KEYS, LOGS, MESSAGES, NAMESPACES, STATES
+from statekeep._storage.spaces import KEYS, MESSAGES, NAMESPACES, STATES
 
 _Path = tuple[str, ...]
 # The start of a log's last record says how many bytes come before it.
@@ -71,7 +70,7 @@ def prune(
         counts["expired_keys"] = sum(Rows(namespace, KEYS).sweep() for namespace in top.walk())
         top.engine.declared()
         for namespace in top.walk():
-            counts["expired_keys"] += memories.sweep(namespace)
+            counts["expired_keys"] += plugin_data.sweep(namespace)
             cataloguing.sweep(namespace)
         top.engine.sweep()
     return Pruning(**counts, damaged=damaged)
@@ -84,13 +83,16 @@ def sweep(top: Namespace) -> int:
 def usage(top: Namespace, progress: Progress | None) -> Usage:
     keys: defaultdict[_Path, Counter[str]] = defaultdict(Counter)
     threads: defaultdict[_Path, Counter[str]] = defaultdict(Counter)
+    plugins: defaultdict[_Path, Counter[str]] = defaultdict(Counter)
     below: defaultdict[_Path, list[str]] = defaultdict(list)
     damaged: defaultdict[_Path, list[Damage]] = defaultdict(list)
-    for part, size in survey(_size, Inventory(top), progress, _sizes):
+    for part, size in survey(_size, Inventory(top, declared=True), progress, _sizes):
         if isinstance(size, Damage):
             damaged[part.path].append(size)
         elif part.kind == NAMESPACES:
             below[part.path].append(part.name)
+        elif size and part.declared:
+            plugins[part.path][part.kind] += size
         elif size and part.kind == KEYS:
             keys[part.path].update(count=1, bytes=size)
         elif size:
@@ -102,6 +104,7 @@ def usage(top: Namespace, progress: Progress | None) -> Usage:
             key_bytes=keys[path]["bytes"],
             threads=dict(sorted(threads[path].items())),
             namespaces={name: of((*path, name)) for name in below[path]},
+            plugins=plugins[path],
             damaged=damaged[path],
         )
 
@@ -109,14 +112,14 @@ def usage(top: Namespace, progress: Progress | None) -> Usage:
 
 
 def _size(part: Part) -> int:
-    if part.kind in LOGS:
+    if part.is_log:
         return part.read(lambda log: log.journal.size, whole=False)
     row = None if part.kind == NAMESPACES else Rows(part.namespace, part.kind).get(part.name)
     return len(row.payload) if row else 0
 
 
 def _sizes(namespace: Namespace, kind: str, names: list[str]) -> dict[str, int]:
-    if kind in LOGS:
+    if namespace.space(kind).is_log:
         return from_headers(lambda log: log.journal.size, namespace, kind, names, -1, _SIZE_BYTES)
     return (
         dict.fromkeys(names, 0) if kind == NAMESPACES else Rows(namespace, kind).live_sizes(names)

@@ -18,7 +18,7 @@ from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.compression import decompress
 from statekeep._storage.headers import pack_header, parse_header
 from statekeep._storage.journal import Body
-from statekeep._storage.key_index import IndexedLog, allows_index, key_hash
+from statekeep._storage.key_index import IndexedLog, key_hash
 from statekeep._storage.rows import check_condition
 from statekeep._storage.spaces import MESSAGES
 from statekeep_core import Expected
@@ -178,9 +178,24 @@ class MessageLog(IndexedLog):
         self._tail = _Tail(length, lines, weight) if weight <= _TAIL_BYTES else _Tail()
         return lines
 
-    def find(self, message_id: str) -> StoredMessage | None:
-        known = self._look_up(shrink_id(message_id), 1)
+    def find(self, message_id: str, among: int = 1) -> StoredMessage | None:
+        known = self._look_up(shrink_id(message_id), among)
         return parse_record(self.journal.body(known.position))[2] if known else None
+
+    def lines_since(self, since: list[object] | None) -> tuple[list[StoredMessage], bool, object]:
+        """What was added after `since`, or else all; whether it is all; and the next `since`."""
+        journal = self.journal
+
+        def position_at(length: int) -> list[object]:
+            # A record's frame starts with random stamps, so no other log has the same there.
+            return [length, bytes(journal._content(length - 1)[:16]) if length else b""]
+
+        position, known = position_at(journal.length), since[0] if since else None
+        if isinstance(known, int) and known <= journal.length and position_at(known) == since:
+            kinds = [parse_record(body)[0] for _, body in journal.forward(known, journal.length)]
+            if all(kind == ADD for kind in kinds):
+                return self.lines(-len(kinds)) if kinds else [], False, position
+        return self.lines(), True, position
 
     def page(self, last: int | None, offset: int, limit: int | None) -> Sequence[StoredMessage]:
         """The `last` messages, or all of them, and of those one page."""
@@ -346,7 +361,7 @@ class MessageLog(IndexedLog):
         """One `among` so many ids. Where the key index leaves a doubt, the whole log decides."""
         journal = self.journal
         is_many = among * _RECORDS_PER_ID > journal.length
-        if self._indexed or is_many or not allows_index(self._home):
+        if self._indexed or is_many:
             return self._known().get(stored_id)
         if (first := self.keys.newest(key_hash(stored_id))) is None:
             return None

@@ -30,6 +30,7 @@ from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
 from statekeep._storage.spaces import LOGS, THREADS
 from statekeep._storage.thread_info import owners_in
+from statekeep._storage.thread_rows import remove_declared
 from statekeep_core import ANY
 from statekeep_core._retry import without_pauses
 
@@ -251,6 +252,9 @@ class ThreadCard:
                     continue
                 others = marks.live(mark for mark in card.marks if mark != self._mark)
                 if true is None and (erase or not marks.has(others, marks.WRITE)):
+                    # An expiry that has died leaves only this record to lead to the thread's rows.
+                    if marks.has(others, marks.EXPIRY):
+                        remove_declared(self._namespace, self._thread_id)
                     self._remove(card)
                     return None
                 new = (true or _vacated(card))._replace(marks=others)

@@ -95,7 +95,7 @@ class Engine:
             raise closed()
 
     def declared(self) -> list[Declared]:
-        """Later releases' spaces. It asks the backend, since one may be declared at any time."""
+        """Plugins' spaces. It asks the backend, since one may be declared at any time."""
         self.check_open()
         self.marker.refresh()
         found = declared(self.marker.details)
@@ -103,14 +103,14 @@ class Engine:
         return list(found.values())
 
     def declare(self, space: Declared) -> None:
-        """Declare, in a format-2 store, a space whose entries are being copied to it."""
+        """Declare a space before its first write."""
         ours = declared(self.marker.details).get(space.name)
         if ours is None and not (ours := {s.name: s for s in self.declared()}.get(space.name)):
             self.marker.update(**{DECLARATION + space.name: list(space.traits)})
         elif set(ours.traits) != set(space.traits):
             raise ConfigError(
                 f"The store at {self.marker.where} declares the space {space.name!r} in another "
-                "way than the data for it does. Use the release that wrote them."
+                "way than the data for it does. Use the plugin that wrote them."
             )
         self.spaces[space.name] = space.space
 

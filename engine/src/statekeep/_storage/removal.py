@@ -1,17 +1,16 @@
 """Deleting a thread, or parts of it, without reading them. This also works on damage."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
-from statekeep._storage import memories
 from statekeep._storage.catalog import NO_TIMES, ThreadCard, Times
 from statekeep._storage.holds import Hold, hold_on
 from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import LOGS, THREADS
-from statekeep._storage.thread_rows import remove_declared
+from statekeep._storage.thread_rows import remove_declared, remove_owned
 from statekeep_core import ANY, CheckpointerBackend, Expected, Retry
 
 _WHOLE = (*LOGS, THREADS)
@@ -33,9 +32,8 @@ def remove_thread(namespace: Namespace, thread_id: str) -> None:
         hold.check(ThreadCard(namespace, thread_id).read())
     remove_declared(namespace, thread_id)
     card = ThreadCard(namespace, thread_id, ends_lock=hold is None)
-    _remove(namespace, thread_id, _WHOLE, card, hold)
-    # Again, since whoever was indexing the thread may have found it still there.
-    memories.remove_thread(namespace, thread_id)
+    # Again before its catalog record goes, since a plugin may have found the thread still there.
+    _remove(namespace, thread_id, _WHOLE, card, hold, partial(remove_owned, namespace, thread_id))
 
 
 def remove_with_lock(namespace: Namespace, thread_id: str) -> None:
@@ -44,7 +42,12 @@ def remove_with_lock(namespace: Namespace, thread_id: str) -> None:
 
 
 def _remove(
-    namespace: Namespace, thread_id: str, spaces: Sequence[str], card: ThreadCard, hold: Hold | None
+    namespace: Namespace,
+    thread_id: str,
+    spaces: Sequence[str],
+    card: ThreadCard,
+    hold: Hold | None,
+    then: Callable[[], None] = lambda: None,
 ) -> None:
     if hold:
         hold.check_open()
@@ -59,6 +62,7 @@ def _remove(
         except ConflictError:
             card.end()
             raise
+        then()
         card.end(exists=False if spaces == _WHOLE else None)
 
 

@@ -95,14 +95,18 @@ class Rows:
                 if row and (expired or row.is_live):
                     yield name, row
 
-    def each_or_error(self, names: Iterable[str]) -> Iterator[tuple[str, Row | StatekeepError]]:
+    def each_or_error(
+        self, names: Iterable[str], *, expired: bool = False
+    ) -> Iterator[tuple[str, Row | StatekeepError]]:
         """As `each`, with the error in place of a row that is damaged or cannot be decrypted."""
         pending = iter(names)
         while page := list(islice(pending, _PAGE)):
             try:
-                found: list[tuple[str, Row | StatekeepError]] = list(self.each(page))
+                found: list[tuple[str, Row | StatekeepError]] = list(
+                    self.each(page, expired=expired)
+                )
             except (ConfigError, CorruptDataError) as error:
-                singly = (pair for name in page for pair in self.each_or_error([name]))
+                singly = (p for name in page for p in self.each_or_error([name], expired=expired))
                 found = list(singly) if page[1:] else [(page[0], error)]
             yield from found
 

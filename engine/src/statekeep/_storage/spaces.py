@@ -1,10 +1,10 @@
 """Every space of a store. A backend's key is `<space><namespace>/<name>`.
 
-This release's own are listed here. A later release declares each of its own in the format marker.
+The engine's own are listed here. A plugin's are declared in the format marker when first used.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
 from statekeep._errors import NewerDataError
@@ -45,34 +45,33 @@ CLAIMS: Final = "turns"
 SECRET: Final = "secret"
 OWN: Final = {*SPACES, CARDS, RECENT, SEGMENTS, CLAIMS, SECRET, "meta", "parts"}
 
-# These are declared when they are first used, so that a store without them pays nothing for them.
-MEMORIES: Final = "memories"
-MEMORY_INDEX: Final = "memoryindex"
-LOOKUPS: Final = "lookups"
-
 #: The marker's detail `space:<name>` declares a space, and is a list of its traits.
 DECLARATION: Final = "space:"
 
 
 class Declared(NamedTuple):
-    """A later release's space, which each namespace has. This one moves and removes its bytes."""
+    """A plugin's space, which each namespace has. The engine moves and removes its bytes."""
 
     name: str
     #: Those that this release does not know are kept, and change nothing.
     traits: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, traits: Iterable[str]) -> "Declared":
+        return cls(name, tuple(traits) or (("indexed",) if name == FIRST_PLUGIN_SPACE else ()))
 
     @property
     def is_log(self) -> bool:
         return "log" in self.traits
 
     @property
-    def is_by_thread(self) -> bool:
-        """Whether each name is a thread's id, and the entry goes when the thread does."""
-        return "thread" in self.traits
+    def is_indexed(self) -> bool:
+        """Whether its plugin saves indexes of it, which must be told of every change."""
+        return "indexed" in self.traits
 
     @property
     def is_derived(self) -> bool:
-        """Whether its release can build it again, so that it is erased but not copied."""
+        """Whether its plugin can build it again, so that it is erased but not copied."""
         return "derived" in self.traits
 
     @property
@@ -85,8 +84,16 @@ class Declared(NamedTuple):
 
     @property
     def space(self) -> Space:
-        subject = "The memory" if self.name == MEMORIES else f"The {self.name} entry"
-        return Space(subject, "name", self.is_log)
+        return Space(f"The {self.name} entry", "name", self.is_log)
+
+
+# These too are declared when first used, so that a store without plugins' data pays nothing.
+LOOKUPS: Final = "lookups"
+LIVES: Final = Declared("lives", ("derived",))
+#: Links from threads to rows, and saved indexes. Its stored name is that of its first user.
+INDEXES: Final = Declared("memoryindex", ("derived",))
+#: The second release had one plugin's space, and so left its name and its traits unsaid.
+FIRST_PLUGIN_SPACE: Final = "memories"
 
 
 def declared(details: Mapping[str, Any]) -> dict[str, Declared]:
@@ -100,5 +107,5 @@ def declared(details: Mapping[str, Any]) -> dict[str, Declared]:
                     f"The store declares the space {name!r} in a way that this release does not "
                     "know. Upgrade statekeep."
                 )
-            found[name] = Declared(name, tuple(traits))
+            found[name] = Declared.of(name, traits)
     return found

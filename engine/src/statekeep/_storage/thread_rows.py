@@ -1,16 +1,80 @@
-"""What a thread has beside its logs and its info."""
+"""Removing what a thread has beside its logs and its info: all that plugins keep for it."""
 
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from statekeep._errors import ConflictError, CorruptDataError, StaleError
 from statekeep._limits import check_name
-from statekeep._storage import memories
+from statekeep._storage import saved_index
 from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
+from statekeep._storage.owners import Links, Owner, end_life, thread_prefix, unwrap
+from statekeep._storage.rows import Row, Rows
+from statekeep._storage.spaces import INDEXES, LIVES, Declared, declared
+from statekeep_core import ANY, in_parallel
 
 
 def remove_declared(namespace: Namespace, thread_id: str) -> None:
-    """Delete a thread's memories, what repairs set aside, and what later releases keep of it."""
+    """Delete what repairs have set aside from a thread, and its rows and logs in every space."""
     check_name(thread_id, "thread id")
     forget_thread(namespace, thread_id)
-    for space in namespace.engine.declared():
-        if space.is_by_thread:
-            namespace.remove(space.name, thread_id)
-    memories.remove_thread(namespace, thread_id)
+    namespace.engine.declared()
+    remove_owned(namespace, thread_id)
+
+
+def remove_owned(namespace: Namespace, thread_id: str) -> None:
+    """Delete a thread's rows and logs in the spaces that the marker had when it was last read."""
+    spaces = declared(namespace.engine.marker.details)
+    namespace.engine.spaces.update({name: space.space for name, space in spaces.items()})
+    if spaces.pop(LIVES.name, None):
+        end_life(namespace, thread_id)
+    links = list(Links(namespace).each(thread_id)) if spaces.pop(INDEXES.name, None) else []
+    linked = defaultdict[str, set[str]](set)
+    for link in links:
+        linked[link.space].update(link.rows)
+
+    def is_ours(space: str, name: str, found: tuple[Row, Owner | None] | None) -> bool:
+        if found is None:
+            return name in linked[space]
+        return found[1] is not None and found[1].thread_id == thread_id
+
+    for space in spaces.values():
+        own = list(namespace.names(space.name, thread_prefix(thread_id)))
+        saved_index.change(namespace, space, own, partial(_remove_all, namespace, space.name))
+        # If a link is damaged, any row may be the thread's.
+        is_unsure = not space.is_log and not all(link.thread_id for link in links)
+        names = namespace.names(space.name) if is_unsure else linked[space.name]
+        remove_rows(namespace, space, names, partial(is_ours, space.name))
+    Links(namespace).drop(links)
+
+
+def remove_rows(
+    namespace: Namespace,
+    space: Declared,
+    names: Iterable[str],
+    is_doomed: Callable[[str, tuple[Row, Owner | None] | None], bool],
+) -> None:
+    """Delete each row for which `is_doomed(name, (row, owner))`. It gets None for damage."""
+    rows, store = Rows(namespace, space.name), namespace.engine.store
+
+    def remove(name: str) -> None:
+        key = namespace.key(space.name, name)
+        try:
+            row = rows.stored(name)
+            if row and is_doomed(name, (row, unwrap(space.name, row.data)[0])):
+                store.delete(key, row.version)
+        except CorruptDataError:
+            if is_doomed(name, None):
+                store.delete(key, ANY)
+        except ConflictError:
+            raise StaleError from None
+
+    def remove_all(group: list[str]) -> None:
+        list(in_parallel(lambda name: rows.contend(name, partial(remove, name)), group))
+
+    saved_index.change(namespace, space, names, remove_all)
+
+
+def _remove_all(namespace: Namespace, space: str, names: list[str]) -> None:
+    list(in_parallel(partial(namespace.remove, space), names))

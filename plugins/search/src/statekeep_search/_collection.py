@@ -7,21 +7,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from statekeep import ConfigError
 from statekeep.adapter import Retry
+from statekeep.plugin import Owner, Row
 from statekeep_search import _checks, _settings
 from statekeep_search._embedder import Embedder, pieces
 from statekeep_search._fields import strings_in
 from statekeep_search._index import Index, OutdatedError
+from statekeep_search._memory_rows import MemoryRows
 from statekeep_search._records import Record, pages, short
 from statekeep_search._settings import Model, Settings, are_alike
-
-if TYPE_CHECKING:
-    from statekeep._api.memories import Shelf, Stored
 
 Text = str | Sequence[str] | None
 Ttl = float | timedelta | None
@@ -30,11 +29,13 @@ Ttl = float | timedelta | None
 class Draft(NamedTuple):
     record: Record
     ttl: Ttl
+    #: If it is None, the thread that the record names.
+    owner: Owner | None = None
 
 
 @dataclass
 class MemoryCollection:
-    shelf: Shelf
+    rows: MemoryRows
     name: str
     embedder: Embedder | None
     model: str | None
@@ -51,16 +52,16 @@ class MemoryCollection:
         return self.start + short(_checks.name(key, "key"))
 
     def read(self, names: Iterable[str]) -> dict[str, Record]:
-        return {name: cast(Record, row.record) for name, row in self.shelf.read(names).items()}
+        return {name: cast(Record, row.value) for name, row in self.rows.get_many(names).items()}
 
     def index(self, settings: Settings) -> Index:
-        return Index(self.shelf, self.name, settings)
+        return Index(self.rows, self.name, settings)
 
     def settings(self, change: Callable[[Settings], Settings] = lambda old: old) -> Settings:
         def with_language(old: Settings) -> Settings:
             return change(old._replace(language=self.language or old.language))
 
-        return _settings.update(self.shelf, self.name, with_language)
+        return _settings.update(self.rows, self.name, with_language)
 
     def model_of(self, embedder: Embedder, dims: int) -> Model:
         if self.dims not in (None, dims):
@@ -71,10 +72,10 @@ class MemoryCollection:
     def draft(
         self, key: str, value: Any, what: str, text: Text, ttl: Ttl, thread_id: str | None
     ) -> Draft:
-        key, data = _checks.name(key, "key"), self.shelf.encode(value, what)
+        key, data = _checks.name(key, "key"), self.rows.host.encode(value, what)
         if text is None:
-            text = "\n".join(strings_in(self.shelf.decode(key, data, raw=True)))
-        self.shelf.expiry(ttl)
+            text = "\n".join(strings_in(self.rows.decode(key, data, raw=True)))
+        self.rows.host.expiry(ttl)
         record = Record(
             key=key,
             value=data,
@@ -87,18 +88,28 @@ class MemoryCollection:
         return Draft(record, ttl)
 
     def store(self, drafts: list[Draft]) -> None:
-        self.shelf.check(writing=True)
         if not drafts:
             return
         by_name = {self.row_name(draft.record["key"]): draft for draft in drafts}
-        stored = self.shelf.read_undamaged(by_name)
-        old = [cast(Record, row.record) for row in stored.values()]
+        # Before the embedder runs, so that a thread which is erased meanwhile refuses its memories.
+        threads = {
+            t: self.rows.owner(t) for t in {d.record["thread_id"] for d in drafts if not d.owner}
+        }
+        stored = self.rows.get_many(by_name, skip_damaged=True)
+        old = [cast(Record, row.value) for row in stored.values()]
         settings = self._embed([draft.record for draft in drafts], old)
-        ends = {draft.ttl: self.shelf.expiry(draft.ttl) for draft in drafts}
+        ends = {draft.ttl: self.rows.host.expiry(draft.ttl) for draft in drafts}
         for page in pages(by_name):
-            records = {name: dict(by_name[name].record) for name in page}
-            write = partial(self.shelf.write, records, {n: ends[by_name[n].ttl] for n in page})
-            self.index(settings).change(page, write, removes=any(name in stored for name in page))
+            records = {name: by_name[name].record for name in page}
+            new = {
+                name: Row(record, owner or threads[record["thread_id"]], ends[ttl])
+                for name, (record, ttl, owner) in zip(
+                    page, map(by_name.__getitem__, page), strict=True
+                )
+            }
+            # The saved index may have the words of a row that has expired, too.
+            removes = any(name in stored for name in page) or self.rows.has_any(page)
+            self.index(settings).change(page, partial(self.rows.put_many, new), removes=removes)
             # If the model is still the same, any `reembed` has yet to list the rows.
             settings = self.settings()
             if any(each["vectors"] and each["model"] != settings.tag for each in records.values()):
@@ -109,19 +120,18 @@ class MemoryCollection:
                 )
         self.index(settings).after_changes()
 
-    def add_rows(self, rows: Mapping[str, Stored]) -> None:
+    def add_rows(self, rows: Mapping[str, Row]) -> None:
         """Store records as they are, with their vectors and expiry, unless they are there."""
-        stored = self.shelf.read_undamaged(rows)
-        if records := {name: row.record for name, row in rows.items() if name not in stored}:
-            write = partial(self.shelf.write, records, {n: rows[n].expires for n in records})
-            self.index(self.settings()).change(list(records), write, removes=False)
+        stored = self.rows.get_many(rows, skip_damaged=True)
+        if new := {name: row for name, row in rows.items() if name not in stored}:
+            write = partial(self.rows.put_many, new)
+            self.index(self.settings()).change(list(new), write, removes=True)
 
     def delete(self, names: list[str]) -> int:
-        self.shelf.check(writing=True)
         index, counts = self.index(self.settings()), []
 
         def delete(page: list[str]) -> None:
-            counts.append(self.shelf.delete(page))
+            counts.append(self.rows.delete_many(page))
 
         for page in pages(names):
             index.change(page, partial(delete, page), removes=True)
@@ -131,8 +141,7 @@ class MemoryCollection:
     def reembed(self, progress: Callable[[int, int], object] | None) -> int:
         if (embedder := self.embedder) is None:
             raise ConfigError("reembed needs an embedder: keep.memories(embed).reembed().")
-        self.shelf.check(writing=True)
-        count = sum(1 for _ in self.shelf.names(self.start))
+        count = sum(1 for _ in self.rows.names(self.start))
         # The embedder must be seen to work before the old one is given up.
         sample = next((pieces(r["texts"])[0] for r in self._records() if r["texts"]), "No memories")
         known = {sample: embedder.documents([sample], 1)[0]}
@@ -147,7 +156,7 @@ class MemoryCollection:
         settings, done, total = self.settings(begin), 0, 0
         # A writer that has stored the old model's vectors meanwhile calls for another pass.
         for _ in Retry():
-            for page in pages(self.shelf.names(self.start)):
+            for page in pages(self.rows.names(self.start)):
                 total += self._reembed(embedder, page, settings, known)
                 done += len(page)
                 if progress:
@@ -162,7 +171,7 @@ class MemoryCollection:
         return total
 
     def _records(self) -> Iterator[Record]:
-        for page in pages(self.shelf.names(self.start), 16):
+        for page in pages(self.rows.names(self.start), 16):
             yield from self.read(page).values()
 
     def _is_refuted(self, embedder: Embedder, model: Model, settings: Settings) -> bool:
@@ -216,18 +225,19 @@ class MemoryCollection:
     ) -> int:
         tag, index, done = settings.tag, self.index(settings), set()
 
-        def write(rows: Mapping[str, Stored], vectors: Mapping[str, Any]) -> None:
+        def write(rows: Mapping[str, Row], vectors: Mapping[str, Any]) -> None:
             for name, row in rows.items():
-                own = [vectors[text].tobytes() for text in pieces(row.record["texts"])]
-                if self.shelf.replace(name, row.record | {"model": tag, "vectors": own}, row):
+                own = [vectors[text].tobytes() for text in pieces(row.value["texts"])]
+                record = row.value | {"model": tag, "vectors": own}
+                if self.rows.replace(name, row._replace(value=record)):
                     done.add(name)
 
         for _ in Retry():
-            rows = self.shelf.read(names)
-            rows = {n: r for n, r in rows.items() if r.record["texts"] and r.record["model"] != tag}
+            rows = self.rows.get_many(names)
+            rows = {n: r for n, r in rows.items() if r.value["texts"] and r.value["model"] != tag}
             if not rows:
                 break
-            every = pieces(text for row in rows.values() for text in row.record["texts"])
+            every = pieces(text for row in rows.values() for text in row.value["texts"])
             texts = list({text: 0 for text in every if text not in known})
             vectors = dict(known)
             if texts:

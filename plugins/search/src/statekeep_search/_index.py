@@ -13,20 +13,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from statekeep import BackendError, ConfigError, ConflictError, CorruptDataError, ErasedError
 from statekeep.adapter import Retry
 from statekeep.backend import ANY, Candidate, Document, Expected, Query, SearchBackend
+from statekeep.plugin import Head, Row
 from statekeep_search import _settings, _words
 from statekeep_search._fields import fields_of
 from statekeep_search._local import LocalIndex
+from statekeep_search._memory_rows import MemoryRows
 from statekeep_search._records import Record, pages, short, to_hex
 from statekeep_search._segment import Segment
 from statekeep_search._settings import Settings
-
-if TYPE_CHECKING:
-    from statekeep._api.memories import Head, Shelf, Stored
 
 Searcher = Callable[[Query], list[Candidate]]
 
@@ -70,22 +69,22 @@ class _Server:
 
 
 class Index:
-    def __init__(self, shelf: Shelf, collection: str, settings: Settings) -> None:
-        self._shelf = shelf
+    def __init__(self, rows: MemoryRows, collection: str, settings: Settings) -> None:
+        self._rows = rows
         self._settings = settings
         self._collection = collection
         self._start = f"{collection}/"
-        self._place = shelf.store_key(self._start)
-        self._rows = shelf.index_rows(collection)
-        self._known = shelf.cached(self._place, _Remembered)
+        self._place = rows.store_key(self._start)
+        self._saved = rows.index(collection)
+        self._known = rows.host.cached(self._place, _Remembered)
         self._dims = settings.model.dims if settings.model else 0
         self._recipe = f"{_words.VERSION} {settings.language} {settings.tag}"
 
     def server(self, *, ask_again: bool = False) -> tuple[SearchBackend, str] | None:
         """The backend's own search, if it can be used, and the kind of index that it keeps."""
-        if (server := self._shelf.server) is None:
+        if (server := self._rows.host.server) is None:
             return None
-        known = self._shelf.cached(("server", self._dims), _Server)
+        known = self._rows.host.cached(("server", self._dims), _Server)
         if known.refusal is None or ask_again:
             try:
                 name = server.prepare(self._dims or None)
@@ -109,11 +108,11 @@ class Index:
             # The rows are stored. If this fails, the note has the next search index them.
             with suppress(BackendError, OutdatedError):
                 self._send(on_server[0], names)
-                head = self._rows.head()[0]
+                head = self._saved.head()[0]
                 return head is not None and head.kind == on_server[1]
             return False
 
-        self._rows.change(names, write_and_index, removes)
+        self._saved.change(names, write_and_index, removes)
         self._known.writes += len(names)
 
     def after_changes(self) -> None:
@@ -131,8 +130,8 @@ class Index:
         """
         retry = Retry()
         while True:
-            notes = self._rows.notes()
-            head, version = self._rows.head()
+            notes = self._saved.notes()
+            head, version = self._saved.head()
             is_empty = head is None and not notes and not self._has_rows()
             if is_empty:
                 self._known.loaded = None
@@ -164,11 +163,11 @@ class Index:
         else:
             if not head or head.kind != kind:
                 self._check_model()
-                head = self._shelf.Head(kind, _stamp(), None)
-                version = self._rows.set_head(head, version)
-            self._send(server, self._shelf.names(self._start))
+                head = Head(kind, _stamp(), None)
+                version = self._saved.set_head(head, version)
+            self._send(server, self._rows.names(self._start))
             self._finish(head, version)
-        self._rows.discard(over)
+        self._saved.discard(over)
 
     def _send_unfinished(self, server: SearchBackend, notes: list[str]) -> None:
         """Their writer indexes its own rows, unless it has died."""
@@ -182,17 +181,17 @@ class Index:
         self._known.sent = frozenset(sent)
 
     def _finish(self, head: Head, version: Expected) -> None:
-        strays = self._rows.parts()
+        strays = self._saved.parts()
         try:
-            self._rows.set_head(head._replace(parts=[]), version)
+            self._saved.set_head(head._replace(parts=[]), version)
         except ErasedError:
             raise
         except ConflictError:
-            now, version = self._rows.head()
+            now, version = self._saved.head()
             if not now or now.stamp != head.stamp:
                 raise
-            self._rows.set_head(head._replace(parts=[]), version)
-        self._rows.discard(strays)
+            self._saved.set_head(head._replace(parts=[]), version)
+        self._saved.discard(strays)
 
     def _level_local(
         self, notes: dict[str, bool], head: Head | None, version: Expected
@@ -211,9 +210,9 @@ class Index:
                 self._check_model()
                 with self._optional_write():
                     if self._may_save():
-                        claim = self._shelf.Head(kind, _stamp(), None)
-                        version, stamp = self._rows.set_head(claim, version), claim.stamp
-            index = LocalIndex.built(self._documents(self._shelf.names(self._start)), self._dims)
+                        claim = Head(kind, _stamp(), None)
+                        version, stamp = self._saved.set_head(claim, version), claim.stamp
+            index = LocalIndex.built(self._documents(self._rows.names(self._start)), self._dims)
             over = frozenset(note for note, is_over in notes.items() if is_over)
             loaded, must_save = _Loaded(index, kind, stamp, over), True
         if (must_save or loaded.changes >= _enough(loaded.local)) and self._may_save():
@@ -222,17 +221,17 @@ class Index:
         if loaded is not self._known.loaded:
             self._known.loaded = loaded
             weight = loaded.local.saved.weight + loaded.local.recent.weight
-            self._shelf.weigh(self._place, self._known, weight + 1000)
+            self._rows.host.weigh(self._place, self._known, weight + 1000)
         return loaded.local
 
     def _load(self, head: Head, version: Expected) -> _Loaded | None:
         if not head.parts:
             return None
         with suppress(CorruptDataError):
-            parts = [part.data for part in self._rows.read(head.parts) if part]
+            parts = [part.data for part in self._saved.read(head.parts) if part]
             if len(parts) == len(head.parts):
                 return _Loaded(LocalIndex.of(Segment.loads(b"".join(parts))), head.kind, head.stamp)
-        if self._rows.head()[1] != version:
+        if self._saved.head()[1] != version:
             raise _MovedError
         return None
 
@@ -251,18 +250,18 @@ class Index:
     def _save(self, loaded: _Loaded, version: Expected) -> _Loaded:
         # An erase notes its rows and then changes the head. With the notes listed after the head
         # was read, either it is among them or the write of the head below fails.
-        level = self._caught_up(loaded, self._rows.notes()) or loaded
-        index, strays = level.local.compacted(self._shelf.now()), self._rows.parts()
+        level = self._caught_up(loaded, self._saved.notes()) or loaded
+        index, strays = level.local.compacted(self._rows.host.now()), self._saved.parts()
         data, parts = index.saved.dumps(), []
         for start in range(0, len(data), _PART_BYTES):
-            parts.append(self._rows.add_part(data[start : start + _PART_BYTES]))
-        head = self._shelf.Head(level.kind, _stamp(), parts)
+            parts.append(self._saved.add_part(data[start : start + _PART_BYTES]))
+        head = Head(level.kind, _stamp(), parts)
         try:
-            self._rows.set_head(head, None if version is ANY else version)
+            self._saved.set_head(head, None if version is ANY else version)
         except ConflictError:
-            self._rows.discard(parts)
+            self._saved.discard(parts)
             raise
-        self._rows.discard([*strays, *level.notes])
+        self._saved.discard([*strays, *level.notes])
         return _Loaded(index, head.kind, head.stamp)
 
     def _may_save(self) -> bool:
@@ -282,7 +281,7 @@ class Index:
     def _noted(self, over: list[str], begun: Sequence[str] = ()) -> list[str] | None:
         """The rows that these notes name, or None if one is damaged."""
         try:
-            found = self._rows.noted([*over, *begun])
+            found = self._saved.noted([*over, *begun])
         except CorruptDataError:
             return None
         if None in found[: len(over)]:
@@ -290,7 +289,7 @@ class Index:
         return sorted({name for names in found for name in names or ()})
 
     def _has_rows(self) -> bool:
-        return next(self._shelf.names(self._start), None) is not None
+        return next(self._rows.names(self._start), None) is not None
 
     def _send(self, server: SearchBackend, names: Iterable[str]) -> None:
         for documents in filter(None, self._documents(names)):
@@ -300,24 +299,24 @@ class Index:
         """A damaged row is left out, so that the rest can be searched. `verify` reports it."""
         tag = self._settings.tag
         for page in pages(names):
-            rows = self._shelf.read_undamaged(page)
+            rows = self._rows.get_many(page, skip_damaged=True)
             # Or a newer model's vectors would be left out, and taken from the server's index.
-            if any(row.record["model"] not in ("", tag) for row in rows.values()):
+            if any(row.value["model"] not in ("", tag) for row in rows.values()):
                 self._check_model()
             yield [self._document(*row, tag) for row in rows.items()]
 
     def _check_model(self) -> None:
-        if _settings.update(self._shelf, self._collection).tag != self._settings.tag:
+        if _settings.update(self._rows, self._collection).tag != self._settings.tag:
             raise OutdatedError
 
-    def _document(self, name: str, row: Stored, tag: str) -> Document:
-        record = cast(Record, row.record)
+    def _document(self, name: str, row: Row, tag: str) -> Document:
+        record = cast(Record, row.value)
         return Document(
             self._document_name(name),
             row.version,
             _words.count_terms(record["texts"], self._settings.language),
             record["vectors"] if record["model"] == tag else (),
-            fields_of(self._shelf.decode(record["key"], record["value"], raw=True)),
+            fields_of(self._rows.decode(record["key"], record["value"], raw=True)),
             row.expires,
             to_hex(short(record["previous"])),
         )

@@ -8,12 +8,10 @@ import threading
 import weakref
 from collections.abc import Awaitable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from statekeep import BackendError
-
-if TYPE_CHECKING:
-    from statekeep._api.memories import Workers
+from statekeep.plugin import Workers
 
 _POLL_SECONDS = 0.5
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -22,14 +22,12 @@ from statekeep_search._embedder import Embedder, Vectors
 from statekeep_search._fields import bounds_of
 from statekeep_search._index import OutdatedError, Searcher
 from statekeep_search._loops import Caller, Loops, current_caller
+from statekeep_search._memory_rows import MemoryRows
 from statekeep_search._ranking import fused
 from statekeep_search._records import Record, digest, from_hex, pages, short_prefix, to_hex
 from statekeep_search._settings import Settings
 from statekeep_search._thread_memories import ThreadMemories
 from statekeep_search._words import check_language, query_terms
-
-if TYPE_CHECKING:
-    from statekeep._api.memories import Shelf
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,7 +73,6 @@ class Memories:
     def __init__(
         self,
         keep: Keep,
-        shelf: Shelf,
         embed: Any,
         collection: str,
         model: str | None,
@@ -90,11 +87,11 @@ class Memories:
             )
         _checks.embedder(embed)
         self.keep = keep
-        self._shelf = shelf
-        self._rows = MemoryCollection(
-            shelf,
+        self._rows = rows = MemoryRows(keep)
+        self._collection = MemoryCollection(
+            rows,
             collection,
-            None if embed is None else Embedder(embed, partial(shelf.shared, Loops)),
+            None if embed is None else Embedder(embed, partial(rows.host.shared, Loops)),
             None if model is None else _checks.name(model, "model"),
             None if dims is None else _checks.count(dims, "dims", 1),
             None if language is None else check_language(language),
@@ -120,10 +117,11 @@ class Memories:
         Raises:
             ConfigError: The embedder is not the collection's, or gave something other than vectors.
             EncodingError: The value cannot be stored exactly.
-            ErasedError: The namespace was erased during this call, or during the caller's run.
+            ErasedError: The namespace or the thread was erased during this call, or the namespace
+                during the caller's run.
         """
-        draft = self._rows.draft(key, value, "value", text, ttl, thread_id)
-        self._shelf.as_run(self._rows.store, [draft])
+        draft = self._collection.draft(key, value, "value", text, ttl, thread_id)
+        self._rows.host.as_run(self._collection.store, [draft])
 
     def put_many(
         self,
@@ -143,10 +141,12 @@ class Memories:
 
         options = _checks.mapping({} if texts is None else texts, "texts"), ttl, thread_id
         drafts = [
-            self._rows.draft(key, value, f"mapping[{key!r}]", *(given(o, key) for o in options))
+            self._collection.draft(
+                key, value, f"mapping[{key!r}]", *(given(o, key) for o in options)
+            )
             for key, value in _checks.mapping(mapping, "mapping").items()
         ]
-        self._shelf.as_run(self._rows.store, drafts)
+        self._rows.host.as_run(self._collection.store, drafts)
 
     def get(self, key: str, default: Any = None, *, as_type: Any = None, raw: bool = False) -> Any:
         """The value of `key`, or `default` if it is missing or has expired."""
@@ -156,19 +156,19 @@ class Memories:
         self, keys: Iterable[str], *, as_type: Any = None, raw: bool = False
     ) -> dict[str, Any]:
         """The values of those `keys` that exist."""
-        names = [self._rows.row_name(key) for key in _checks.many(keys, "keys")]
-        self._shelf.check()
+        names = [self._collection.row_name(key) for key in _checks.many(keys, "keys")]
         return {
-            record["key"]: self._shelf.decode(record["key"], record["value"], as_type, raw)
-            for record in self._rows.read(names).values()
+            record["key"]: self._rows.decode(record["key"], record["value"], as_type, raw)
+            for record in self._collection.read(names).values()
         }
 
     def keys(self, prefix: str = "") -> list[str]:
         """The keys that start with `prefix`, in code point order."""
-        start = self._rows.start + short_prefix(_checks.text(prefix, "prefix"))
-        self._shelf.check()
+        start = self._collection.start + short_prefix(_checks.text(prefix, "prefix"))
         records = (
-            r for page in pages(self._shelf.names(start)) for r in self._rows.read(page).values()
+            r
+            for page in pages(self._rows.names(start))
+            for r in self._collection.read(page).values()
         )
         return sorted(record["key"] for record in records if record["key"].startswith(prefix))
 
@@ -178,8 +178,8 @@ class Memories:
 
     def delete_many(self, keys: Iterable[str]) -> int:
         """Remove these keys, and return how many were there."""
-        names = {self._rows.row_name(key) for key in _checks.many(keys, "keys")}
-        return self._shelf.as_run(self._rows.delete, sorted(names))
+        names = {self._collection.row_name(key) for key in _checks.many(keys, "keys")}
+        return self._rows.host.as_run(self._collection.delete, sorted(names))
 
     def add_thread(
         self,
@@ -192,10 +192,11 @@ class Memories:
         """Index the thread's messages that it has not seen before, and return how many.
 
         Each has a key that starts with `thread/<thread_id>/`, and a value with `thread_id`,
-        `role` and `text`. One that you delete, or that expires, is not added again.
+        `role` and `text`. One that you delete, or that expires, is not added again. A memory goes
+        when its thread does, or when its message leaves the conversation or is replaced.
         """
-        thread = ThreadMemories(self.keep, self._rows, _checks.name(thread_id, "thread id"))
-        return self._shelf.as_run(thread.add, track, _checks.many(roles, "roles"), ttl)
+        thread = ThreadMemories(self.keep, self._collection, _checks.name(thread_id, "thread id"))
+        return self._rows.host.as_run(thread.add, track, _checks.many(roles, "roles"), ttl)
 
     def modify_state(
         self, name: str, fn: Callable[[Any], Any], *, thread_id: str | None = None
@@ -209,14 +210,16 @@ class Memories:
         owner = None if thread_id is None else _checks.name(thread_id, "thread id")
 
         def change(row: dict[str, Any] | None) -> dict[str, Any] | None:
-            data = fn(row and self._shelf.decode(name, row["data"], raw=True))
+            data = fn(row and self._rows.decode(name, row["data"], raw=True))
             if row is None and data is None:
                 return None
-            return {"thread_id": owner, "data": self._shelf.encode(data, "The result of fn")}
+            return {"thread_id": owner, "data": self._rows.host.encode(data, "The result of fn")}
 
-        row_name = f"{self._rows.name}:state:{digest(_checks.text(name, 'name'))}"
-        row = self._shelf.as_run(self._shelf.modify, row_name, change)
-        return row and self._shelf.decode(name, row["data"], raw=True)
+        row_name = f"{self._collection.name}:state:{digest(_checks.text(name, 'name'))}"
+        row = self._rows.host.as_run(
+            self._rows.modify, row_name, change, partial(self._rows.owner, owner)
+        )
+        return row and self._rows.decode(name, row["data"], raw=True)
 
     def search(
         self,
@@ -242,28 +245,27 @@ class Memories:
         where = None if where is None else _checks.mapping(where, "where")
         matches = compile_filter(where) if where else None
         start = to_hex(short_prefix(_checks.text(prefix, "prefix")))
-        self._shelf.check()
         if not _checks.text(query, "query").strip() or not limit:
             return []
-        settings, vector, search = self._shelf.as_run(self._prepare_search, query)
+        settings, vector, search = self._rows.host.as_run(self._prepare_search, query)
         asked = Query(
             query_terms(query, settings.language),
             None if vector is None else vector.tobytes(),
             max(_CANDIDATES, min(stop, 2**31 - 1)),
             start,
             list(bounds_of(where or {})),
-            self._shelf.now(),
+            self._rows.host.now(),
         )
 
         def passes(record: Record) -> bool:
             if not (record["key"].startswith(prefix) and record["texts"]):
                 return False
-            return not matches or matches(self._shelf.decode("", record["value"], raw=True))
+            return not matches or matches(self._rows.decode("", record["value"], raw=True))
 
         return [
             Hit(
                 record["key"],
-                self._shelf.decode(record["key"], record["value"], as_type, raw),
+                self._rows.decode(record["key"], record["value"], as_type, raw),
                 score,
                 record["thread_id"],
                 _similarity(vector, record, settings),
@@ -278,25 +280,25 @@ class Memories:
         It embeds those that another model embedded, or none. Until then they are found by words
         alone. If it is interrupted, call it again. `progress` gets the number done and the total.
         """
-        return self._shelf.as_run(self._rows.reembed, progress)
+        return self._rows.host.as_run(self._collection.reembed, progress)
 
     def collections(self) -> list[str]:
         """The names of this namespace's collections."""
-        self._shelf.check()
-        return self._shelf.collections()
+        return sorted(set(self._rows.collections()))
 
     def runs_on_server(self) -> bool:
         """Whether the backend searches. If not, the index is in this process's memory."""
-        self._shelf.check()
-        return self._rows.index(self._settings_for_reading()).server() is not None
+        return self._collection.index(self._settings_for_reading()).server() is not None
 
     async def arun(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `fn`, which may call the embedder, on threads apart from the Keep's workers.
 
         An async embedder then runs on the caller's event loop.
         """
-        workers = self._shelf.workers
-        pool = workers.apart("embedder", _EMBEDDING_THREADS) if self._rows.embedder else workers
+        workers = self._rows.host.workers
+        pool = (
+            workers.apart("embedder", _EMBEDDING_THREADS) if self._collection.embedder else workers
+        )
         caller = Caller(asyncio.get_running_loop(), workers)
 
         def call() -> T:
@@ -320,32 +322,34 @@ class Memories:
     aruns_on_server = twin(runs_on_server)
 
     def __repr__(self) -> str:
-        return f"Memories({self.keep!r}, collection={self._rows.name!r})"
+        return f"Memories({self.keep!r}, collection={self._collection.name!r})"
 
     def _prepare_search(self, query: str) -> tuple[Settings, Vectors | None, Searcher]:
         retry = Retry()
         while True:
             settings, vector = self._settings_and_vector(query)
             with suppress(OutdatedError):
-                return settings, vector, self._rows.index(settings).searcher()
+                return settings, vector, self._collection.index(settings).searcher()
             retry.after_conflict()
 
     def _settings_for_reading(self) -> Settings:
         try:
-            return self._rows.settings()
+            return self._collection.settings()
         except ErasedError:  # this handle's language could not be stored
-            return _settings.update(self._shelf, self._rows.name)
+            return _settings.update(self._rows, self._collection.name)
 
     def _settings_and_vector(self, query: str) -> tuple[Settings, Vectors | None]:
         settings = self._settings_for_reading()
-        if self._rows.embedder is None or settings.model is None:
+        if self._collection.embedder is None or settings.model is None:
             return settings, None
-        [vector] = self._rows.embedder.query(query)
-        settings.with_model(self._rows.model_of(self._rows.embedder, len(vector)), self._rows.name)
+        [vector] = self._collection.embedder.query(query)
+        settings.with_model(
+            self._collection.model_of(self._collection.embedder, len(vector)), self._collection.name
+        )
         if settings.is_reembedding:
             logging.getLogger("statekeep").warning(
                 "reembed() has not finished, so some memories in %r are found by words alone.",
-                self._rows.name,
+                self._collection.name,
             )
         return settings, vector
 
@@ -362,11 +366,12 @@ class Memories:
             candidates = search(query)
             best: list[tuple[Record, float]] = []
             ranked = [
-                (self._rows.start + from_hex(name), score) for name, score in fused(candidates)
+                (self._collection.start + from_hex(name), score)
+                for name, score in fused(candidates)
             ]
             for page in pages(ranked, min(max(count, 10), 500)):
                 unread = [name for name, _ in page if name not in checked]
-                found = self._rows.read(unread)
+                found = self._collection.read(unread)
                 for name in unread:
                     checked[name] = found[name] if name in found and passes(found[name]) else None
                 best += [(record, score) for name, score in page if (record := checked[name])]

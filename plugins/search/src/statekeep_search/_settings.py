@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from statekeep import ConfigError
+from statekeep_search._memory_rows import MemoryRows
 from statekeep_search._words import DEFAULT_LANGUAGE
-
-if TYPE_CHECKING:
-    from statekeep._api.memories import Shelf
 
 # One model gives nearly the same vector on other hardware, and two models give unrelated ones.
 _SAME_MODEL = 0.95
@@ -81,7 +79,7 @@ class Settings(NamedTuple):
 
 
 def update(
-    shelf: Shelf, collection: str, change: Callable[[Settings], Settings] = lambda old: old
+    rows: MemoryRows, collection: str, change: Callable[[Settings], Settings] = lambda old: old
 ) -> Settings:
     """Read the settings, and store what `change` makes of them if that differs."""
 
@@ -90,7 +88,7 @@ def update(
             return row
         return new._asdict() | {"model": new.model and list(new.model)}
 
-    return _from_row(shelf.modify(f"{collection}:settings", changed))
+    return _from_row(rows.modify(f"{collection}:settings", changed))
 
 
 def _from_row(row: dict[str, Any] | None) -> Settings:

@@ -16,16 +16,20 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from statekeep import CorruptDataError, Keep
+from statekeep import ConflictError, CorruptDataError, Keep, NotFoundError
+from statekeep.adapter import Retry, is_lost_race
+from statekeep.plugin import Owner, OwnerGoneError, Row, Rows
 from statekeep_search._records import digest, pages, short_prefix
 from statekeep_search._threads import Said, read_news
 
 if TYPE_CHECKING:
-    from statekeep._api.memories import Stored
     from statekeep_search._collection import MemoryCollection, Ttl
 
 #: By a message's id, the hash of its role and text.
 _Seen = dict[str, str]
+
+# In place of that hash for a memory that goes with its message, so no other can stand for it.
+_TIED = "tied"
 
 # A cursor remembers so many messages that have left the thread, in case they come back.
 _MOST_DEPARTED = 64
@@ -35,9 +39,10 @@ _UNSALTED = re.compile("[0-9a-f]{24}")
 
 class ThreadMemories:
     def __init__(self, keep: Keep, collection: MemoryCollection, thread_id: str) -> None:
-        self._keep = keep
+        self._cursors = Rows(keep, "memorycursors", thread_id, derived=True)
+        self._thread = Owner(thread_id)
         self._collection = collection
-        self._shelf = collection.shelf
+        self._rows = collection.rows
         self._thread_id = thread_id
         self._start = f"thread/{thread_id}/"
         self._row = f"{collection.name}:seen:{digest(thread_id)}"
@@ -45,45 +50,70 @@ class ThreadMemories:
 
     def add(self, track: str | None, roles: Collection[str], ttl: Ttl) -> int:
         """Store the messages that were not added before, and count them."""
-        cursor = self._shelf.cursor(self._collection.name, self._thread_id)
-        asked, old = [track, sorted(roles)], cursor.read()
+        retry = Retry()
+        while True:
+            try:
+                self._thread = self._rows.host.owner(self._thread_id)
+                return self._add(track, roles, ttl)
+            except NotFoundError:
+                return 0
+            except OwnerGoneError:  # a message, or the thread, went while it was embedded
+                retry.after_conflict()
+
+    def _add(self, track: str | None, roles: Collection[str], ttl: Ttl) -> int:
+        name = self._collection.name
+        cursor = self._cursors.get_many([name], skip_damaged=True).get(name, Row(None))
+        asked, old = [track, sorted(roles)], cursor.value
         # The cursor is derived data, and holds only while the rows that it sums up are there.
-        if old and old["row"] not in self._shelf.names(old["row"]):
+        if old and old["row"] not in self._rows.names(old["row"]):
             old = None
         since = old["position"] if old and old["asked"] == asked else None
-        news = read_news(self._keep, self._shelf, self._thread_id, track, roles, since)
+        news = read_news(self._rows.host, self._thread, track, roles, since)
         if old and not news.is_whole:
             if not news.said:
                 return 0
             self._salt, seen, batches = old["salt"], old["departed"], None
+            left = set[str]()
         else:
             old_names = [] if old else self._linked_names()
             if not (news.said or old_names):
                 return 0
             seen, batches = self._read_seen(news.said)
-            seen |= self._rename(old_names, seen)
+            seen |= self._rename(old_names, seen, news.said)
+            # These memories went with their messages, and are added again if those come back.
+            live = {said.id for said in news.said}
+            left = {id for id, content in seen.items() if content == _TIED and id not in live}
+            seen = {id: content for id, content in seen.items() if id not in left}
 
         ids = _matched(news.said, seen)
         keys = [old["last"] if old and batches is None else "", *map(self._key, ids)]
         new = {at: said for at, said in enumerate(news.said) if ids[at] not in seen}
         drafts = []
-        for at, (id, role, text) in new.items():
+        for at, (id, role, text, owner) in new.items():
             value = {"thread_id": self._thread_id, "role": role, "text": text}
             draft = self._collection.draft(keys[at + 1], value, "value", text, ttl, self._thread_id)
             draft.record["previous"], draft.record["message"] = keys[at], id
-            drafts.append(draft)
+            drafts.append(draft._replace(owner=owner))
         self._collection.store(drafts)
-        added = {said.id: _content(said.role, said.text) for said in new.values()}
-        row = self._write_batch(added) if batches is None else self._merge(seen | added, batches)
+        added = {
+            s.id: _TIED if s.owner.message_id else _content(s.role, s.text) for s in new.values()
+        }
+        row = (
+            self._write_batch(added)
+            if batches is None
+            else self._merge(seen | added, left, batches)
+        )
 
         live = set(ids)
         departed = [pair for pair in seen.items() if pair[0] not in live][-_MOST_DEPARTED:]
         place = {"asked": asked, "position": news.position, "row": row, "last": keys[-1]}
-        cursor.write(place | {"salt": self._salt, "departed": dict(departed)})
-        # An erase while they were embedded would have found nothing to remove.
-        keep, thread_id = self._keep, self._thread_id
-        if not (keep.conversation(thread_id).count() or keep.view(thread_id).latest()):
-            self._shelf.remove_thread(thread_id)
+        place |= {"salt": self._salt, "departed": dict(departed)}
+        try:
+            self._cursors.put_row(name, Row(place, self._thread), cursor.version or None)
+        except (ConflictError, CorruptDataError) as error:
+            if isinstance(error, ConflictError) and not is_lost_race(error):
+                raise
+            self._cursors.delete(name)  # another call got in between, so trust neither
         return len(new)
 
     def _key(self, id: str) -> str:
@@ -96,22 +126,22 @@ class ThreadMemories:
         """All that was added, and the names of the small rows. It makes the salt if it must."""
 
         def with_salt(row: dict[str, Any] | None) -> dict[str, Any]:
-            return {"thread_id": self._thread_id, "salt": os.urandom(32), "seen": {}} | (row or {})
+            return {"salt": os.urandom(32), "seen": {}} | (row or {})
 
         # These first, since one that has gone meanwhile is in the main row by then.
-        names = list(self._shelf.names(f"{self._row}:"))
-        batches = self._shelf.read_undamaged(names).values()
+        names = list(self._rows.names(f"{self._row}:"))
+        batches = self._rows.get_many(names, skip_damaged=True).values()
         try:
-            main = self._shelf.modify(self._row, with_salt)
+            main = self._rows.modify(self._row, with_salt, lambda: self._thread)
         except CorruptDataError:
-            self._shelf.delete([self._row])
-            main = self._shelf.modify(self._row, with_salt)
+            self._rows.delete_many([self._row])
+            main = self._rows.modify(self._row, with_salt, lambda: self._thread)
         self._salt, seen = main["salt"], dict(main["seen"])
         for batch in batches:
-            seen |= batch.record["seen"]
+            seen |= batch.value["seen"]
         # Before there was a salt, an id came from the content and how often it had been said.
         times, unsalted = Counter[tuple[str, str]](), set(main.get("ids", ()))
-        for _, role, text in said if unsalted else ():
+        for _, role, text, _ in said if unsalted else ():
             times[role, text] += 1
             if (id := digest(f"{times[role, text]} {role} {text}")) in unsalted:
                 seen[id] = _content(role, text)
@@ -119,53 +149,59 @@ class ThreadMemories:
 
     def _write_batch(self, added: _Seen) -> str:
         name = f"{self._row}:{self._salted(' '.join(added))}"
-        self._shelf.write({name: {"thread_id": self._thread_id, "seen": added}}, {name: 0})
+        self._rows.put_row(name, Row({"seen": added}, self._thread))
         return name
 
-    def _merge(self, seen: _Seen, batches: list[str]) -> str:
+    def _merge(self, seen: _Seen, left: set[str], batches: list[str]) -> str:
         def merged(row: dict[str, Any] | None) -> dict[str, Any] | None:
-            return row and row | {"seen": row["seen"] | seen}
+            return row and row | {
+                "seen": {id: c for id, c in (row["seen"] | seen).items() if id not in left}
+            }
 
-        self._shelf.modify(self._row, merged)
-        self._shelf.delete(batches)
+        self._rows.modify(self._row, merged, lambda: self._thread)
+        self._rows.delete_many(batches)
         return self._row
 
     def _linked_names(self) -> list[str]:
         start = self._collection.start + short_prefix(self._start)
-        return sorted(n for n in self._shelf.linked(self._thread_id) if n.startswith(start))
+        return sorted(n for n in self._rows.owned_by(self._thread_id) if n.startswith(start))
 
-    def _rename(self, names: list[str], seen: _Seen) -> _Seen:
+    def _rename(self, names: list[str], seen: _Seen, said: list[Said]) -> _Seen:
         """Give their keys to memories that have no salt, or another store's. Return their ids."""
         expected = {self._collection.row_name(self._key(id)) for id in seen}
         names = [name for name in names if name not in expected]
-        rows = self._shelf.read_undamaged(names)
+        rows = self._rows.get_many(names, skip_damaged=True)
         ids = {name: id for name, row in rows.items() if (id := self._message_id(row))}
-        keys = {rows[name].record["key"]: self._key(id) for name, id in ids.items()}
+        keys = {rows[name].value["key"]: self._key(id) for name, id in ids.items()}
+        renamed = {id: self._content_of(rows[name]) for name, id in ids.items()}
+        owners = dict(zip(_matched(said, seen | renamed), (s.owner for s in said), strict=True))
         start = self._collection.start + self._start
         gone = [n for n in names if n not in rows and _UNSALTED.fullmatch(n.removeprefix(start))]
         for page in pages(ids):
             moved = {}
             for name in page:
-                old = rows[name].record
+                old = rows[name].value
                 if (key := keys[old["key"]]) != old["key"]:
                     previous = keys.get(old["previous"], old["previous"])
                     fields = {"key": key, "previous": previous, "message": ids[name]}
-                    moved[self._collection.row_name(key)] = rows[name]._replace(record=old | fields)
+                    owner = owners.get(ids[name], self._thread)
+                    moved[self._collection.row_name(key)] = Row(
+                        old | fields, owner, rows[name].expires
+                    )
                     gone.append(name)
             self._collection.add_rows(moved)
         if gone:
             self._collection.delete(gone)
-            self._shelf.unlink(self._thread_id, gone)
-        return {id: self._content_of(rows[name]) for name, id in ids.items()}
+        return renamed
 
-    def _message_id(self, row: Stored) -> str | None:
-        end: str = row.record["key"].removeprefix(self._start)
-        if row.record["thread_id"] != self._thread_id:
+    def _message_id(self, row: Row) -> str | None:
+        end: str = row.value["key"].removeprefix(self._start)
+        if row.value["thread_id"] != self._thread_id:
             return None
-        return row.record.get("message") or (end if _UNSALTED.fullmatch(end) else None)
+        return row.value.get("message") or (end if _UNSALTED.fullmatch(end) else None)
 
-    def _content_of(self, row: Stored) -> str:
-        value = self._shelf.decode(row.record["key"], row.record["value"], raw=True)
+    def _content_of(self, row: Row) -> str:
+        value = self._rows.decode(row.value["key"], row.value["value"], raw=True)
         return _content(value.get("role"), value.get("text")) if isinstance(value, dict) else ""
 
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import ormsgpack
 from pydantic import BaseModel
 from xxhash import xxh3_128_hexdigest
 
-from statekeep import Keep, TextPart, ToolCallPart, ToolResultPart
+from statekeep import TextPart, ToolCallPart, ToolResultPart
+from statekeep.plugin import Host, Owner
 from statekeep.reading import Stored, read_message
 from statekeep_search._fields import strings_in
 from statekeep_search._records import digest
-
-if TYPE_CHECKING:
-    from statekeep._api.memories import Shelf
 
 
 class Said(NamedTuple):
@@ -23,6 +21,8 @@ class Said(NamedTuple):
     id: str
     role: str
     text: str
+    #: Its message if that is in the conversation, or else its thread.
+    owner: Owner
 
 
 class News(NamedTuple):
@@ -34,15 +34,18 @@ class News(NamedTuple):
 
 
 def read_news(
-    keep: Keep, shelf: Shelf, thread_id: str, track: str | None, roles: Collection[str], since: Any
+    host: Host, thread: Owner, track: str | None, roles: Collection[str], since: Any
 ) -> News:
-    view = keep.view(thread_id, track)
+    view = host.keep.view(thread.thread_id, track)
     if view.is_from_state() or view.reader().messages(whole_thread=track is None) is not None:
         stored, is_whole, position = _listed_since(view.stored(), since)
+        added = host.messages(thread, None)[0] if stored else []
     else:
-        added, is_whole, position = shelf.messages_since(thread_id, since)
-        stored = [Stored(value, id) for id, value in added]
-    return News([said for each in stored for said in _said(each, roles)], is_whole, position)
+        added, is_whole, position = host.messages(thread, since)
+        stored = [Stored(value, owner.message_id) for owner, value in added]
+    owners = {owner.message_id: owner for owner, _ in added}
+    said = [s for each in stored for s in _said(each, roles, owners.get(each.id, thread))]
+    return News(said, is_whole, position)
 
 
 def _listed_since(stored: list[Stored], since: Any) -> tuple[list[Stored], bool, Any]:
@@ -58,11 +61,13 @@ def _hash(stored: Sequence[Stored]) -> str | None:
         return None
 
 
-def _said(stored: Stored, roles: Collection[str]) -> Iterator[Said]:
+def _said(stored: Stored, roles: Collection[str], owner: Owner) -> Iterator[Said]:
     for at, message in enumerate(read_message(stored.value)):
         text = "\n".join(filter(None, _texts(message.parts)))
         if message.role in roles and text.strip():
-            yield Said(digest(f"{stored.id!a} {at} {message.role} {text}"), message.role, text)
+            yield Said(
+                digest(f"{stored.id!a} {at} {message.role} {text}"), message.role, text, owner
+            )
 
 
 def _texts(parts: object) -> Iterator[str]:

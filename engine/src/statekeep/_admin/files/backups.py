@@ -17,7 +17,6 @@ from statekeep._limits import check_name
 from statekeep._records import DumpRecord
 
 MAGIC = b"statekeep backup "
-# A backup has the format of its store, so a release refuses one whose data it could not read.
 _VERSIONS = (b"1\n", b"2\n")
 # The lengths of a frame's header and data, and a checksum of both seeded with its number.
 _FRAME = struct.Struct("<IQ8s")
@@ -31,9 +30,9 @@ class Origin(NamedTuple):
     path: tuple[str, ...]
 
 
-def pieces(format: int, records: Iterable[DumpRecord], origin: tuple[str, ...]) -> Iterator[bytes]:
+def pieces(records: Iterable[DumpRecord], origin: tuple[str, ...]) -> Iterator[bytes]:
     """Yield the bytes of a plain backup."""
-    yield MAGIC + _VERSIONS[format - 1]
+    yield MAGIC + _VERSIONS[-1]
     number = 0
     for number, record in enumerate(records, 1):
         yield from _frame(number, PLAIN.encode(record.model_dump(exclude={"data"})), record.data)

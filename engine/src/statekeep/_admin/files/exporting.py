@@ -61,7 +61,7 @@ def export(
             dump.refuse_damage(tally.damaged, " Repair it, or choose to skip what is damaged.")
 
     if format == "backup":
-        pieces = backups.pieces(2, sound(dump.records(top, progress)), top.path)
+        pieces = backups.pieces(sound(dump.records(top, progress)), top.path)
         if layer:
             pieces = backups.encrypt(pieces, layer, cipher_of(top.engine.connection))
     else:
