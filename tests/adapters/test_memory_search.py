@@ -23,7 +23,7 @@ from langgraph.store.memory import InMemoryStore
 import statekeep
 from statekeep_adapters.adk import StatekeepMemoryService, StatekeepSessionService
 from statekeep_adapters.langgraph import StatekeepStore
-from statekeep_postgres._link import Link
+from statekeep_postgres._connection import PgConnection
 from support.embedders import Topics
 from support.visible import visible_names
 
@@ -79,14 +79,14 @@ def test_langchain_embeddings_serve_async_calls():
 
 
 def test_a_page_without_a_query_reads_about_what_it_returns(postgres_uri, monkeypatch):
-    rows, execute = [], Link.execute
+    rows, execute = [], PgConnection.execute
 
     def counted(*arguments, **options):
         cursor = execute(*arguments, **options)
         rows.append(cursor.rowcount)
         return cursor
 
-    monkeypatch.setattr(Link, "execute", counted)
+    monkeypatch.setattr(PgConnection, "execute", counted)
     with statekeep.open(postgres_uri) as keep:
         store = StatekeepStore(keep)
         store.batch([PutOp(("u", f"{n % 500:03}"), str(n), {"n": n}) for n in range(5000)])

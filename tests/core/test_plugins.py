@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import pytest
 
 import statekeep
 from statekeep_core import _plugins
+from support.programs import ROOT
 from support.packages import install_fake
 
 HOOK = "from statekeep.backend import hookimpl\n@hookimpl\ndef "
@@ -60,6 +62,19 @@ def test_two_schemes_share_a_module_with_the_store_contract_alone(install):
     install("store-only", ["one", "two"], source)
     statekeep.open("one://shared").conversation("t").add_messages(["hi"])
     assert statekeep.open("two://shared").conversation("t").list_messages() == ["hi"]
+
+
+def test_the_backend_and_the_layer_of_the_cores_readme_work(install):
+    readme = (ROOT / "core" / "README.md").read_text("utf-8")
+    backend, layer = re.findall(r"(?s)```python\n(.*?)```", readme)
+    install("statekeep-demo", ["demo"], backend)
+    install("statekeep-zlib", ["zlib"], layer)
+    with statekeep.open("zlib+demo://") as keep:
+        keep.conversation("t").add_messages(["hi"])
+        keep.store.set_many({"a": 1, "b": 2})
+    with statekeep.open("zlib+demo://") as keep:
+        assert keep.conversation("t").list_messages() == ["hi"]
+        assert (dict(keep.store.items()), keep.verify()) == ({"a": 1, "b": 2}, [])
 
 
 def test_only_what_is_asked_for_is_imported():

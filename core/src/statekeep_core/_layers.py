@@ -1,12 +1,12 @@
 """Base classes for a backend that stands in front of another, and passes its calls on."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial, update_wrapper
 from typing import Any, Generic, TypeVar, cast
 
 from statekeep_core._contracts import CheckpointerBackend, StoreBackend
 
-B = TypeVar("B", StoreBackend, CheckpointerBackend)
+B = TypeVar("B", bound=StoreBackend | CheckpointerBackend)
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
@@ -18,7 +18,6 @@ def _forwarded(method: F, *, writes: bool = False, unless_own: str | None = None
     Otherwise a batch would go past a layer that changes the bytes of single calls.
     """
 
-    @wraps(method, updated=())  # not abstract, even if `method` is
     def call(self: "Layer[Any]", *args: Any, **kwargs: Any) -> Any:
         if unless_own and getattr(type(self), unless_own).__code__ is not call.__code__:
             return method(self, *args, **kwargs)
@@ -26,7 +25,7 @@ def _forwarded(method: F, *, writes: bool = False, unless_own: str | None = None
             self._before_write()
         return self._forward(partial(getattr(self.inner, method.__name__), *args, **kwargs))
 
-    return cast(F, call)
+    return cast(F, update_wrapper(call, method, updated=()))  # not abstract, even if `method` is
 
 
 class Layer(Generic[B]):

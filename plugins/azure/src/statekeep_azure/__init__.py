@@ -80,7 +80,7 @@ class AzureStore(backend.StoreBackend):
         except _NoBlobError:
             item = None
         except _NoContainerError:
-            # Only on opening. Later, it would make a deleted store look like an empty one.
+            # Create it only on opening. Later, that would make a deleted store look empty.
             if self._has_read:
                 raise
             if self._may_create:
@@ -184,7 +184,7 @@ def _client(options: AzureOptions) -> ContainerClient:
 
 
 def _transport(timeout: float) -> RequestsTransport:
-    """Azure's own, with a larger pool than its ten connections."""
+    """Return Azure's transport, with a pool of more than its usual ten connections."""
     transport: Any = RequestsTransport(connection_timeout=timeout, read_timeout=timeout)
     transport.open()
     for adapter in transport.session.adapters.values():

@@ -191,7 +191,7 @@ class DynamoStore(backend.StoreBackend):
         except (exceptions.BotoCoreError, exceptions.ClientError) as error:
             writes = operation in ("put_item", "delete_item")
             failure = _explain(error, self._table, writes)
-        # Out here, because botocore's error can quote credentials.
+        # Raised outside the handler, because botocore's error can quote credentials.
         raise failure
 
 

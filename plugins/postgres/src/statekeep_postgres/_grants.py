@@ -6,7 +6,7 @@ Supabase's give every table in `public` to `anon`, which is anyone with the proj
 import logging
 from collections.abc import Collection
 
-from statekeep_postgres._link import Link
+from statekeep_postgres._connection import PgConnection
 
 STORE = "items", "logs", "logs_id_seq", "records", "receipts"
 SEARCH = "documents", "vectors", "search"
@@ -26,42 +26,42 @@ _CALLERS = """
 """
 
 
-def close_new_store(link: Link, schema: str) -> None:
-    roles = _revoke(link, schema, STORE)
-    callers = {role for (role,) in link.execute(_CALLERS, [f"{schema}.{_FUNCTION}"])}
+def close_new_store(conn: PgConnection, schema: str) -> None:
+    roles = _revoke(conn, schema, STORE)
+    callers = {role for (role,) in conn.execute(_CALLERS, [f"{schema}.{_FUNCTION}"])}
     if roles | callers:
         # Elsewhere PUBLIC keeps this right. It gives nothing, as the caller's own rights apply.
         everyone = ", ".join(["PUBLIC", *callers])
-        link.execute(f"REVOKE ALL ON FUNCTION {schema}.{_FUNCTION} FROM {everyone}")
+        conn.execute(f"REVOKE ALL ON FUNCTION {schema}.{_FUNCTION} FROM {everyone}")
         _report(schema, roles | callers)
 
 
-def close_search_tables(link: Link, schema: str) -> None:
+def close_search_tables(conn: PgConnection, schema: str) -> None:
     """Default privileges stay for the roles that were given the store."""
-    trusted = {role for _, role in _grants(link, schema, ["items"], with_owner=True)}
-    found = {role for _, role in _grants(link, schema, SEARCH)}
-    _revoke(link, schema, SEARCH, only=found - trusted)
+    trusted = {role for _, role in _grants(conn, schema, ["items"], with_owner=True)}
+    found = {role for _, role in _grants(conn, schema, SEARCH)}
+    _revoke(conn, schema, SEARCH, only=found - trusted)
 
 
-def close_to_the_api(link: Link, schema: str) -> None:
+def close_to_the_api(conn: PgConnection, schema: str) -> None:
     """In a store that exists, other roles may have been given their rights on purpose."""
-    _report(schema, _revoke(link, schema, STORE + SEARCH, only=_API_ROLES))
+    _report(schema, _revoke(conn, schema, STORE + SEARCH, only=_API_ROLES))
 
 
 def _grants(
-    link: Link, schema: str, tables: Collection[str], *, with_owner: bool = False
+    conn: PgConnection, schema: str, tables: Collection[str], *, with_owner: bool = False
 ) -> list[tuple[str, str]]:
     """Pairs of a table and a role that has rights on it, both quoted."""
     names = [f"{schema}.statekeep_{table}" for table in tables]
-    return link.execute(_GRANTS, [names, with_owner]).fetchall()
+    return conn.execute(_GRANTS, [names, with_owner]).fetchall()
 
 
 def _revoke(
-    link: Link, schema: str, tables: Collection[str], only: set[str] | None = None
+    conn: PgConnection, schema: str, tables: Collection[str], only: set[str] | None = None
 ) -> set[str]:
-    grants = [pair for pair in _grants(link, schema, tables) if only is None or pair[1] in only]
+    grants = [pair for pair in _grants(conn, schema, tables) if only is None or pair[1] in only]
     for table, role in grants:
-        link.execute(f"REVOKE ALL ON {table} FROM {role}")
+        conn.execute(f"REVOKE ALL ON {table} FROM {role}")
     return {role for _, role in grants}
 
 

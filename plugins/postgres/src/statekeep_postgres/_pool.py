@@ -17,7 +17,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from statekeep_core import BackendError, PoolStats
-from statekeep_postgres._link import READ_ONLY, Link, failure
+from statekeep_postgres._connection import READ_ONLY, PgConnection, failure
 from statekeep_postgres._options import PostgresOptions
 
 T = TypeVar("T")
@@ -37,19 +37,19 @@ class Pool:
             self._permits.put(None)
         self._next_in_line = threading.RLock()
         #: The most recently used is last.
-        self._idle: list[Link] = []
+        self._idle: list[PgConnection] = []
         #: One entry for each call that has a connection or waits for one.
         self._calls: set[object] = set()
         self._was_lost = False
 
-    def run(self, work: Callable[[Link], T], patience: float) -> T:
+    def run(self, work: Callable[[PgConnection], T], patience: float) -> T:
         """Lend a connection to `work`, once."""
         deadline = time.monotonic() + self._options.timeout
         permit: list[None] = []
         call = object()
         try:
             self._calls.add(call)
-            # Without the lock, a busy thread would take its permit back before a waiter woke.
+            # The lock keeps waiters in order. Without it, a busy thread could starve them.
             with self._next_in_line, suppress(Empty):
                 wait = max(0, deadline - time.monotonic())
                 permit.extend(map(self._permits.get, [True], [wait]))
@@ -83,13 +83,13 @@ class Pool:
             while True:
                 idle.pop().close()
 
-    def _lend(self, work: Callable[[Link], T], patience: float) -> T:
+    def _lend(self, work: Callable[[PgConnection], T], patience: float) -> T:
         idle, reusable = self._idle, False
-        link = _take(idle) or self._connect()
-        link.patience = patience
+        conn = _take(idle) or self._connect()
+        conn.patience = patience
         try:
-            result = work(link)
-            link.check_reply()
+            result = work(conn)
+            conn.check_reply()
             reusable = True
             return result
         except psycopg.Error as error:
@@ -99,44 +99,44 @@ class Pool:
                 self._was_lost = True
                 self.drain()
             else:
-                reusable = link.pgconn.transaction_status == TransactionStatus.IDLE
+                reusable = conn.pgconn.transaction_status == TransactionStatus.IDLE
         except BaseException:
-            status = link.pgconn.transaction_status
+            status = conn.pgconn.transaction_status
             reusable = status == TransactionStatus.IDLE  # so no reply is still to come
             # An interrupted write that kept waiting for a lock would hold up its writer's next.
             if status == TransactionStatus.ACTIVE:
                 with suppress(psycopg.Error):
-                    link.cancel_safe(timeout=1)
+                    conn.cancel_safe(timeout=1)
             raise
         finally:
             if reusable:
-                link.used_at = time.monotonic()
-                idle.append(link)
+                conn.used_at = time.monotonic()
+                idle.append(conn)
             else:
-                link.pgconn.finish()
+                conn.pgconn.finish()
         raise problem
 
-    def _connect(self) -> Link:
+    def _connect(self) -> PgConnection:
         try:
-            link = Link.open(self._options)
+            conn = PgConnection.open(self._options)
         except BackendError as error:
             # A login token may have expired, while the connections that others hold still work.
             error.retryable |= bool(self._idle) or self._permits.qsize() < self._size - 1
             raise
         if self._was_lost:
             self._was_lost = False
-            _logger.info("Reconnected to PostgreSQL at %s:%s.", link.info.host, link.info.port)
-        return link
+            _logger.info("Reconnected to PostgreSQL at %s:%s.", conn.info.host, conn.info.port)
+        return conn
 
 
-def _take(idle: list[Link]) -> Link | None:
+def _take(idle: list[PgConnection]) -> PgConnection | None:
     """The most recently used connection. One that is too old or long unused is closed."""
     now = time.monotonic()
     try:
         while now - idle[0].used_at > _IDLE_SECONDS:
             idle.pop(0).close()
-        while now - (link := idle.pop()).opened_at > _LIFETIME_SECONDS:
-            link.close()
+        while now - (conn := idle.pop()).opened_at > _LIFETIME_SECONDS:
+            conn.close()
     except IndexError:
         return None
-    return link
+    return conn

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from psycopg import sql
 
 from statekeep_core import BackendError, ConfigError, NewerDataError, NotFoundError
+from statekeep_postgres._connection import PgConnection
 from statekeep_postgres._grants import close_new_store, close_to_the_api
-from statekeep_postgres._link import Link
 from statekeep_postgres._server import Server
 
 VERSION = 2
@@ -77,19 +77,19 @@ def _protect(server: Server, found: Schema, *, may_change: bool) -> None:
     )
 
 
-def _close_to_the_api(quoted_name: str, link: Link) -> None:
-    _begin_set_up(link)
-    close_to_the_api(link, quoted_name)
-    link.execute("COMMIT")
+def _close_to_the_api(quoted_name: str, conn: PgConnection) -> None:
+    _begin_set_up(conn)
+    close_to_the_api(conn, quoted_name)
+    conn.execute("COMMIT")
 
 
-def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema | None:
-    row = link.execute(_FIND, [wanted and [wanted]]).fetchone()
+def _find(wanted: str | None, conn: PgConnection, *, must_exist: bool = False) -> Schema | None:
+    row = conn.execute(_FIND, [wanted and [wanted]]).fetchone()
     if row is None:
         if must_exist:
             where = f"the schema {wanted!r}" if wanted else "the search path"
             raise NotFoundError(
-                f"There is no statekeep store in {where} of the database {link.info.dbname!r}."
+                f"There is no statekeep store in {where} of the database {conn.info.dbname!r}."
             )
         return None
     name, source, may_update, is_exposed = row
@@ -100,40 +100,40 @@ def _find(wanted: str | None, link: Link, *, must_exist: bool = False) -> Schema
             f"A newer release has updated the schema {name!r} to version {version}, and this "
             f"release knows version {VERSION}. Upgrade statekeep."
         )
-    return Schema(sql.Identifier(name).as_string(link), version, may_update, is_exposed)
+    return Schema(sql.Identifier(name).as_string(conn), version, may_update, is_exposed)
 
 
-def _begin_set_up(link: Link) -> None:
+def _begin_set_up(conn: PgConnection) -> None:
     # Under a stricter default, the second look would not see what the lock waited for.
-    link.execute(
+    conn.execute(
         f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({SET_UP_LOCK})"
     )
 
 
-def _create_or_update(wanted: str | None, link: Link) -> Schema:
-    _begin_set_up(link)
-    found = _find(wanted, link)
+def _create_or_update(wanted: str | None, conn: PgConnection) -> Schema:
+    _begin_set_up(conn)
+    found = _find(wanted, conn)
     if found is None:
-        found = _install(link, _make_schema(link, wanted), "tables.sql", "write.sql")
-        close_new_store(link, found.quoted_name)
+        found = _install(conn, _make_schema(conn, wanted), "tables.sql", "write.sql")
+        close_new_store(conn, found.quoted_name)
     elif found.version < VERSION and found.may_update:
-        found = _install(link, found.quoted_name, "separate_logs.sql", "write.sql")
-    link.execute("COMMIT")
+        found = _install(conn, found.quoted_name, "separate_logs.sql", "write.sql")
+    conn.execute("COMMIT")
     return found
 
 
-def _make_schema(link: Link, wanted: str | None) -> str:
-    name = wanted or link.execute("SELECT current_schema()").fetchall()[0][0]
+def _make_schema(conn: PgConnection, wanted: str | None) -> str:
+    name = wanted or conn.execute("SELECT current_schema()").fetchall()[0][0]
     if name is None:
         raise ConfigError("No schema of the search path exists. Name one with ?schema=.")
-    quoted = sql.Identifier(name).as_string(link)
+    quoted = sql.Identifier(name).as_string(conn)
     # IF NOT EXISTS would need the right to create schemas even for one that is there.
-    if not link.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = %s", [name]).rowcount:
-        link.execute(f"CREATE SCHEMA {quoted}")
+    if not conn.execute("SELECT FROM pg_catalog.pg_namespace WHERE nspname = %s", [name]).rowcount:
+        conn.execute(f"CREATE SCHEMA {quoted}")
     return quoted
 
 
-def _install(link: Link, quoted_name: str, *scripts: str) -> Schema:
+def _install(conn: PgConnection, quoted_name: str, *scripts: str) -> Schema:
     texts = [files(__package__).joinpath(script).read_text("utf-8") for script in scripts]
-    link.execute("\n".join([f"SET LOCAL search_path = {quoted_name}, pg_temp;", *texts]))
+    conn.execute("\n".join([f"SET LOCAL search_path = {quoted_name}, pg_temp;", *texts]))
     return Schema(quoted_name, VERSION, may_update=True)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from statekeep_core import Candidate, Document, Query, SearchBackend
-from statekeep_postgres._link import Link
+from statekeep_postgres._connection import PgConnection
 from statekeep_postgres._search_schema import Prepared, prepare
 from statekeep_postgres._search_sql import Search, tag_of, tsvector, vector_text
 from statekeep_postgres._server import Server
@@ -72,7 +72,7 @@ class PostgresSearch(SearchBackend):
         statement = _INDEX.format_map({key: name.replace("%", "%%") for key, name in names.items()})
         # Adding a vector to the graph takes far longer than storing its bytes.
         size = 100_000 * (len(vectors) + len(documents))
-        run = partial(self._server.run, lambda link: link.execute(statement, parameters), size)
+        run = partial(self._server.run, lambda conn: conn.execute(statement, parameters), size)
         self._server.resender.read(run)
 
     def search(self, collection: str, query: Query) -> list[Candidate]:
@@ -105,8 +105,8 @@ class PostgresSearch(SearchBackend):
             "SET LOCAL hnsw.iterative_scan = relaxed_order; "
         )
 
-        def run(link: Link) -> list[Any]:
-            cursor = link.execute(settings + statement)
+        def run(conn: PgConnection) -> list[Any]:
+            cursor = conn.execute(settings + statement)
             while cursor.nextset():
                 pass
             return cursor.fetchall()

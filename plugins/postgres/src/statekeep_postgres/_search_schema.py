@@ -6,8 +6,8 @@ from typing import NamedTuple
 import psycopg
 
 from statekeep_core import ConfigError, new_version
+from statekeep_postgres._connection import PgConnection
 from statekeep_postgres._grants import close_search_tables
-from statekeep_postgres._link import Link
 from statekeep_postgres._schema import SET_UP_LOCK
 
 _FIND = """
@@ -30,13 +30,13 @@ class Prepared(NamedTuple):
     indexed_as: str | None
 
 
-def prepare(schema: str, dims: int | None, may_create: bool, link: Link) -> Prepared:
+def prepare(schema: str, dims: int | None, may_create: bool, conn: PgConnection) -> Prepared:
     kind = next((kind for most, kind in _TYPES if dims and dims <= most), None)
-    row = link.execute(_FIND, {"schema": schema, "dims": dims}).fetchone()
+    row = conn.execute(_FIND, {"schema": schema, "dims": dims}).fetchone()
     if may_create and not (row and row[2] and (row[4] or not kind)):
         try:
-            with link.transaction():
-                _create(schema, dims, kind, link)
+            with conn.transaction():
+                _create(schema, dims, kind, conn)
         except (
             psycopg.NotSupportedError,
             psycopg.ProgrammingError,
@@ -45,7 +45,7 @@ def prepare(schema: str, dims: int | None, may_create: bool, link: Link) -> Prep
             if not (row and row[2]):
                 cause = (error.diag.message_primary or "").rstrip(".")
                 raise ConfigError(f"PostgreSQL cannot search with pgvector: {cause}.") from None
-        row = link.execute(_FIND, {"schema": schema, "dims": dims}).fetchone()
+        row = conn.execute(_FIND, {"schema": schema, "dims": dims}).fetchone()
     if not (row and row[2]):
         raise ConfigError("PostgreSQL's tables for search with pgvector have not been set up.")
     extension, is_recent, _, may_read, has_index = row
@@ -54,25 +54,25 @@ def prepare(schema: str, dims: int | None, may_create: bool, link: Link) -> Prep
     if not may_read:
         raise ConfigError("This role has no rights on PostgreSQL's tables for search.")
     find_name = f"SELECT min(name) FROM {schema}.statekeep_search"
-    if (name := link.execute(find_name).fetchall()[0][0]) is None:
-        link.execute(f"INSERT INTO {schema}.statekeep_search VALUES ('{new_version()}')")
-        name = link.execute(find_name).fetchall()[0][0]
+    if (name := conn.execute(find_name).fetchall()[0][0]) is None:
+        conn.execute(f"INSERT INTO {schema}.statekeep_search VALUES ('{new_version()}')")
+        name = conn.execute(find_name).fetchall()[0][0]
     return Prepared(name, extension, kind if has_index else None)
 
 
-def _create(schema: str, dims: int | None, kind: str | None, link: Link) -> None:
-    link.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-    link.execute(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})")
-    if not (row := link.execute(_FIND, {"schema": schema, "dims": dims}).fetchone()):
-        link.execute("CREATE EXTENSION IF NOT EXISTS vector")
-        row = link.execute(_FIND, {"schema": schema, "dims": dims}).fetchall()[0]
-    link.execute(f"SET LOCAL search_path = {schema}, {row[0]}, pg_temp")
+def _create(schema: str, dims: int | None, kind: str | None, conn: PgConnection) -> None:
+    conn.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    conn.execute(f"SELECT pg_advisory_xact_lock({SET_UP_LOCK})")
+    if not (row := conn.execute(_FIND, {"schema": schema, "dims": dims}).fetchone()):
+        conn.execute("CREATE EXTENSION IF NOT EXISTS vector")
+        row = conn.execute(_FIND, {"schema": schema, "dims": dims}).fetchall()[0]
+    conn.execute(f"SET LOCAL search_path = {schema}, {row[0]}, pg_temp")
     if not row[2]:
-        link.execute(files(__package__).joinpath("search.sql").read_text("utf-8"))
-        link.execute("INSERT INTO statekeep_search VALUES (%s)", [new_version()])
-        close_search_tables(link, schema)
+        conn.execute(files(__package__).joinpath("search.sql").read_text("utf-8"))
+        conn.execute("INSERT INTO statekeep_search VALUES (%s)", [new_version()])
+        close_search_tables(conn, schema)
     if kind and not row[4]:
-        link.execute(
+        conn.execute(
             f"CREATE INDEX statekeep_vectors_{dims} ON statekeep_vectors "
             f"USING hnsw ((embedding::{kind}({dims})) {kind}_ip_ops) WHERE dims = {dims}"
         )

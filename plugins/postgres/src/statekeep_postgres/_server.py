@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from statekeep_core import PerProcess, PoolStats, Resender
-from statekeep_postgres._link import Link
+from statekeep_postgres._connection import PgConnection
 from statekeep_postgres._options import PostgresOptions
 from statekeep_postgres._pool import Pool
 
@@ -24,7 +24,7 @@ class Server:
         self._closed = False
         self._pool = PerProcess(partial(Pool, options))
 
-    def run(self, work: Callable[[Link], T], size: int = 0) -> T:
+    def run(self, work: Callable[[PgConnection], T], size: int = 0) -> T:
         """Call `work` with a connection, once. `size` is how many bytes it has the server store."""
         try:
             return self._pool.get().run(work, self._timeout + size / _SLOWEST_BYTES_A_SECOND)
@@ -35,7 +35,7 @@ class Server:
 
     def send(self, statement: str, parameters: Sequence[object], size: int = 0) -> list[Any]:
         return self.run(
-            lambda link: link.execute(statement, parameters, binary=True).fetchall(), size
+            lambda conn: conn.execute(statement, parameters, binary=True).fetchall(), size
         )
 
     def pool_stats(self) -> PoolStats:

@@ -23,7 +23,7 @@ from statekeep_core import (
     new_version,
     span,
 )
-from statekeep_postgres._link import GONE
+from statekeep_postgres._connection import GONE
 from statekeep_postgres._schema import Schema
 from statekeep_postgres._server import Server
 
@@ -133,7 +133,7 @@ class _Table:
         return self.server.resender.read(lambda: self.server.send(statement, given))
 
     def _where(self) -> str:
-        """Its parameters are the server's `pin`. A store that was emptied is not an empty one."""
+        """Return a clause that fails if the store was emptied. It takes the server's `pin`."""
         return f"WHERE {_IS_PINNED.format(self._schema) if self.server.pin else 'true'}"
 
     def _store(
@@ -247,7 +247,7 @@ class PostgresLogs(_Table, CheckpointerBackend):
         rows = self._select(_READ, (*bounds, key))
         if not rows:
             return None
-        # Sorted here, where it moves references. The server would move the records.
+        # Sorting is cheaper here than on the server, which would copy the records.
         rows.sort()
         position, _, length, version = rows[0]
         records = [] if position is None else [row[1] for row in rows]
@@ -258,8 +258,8 @@ class PostgresLogs(_Table, CheckpointerBackend):
     def read_many(
         self, keys: Sequence[str], start: int, limit: int, width: int | None
     ) -> dict[str, LogExcerpt]:
-        settled = [key for key in keys if key not in self._in_doubt]
-        rows = self._select(_READ_MANY, (*_from_either_end(start), _width(width), settled, limit))
+        certain = [key for key in keys if key not in self._in_doubt]
+        rows = self._select(_READ_MANY, (*_from_either_end(start), _width(width), certain, limit))
         return {
             key: LogExcerpt(list(map(Excerpt, starts or (), sizes or ())), length, version)
             for key, length, version, starts, sizes in rows

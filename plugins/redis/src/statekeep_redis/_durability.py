@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from statekeep_core import BackendError
-from statekeep_redis._link import MEANINGS, Link, RefusalError
+from statekeep_redis._connection import MEANINGS, RedisConnection, RefusalError
 from statekeep_redis._options import RedisOptions
 
 _logger = logging.getLogger("statekeep")
@@ -24,28 +24,28 @@ class Durability:
         #: Whether the last write waited for a replica. Until the first, whether one might.
         self.waits = self._finds_replicas or bool(options.wait_replicas)
 
-    def write(self, link: Link, run: Callable[..., Any]) -> int:
+    def write(self, conn: RedisConnection, run: Callable[..., Any]) -> int:
         """Call `run` with the arguments of durability.lua, and return the write's outcome."""
         try:
-            outcome, replicas, risk = run(*self._arguments(link))
+            outcome, replicas, risk = run(*self._arguments(conn))
         except RefusalError as error:
             if error.code != "NOINFO":
                 raise
             self._info_expires = 0
-            outcome, replicas, risk = run(*self._arguments(link))
-        # Only a new store is refused for this. One that exists is reported, once.
+            outcome, replicas, risk = run(*self._arguments(conn))
+        # Refuse only a new store for this. For one that exists, warn once.
         if risk and self._checks_persistence:
-            _logger.warning("%s %s.", link.name, MEANINGS[risk.decode()])
+            _logger.warning("%s %s.", conn.name, MEANINGS[risk.decode()])
         self._checks_persistence = False
         wanted = self._options.wait_replicas or replicas
         self.waits = wanted > 0
         if wanted:
-            self._wait(link, wanted)
+            self._wait(conn, wanted)
         return int(outcome)
 
-    def _arguments(self, link: Link) -> tuple[object, ...]:
+    def _arguments(self, conn: RedisConnection) -> tuple[object, ...]:
         if time.monotonic() >= self._info_expires:
-            self._ask_info(link)
+            self._ask_info(conn)
         demands = {
             "persistence": self._checks_persistence,
             "replicas": self._finds_replicas,
@@ -53,10 +53,10 @@ class Durability:
         }
         return " ".join(filter(demands.get, demands)), self._info, int(time.time())
 
-    def _ask_info(self, link: Link) -> None:
+    def _ask_info(self, conn: RedisConnection) -> None:
         """Some hosted services answer INFO, though not within a script."""
         try:
-            info, seconds = b"".join(_LINES.findall(link.ask("INFO"))), 1
+            info, seconds = b"".join(_LINES.findall(conn.ask("INFO"))), 1
         except BackendError as error:
             error.outcome_unknown = False  # none of this was the caller's write
             if error.retryable or not isinstance(error, RefusalError):
@@ -64,10 +64,10 @@ class Durability:
             info, seconds = b"", 3600
         self._info, self._info_expires = info, time.monotonic() + seconds
 
-    def _wait(self, link: Link, wanted: int) -> None:
+    def _wait(self, conn: RedisConnection, wanted: int) -> None:
         try:
-            if (reached := link.ask("WAIT", wanted, int(500 * self._options.timeout) + 1)) < wanted:
-                problem = f"{link.name} got the write to {reached} of {wanted} replicas."
+            if (reached := conn.ask("WAIT", wanted, int(500 * self._options.timeout) + 1)) < wanted:
+                problem = f"{conn.name} got the write to {reached} of {wanted} replicas."
                 raise BackendError(problem, retryable=True)
         except BackendError as error:
             error.outcome_unknown = True

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from statekeep_core import BackendError, ConfigError
-from statekeep_redis._link import Link, RefusalError
+from statekeep_redis._connection import RedisConnection, RefusalError
 from statekeep_redis._options import FORMS, Address, RedisOptions
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ class Route(ABC):
 
     def __init__(self, options: RedisOptions) -> None:
         self._options = options
-        # Whom to ask, the best first. Threads replace it whole, and a lost update costs one try.
+        # Addresses to ask, best first. Threads replace the list whole, and a race costs a try.
         self._known = list(options.addresses)
 
     @abstractmethod
-    def open(self) -> Link | None:
-        """Check the URI, failing at once if it is wrong. None means that a failover may be on."""
+    def open(self) -> RedisConnection | None:
+        """Check the URI, failing at once if it is wrong. None means a failover may be under way."""
 
     @abstractmethod
-    def connect(self) -> Link:
+    def connect(self) -> RedisConnection:
         """A new connection to where the store is thought to be."""
 
     @abstractmethod
@@ -45,9 +45,9 @@ class Route(ABC):
         """Whether the store is known to be elsewhere, though `address` has not said so."""
         return False
 
-    def _log_in(self, address: Address) -> Link:
+    def _log_in(self, address: Address) -> RedisConnection:
         login = self._options.model_dump(include={"db", "username", "password"})
-        return Link(self._options, address, **login)
+        return RedisConnection(self._options, address, **login)
 
     def _first_answer(self, ask: Callable[[Address], T]) -> T:
         errors = []
@@ -70,15 +70,15 @@ class Direct(Route):
 
     _mapped_from: Address | None = None
 
-    def open(self) -> Link:
-        link, mode = self._first_answer(self._greet)
+    def open(self) -> RedisConnection:
+        conn, mode = self._first_answer(self._greet)
         if mode == b"sentinel" or (len(self._options.addresses) > 1 and not self.is_cluster):
-            link.close()
+            conn.close()
             problem = "a Sentinel" if mode == b"sentinel" else "not in a Cluster, so give one host"
-            raise ConfigError(f"{link.name} is {problem}. {FORMS}")
-        return link
+            raise ConfigError(f"{conn.name} is {problem}. {FORMS}")
+        return conn
 
-    def connect(self) -> Link:
+    def connect(self) -> RedisConnection:
         return self._first_answer(lambda address: self._map(self._log_in(address)))
 
     def failed(self, address: Address, error: BackendError) -> None:
@@ -89,23 +89,23 @@ class Direct(Route):
             owner = _node(host, int(port), address)
             self._known = list(dict.fromkeys([owner, *self._known]))
 
-    def _greet(self, address: Address) -> tuple[Link, bytes | None]:
-        link = self._log_in(address)
-        mode = _hello(link).get(b"mode")
+    def _greet(self, address: Address) -> tuple[RedisConnection, bytes | None]:
+        conn = self._log_in(address)
+        mode = _hello(conn).get(b"mode")
         self.is_cluster = mode == b"cluster"
-        return self._map(link), mode
+        return self._map(conn), mode
 
-    def _map(self, link: Link) -> Link:
+    def _map(self, conn: RedisConnection) -> RedisConnection:
         """Learn a Cluster's other nodes, to have someone to ask when this one is gone."""
-        if self.is_cluster and self._mapped_from != link.address:
-            nodes = [link.address, *self._options.addresses]
-            for _, _, *holders in _if_allowed(link, "CLUSTER", "SLOTS"):
+        if self.is_cluster and self._mapped_from != conn.address:
+            nodes = [conn.address, *self._options.addresses]
+            for _, _, *holders in _if_allowed(conn, "CLUSTER", "SLOTS"):
                 for host, port, *_ in holders:
-                    nodes.append(_node((host or b"").decode(), port, link.address))
+                    nodes.append(_node((host or b"").decode(), port, conn.address))
             kept = [address for address in self._known if address in nodes]
             self._known = list(dict.fromkeys([*kept, *nodes]))
-            self._mapped_from = link.address
-        return link
+            self._mapped_from = conn.address
+        return conn
 
 
 class Sentinels(Route):
@@ -116,7 +116,7 @@ class Sentinels(Route):
 
     _ask_again_at = 0.0
 
-    def open(self) -> Link | None:
+    def open(self) -> RedisConnection | None:
         try:
             primary = self._primary()
         except BackendError as error:
@@ -131,7 +131,7 @@ class Sentinels(Route):
                 raise
         return None
 
-    def connect(self) -> Link:
+    def connect(self) -> RedisConnection:
         return self._checked(self._primary())
 
     def failed(self, address: Address, error: BackendError) -> None:
@@ -152,13 +152,13 @@ class Sentinels(Route):
         self._ask_again_at = time.monotonic() + 1
         return primary
 
-    def _checked(self, primary: Address) -> Link:
+    def _checked(self, primary: Address) -> RedisConnection:
         try:
-            link = self._log_in(primary)
-            if _hello(link).get(b"role", b"master") == b"master":
-                return link
-            link.close()
-            raise BackendError(f"{link.name} is no longer the primary.", retryable=True)
+            conn = self._log_in(primary)
+            if _hello(conn).get(b"role", b"master") == b"master":
+                return conn
+            conn.close()
+            raise BackendError(f"{conn.name} is no longer the primary.", retryable=True)
         except BackendError as error:
             error.outcome_unknown = False
             self.failed(primary, error)
@@ -175,11 +175,11 @@ class Sentinels(Route):
 
     def _ask_as(self, sentinel: Address, username: str | None, password: str | None) -> Address:
         service = self._options.service
-        link = Link(self._options, sentinel, username=username, password=password)
+        conn = RedisConnection(self._options, sentinel, username=username, password=password)
         try:
-            found = link.ask("SENTINEL", "get-master-addr-by-name", service)
+            found = conn.ask("SENTINEL", "get-master-addr-by-name", service)
         finally:
-            link.close()
+            conn.close()
         if not found:
             raise BackendError(f"The Sentinel {sentinel} watches no service named {service!r}.")
         return Address(found[0].decode(), int(found[1]))
@@ -190,16 +190,16 @@ def _node(host: str, port: int, asked: Address) -> Address:
     return Address(asked.host if host in ("", "?") else host, port)
 
 
-def _hello(link: Link) -> dict[bytes, Any]:
+def _hello(conn: RedisConnection) -> dict[bytes, Any]:
     """What a server is. Unlike ROLE and INFO, HELLO needs no right."""
-    fields = _if_allowed(link, "HELLO", 2)
+    fields = _if_allowed(conn, "HELLO", 2)
     return dict(zip(fields[::2], fields[1::2], strict=False))
 
 
-def _if_allowed(link: Link, *command: object) -> Any:
+def _if_allowed(conn: RedisConnection, *command: object) -> Any:
     """The answer, or none from a proxy that lacks the command, or for a user without the right."""
     try:
-        return link.ask(*command)
+        return conn.ask(*command)
     except RefusalError as error:
         if error.retryable or error.code == "NOAUTH":
             raise

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from statekeep_redis._link import Link, RefusalError
+from statekeep_redis._connection import RedisConnection, RefusalError
 
 
 class Script:
@@ -15,10 +15,10 @@ class Script:
         )
         self._digest = hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
 
-    def run(self, link: Link, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+    def run(self, conn: RedisConnection, keys: Sequence[str], arguments: Sequence[object]) -> Any:
         try:
-            return link.ask("EVALSHA", self._digest, len(keys), *keys, *arguments)
+            return conn.ask("EVALSHA", self._digest, len(keys), *keys, *arguments)
         except RefusalError as error:
             if error.code != "NOSCRIPT":
                 raise
-        return link.ask("EVAL", self._source, len(keys), *keys, *arguments)
+        return conn.ask("EVAL", self._source, len(keys), *keys, *arguments)

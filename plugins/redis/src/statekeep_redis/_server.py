@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from statekeep_core import BackendError, ConfigError, PerProcess, PoolStats, Resender
+from statekeep_redis._connection import RedisConnection, RefusalError
 from statekeep_redis._durability import Durability
-from statekeep_redis._link import Link, RefusalError
 from statekeep_redis._options import RedisOptions
 from statekeep_redis._routes import Direct, Sentinels
 from statekeep_redis._scripts import Script
@@ -32,19 +32,19 @@ class Server:
         self._durability = Durability(options)
         self._pin = "", b""
         self._route = Sentinels(options) if options.service else Direct(options)
-        self._idle = PerProcess[list[Link]](list)
-        self._in_use = PerProcess[set[Link]](set)
+        self._idle = PerProcess[list[RedisConnection]](list)
+        self._in_use = PerProcess[set[RedisConnection]](set)
         self._was_lost = False
-        link = self._route.open()
-        self._address = link.address if link else None
-        if link:
-            self._idle.get().append(link)
+        conn = self._route.open()
+        self._address = conn.address if conn else None
+        if conn:
+            self._idle.get().append(conn)
         if self._route.is_cluster and not _HASH_TAG.match(self.prefix):
             self._tag_prefix()
 
     def ask(self, *command: object) -> Any:
         """Send a command that changes nothing."""
-        return self._resender.read(lambda: self._once(Link.ask, *command))
+        return self._resender.read(lambda: self._once(RedisConnection.ask, *command))
 
     def pin(self, key: str, content: bytes) -> None:
         """From now on, every script fails unless the item `key` contains `content`."""
@@ -56,18 +56,18 @@ class Server:
     def write(self, script: Script, keys: Sequence[str], arguments: Sequence[object]) -> int:
         """The script also gets its receipt's key, and the serial and lifetime, before these."""
 
-        def exchange(link: Link, writer: int, serial: int) -> int:
+        def exchange(conn: RedisConnection, writer: int, serial: int) -> int:
             names = f"{self.prefix}:receipts:{writer:x}", *keys
             given = serial, Resender.RECEIPT_SECONDS, *arguments
             return self._durability.write(
-                link, lambda *more: self._run(link, script, names, (*given, *more))
+                conn, lambda *more: self._run(conn, script, names, (*given, *more))
             )
 
         try:
             return int(self._resender.write(partial(self._once, exchange)))
         except BackendError as error:
             if self._durability.waits and error.outcome_unknown:
-                # Or the core would read the write back from the primary, and call it done.
+                # A retry would find the write on the primary, and wrongly report it as durable.
                 error.retryable = False
             is_opening = not self._pin[1]
             if is_opening and isinstance(error, RefusalError) and error.code in _UNFIT:
@@ -81,51 +81,55 @@ class Server:
     def close(self) -> None:
         """Start a new pool. Connections that are in use go back to the old one, and end with it."""
         idle, self._idle.made = self._idle.made, []
-        while link := _take(idle or []):
-            link.close()
+        while conn := _take(idle or []):
+            conn.close()
 
     def _run(
-        self, link: Link, script: Script, keys: Sequence[str], arguments: Sequence[object]
+        self,
+        conn: RedisConnection,
+        script: Script,
+        keys: Sequence[str],
+        arguments: Sequence[object],
     ) -> Any:
         names, (marker, content) = f"{self.prefix}:items", self._pin
-        return script.run(link, (*keys, names, names + marker), (*arguments, content))
+        return script.run(conn, (*keys, names, names + marker), (*arguments, content))
 
     def _once(self, exchange: Callable[..., Any], *arguments: Any) -> Any:
-        link, idle = self._borrow()
+        conn, idle = self._borrow()
         in_use = self._in_use.get()
         try:
-            in_use.add(link)
-            reply = exchange(link, *arguments)
+            in_use.add(conn)
+            reply = exchange(conn, *arguments)
         except BaseException as error:
-            link.close()
+            conn.close()
             if isinstance(error, BackendError) and error.retryable:
                 self._was_lost = True
-                self._route.failed(link.address, error)
+                self._route.failed(conn.address, error)
                 # The idle connections have most likely ended too, or lead to a demoted primary.
                 self.close()
             raise
         finally:
-            in_use.discard(link)
-        idle.append(link)
+            in_use.discard(conn)
+        idle.append(conn)
         return reply
 
-    def _borrow(self) -> tuple[Link, list[Link]]:
+    def _borrow(self) -> tuple[RedisConnection, list[RedisConnection]]:
         if self._route.has_left(self._address):
             self.close()
         idle = self._idle.get()
-        while link := _take(idle):
-            if not link.has_ended():
-                return link, idle
+        while conn := _take(idle):
+            if not conn.has_ended():
+                return conn, idle
             self._was_lost = True
-            link.close()
-        link = self._route.connect()
-        if self._was_lost or self._address not in (None, link.address):
+            conn.close()
+        conn = self._route.connect()
+        if self._was_lost or self._address not in (None, conn.address):
             self._was_lost = False
-            _logger.info("Reconnected to Redis at %s.", link.address)
-        if link.address != self._address:
+            _logger.info("Reconnected to Redis at %s.", conn.address)
+        if conn.address != self._address:
             self.close()  # the others lead to the former primary, which may still take writes
-            self._address = link.address
-        return link, self._idle.get()
+            self._address = conn.address
+        return conn, self._idle.get()
 
     def _tag_prefix(self) -> None:
         """In a Cluster, a script's keys must share a slot, and a hash tag puts them in one."""
@@ -147,7 +151,7 @@ class Server:
         return False  # a user who is confined to the tagged keys cannot look
 
 
-def _take(idle: list[Link]) -> Link | None:
+def _take(idle: list[RedisConnection]) -> RedisConnection | None:
     try:
         return idle.pop()
     except IndexError:

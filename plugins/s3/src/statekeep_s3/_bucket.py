@@ -38,7 +38,7 @@ class Bucket:
         return self.keep_trying(partial(self.send, operation, **arguments))
 
     def keep_trying(self, attempt: Callable[[], T]) -> T:
-        """Call `attempt` again while it fails in passing, for `timeout` seconds."""
+        """Repeat `attempt` while its error is retryable, for `timeout` seconds."""
         began, retry, unclear = time.monotonic(), None, False
         while True:
             try:

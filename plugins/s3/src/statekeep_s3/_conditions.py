@@ -35,7 +35,7 @@ class Conditions:
             try:
                 return self._send(path, etag, self._unquoted, **arguments)
             except RateLimitError:
-                # If a rival took this second's write, then waiting for the next is of no use.
+                # If another writer has changed the key, a retry would only fail its condition.
                 if self._etag(path) != etag:
                     raise RefusedError from None
                 raise
@@ -79,7 +79,7 @@ class Conditions:
                 self._find_form(path, created)
         except BackendError as error:
             error.outcome_unknown = False  # the caller's write has not been sent
-            # A probe that stayed would spare the next Keep the test that this one failed.
+            # Remove the probe, or the next Keep would take it for a test that passed.
             if created and not error.retryable:
                 self._remove(path)
             raise

@@ -110,7 +110,7 @@ class S3Store(StoreBackend):
         if after >= prefix and after:
             query["StartAfter"] = self._prefix + key_to_path(after)
         keys: list[str] = []
-        # One spare, since `after` itself follows StartAfter by its suffix.
+        # Ask for one more, since the suffix makes `after` itself sort after StartAfter.
         size = min(limit + 1, 1000)
         while len(keys) < limit:
             try:

@@ -20,7 +20,7 @@ class Unanswered:
     def __init__(self, bucket: Bucket, prefix: str) -> None:
         self._bucket = bucket
         self._prefix = f"{prefix}unanswered-creates."
-        #: Those of this Keep.
+        #: The keys of this Keep's own unanswered creates.
         self.keys: set[str] = set()
 
     def add(self, key: str) -> None:
@@ -32,7 +32,7 @@ class Unanswered:
                 self._bucket.send("put_object", Key=path, Body=key.encode())
 
     def sweep(self, refuse: Callable[[str], None]) -> None:
-        """Call `refuse` with each noted key, and remove the notes that have served their time."""
+        """Call `refuse` with each noted key, and remove the notes that have expired."""
         more: dict[str, str] = {}
         while True:
             page = self._bucket.request("list_objects_v2", Prefix=self._prefix, **more)

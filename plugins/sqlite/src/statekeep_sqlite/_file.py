@@ -52,7 +52,7 @@ def access_hint(path: Path) -> str:
 
 
 def _exists(path: Path) -> bool:
-    """A store in a folder that may not be entered is not a missing one."""
+    """Raise if the folder may not be entered, since the file may be there all the same."""
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

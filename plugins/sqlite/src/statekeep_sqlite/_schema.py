@@ -10,7 +10,7 @@ from statekeep_sqlite._file import no_store
 
 # A file without statekeep_schema has version 1 too. A later version may only add to the tables.
 _VERSION = 1
-# None is WITHOUT ROWID, where a search reads the whole of each large value that it passes.
+# No table is WITHOUT ROWID, since a search would then read each large value that it passes.
 _SET_UP = (
     """CREATE TABLE IF NOT EXISTS statekeep_items (
         key TEXT PRIMARY KEY, version TEXT NOT NULL, data BLOB NOT NULL)""",
@@ -64,7 +64,7 @@ def _create_tables(cursor: sqlite3.Cursor, path: Path) -> None:
         cursor.executescript("BEGIN; PRAGMA schema_version")
         if fetch(cursor, "PRAGMA journal_mode") != [("wal",)]:
             Path(f"{path.resolve()}-shm").unlink(missing_ok=True)
-    # The first takes effect only in an empty file, so it precedes the second, which writes.
+    # auto_vacuum can only be set in an empty file, and setting the journal mode writes.
     fetch(cursor, "PRAGMA auto_vacuum = FULL")
     fetch(cursor, "PRAGMA journal_mode = WAL")
     atomically(cursor, lambda _: [cursor.execute(statement) for statement in _SET_UP])

@@ -145,7 +145,7 @@ class CheckpointRules(Rules):
     def test_many_threads(self, keep: Keep, logs: CheckpointerBackend) -> None:
         """More threads than fit a page are all listed, and all erased."""
         names = [f"{n:04}" for n in range(1001)]
-        # Most are made directly, with no card, which takes a third of the requests.
+        # Most are made directly, with no thread record, which takes a third of the requests.
         for name in names[:-10]:
             logs.append(f"{STATES}/{name.encode().hex()}", [b"not read"], None)
         for name in names[-10:]:

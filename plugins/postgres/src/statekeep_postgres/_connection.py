@@ -31,7 +31,7 @@ _HINTS = {
 }
 
 
-class Link(psycopg.Connection[Any]):
+class PgConnection(psycopg.Connection[Any]):
     """A connection that gives up on a silent server, and notices when a reply is in doubt."""
 
     #: The seconds of silence that end a statement.
@@ -46,15 +46,15 @@ class Link(psycopg.Connection[Any]):
     def open(cls, options: PostgresOptions) -> Self:
         try:
             # No prepared statements, nor other state in the session: a pooler may swap it.
-            link = cls.connect(autocommit=True, prepare_threshold=None, **options.libpq())
+            conn = cls.connect(autocommit=True, prepare_threshold=None, **options.libpq())
         except (psycopg.Error, UnicodeError) as error:
             refusal = _not_connected(error)
         else:
-            link.opened_at = time.monotonic()
-            link._opened_read_only = link._refuses_writes()
-            link._doubts = []
-            link.add_notice_handler(partial(_note_doubt, link._doubts))
-            return link
+            conn.opened_at = time.monotonic()
+            conn._opened_read_only = conn._refuses_writes()
+            conn._doubts = []
+            conn.add_notice_handler(partial(_note_doubt, conn._doubts))
+            return conn
         # Raised out here, as psycopg's error holds the connection and so the password.
         raise refusal
 

@@ -77,7 +77,7 @@ class RefusalError(BackendError):
     code = words = ""
 
 
-class Link:
+class RedisConnection:
     """A connection that is logged in. After any exception but a refusal, it must not be reused."""
 
     def __init__(self, options: RedisOptions, address: Address, **login: Any) -> None:
