@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from ormsgpack import Ext, packb, unpackb
 from pydantic import BaseModel
 
+from statekeep._codec.standard import PAIRS
+
 _FIRST_SWEEP = 64
 
 
