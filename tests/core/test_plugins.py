@@ -6,8 +6,8 @@ import pytest
 
 import statekeep
 from statekeep_core import _plugins
-from support.programs import ROOT
 from support.packages import install_fake
+from support.programs import ROOT
 
 HOOK = "from statekeep.backend import hookimpl\n@hookimpl\ndef "
 
