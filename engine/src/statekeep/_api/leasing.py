@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from contextvars import copy_context
 
 from statekeep._errors import ConflictError, LockedError
 from statekeep._messages.log import MessageLog
@@ -32,6 +33,8 @@ class Leasing:
         self._namespace = namespace
         self._thread_id = thread_id
         self._ttl = ttl
+        # Renewals run on other OS threads, and must see the holder's clock if a test has set one.
+        self._context = copy_context()
         self._card = ThreadCard(namespace, thread_id)
         self._process = os.getpid()
         # An async caller that is cancelled releases while its `take` may still be running.
@@ -128,7 +131,8 @@ class Leasing:
 
     def _next_lease(self) -> Lease:
         self._beats += 1
-        return Lease(self.hold.id, self._ttl, clock.now() + self._ttl, self._beats)
+        until = self._context.copy().run(clock.now) + self._ttl
+        return Lease(self.hold.id, self._ttl, until, self._beats)
 
     def _has_run_out(self, lease: Lease) -> bool:
         """By the clocks, or by having seen no renewal for its ttl, in case ours is behind."""

@@ -1,6 +1,8 @@
 """Times, as microseconds since 1970. They never decide the order of a log's records."""
 
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 
 from statekeep._errors import ConfigError, CorruptDataError, WrongTypeError
@@ -9,10 +11,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST = timedelta(days=365_000).total_seconds()
 
+#: A test's clock, which stands in for the machine's in this context.
+override = ContextVar[Callable[[], int] | None]("statekeep_clock", default=None)
+
 
 def now() -> int:
     """Microseconds since 1970."""
-    return int(time.time() * 1_000_000)
+    return read() if (read := override.get()) else int(time.time() * 1_000_000)
 
 
 def to_datetime(microseconds: int) -> datetime:
