@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import statekeep
-from statekeep.adapter import Retry, delete_thread_info, fill_in_owners, has_catalog
+from statekeep.adapter import Retry, delete_thread_info, fill_in_owners
 from statekeep_adapters._reading import skipping_unreadable
 
 #: The catalog's limit for a name or an owner, in characters.
@@ -19,16 +19,14 @@ def as_owner(value: object) -> str | None:
     return text if 0 < len(text) <= LONGEST else None
 
 
-def lists_owners(keep: statekeep.Keep, framework: str, fill_in: Callable[[str], object]) -> bool:
-    """Whether the catalog has the owner of each of a framework's threads."""
+def ensure_owners(keep: statekeep.Keep, framework: str, fill_in: Callable[[str], object]) -> None:
+    """Give the catalog the owners of a framework's threads that were stored without one."""
 
     def if_readable(name: str) -> None:
         with skipping_unreadable(name):
             fill_in(name)
 
-    if can_list := has_catalog(keep):
-        fill_in_owners(keep, framework, if_readable)
-    return can_list
+    fill_in_owners(keep, framework, if_readable)
 
 
 class Label(NamedTuple):
@@ -41,7 +39,6 @@ class Labels:
 
     `stored` gives the original, or None if there is none. A field that the original leaves empty
     is changed only if `clear` names it, since the program may have set it with `update_thread`.
-    On a format-1 store nothing is written.
     """
 
     def __init__(self, keep: statekeep.Keep, stored: Callable[[str], Label | None]) -> None:
@@ -52,7 +49,7 @@ class Labels:
         """Return the fields that this changed."""
         fields = {"name": label.name and label.name[:LONGEST], "owner": as_owner(label.owner)}
         wanted = {key: value for key, value in fields.items() if value or key in clear}
-        if not (wanted and has_catalog(self._keep)):
+        if not wanted:
             return []
         info = self._keep.checkpointer.get_thread(thread_id, raw=True)
         changes: dict[str, Any] = {k: v for k, v in wanted.items() if v != getattr(info, k, None)}
@@ -62,7 +59,7 @@ class Labels:
 
     def settle(self, thread_id: str, clear: Collection[str] = ()) -> None:
         """Make the copy agree with the original, which another writer may be changing."""
-        for _ in Retry() if has_catalog(self._keep) else ():
+        for _ in Retry():
             label = self._stored(thread_id)
             if label is None and self._delete_info(thread_id, clear):
                 continue

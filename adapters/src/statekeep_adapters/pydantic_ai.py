@@ -14,9 +14,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import statekeep
-from statekeep.adapter import ErasureGuard, Retry, has_catalog, twin
+from statekeep.adapter import ErasureGuard, Retry, twin
 from statekeep_adapters._callers import callers
-from statekeep_adapters._catalog import EVERY_THREAD, Label, Labels, as_owner, lists_owners
+from statekeep_adapters._catalog import EVERY_THREAD, Label, Labels, as_owner, ensure_owners
 from statekeep_adapters._ids import as_id, as_name
 from statekeep_adapters._reading import or_plain, skipping_unreadable
 from statekeep_adapters._runs import losing_a_race
@@ -90,8 +90,10 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
         if limit == 0:
             return []
-        if not (owner or limit) or not await self.keep.arun(self._can_list, owner):
+        if not (owner or limit):
             return await newest(await threads.alist_threads())
+        if owner:
+            await self.keep.arun(ensure_owners, self._data, "pydantic-ai", self._labels.settle)
         size = limit + 1 if limit else EVERY_THREAD
         while True:
             # From the top each time, since a cursor would pass over a thread that has just moved.
@@ -226,11 +228,6 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
     write_details = twin(_write_details, queue=by_name)
     delete_record = twin(_delete_record, queue=by_name)
     read_history = twin(_read_history, queue=lambda _, head_id: _last_read.get() or head_id)
-
-    def _can_list(self, owner: str | None) -> bool:
-        if owner is None:
-            return has_catalog(self.keep)
-        return lists_owners(self._data, "pydantic-ai", self._labels.settle)
 
     @property
     def _labels(self) -> Labels:

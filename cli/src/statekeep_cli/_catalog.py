@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from statekeep import (
     ANY,
-    ConfigError,
     CorruptDataError,
     Entry,
     Keep,
@@ -87,24 +86,6 @@ def _if_wanted(keep: Keep, search: str, status: str | None, thread_id: str) -> S
     row = summary(keep, thread_id, view)
     row.match = match
     return row if status in (None, row.run and row.run.state) or row.damage or row.newer else None
-
-
-def has_catalog(keep: Keep) -> bool:
-    """False on a store of format 1, and on one whose upgrade has not finished."""
-    try:
-        with suppress(*UNREADABLE):
-            keep.checkpointer.recent_threads(limit=1, raw=True)
-    except ConfigError:
-        return False
-    return True
-
-
-def require_catalog(keep: Keep, option: str) -> None:
-    if not has_catalog(keep):
-        raise ConfigError(
-            f"{option} needs format 2, and this store has format 1 or has not finished its "
-            "upgrade. Run `statekeep upgrade`."
-        )
 
 
 def recent(keep: Keep, owner: str | None, first_page: int | None) -> Iterator[ThreadSummary]:

@@ -44,7 +44,6 @@ __all__ = [
     "compile_filter",
     "delete_thread_info",
     "fill_in_owners",
-    "has_catalog",
     "is_lost_race",
     "is_running",
     "lookups",
@@ -83,15 +82,6 @@ def begin_run(keep: Keep, sharing: ErasureGuard | None = None) -> ErasureGuard:
     same thread. Each then learns of the other's writes, so that a prune stops neither.
     """
     return guard_from(RunStart(keep._namespace.engine), sharing)
-
-
-def has_catalog(keep: Keep) -> bool:
-    """Whether the store has format 2, and no upgrade is under way.
-
-    Once it is true it costs no request, and on a format-1 store at most one a second.
-    """
-    engine = keep._namespace.engine
-    return engine.keeps_catalog() and engine.has_catalog()
 
 
 def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object]) -> None:
@@ -144,9 +134,9 @@ def is_lost_race(error: BaseException) -> bool:
     return isinstance(error, ConflictError) and not isinstance(error, ErasedError | LockedError)
 
 
-def lookups(keep: Keep) -> Lookups | None:
-    """Where an adapter keeps an index of `keep.store`. None until the store has format 2."""
-    return Lookups(keep._namespace) if has_catalog(keep) else None
+def lookups(keep: Keep) -> Lookups:
+    """Where an adapter keeps an index of `keep.store`."""
+    return Lookups(keep._namespace)
 
 
 def undecoded_entry(store: Store, key: str) -> Entry | None:

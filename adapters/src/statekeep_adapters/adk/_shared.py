@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from google.adk.events import Event
 
 import statekeep
-from statekeep.adapter import Retry
+from statekeep.adapter import Retry, undecoded_entry
 from statekeep_adapters._reading import or_plain, skipping_unreadable
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._stand_ins import StandIns, as_json_or_text
@@ -98,8 +98,9 @@ class SharedState:
         except statekeep.EncodingError:
             # One value whose class is gone must not stop every session that shares it.
             for _ in Retry():
-                entry = self._store.entry(_KEY, raw=True)
-                changed = storable(change(self._stored()), "state")
+                entry = undecoded_entry(self._store, _KEY)
+                notes = {_NOTES: self._stored().get(_NOTES, {})}
+                changed = storable(change((entry.value if entry else {}) | notes), "state")
                 with losing_a_race():
                     self._store.set(_KEY, changed, if_version=entry.version if entry else None)
                     return

@@ -18,7 +18,7 @@ from google.adk.events import Event
 from google.adk.sessions import State
 
 import statekeep
-from statekeep.adapter import ErasureGuard, has_catalog, is_lost_race
+from statekeep.adapter import ErasureGuard, is_lost_race
 from statekeep_adapters._catalog import as_owner
 from statekeep_adapters._ids import as_name
 from statekeep_adapters._reading import or_plain, skipping_unreadable
@@ -100,7 +100,7 @@ class User:
             self.save(name, head, None, created_at)
         except statekeep.ConflictError as error:
             raise (taken if is_lost_race(error) else error) from None
-        if (owner := as_owner(self.id)) and has_catalog(self.keep):
+        if owner := as_owner(self.id):
             checkpointer.update_thread(name, owner=owner)
         return head
 

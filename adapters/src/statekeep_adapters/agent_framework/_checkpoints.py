@@ -31,7 +31,7 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
         save = partial(
             self._data.checkpointer.save_state,
             name,
-            statekeep.Lenient(checkpoint, partial(as_listed, self.keep), name="checkpoint"),
+            statekeep.Lenient(checkpoint, as_listed, name="checkpoint"),
             checkpoint_id=checkpoint.checkpoint_id,
             parent_id=checkpoint.previous_checkpoint_id,
             # Runs of one workflow share the thread, and each must outlive a prune.

@@ -17,7 +17,6 @@ from agent_framework import AgentSession, Content, Message, WorkflowEvent
 from pydantic import BaseModel, Field
 
 import statekeep
-from statekeep.adapter import has_catalog
 from statekeep_adapters._builtins import as_builtin
 from statekeep_adapters._setup import optional
 from statekeep_adapters.agent_framework._annotations import describe, imported, resolve
@@ -75,22 +74,8 @@ class Excluded:
     attribute: Annotated[Any, Field(exclude=True)] = None
 
 
-def as_listed(keep: statekeep.Keep, value: Any) -> Any:
+def as_listed(value: Any) -> Any:
     """For `statekeep.Lenient`."""
-    if (listed := _listed(value)) is None:
-        return as_builtin(value)
-    # The release that made format 1 cannot rebuild it.
-    if not has_catalog(keep):
-        what = "the class " if isinstance(value, type) else "an instance of "
-        what += (value if isinstance(value, type) else type(value)).__qualname__
-        raise statekeep.EncodingError(
-            f"A checkpoint that holds {what} needs format 2, and this store has format 1 or has "
-            "not finished its upgrade. Run `statekeep upgrade`, or call keep.upgrade()."
-        )
-    return listed
-
-
-def _listed(value: Any) -> Listed | None:
     if isinstance(value, type):
         with suppress(TypeError):
             return Listed(_A_CLASS, {"class": describe(value)})
@@ -100,7 +85,7 @@ def _listed(value: Any) -> Listed | None:
         attributes = value.__getstate__() or {}
         if isinstance(attributes, dict) and cls.__reduce__ is object.__reduce__:
             return Listed(name, attributes)
-    return None
+    return as_builtin(value)
 
 
 def _from_listed(fields: dict[str, Any]) -> Any:

@@ -13,8 +13,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from statekeep import BackendError, Entry, ErasedError, Store
-from statekeep.adapter import Lookups
+from statekeep import BackendError, Entry, ErasedError, Keep
+from statekeep.adapter import lookups
 from statekeep_adapters.langgraph._items import (
     Record,
     every_record,
@@ -37,9 +37,9 @@ _Labels = tuple[str, ...]
 
 
 class ItemIndex:
-    def __init__(self, lookups: Lookups, store: Store) -> None:
-        self._lookups = lookups
-        self._store = store
+    def __init__(self, keep: Keep) -> None:
+        self._lookups = lookups(keep)
+        self._store = keep.store
 
     def ensure(self, *, always: bool = False) -> None:
         """Index the items of format 1, of a copy or of an import, if there are any."""

@@ -84,9 +84,6 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     its first user, and any other config gets `NotOwnerError`. `namespace` is one too, and chooses
     the namespace of each call. A call whose config names none is refused. A model's private
     attributes and its fields with `exclude=True` are stored only with `store_excluded=True`.
-
-    Raises:
-        ConfigError: `owner` was given, and the store has format 1.
     """
 
     def __init__(
@@ -104,7 +101,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         self._abandoned = Recent[None]()
         self._updates = Recent[GraphRun]()
         try:
-            self._owners = None if owner is None else ThreadOwners(self.keep, owner)
+            self._owners = None if owner is None else ThreadOwners(owner)
         except ConfigError:
             self.close()
             raise

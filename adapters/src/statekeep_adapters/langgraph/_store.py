@@ -32,7 +32,7 @@ from statekeep import (
     Keep,
     PluginError,
 )
-from statekeep.adapter import begin_run, compile_filter, is_lost_race, lookups, twin
+from statekeep.adapter import begin_run, compile_filter, is_lost_race, twin
 from statekeep_adapters._recent import Recent
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._copying import blocking
@@ -68,7 +68,7 @@ _Found = tuple[str, Record, float | None]
 class StatekeepStore(KeepOwner, BaseStore):
     """Memory across threads. `where` is a `Keep` or a URI, and `ttl` counts in minutes.
 
-    `index` is LangGraph's: `embed`, `dims` and `fields`. It needs the extra `search` and format 2.
+    `index` is LangGraph's: `embed`, `dims` and `fields`. It needs the extra `search`.
     A score is a cosine. Without `index`, a query ranks by words and gives no scores. `namespace`
     and `store_excluded` are as for `StatekeepSaver`.
 
@@ -156,8 +156,7 @@ class StatekeepStore(KeepOwner, BaseStore):
         freed = pending[0].sweep()
         for keep in pending:
             pending += map(keep.namespace, keep.namespaces()) if self._tenants else ()
-            if found := lookups(keep):
-                ItemIndex(found, keep.store).sweep()
+            ItemIndex(keep).sweep()
         count: int = awaitable(freed if expired is None else expired)
         return count
 
@@ -228,8 +227,7 @@ class StatekeepStore(KeepOwner, BaseStore):
                         expired += [key] if entry.value.get(INDEX) else []
             self._search.remove(keep, expired)
             self._search.add(keep, new, {key: _left(end) for key, end in ends.items()})
-            if index:
-                index.add(new.values())
+            index.add(new.values())
             written += sum(_replace(keep, k, new[k], old[k], _left(ends[k])) for k in new)
             self._settle(keep, new)
         return written
@@ -262,14 +260,12 @@ class StatekeepStore(KeepOwner, BaseStore):
         self._search.add(keep, new)
         unindexed = [k for k in old if old[k].get(INDEX) and not new.get(k, {}).get(INDEX)]
         self._search.remove(keep, unindexed)
-        if index:
-            index.add(new.values())
+        index.add(new.values())
         for ttl, values in by_ttl.items():
             keep.store.set_many(values, ttl=ttl)
         for key in puts.keys() - new.keys():
             keep.store.delete(key)
-        if index:
-            index.remove(each for each in old.values() if each["updated_at"] != now)
+        index.remove(each for each in old.values() if each["updated_at"] != now)
         self._settle(keep, new)
 
     def _settle(self, keep: Keep, written: Mapping[str, Record]) -> None:
@@ -279,11 +275,11 @@ class StatekeepStore(KeepOwner, BaseStore):
                 keep, {k: each for k, each in records(keep.store, keys).items() if each}
             )
 
-    def _for_writing(self, path: tuple[str, ...]) -> tuple[Keep, ItemIndex | None]:
+    def _for_writing(self, path: tuple[str, ...]) -> tuple[Keep, ItemIndex]:
         keep = self._keep_at(path)
-        index = ItemIndex(found, keep.store) if (found := lookups(keep)) else None
+        index = ItemIndex(keep)
         # So that the first search of a new store need not read all that was put into it.
-        if index and path not in self._was_indexed:
+        if path not in self._was_indexed:
             index.ensure(always=True)
             self._was_indexed.note(path, True)
         return keep, index
@@ -344,11 +340,10 @@ class StatekeepStore(KeepOwner, BaseStore):
 
 
 def _index_for_reading(keep: Keep) -> ItemIndex | None:
-    """None in format 1, and for a role or a run that may not write an index that is missing."""
-    if found := lookups(keep):
-        with suppress(BackendError, ErasedError):
-            (index := ItemIndex(found, keep.store)).ensure()
-            return index
+    """None for a role or a run that may not write an index that is missing."""
+    with suppress(BackendError, ErasedError):
+        (index := ItemIndex(keep)).ensure()
+        return index
     return None
 
 

@@ -6,8 +6,8 @@ from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 
-from statekeep import Checkpointer, ConfigError, Keep, NotOwnerError, ThreadInfo
-from statekeep.adapter import Retry, has_catalog
+from statekeep import Checkpointer, ConfigError, NotOwnerError, ThreadInfo
+from statekeep.adapter import Retry
 from statekeep_adapters._catalog import LONGEST
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters.langgraph._tenants import TenantsThread
@@ -18,14 +18,9 @@ OwnerSource: TypeAlias = str | Callable[[RunnableConfig], str | int | UUID | Non
 class ThreadOwners:
     """A thread's first owner stays, until the program changes it."""
 
-    def __init__(self, keep: Keep, source: OwnerSource) -> None:
+    def __init__(self, source: OwnerSource) -> None:
         if not (callable(source) or (isinstance(source, str) and source)):
             raise ConfigError("owner must be a config key, or a function of the config.")
-        if not has_catalog(keep):
-            raise ConfigError(
-                "StatekeepSaver(owner=) needs format 2, and this store has format 1 or has not "
-                "finished its upgrade. Run `statekeep upgrade`, or call keep.upgrade()."
-            )
         self._source = source
 
     def named_by(self, config: RunnableConfig) -> str | None:

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from functools import partial
 
 import statekeep
-from statekeep.adapter import Retry, has_catalog, twin
+from statekeep.adapter import Retry, twin
 from statekeep_adapters._builtins import warn_of_loss
-from statekeep_adapters._catalog import EVERY_THREAD, as_owner, lists_owners
+from statekeep_adapters._catalog import EVERY_THREAD, as_owner, ensure_owners
 from statekeep_adapters._reading import each_readable
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._stand_ins import StandIns, through_json
@@ -35,18 +35,18 @@ class Threads(GraphRuns):
 
     @guarded
     def put_thread(self, config: Config, thread_info: ThreadInfo) -> bool:
-        name = thread_of({"thread_id": thread_info.thread_id} | config)
-        if name != name_for(thread_info.thread_id):
+        config = {"thread_id": thread_info.thread_id} | config
+        if (name := thread_of(config)) != name_for(thread_info.thread_id):
             raise ValueError(f"The ThreadInfo is for {thread_info.thread_id!r}, not for {name!r}.")
         try:
-            self._claim(config | {"thread_id": name}, thread_info)
+            self._claim(config, thread_info)
         except statekeep.EncodingError as refusal:
             # A thread's record takes no `Lenient`.
             try:
                 stand_in = through_json(thread_info)
             except ValueError:
                 raise refusal from None
-            self._claim(config | {"thread_id": name}, stand_in)
+            self._claim(config, stand_in)
             warn_of_loss(type(thread_info))
         return True
 
@@ -91,8 +91,9 @@ class Threads(GraphRuns):
     def _records(self, owner: str | None) -> list[statekeep.ThreadInfo]:
         """Those of `owner`, and perhaps others."""
         threads = self._data.checkpointer
-        if owner is None or not lists_owners(self._data, "pyagenity", self._fill_in):
+        if owner is None:
             return each_readable(threads.find_threads, threads.list_threads, threads.get_thread)
+        ensure_owners(self._data, "pyagenity", self._fill_in)
         page = partial(threads.recent_threads, owner, limit=EVERY_THREAD)
         return each_readable(
             lambda: [
@@ -149,21 +150,16 @@ class Threads(GraphRuns):
                     "Thread is owned by a different user. If users share threads on purpose, pass "
                     "enforce_user_isolation=False to StatekeepCheckpointer."
                 )
-            is_listed = has_catalog(self.keep)
             if info:
                 record.name, record.metadata["info"] = info.thread_name, info
-            elif "owner" in record.metadata and (_TIME in record.metadata or not is_listed):
+            elif "owner" in record.metadata and _TIME in record.metadata:
                 break
             if has_user:
                 record.metadata.setdefault("owner", user)
-            if is_listed:
-                _set_owner(record, datetime.now(UTC))
+            _set_owner(record, datetime.now(UTC))
             with losing_a_race():
                 self._data.checkpointer.put_thread(record, if_version=record.version)
                 break
-        # An upgrade may have ended just now.
-        if _TIME not in record.metadata and has_catalog(self.keep):
-            self._fill_in(name)
         return name
 
 

@@ -75,7 +75,6 @@ def _erase_idle(
     def what(report: Expiry) -> str:
         return f"{counted(report.threads, 'thread')} idle since {moment(since)}, in {where}"
 
-    _catalog.require_catalog(keep, "--idle")
     report = expire(only_count=dry_run or not yes)
     if report.threads and not (dry_run or yes):
         _confirm(what(report))

@@ -79,15 +79,11 @@ def threads(
 
 
 def _find(keep: Keep, query: _Query) -> list[Summary]:
-    if query.owner is not None:
-        _catalog.require_catalog(keep, "--owner")
-    if query.owner is not None or (query.recent and _catalog.has_catalog(keep)):
+    if query.owner is not None or query.recent:
         try:
             return _from_catalog(keep, query)
         except _catalog.UNREADABLE as error:
             note(safe(f"{error} Reading every thread instead of the catalog."))
-    elif query.recent:
-        note(("--recent reads every thread until you run `statekeep upgrade`.", "dim"))
     return _from_threads(keep, query)
 
 

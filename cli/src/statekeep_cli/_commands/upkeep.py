@@ -1,21 +1,14 @@
 """du and upgrade."""
 
-import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
 from statekeep import Usage
-from statekeep_cli import _catalog
-from statekeep_cli._arguments import Json, Limit, Namespace, Uri, Yes, existing, opened
-from statekeep_cli._terminal import fail_for, note, progress_bar, say, say_json, say_table
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri, existing, opened
+from statekeep_cli._terminal import fail_for, progress_bar, say, say_json, say_table
 from statekeep_cli._wording import counted, size
-
-_UPGRADE_PLAN = """\
-This moves the whole store to format 2, in place, and builds the catalog of its threads.
-Release f77ad9f cannot open the store afterwards, so stop its workers first.
-Workers of this release may keep running. If the upgrade is interrupted, run it again."""
 
 
 def du(
@@ -52,25 +45,18 @@ def _levels(usage: Usage, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ..
 
 
 def upgrade(
-    yes: Yes = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
     uri: Uri = None,
     namespace: Annotated[list[str] | None, typer.Option("--namespace", "-n", hidden=True)] = None,
     as_json: Json = False,
 ) -> None:
-    """Move a store to format 2. Release f77ad9f cannot open it afterwards."""
+    """Bring an old store up to date now, which its first write and listing would do."""
     if namespace:
         raise typer.BadParameter("an upgrade covers the whole store.", param_hint="--namespace")
-    with opened(uri, None) as keep:
-        count, is_needed = 0, not _catalog.has_catalog(keep)
-        if is_needed:
-            note(_UPGRADE_PLAN)
-            if not yes and sys.stdin.isatty():
-                typer.confirm("Upgrade it?", abort=True, err=True)
-            with progress_bar("Upgrading") as progress:
-                count = keep.upgrade(progress=progress)
+    with opened(uri, None) as keep, progress_bar("Upgrading") as progress:
+        count = keep.upgrade(progress=progress)
     if as_json:
-        say_json({"format": 2, "upgraded": is_needed, "threads": count})
-    elif is_needed:
-        say(f"The store now has format 2, and its catalog lists {counted(count, 'thread')}.")
+        say_json({"format": 2, "upgraded": count > 0, "threads": count})
     else:
-        say("The store has format 2 already. Nothing was changed.")
+        added = f" Its catalog now lists {counted(count, 'thread')}." if count else ""
+        say(f"The store is up to date.{added}")

@@ -60,8 +60,6 @@ def threads() -> str:
             unordered=unordered,
         )
 
-    if not _catalog.has_catalog(g.keep):
-        return listing(from_ids(), "Run `statekeep upgrade` to have the newest first.")
     try:
         return listing(from_catalog())
     except _catalog.UNREADABLE as error:
