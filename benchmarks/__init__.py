@@ -1,1 +1,1 @@
-"""statekeep compared with other stores, and with its release. Run with `nox -s benchmarks`."""
+"""statekeep compared with other stores, and with its own commits. Run with `nox -s benchmarks`."""

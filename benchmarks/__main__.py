@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import against_release, report
+from benchmarks import against_commit, report
 from benchmarks.measuring import Results, case_name, run_case
 from benchmarks.plan import GROUPS
 from support.offline import stay_offline
@@ -22,9 +22,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, help="of each case, in place of the plan's number")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--docs", action="store_true", help="rewrite docs/performance.md")
-    mode.add_argument(
-        "--against-release", action="store_true", help="compare with the release, not the peers"
-    )
+    mode.add_argument("--against", metavar="COMMIT", help="compare with a commit, not the peers")
     options = parser.parse_args()
     only = "|".join(options.parts)
     stay_offline()
@@ -32,20 +30,20 @@ def main() -> None:
     _RESULTS.parent.mkdir(exist_ok=True)
     # In the checkout, because the system's temporary folder may be in memory.
     with tempfile.TemporaryDirectory(dir=_RESULTS.parent.absolute()) as root:
-        if options.against_release:
-            _against_release(Path(root), only, options.runs)
+        if options.against:
+            _against_commit(Path(root), options.against, only, options.runs)
         else:
             _against_peers(Path(root), only, options.runs, docs=options.docs)
 
 
-def _against_release(root: Path, only: str, runs: int | None) -> None:
-    ours, released = against_release.run(root, only, runs)
+def _against_commit(root: Path, commit: str, only: str, runs: int | None) -> None:
+    ours, theirs = against_commit.run(root, commit, only, runs)
     if not ours:
         sys.exit(f"No case matches {only!r}.")
-    table, slower = report.against_release(ours, released)
+    table, slower = report.against_commit(ours, theirs)
     print(table)
     if slower:
-        sys.exit(f"Slower than the release: {slower} of the rows. Repeat those with more --runs.")
+        sys.exit(f"Slower than {commit}: {slower} of the rows. Repeat those with more --runs.")
 
 
 def _against_peers(root: Path, only: str, runs: int | None, *, docs: bool) -> None:

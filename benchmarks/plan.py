@@ -58,7 +58,7 @@ GROUPS = [
 
 
 # Only statekeep's side of the rows, with few runs so that it is quick.
-AGAINST_RELEASE = [
+AGAINST_COMMIT = [
     Group("graphs", 3, _each(*LOCAL, "postgresql", "redis", then=(500,))),
     Group("graphs", 5, _each(*LOCAL, then=(20,))),
     Group("sessions", 3, _each(*LOCAL)),
@@ -67,7 +67,7 @@ AGAINST_RELEASE = [
     Group("starting", 3, _each("memory")),
     Group("scaling", 3, [(b, job, SCALES[job][0]) for job in SCALES for b in LOCAL]),
 ]
-# A time may be this many times the release's.
+# A time may be this many times the other commit's.
 MOST_SLOWDOWN = 1.1
 
 

@@ -80,8 +80,8 @@ def tables(results: Results) -> dict[str, str]:
     }
 
 
-def against_release(ours: Results, released: Results) -> tuple[str, int]:
-    """A table of every row, and how many of its times are too far above the release's."""
+def against_commit(ours: Results, theirs: Results) -> tuple[str, int]:
+    """A table of every row, and how many of its times are too far above the commit's."""
     compared = {
         (case_name(row.module, backend, *row.arguments), row.figure)
         for row in COMPARISONS
@@ -91,14 +91,14 @@ def against_release(ours: Results, released: Results) -> tuple[str, int]:
     for case, runs in ours.items():
         for figure in runs[0]:
             if (case, figure) in compared or case.startswith("scaling"):
-                now, before = _samples(ours, figure, case), _samples(released, figure, case)
+                now, before = _samples(ours, figure, case), _samples(theirs, figure, case)
                 # A rise in memory can be zero.
                 ratio = statistics.median(now) / (statistics.median(before) or 1)
                 is_slower = ratio > MOST_SLOWDOWN and not _is_size(figure)
                 slower += is_slower
                 verdict = f"{ratio:.2f}{', slower' if is_slower else ''}"
                 rows.append([case, figure, _cell(figure, now), _cell(figure, before), verdict])
-    return _table("Case,Figure,Working tree,Release,Ratio", rows), slower
+    return _table("Case,Figure,Working tree,Commit,Ratio", rows), slower
 
 
 def write_docs(results: Results, page: Path) -> None:

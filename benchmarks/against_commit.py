@@ -1,4 +1,4 @@
-"""statekeep's side of every row, on the working tree and on the release in turn."""
+"""statekeep's side of every row, on the working tree and on a commit in turn."""
 
 import compileall
 import importlib
@@ -12,19 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import Results, case_name, run_case
-from benchmarks.plan import AGAINST_RELEASE
+from benchmarks.plan import AGAINST_COMMIT
+from support.checkouts import check_out, install
 from support.programs import ROOT
-from support.released import check_out, install
 
 
-def run(root: Path, only: str, runs: int | None) -> tuple[Results, Results]:
-    """The working tree's results, and the release's."""
-    trees = {"working tree": ROOT, "release": check_out(root / "checkout")}
+def run(root: Path, commit: str, only: str, runs: int | None) -> tuple[Results, Results]:
+    """The working tree's results, and the commit's."""
+    trees = {"working tree": ROOT, "commit": check_out(root / "checkout", commit)}
     pythons = {side: install(tree, root / side) for side, tree in trees.items()}
     results: dict[str, Results] = {side: {} for side in trees}
     for side in trees:
         compileall.compile_dir(root / side, quiet=1)
-    for module, planned, every_case in AGAINST_RELEASE:
+    for module, planned, every_case in AGAINST_COMMIT:
         cases = [case for case in every_case if re.search(only, case_name(module, *case))]
         for number in range((runs or planned) if cases else 0):
             # The side that goes first alternates, so that a drift in speed favours neither.
@@ -32,7 +32,7 @@ def run(root: Path, only: str, runs: int | None) -> tuple[Results, Results]:
                 print(f"{module}, run {number + 1}: {side}", file=sys.stderr)
                 for name, figures in _run_side(pythons[side], root, module, cases).items():
                     results[side].setdefault(name, []).append(figures)
-    return results["working tree"], results["release"]
+    return results["working tree"], results["commit"]
 
 
 def _run_side(python: Path, root: Path, module: str, cases: list[Any]) -> Any:
