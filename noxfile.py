@@ -119,7 +119,7 @@ def bulk(session: nox.Session) -> None:
 
 @nox.session
 def deployment(session: nox.Session) -> None:
-    """Installing, running beside the first release, and failovers."""
+    """Installing, the releases' documented examples, and failovers."""
     install(session, "test")
     pytest(session, *IN_PARALLEL, *DEPLOYMENT_TESTS)
 

@@ -59,36 +59,43 @@ def install(installer, folder, *arguments):
 @pytest.mark.parametrize(
     ("route", "installer"),
     [
-        *[("path", "pip"), ("git", "uv"), ("wheels", "uv")],
-        *scaled([], [("path", "uv"), ("git", "pip"), ("wheels", "pip")]),
+        *[("path", "pip"), ("path", "uv"), ("git", "uv"), ("wheels", "uv")],
+        *scaled([], [("git", "pip"), ("wheels", "pip")]),
     ],
 )
 def test_each_route_gives_a_working_install(request, clone, tmp_path, installer, route):
+    source = shutil.copytree(clone, tmp_path / "source")
     if route == "wheels":
         folder = request.getfixturevalue("wheels")
         arguments = ["--find-links", folder, *folder.glob("statekeep-*.whl")]
     else:
-        arguments = [clone if route == "path" else f"git+{clone.as_uri()}"]
+        arguments = [source if route == "path" else f"git+{source.as_uri()}"]
     programs = install(installer, tmp_path, *arguments)
+    shutil.rmtree(source)
     example = [programs / "python", clone / "examples" / "resume.py"]
     assert "started" in run(*example, cwd=tmp_path)
     assert "resumed after turn 2" in run(*example, cwd=tmp_path)
     assert "bike-repair" in run(programs / "statekeep", "threads", cwd=tmp_path)
     schemes = run(programs / "statekeep", "backends", cwd=tmp_path)
     assert all(scheme in schemes for scheme in ("file", "memory", "sqlite"))
+    plugins = "import importlib.metadata as m; print(*(d.name for d in m.distributions()))"
+    installed = run(programs / "python", "-c", plugins, cwd=tmp_path).split()
+    assert {"statekeep-arrays", "statekeep-readers"} <= {*installed}
+    assert {"numpy", "pandas"}.isdisjoint(installed)
 
 
 def test_each_wheel_holds_its_whole_package(clone, wheels):
     shipped = {name for wheel in wheels.glob("*.whl") for name in ZipFile(wheel).namelist()}
     tracked = run("git", "ls-files", "*/src/*", cwd=clone).splitlines()
     assert {name.partition("/src/")[2] for name in tracked} - shipped == set()
-    assert len([name for name in shipped if name.endswith("py.typed")]) == 16
+    packages = {name.partition("/src/")[0] for name in tracked}
+    assert len([name for name in shipped if name.endswith("py.typed")]) == len(packages)
 
 
 def test_a_third_party_backend_installs_and_passes_the_kit(clone, wheels, tmp_path):
     plugin = shutil.copytree(clone / "examples" / "statekeep-lmdb", tmp_path / "plugin")
-    (core,) = wheels.glob("statekeep_core-*.whl")
-    programs = install("uv", tmp_path, f"{core}[testing]", plugin)
+    (engine,) = wheels.glob("statekeep_engine-*.whl")
+    programs = install("uv", tmp_path, "--find-links", wheels, f"{engine}[testing]", plugin)
     program = "import statekeep; print(statekeep.open('lmdb://./data').store.modify('n', abs, -3))"
     assert run(programs / "python", "-c", program, cwd=tmp_path) == "3\n"
     report = run(programs / "pytest", "-q", "tests", cwd=plugin)

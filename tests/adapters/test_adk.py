@@ -255,28 +255,29 @@ def test_a_crash_between_writes_loses_no_session_state_and_revives_no_events(mem
     asyncio.run(main())
 
 
-def test_a_worker_that_lacks_a_class_carries_on_and_leaves_the_session_exact(
-    memory_uri, monkeypatch
-):
+def test_a_worker_that_lacks_a_class_carries_on_and_leaves_all_state_exact(memory_uri, monkeypatch):
     cart = Cart(total=1)
 
     async def main():
         await StatekeepSessionService(memory_uri).create_session(
-            **CHAT, state={"cart": cart, "user:cart": cart}
+            **CHAT, state={"cart": cart, "user:cart": cart, "app:carts": [cart], "app:\ud800": 1}
         )
         with monkeypatch.context() as patch:
             patch.delitem(globals(), "Cart")
             service = StatekeepSessionService(memory_uri)
             session = await service.get_session(**CHAT)
             assert session.state["cart"] == {"total": 1}
-            await service.append_event(session, event(1, own=1, **{"user:unit": "cm"}))
+            await service.append_event(session, event(1, own=1, **{"user:unit": "cm", "app:n": 1}))
         return (await StatekeepSessionService(memory_uri).get_session(**CHAT)).state
 
     assert asyncio.run(main()) == {
         "cart": cart,
         "own": 1,
-        "user:cart": {"total": 1},
+        "user:cart": cart,
         "user:unit": "cm",
+        "app:carts": [cart],
+        "app:\ud800": 1,
+        "app:n": 1,
     }
 
 

@@ -9,47 +9,15 @@ import pytest
 
 import statekeep
 from statekeep._runtime import clock
-from support.formats import as_format_1
+from support.format_archives import unpacked
 from support.packages import require
 
 require("google.adk")
 
-from pydantic_ai.conversation import Conversation
 from pydantic_ai.conversation_store import ConversationConflict
-from pydantic_ai.messages import ModelRequest, UserPromptPart
-from tenxgraph.utils import ThreadInfo
 
-from statekeep_adapters import adk, pyagenity, pydantic_ai
-
-
-def conversation(name):
-    return Conversation(messages=[ModelRequest([UserPromptPart("Hi")])], conversation_id=name)
-
-
-class Conversations:
-    def __init__(self, uri):
-        self.adapter = pydantic_ai.StatekeepConversationStore(uri)
-
-    async def add(self, name, owner):
-        await self.adapter.save(conversation(name), scope=owner)
-        await self.adapter.update(name, title=name.upper())
-
-    async def list(self, owner, limit=None):
-        found = await self.adapter.list_conversations(scope=owner, limit=limit)
-        return [record.conversation_id for record in found]
-
-
-class GraphThreads:
-    def __init__(self, uri):
-        self.adapter = pyagenity.StatekeepCheckpointer(uri, enforce_user_isolation=True)
-
-    async def add(self, name, owner):
-        info = ThreadInfo(thread_id=name, thread_name=name.upper(), user_id=owner)
-        await self.adapter.aput_thread({"thread_id": name, "user_id": owner}, info)
-
-    async def list(self, owner, limit=None):
-        found = await self.adapter.alist_threads({"user_id": owner}, limit=limit)
-        return [info.thread_id for info in found]
+from statekeep_adapters import adk, pydantic_ai
+from support.owned_threads import OWNERS, Conversations, GraphThreads, conversation
 
 
 def catalog(keep):
@@ -67,19 +35,15 @@ def count_reads(monkeypatch, keep):
 
 @pytest.mark.parametrize("kind", [Conversations, GraphThreads])
 @pytest.mark.parametrize("is_old", [False, True])
-def test_an_owner_finds_their_threads_across_an_upgrade(memory_uri, monkeypatch, kind, is_old):
-    monkeypatch.setattr("statekeep._admin.upgrade.FORMAT_TRUSTED_SECONDS", 0)
-    threads = kind(as_format_1(memory_uri) if is_old else memory_uri)
+def test_an_owner_finds_their_threads_old_and_new(tmp_path, memory_uri, kind, is_old):
+    uri = unpacked("format-1-adapters", tmp_path) / kind.__name__ if is_old else memory_uri
+    threads = kind(uri)
     keep = threads.adapter.keep
 
     async def main():
-        for name, owner in (("b", "u1"), ("c", "u10"), ("a", "u1")):
+        for name, owner in () if is_old else OWNERS.items():
             await threads.add(name, owner)
         assert await threads.list("u1") == ["a", "b"]
-        if is_old:
-            assert not list(keep.store)
-            assert not any(info.owner for info in keep.checkpointer.find_threads())
-            keep.upgrade()
         await threads.add("d", "u1")
         assert await threads.list("u1") == ["d", "a", "b"]
         assert await threads.list("u1", 2) == ["d", "a"]
@@ -162,9 +126,8 @@ def test_a_conversations_owner_and_name_follow_its_record(memory_uri):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-def test_an_adk_session_is_its_users(memory_uri, is_old):
-    service = adk.StatekeepSessionService(as_format_1(memory_uri) if is_old else memory_uri)
+def test_an_adk_session_is_its_users(memory_uri):
+    service = adk.StatekeepSessionService(memory_uri)
     asyncio.run(service.create_session(app_name="app", user_id="ann", session_id="chat"))
     infos = service.keep.namespace("app").namespace("ann").checkpointer.find_threads()
-    assert [info.owner for info in infos] == ([] if is_old else ["ann"])
+    assert [info.owner for info in infos] == ["ann"]

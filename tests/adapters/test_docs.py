@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from release import RELEASES
 from support.docs import run_page
 from support.packages import require
 from support.programs import ROOT
@@ -36,6 +37,27 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     framework, setup = PAGES[page]
     require(framework)
     run_page(f"docs/{page}", tmp_path, setup=setup)
+    assert any(tmp_path.iterdir()), "The page stored nothing."
+
+
+# What the releases' frameworks.md leaves to the reader.
+MODELS = """
+from adapters import test_agent_framework, test_agentle, test_strands, test_adk
+chat_client = test_agent_framework.Scripted()
+provider = test_agentle.Scripted()
+strands_model = test_strands.Scripted()
+adk_model = test_adk.Scripted()
+"""
+
+
+@pytest.mark.parametrize(
+    "page",
+    [release / name for release in RELEASES for name in PAGES if (release / name).exists()],
+    ids=lambda page: f"{page.parent.name}/{page.name}",
+)
+def test_the_code_on_a_releases_page_runs(page, tmp_path):
+    require(PAGES[page.name][0])
+    run_page(page, tmp_path, setup=MODELS if page.name == "frameworks.md" else "")
     assert any(tmp_path.iterdir()), "The page stored nothing."
 
 

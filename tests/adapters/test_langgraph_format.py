@@ -21,6 +21,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from statekeep_adapters.langgraph import StatekeepSaver, StatekeepStore
+from support.format_archives import unpacked
 from support.graphs import STATES, Log, chat, each, say, thread
 
 QUESTIONS = [f"question {number}" for number in range(7)]
@@ -81,3 +82,9 @@ if __name__ == "__main__":
         write(folder)
         shutil.rmtree(f"{folder}/.locks")
         shutil.make_archive(sys.argv[1].removesuffix(".tar.xz"), "xztar", folder)
+
+
+def test_a_send_that_the_first_release_saved_loads(tmp_path):
+    with StatekeepSaver(unpacked("format-1-adapters", tmp_path) / "send") as saver:
+        checkpoint = saver.get({"configurable": {"thread_id": "t"}})
+    assert checkpoint["channel_values"] == {"tasks": [Send("node", 1)]}

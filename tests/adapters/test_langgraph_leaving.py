@@ -18,6 +18,7 @@ from langgraph.types import Command
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver
+from support.format_archives import unpacked
 from support.graphs import (
     LOGS,
     STATES,
@@ -32,15 +33,6 @@ from support.graphs import (
     thread,
     write_threads,
 )
-from support.released import run_script
-
-WRITE = """
-import sys
-from statekeep_adapters.langgraph import StatekeepSaver
-from support.graphs import write_threads
-with StatekeepSaver(sys.argv[1]) as saver:
-    write_threads(saver)
-"""
 
 
 @pytest.fixture(scope="module", params=["new", pytest.param("released", marks=pytest.mark.newest)])
@@ -48,7 +40,7 @@ def saver(request, tmp_path_factory):
     """It holds `write_threads`, as this release or the first one wrote them."""
     folder = tmp_path_factory.mktemp("threads")
     if request.param == "released":
-        run_script(request.getfixturevalue("released_python"), WRITE, folder)
+        folder = unpacked("format-1-adapters", folder) / "threads"
     with StatekeepSaver(statekeep.open(folder, sync=False)) as saver:
         if request.param == "new":
             write_threads(saver)

@@ -59,10 +59,11 @@ def test_a_bad_owner_is_refused_before_any_checkpoint(owner):
     assert graph.checkpointer.keep.checkpointer.history("t") == []
 
 
-def test_a_format_1_store_takes_no_owner(memory_uri):
-    with pytest.raises(statekeep.ConfigError, match="`statekeep upgrade`"):
-        StatekeepSaver(as_format_1(memory_uri), owner="user_id")
-    assert say(chat(StatekeepSaver(memory_uri)), "Hi", ANN) == ["Hi", "seen 1"]
+def test_a_format_1_store_takes_an_owner(memory_uri):
+    saver = StatekeepSaver(as_format_1(memory_uri), owner="user_id")
+    assert say(chat(saver), "Hi", ANN) == ["Hi", "seen 1"]
+    [listed] = saver.keep.checkpointer.recent_threads().threads
+    assert listed.owner == ANN["configurable"]["user_id"]
 
 
 @pytest.mark.parametrize("intruder", [BOB, thread()], ids=["another user", "no user"])

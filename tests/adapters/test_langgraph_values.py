@@ -115,7 +115,7 @@ def test_a_value_comes_back_as_from_sqlite(value):
 
 @pytest.fixture
 def old_saver(tmp_path):
-    """On a store of format 1, whose values the first release must be able to read."""
+    """On a store of format 1."""
     archive = Path(__file__).parents[1] / "format" / "format-1-langgraph.tar.xz"
     unpack(archive, tmp_path)
     with StatekeepSaver(tmp_path) as saver:
@@ -142,11 +142,9 @@ def test_arrays_come_back(array, old_saver):
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_what_needs_format_2_is_exact_there_and_refused_before(value, old_saver):
-    for loaded in round_trip(StatekeepSaver("memory://"), value):
+def test_numpy_and_pandas_values_are_exact_in_an_old_store_too(value, old_saver):
+    for loaded in round_trip(old_saver, value):
         assert (type(loaded), repr(loaded)) == (type(value), repr(value))
-    with pytest.raises(statekeep.StatekeepError, match="upgrade"):
-        round_trip(old_saver, value)
 
 
 def test_a_stored_array_does_not_import_numpy(old_saver, monkeypatch):

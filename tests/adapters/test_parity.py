@@ -26,7 +26,6 @@ import pydantic
 import pytest
 
 import statekeep
-from support.formats import as_format_1
 from support.packages import require
 
 require("google.adk")
@@ -545,17 +544,6 @@ def test_a_workflow_keeps_a_class_that_was_registered_with_the_framework():
     af.register_checkpoint_type(Plain)
     loaded = through(place, place.ours("memory://"), Plain(Plain(3)))
     assert (type(loaded), loaded.coins.coins) == (Plain, 3)
-
-
-def test_a_format_1_store_refuses_a_workflows_class_and_registered_instance(memory_uri):
-    place = Workflow()
-    keep = statekeep.open(as_format_1(memory_uri))
-    af.register_checkpoint_type(Plain)
-    for value in (Plain, [Plain(3)]):
-        with pytest.raises(statekeep.EncodingError, match=r"Plain.*`statekeep upgrade`"):
-            through(place, place.ours(keep), value)
-    assert keep.checkpointer.list_threads() == []
-    assert through(place, place.ours(keep), [3]) == [3]
 
 
 def test_no_two_ids_share_a_stored_name():

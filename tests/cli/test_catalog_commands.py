@@ -11,7 +11,7 @@ import statekeep
 from statekeep_cli._inspector.app import create_app
 from statekeep_memory._backend import MemoryLogs
 from support.command import on_a_terminal, run, run_json
-from support.formats import as_format_1
+from support.format_archives import restore
 from support.stores import contents
 
 AGES = {"b": 1, "d": 20, "a": 40, "c": 60}
@@ -37,12 +37,9 @@ def chats(keep):
 
 
 @pytest.fixture
-def old(folder, monkeypatch):
-    uri = as_format_1(f"{folder.as_uri()}?sync=false")
+def old(request, monkeypatch):
+    uri, _ = restore("format-1.tar.xz", "sqlite", request)
     monkeypatch.setenv("STATEKEEP_URI", uri)
-    with statekeep.open(uri) as keep:
-        add_chats(keep)
-        yield keep
 
 
 def test_threads_by_activity_and_by_owner(chats):
@@ -98,20 +95,20 @@ def test_an_unclear_idle_erase_is_refused(chats, wrong):
     assert found() == "abcd"
 
 
-def test_format_1_is_listed_as_before_until_it_is_upgraded(old):
-    assert found("--recent", "--limit", 3) == "bda"
-    for command in ("threads --owner u1", "erase --idle 30d --yes"):
-        assert "`statekeep upgrade`" in run(*command.split(), status=1).err
+def test_reading_an_old_store_leaves_the_upgrade_to_be_done(old):
+    for command in ("threads", "show t", "history t", "keys", "get plain", "du", "verify"):
+        run(*command.split())
     run("upgrade", "-n", "acme", status=2)
-    result = run("upgrade")
-    assert "f77ad9f cannot open the store afterwards" in result.err
-    assert "4 threads" in result.out
-    assert [thread.thread_id for thread in old.checkpointer.recent_threads().threads] == [*AGES]
+    assert run_json("upgrade", "--yes") == {"format": 2, "upgraded": True, "threads": 3}
     assert run_json("upgrade") == {"format": 2, "upgraded": False, "threads": 0}
 
 
-def test_on_a_terminal_an_upgrade_asks_and_shows_progress(old):
-    assert "Nothing was done" in on_a_terminal("upgrade", typed=b"n\n")
-    with pytest.raises(statekeep.ConfigError, match="has format 1"):
-        old.checkpointer.recent_threads()
-    assert re.search("Upgrading.*4/4", on_a_terminal("upgrade", typed=b"y\n"))
+@pytest.mark.parametrize("command", ["threads --recent", "threads --owner a", "erase --idle 9999d"])
+def test_what_needs_the_catalog_builds_it(old, command):
+    run(*command.split())
+    assert run("upgrade").out == "The store is up to date.\n"
+    assert len(run_json("threads", "--recent")) == 3
+
+
+def test_on_a_terminal_an_upgrade_shows_progress(old):
+    assert re.search("Upgrading.*3/3", on_a_terminal("upgrade"))

@@ -11,8 +11,9 @@ from statekeep import ConfigError, ThreadInfo
 from statekeep.adapter import fill_in_owners
 from statekeep.backend import ANY, connect
 from support.catalog import catalog_keys
+from support.checkouts import write_metadata
 from support.formats import as_format_1
-from support.released import write_metadata
+from support.programs import ROOT
 from support.stores import contents
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -373,8 +374,8 @@ def test_a_damaged_secret_is_only_replaced_for_the_whole_store(encrypted_uri):
         assert [listed(tenant, owner="ada") for tenant in tenants] == [["t"], ["t"]]
 
 
-def test_the_releases_example_backend_has_a_catalog(released_tree, tmp_path, monkeypatch, clock):
-    example = released_tree / "examples" / "statekeep-lmdb"
+def test_the_releases_example_backend_has_a_catalog(tmp_path, monkeypatch, clock):
+    example = ROOT / "tests/release/f77ad9f/examples" / "statekeep-lmdb"
     write_metadata(example, tmp_path)
     monkeypatch.syspath_prepend(example)
     monkeypatch.syspath_prepend(tmp_path)

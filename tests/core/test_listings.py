@@ -8,7 +8,6 @@ import statekeep
 from statekeep._storage import listings
 from statekeep.backend import ANY, connect
 from support.formats import as_format_1
-from support.released import run_script
 
 
 @pytest.fixture
@@ -91,17 +90,6 @@ def test_format_1_has_no_lease_and_one_read_for_each_level(sqlite_uri, clock, mo
         assert len(reads) == 2
         erase_elsewhere(sqlite_uri)
     assert clock.slept == []
-
-
-def test_the_release_verifies_and_erases_beside_a_writer(sqlite_uri, clock, released_python):
-    with statekeep.open(as_format_1(sqlite_uri)) as keep:
-        user(keep).store["before"] = 0
-        script = "import statekeep, sys; keep = statekeep.open(sys.argv[1]); "
-        script += "assert keep.verify() == []; keep.namespace('acme').erase()"
-        run_script(released_python, script, sqlite_uri)
-        user(keep).store["after"] = 1
-        assert_listed(keep)
-        assert list(user(keep).store) == ["after"]
 
 
 def test_an_erase_waits_once_for_all_leases_and_takes_what_they_wrote(keep, sqlite_uri, clock):

@@ -52,8 +52,8 @@ def adapters_of_format_1(folder):
     from langgraph.types import Send
 
     from statekeep_adapters.langgraph import StatekeepSaver
-    from support.owned_threads import OWNERS, Conversations, GraphThreads
     from support.graphs import write_threads
+    from support.owned_threads import OWNERS, Conversations, GraphThreads
 
     with StatekeepSaver(str(folder / "threads")) as saver:
         write_threads(saver)
@@ -116,17 +116,11 @@ def stores_of_format_2(folder):
 def _table_of_format_2(folder, write):
     import boto3
 
-    from statekeep_core._plain.idempotent import OVERHEAD
-    from statekeep_core._plain.splitting import SplittingStore
+    from statekeep.backend._splitting import SplittingStore  # as that release has it
 
-    def with_low_limit(store):
-        """So that a small store has split values."""
-        splitting = SplittingStore(store)
-        splitting._room = 4000 - OVERHEAD
-        return splitting
-
-    name = "statekeep_core._plain.splitting.SplittingStore"
-    with clouds.dynalite() as url, patch(name, with_low_limit):
+    # A low limit, so that a small store has split values.
+    splitting = "statekeep.backend._connection.SplittingStore"
+    with clouds.dynalite() as url, patch(splitting, lambda store, _: SplittingStore(store, 4000)):
         write(f"dynamodb://archived?endpoint_url={url}", SHORT)
         client = boto3.client("dynamodb", endpoint_url=url)
         table = client.describe_table(TableName="archived")["Table"]

@@ -9,39 +9,17 @@ import pytest
 
 import statekeep
 from statekeep.backend import NewerDataError, connect
+from support.format_archives import restore_dump, unpacked
 from support.programs import but_slow_calls
 from support.proxy import proxy_to
-from support.released import run_script
 
 THREADS = ["a", "b", "c"]
-FILL = """
-import statekeep, sys
-with statekeep.open(sys.argv[1]) as keep:
-    for name in "abc":
-        keep.conversation(name).add_messages([name])
-        keep.checkpointer.save_state(name, {"of": name})
-"""
-ADD_THREADS = """
-import statekeep, sys
-with statekeep.open(sys.argv[1]) as keep:
-    keep.checkpointer.fork("a", "fork")
-    keep.checkpointer.copy_state("b", "copy")
-    keep.conversation("new").add_messages(["new"])
-"""
-
-
-@pytest.fixture(scope="module")
-def released_dump(postgres, released_python):
-    uri = postgres.new_uri()
-    run_script(released_python, FILL, uri)
-    return dump(postgres, uri, "--inserts").replace(schema_of(uri), "SCHEMA_NAME")
 
 
 @pytest.fixture
-def old_uri(postgres, released_dump):
+def old_uri(postgres, tmp_path):
     """A store of the first release, whose sequence is back at 1."""
-    uri = postgres.new_uri()
-    postgres.sql(released_dump.replace("SCHEMA_NAME", schema_of(uri)))
+    uri = restore_dump(postgres, unpacked("format-1-postgres", tmp_path) / "threads.sql")
     postgres.sql("ALTER TABLE statekeep_logs ALTER id RESTART", uri=uri)
     return uri
 
@@ -108,12 +86,6 @@ def test_a_move_by_logical_replication(postgres, old_uri):
     check_all_threads(target)
     with statekeep.open(target) as keep:
         assert keep.conversation("during").list_messages() == ["during"]
-
-
-def test_the_first_release_gets_the_fix_from_one_open(old_uri, released_python):
-    statekeep.open(old_uri).close()
-    run_script(released_python, ADD_THREADS, old_uri)
-    check_all_threads(old_uri)
 
 
 @pytest.mark.parametrize("how", ["no rights", "create=False"])
@@ -189,9 +161,8 @@ def test_workers_update_at_once_while_others_write(postgres, old_uri, caplog):
         assert len(keep.checkpointer.list_threads()) == len(THREADS) + 8 * 5
 
 
-def test_logs_that_came_to_share_an_id_are_separated(postgres, old_uri, released_python):
-    copy = "import statekeep, sys; statekeep.open(sys.argv[1]).checkpointer.copy_state('c', 'copy')"
-    run_script(released_python, copy, old_uri)
+def test_logs_that_came_to_share_an_id_are_separated(postgres, tmp_path):
+    old_uri = restore_dump(postgres, unpacked("format-1-postgres", tmp_path) / "shared-id.sql")
     with statekeep.open(old_uri) as keep:
         assert {damage.name for damage in keep.verify(repair=True)} == {"a"}
         keep.checkpointer.delete_thread("a")

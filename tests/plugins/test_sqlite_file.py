@@ -12,8 +12,6 @@ import pytest
 import statekeep
 from statekeep import BackendError, CorruptDataError, NewerDataError
 from statekeep_sqlite import _pool
-from support.formats import as_format_1
-from support.released import run_script
 
 
 @pytest.fixture
@@ -181,24 +179,3 @@ def test_later_tables_are_used_only_if_they_allow_it(sqlite_uri, path):
     sql(path, "UPDATE statekeep_schema SET needs = 'two'")
     with pytest.raises(CorruptDataError, match="statekeep_schema"):
         statekeep.open(sqlite_uri)
-
-
-@pytest.mark.parametrize("made_by_the_release", [True, False])
-def test_the_first_release_shares_the_file(sqlite_uri, released_python, made_by_the_release):
-    add = """
-import statekeep, sys
-with statekeep.open(sys.argv[1]) as keep:
-    keep.conversation("t").add_messages([len(keep.conversation("t"))])
-    keep.sweep()
-    assert keep.verify() == []
-"""
-    if made_by_the_release:
-        run_script(released_python, add, sqlite_uri)
-    else:
-        as_format_1(sqlite_uri)  # with this release's tables
-    with statekeep.open(sqlite_uri) as keep:
-        chat = keep.conversation("t")
-        chat.add_messages([len(chat)])
-        run_script(released_python, add, sqlite_uri)
-        chat.add_messages([len(chat)])
-        assert chat.list_messages() == list(range(3 + made_by_the_release))

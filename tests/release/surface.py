@@ -1,4 +1,4 @@
-"""What scripts and bookmarks rely on. The release and the working tree both run this module."""
+"""What scripts and bookmarks rely on. `record.py` has a release run this module too."""
 
 import html
 import re
@@ -43,9 +43,10 @@ def command_facts(commands):
 
 def inspector():
     keep = statekeep.open("memory://")
+    messages = [{"role": "user", "content": "Hello"}] * 120
     for each in (keep, keep.namespace("acme")):
         each.store["user/ada"] = {"deep": [[[[[[list(range(300))]]]]]]}
-        each.conversation("t 1").add_messages([{"role": "user", "content": "Hello"}] * 120)
+        each.conversation("t 1").add_messages(messages, ids=[f"m{n}" for n in range(120)])
         for step in range(2):
             each.checkpointer.save_state("t 1", {"step": step}, checkpoint_id=f"step-{step}")
     return create_app(keep)

@@ -1,25 +1,17 @@
-"""The release's command lines still parse, and its inspector's addresses still answer."""
+"""Each release's command lines still parse, and its inspector's addresses still answer."""
 
 import json
 
 import flask
 import pytest
 
-from release import surface
-from support.released import run_script
-
-DESCRIBE = """
-import json
-from release.surface import *
-app = inspector()
-print(json.dumps([[*command_facts(commands())], [*routes(app)], links(app)]))
-"""
+from release import RELEASES, surface
 
 
-@pytest.fixture(scope="module")
-def released(released_python):
-    facts, routes, links = json.loads(run_script(released_python, DESCRIBE))
-    return {"facts": set(facts), "routes": set(routes), "links": links}
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def released(request):
+    found = json.loads((request.param / "surface.json").read_text())
+    return found | {"facts": set(found["commands"]), "routes": set(found["routes"])}
 
 
 def dead_links(app, links):

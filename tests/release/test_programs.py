@@ -1,4 +1,4 @@
-"""Programs that were written for the release run unchanged on the working tree."""
+"""The examples of each release's manual run unchanged. tests/adapters runs the frameworks'."""
 
 import os
 import subprocess
@@ -6,52 +6,45 @@ import sys
 
 import pytest
 
+from release import RELEASES
+from support.checkouts import write_metadata
 from support.docs import run_page
-from support.programs import ROOT
-from support.released import sources, write_metadata
 
-PATH = os.pathsep.join(map(str, sources(ROOT)))
+FOR_FRAMEWORKS = {"frameworks.md", "langgraph.md", "moving.md", "openai-agents.md"}
+PAGES = [p for release in RELEASES for p in release.glob("*.md") if p.name not in FOR_FRAMEWORKS]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/encryption.md"])
-def test_the_releases_manual_runs(released_tree, tmp_path, page):
-    run_page(released_tree / page, tmp_path, env={"PYTHONPATH": PATH})
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: f"{page.parent.name}/{page.name}")
+def test_a_page_runs(tmp_path, page):
+    run_page(page, tmp_path)
     assert any(tmp_path.iterdir())
 
 
-def test_a_changed_result_fails_the_guide(released_tree, tmp_path):
+def test_a_changed_result_fails_the_guide(tmp_path):
     fault = "import statekeep; statekeep.Checkpointer.prune = lambda *_, **__: None"
     with pytest.raises(AssertionError, match=r"guide\.md\", line \d+"):
-        run_page(released_tree / "docs/guide.md", tmp_path, setup=fault, env={"PYTHONPATH": PATH})
+        run_page(RELEASES[0] / "guide.md", tmp_path, setup=fault)
 
 
-def run_example_backend(released_tree, folder, fault=""):
-    """The release's own test of its LMDB backend, which is the whole conformance kit."""
-    example = released_tree / "examples" / "statekeep-lmdb"
-    write_metadata(example, folder)
-    (folder / "fault.py").write_text(fault)
-    options = ["-qx", "-p", "fault", "-p", "no:cacheprovider", f"--basetemp={folder / 'stores'}"]
-    return subprocess.run(
+@each_release
+def test_the_example_resumes(release, tmp_path):
+    command = [sys.executable, release / "examples/resume.py"]
+    assert b"started" in subprocess.check_output(command, cwd=tmp_path)
+    assert b"resumed after turn 2" in subprocess.check_output(command, cwd=tmp_path)
+
+
+@each_release
+def test_the_example_backend_passes_the_kit(release, tmp_path):
+    example = release / "examples/statekeep-lmdb"
+    write_metadata(example, tmp_path)
+    options = ["-qx", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'stores'}"]
+    result = subprocess.run(
         [sys.executable, "-m", "pytest", *options, "-c", example / "pyproject.toml", example],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(example), str(folder), PATH])},
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(example), str(tmp_path)])},
         capture_output=True,
         text=True,
     )
-
-
-def test_the_releases_example_backend_passes_its_own_test(released_tree, tmp_path):
-    result = run_example_backend(released_tree, tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "skipped" not in result.stdout
-
-
-def test_a_new_demand_on_backends_fails_it(released_tree, tmp_path):
-    fault = (
-        "import abc, statekeep.backend as backend\n"
-        "backend.StoreBackend.ping = abc.abstractmethod(lambda self: None)\n"
-        "abc.update_abstractmethods(backend.StoreBackend)"
-    )
-    result = run_example_backend(released_tree, tmp_path, fault)
-    assert result.returncode == 1
-    assert "abstract class LmdbStore" in result.stdout

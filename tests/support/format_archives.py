@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 
 from support.format_contents import KEY
 from support.programs import ROOT, unpack
@@ -14,6 +15,20 @@ LONG, SHORT = 400, 70
 def pages_in(name):
     """How many messages the thread "long" has in a store of format 2."""
     return LONG if name.endswith("s3") else SHORT
+
+
+def unpacked(name, folder):
+    unpack(ARCHIVES / f"{name}.tar.xz", folder)
+    return folder
+
+
+def restore_dump(server, file):
+    """Load a dump of PostgreSQL into a new schema, and return its URI."""
+    uri = server.new_uri()
+    # Lines that start with a backslash are for psql.
+    dump = re.sub(r"(?m)^\\.*", "", file.read_text())
+    server.sql(re.sub(r"\barchived2?\b", uri.partition("schema=")[2], dump))
+    return uri
 
 
 def restore(archive, name, request):
@@ -33,13 +48,10 @@ def restore(archive, name, request):
             server.client.put_object(Bucket=uri.split("/")[2], Key=key, Body=file.read_bytes())
     elif backend == "postgres":
         server = request.getfixturevalue("postgres")
-        dump = (folder / "postgres.sql").read_text()
-        # Lines that start with a backslash are for psql.
-        server.sql(re.sub(r"(?m)^\\.*", "", dump))
-        uri = f"{server.uri}?schema={re.search(r'CREATE SCHEMA (.*);', dump)[1]}"
+        uri = restore_dump(server, folder / "postgres.sql")
     elif backend == "valkey":
-        server = request.getfixturevalue("valkey")
+        server, prefix = request.getfixturevalue("valkey"), uuid.uuid4().hex
         for key, dump in json.loads((folder / "valkey.json").read_text()).items():
-            server.client.restore(key, 0, bytes.fromhex(dump))
-        uri = f"{server.uri}?prefix={re.search('archived2?', key)[0]}"
+            server.client.restore(re.sub("archived2?", prefix, key), 0, bytes.fromhex(dump))
+        uri = f"{server.uri}?prefix={prefix}"
     return (f"encrypted+{uri}", {"keys": KEY}) if name.startswith("encrypted") else (uri, {})

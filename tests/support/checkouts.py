@@ -1,7 +1,5 @@
-"""The first release, taken from git history, to run beside the working tree."""
+"""Running any commit beside the working tree, for benchmarks and for recording a release."""
 
-import fcntl
-import os
 import shutil
 import subprocess
 import sysconfig
@@ -10,20 +8,13 @@ import tomllib
 import venv
 from pathlib import Path
 
-import pytest
-
-from support import missing
 from support.programs import ROOT, unpack
 
-RELEASE = "f77ad9fc5a2a47e71c5523e8cce1c10c865aa13c"
-SECOND_RELEASE = "e2368c21a8f74a9d38789bfb39014293a1de65c9"
 
-
-def check_out(folder, commit=RELEASE):
-    """Write a release's whole tree to `folder`, and return that."""
+def check_out(folder, commit):
+    """Write a commit's whole tree to `folder`, and return that."""
     with tempfile.NamedTemporaryFile() as archive:
-        if subprocess.run(["git", "archive", commit], cwd=ROOT, stdout=archive).returncode:
-            missing(f"Commit {commit[:7]} is missing: git fetch --unshallow")
+        subprocess.run(["git", "archive", commit], cwd=ROOT, stdout=archive, check=True)
         unpack(archive.name, folder)
     return folder
 
@@ -62,40 +53,3 @@ def install(tree, folder):
         f"site.addsitedir({sysconfig.get_path('purelib')!r})\n"
     )
     return folder / "bin" / "python"
-
-
-def run_script(python, script, *arguments, cwd=None, env=None):
-    """Run source text, which may import `support`. Return its output, or fail with its error."""
-    child = subprocess.run(
-        [python, "-c", script, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (env or {}),
-        capture_output=True,
-        text=True,
-    )
-    assert child.returncode == 0, child.stdout + child.stderr
-    return child.stdout
-
-
-@pytest.fixture(scope="session")
-def _release(tmp_path_factory):
-    """Built once for all the workers of pytest-xdist, whose folders have one parent."""
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "release"
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            install(check_out(folder / "tree"), folder / "env")
-    return folder
-
-
-@pytest.fixture(scope="session")
-def released_tree(_release):
-    """The release's checkout, with its docs, examples and tests. Do not write to it."""
-    return _release / "tree"
-
-
-@pytest.fixture(scope="session")
-def released_python(_release):
-    """An interpreter that has the release and all its plugins. See `run_script`."""
-    return _release / "env" / "bin" / "python"
