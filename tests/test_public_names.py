@@ -14,6 +14,7 @@ MODULES = [
     "statekeep.adapter",
     "statekeep.backend",
     "statekeep.compat",
+    "statekeep.plugin",
     "statekeep.reading",
     "statekeep.testing",
     "statekeep.values",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import runpy
 
 import pytest
@@ -239,3 +240,14 @@ def test_hashes_are_keyed_under_encryption_and_differ_between_namespaces(keep, e
 def test_a_space_that_cannot_be_is_refused(keep, space):
     with pytest.raises(ConfigError, match="space"):
         Rows(keep, space)
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "s3"])
+def test_a_threads_rows_and_logs_on_other_backends(request, backend):
+    with statekeep.open(request.getfixturevalue(f"{backend}_uri")) as keep:
+        logs = Logs(fill(keep), "events", "t")
+        logs.append("run", [os.urandom(100_000), "end"])
+        keep.sweep()
+        assert (logs.read("run", 3), Ratings(keep).of_thread("t")) == (["end"], RATED)
+        keep.erase_thread("t")
+        assert held(keep) == list(scan_all(keep._engine.store, "segments/")) == []

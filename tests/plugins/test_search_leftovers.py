@@ -6,6 +6,8 @@ import statekeep
 from statekeep.backend import scan_all
 from statekeep.plugin import Host
 from support.embedders import Topics
+from support.format_archives import ARCHIVES
+from support.programs import unpack
 
 
 @pytest.fixture
@@ -107,3 +109,17 @@ def test_puts_and_deletes_leave_no_rows(keep):
 def test_usage_counts_them(keep):
     keep.namespace("ann").memories().put("k", "walrus")
     assert keep.usage().total_bytes == keep.usage().namespaces["ann"].plugins["memories"] > 0
+
+
+def test_those_in_the_second_releases_backup_go_with_their_thread(keep, tmp_path):
+    unpack(ARCHIVES / "format-2.tar.xz", tmp_path)
+    users = keep.namespace("users")
+    for _ in range(2):
+        assert users.import_file(tmp_path / "backup-of-users", nest=True).is_complete
+    assert len(users.memories().keys("thread/")) == 2
+    users.memories().add_thread("ann's")  # which ties them to their messages
+    users.conversation("ann's").pop()
+    assert len(users.memories().keys("thread/")) == 1
+    users.import_file(tmp_path / "backup-of-users", nest=True, overwrite=True)
+    users.erase_thread("ann's")
+    assert users.memories().keys() == ["drink", "expiring", "later"]

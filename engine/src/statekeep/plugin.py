@@ -294,7 +294,7 @@ class Rows(_Space):
         by_expiry: dict[int, dict[str, bytes]] = {}
         for name, row in named.items():
             by_expiry.setdefault(row.expires, {})[name] = self._encode(row)
-        self._write(named, lambda: [self._rows.put_many(v, at) for at, v in by_expiry.items()])
+        self._write(named, lambda: list(map(self._rows.put_many, by_expiry.values(), by_expiry)))
 
     def delete(self, name: str, if_version: Expected = ANY) -> bool:
         """Remove a row, and say whether it was there."""

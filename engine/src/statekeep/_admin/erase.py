@@ -12,7 +12,7 @@ from statekeep._errors import BackendError, ConflictError, CorruptDataError
 from statekeep._storage.engine import Engine
 from statekeep._storage.listings import Closed, end_leases
 from statekeep._storage.namespace import Namespace, names_in
-from statekeep._storage.spaces import LOGS, NAMESPACES, OWN, THREADS
+from statekeep._storage.spaces import LOGS, LOOKUPS, NAMESPACES, OWN, THREADS
 from statekeep_core import ANY, CheckpointerBackend, Retry, StoreBackend, in_parallel, scan_all
 
 T = TypeVar("T")
@@ -20,18 +20,15 @@ T = TypeVar("T")
 
 def erase_remains(engine: Engine, threads: Iterable[tuple[Namespace, str]]) -> None:
     """Remove what crashes and the backend have left of threads that were deleted."""
-    declared = engine.declared()
-    logs: list[str] = []
-    rows: list[str] = []
+    declared = [space for space in engine.declared() if space.name != LOOKUPS]
+    logs: set[str] = set()
+    rows: set[str] = set()
     for namespace, thread_id in threads:
-        logs += (namespace.key(space, thread_id) for space in LOGS)
-        rows.append(namespace.key(THREADS, thread_id))
+        logs.update(namespace.key(space, thread_id) for space in LOGS)
+        rows.add(namespace.key(THREADS, thread_id))
         for space in declared:
-            if (prefix := namespace.prefix(space.name)) not in (
-                places := logs if space.is_log else rows
-            ):
-                places.append(prefix)
-    engine.sweep_deleted(logs, rows)
+            (logs if space.is_log else rows).add(namespace.prefix(space.name))
+    engine.sweep_deleted(sorted(logs), sorted(rows))
 
 
 def erase(top: Namespace) -> None:

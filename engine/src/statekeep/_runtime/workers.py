@@ -166,6 +166,7 @@ class Workers:
         self._closed = False
 
     def submit(self, call: Callable[[], T], queue: Hashable = None) -> "Future[T]":
+        """Run `call` on a worker, after earlier calls with the same `queue`. Await the result."""
         caller = self._calling_pool()
         return (caller._pool("below", self._limit) if caller else self)._add(call, queue)
 
