@@ -93,6 +93,16 @@ def test_an_outage_fails_every_call_on_that_store_until_the_block_ends(keep):
     assert all(call() for call in calls)
 
 
+def test_keeps_on_one_named_memory_store_fail_and_recover_together(tmp_path):
+    uri = f"memory://{tmp_path}"
+    with statekeep.open(uri) as keep, statekeep.open(uri, on_event=lambda _: None) as other:
+        for value in range(2):
+            with failing(keep, times=None), pytest.raises(BackendError):
+                other.store["k"] = value
+            other.store["k"] = value
+            assert keep.store["k"] == value
+
+
 def test_an_unknown_moment_is_refused(keep):
     with pytest.raises(ConfigError, match="'after'"), failing(keep, when="after"):
         pass

@@ -20,12 +20,13 @@ class _Counted:
     def __getattr__(self, name: str) -> Any:
         if not callable(member := getattr(self._backend, name)):
             return member
-        vars(self)[name] = method = _counting(member)
+        vars(self)[name] = method = _counting(self._backend, name)
         return method
 
 
-def _counting(method: Callable[..., T]) -> Callable[..., T]:
-    def run(*args: Any, **kwargs: Any) -> T:
+def _counting(backend: object, name: str) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        method = getattr(backend, name)  # each time, since `testing.failing` may replace it
         if (call := current_call.get()) is None:
             return method(*args, **kwargs)
         # Sizes first: the threads of one call must not interleave within an addition.
