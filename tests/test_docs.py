@@ -15,6 +15,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
     [
         "README.md",
         "docs/guide.md",
+        "docs/reference.md",
         "docs/runs.md",
         "docs/reading.md",
         "docs/search.md",
@@ -25,6 +26,11 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 def test_the_code_runs(tmp_path, page):
     run_page(page, tmp_path)
     assert (tmp_path / ".statekeep").is_dir()
+
+
+def test_the_testing_page_runs_and_leaves_no_files(tmp_path):
+    run_page("docs/testing.md", tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
