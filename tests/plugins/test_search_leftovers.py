@@ -5,6 +5,7 @@ import pytest
 import statekeep
 from statekeep.backend import scan_all
 from statekeep.plugin import Host
+from support.command import run
 from support.embedders import Topics
 from support.format_archives import ARCHIVES
 from support.programs import unpack
@@ -123,3 +124,11 @@ def test_those_in_the_second_releases_backup_go_with_their_thread(keep, tmp_path
     users.import_file(tmp_path / "backup-of-users", nest=True, overwrite=True)
     users.erase_thread("ann's")
     assert users.memories().keys() == ["drink", "expiring", "later"]
+
+
+def test_so_do_du_and_a_dry_run_of_erase(keep, memory_uri):
+    keep.namespace("ann").memories().put("k", "walrus")
+    for command in (["du"], ["erase", "--dry-run"]):
+        assert (
+            f"{keep.usage().total_bytes} B" in run(*command, "-n", "ann", "--uri", memory_uri).out
+        )

@@ -9,7 +9,7 @@ from statekeep import Expiry, Keep, NotFoundError
 from statekeep_cli import _catalog
 from statekeep_cli._arguments import DryRun, Json, Namespace, Uri, Yes, cutoff, existing
 from statekeep_cli._terminal import fail_for, progress_bar, safe, say, say_json
-from statekeep_cli._wording import counted, moment
+from statekeep_cli._wording import counted, moment, size
 
 
 def erase(
@@ -43,6 +43,7 @@ def erase(
     with existing(uri, namespace) as keep:
         if thread_id is None:
             what = f"{where} and everything in it"
+            what += f" ({size(keep.usage().total_bytes)})" if dry_run else ""
         elif _catalog.exists(keep, thread_id):
             what = f"the thread {thread_id!r}" + (f" in {where}" if namespace else "")
         else:
