@@ -7,7 +7,6 @@ import pytest
 import statekeep
 from statekeep._storage import listings
 from statekeep.backend import ANY, connect
-from support.formats import as_format_1
 
 
 @pytest.fixture
@@ -80,16 +79,6 @@ def test_processes_share_a_lease(keep, sqlite_uri, monkeypatch):
         reads = count_reads(other, monkeypatch)
         as_process(process, lambda: user(other).store.set("third", 0))
     assert reads == []
-
-
-def test_format_1_has_no_lease_and_one_read_for_each_level(sqlite_uri, clock, monkeypatch):
-    with statekeep.open(as_format_1(sqlite_uri)) as keep:
-        user(keep).store["first"] = 0
-        reads = count_reads(keep, monkeypatch)
-        user(keep).store["k"] = 1
-        assert len(reads) == 2
-        erase_elsewhere(sqlite_uri)
-    assert clock.slept == []
 
 
 def test_an_erase_waits_once_for_all_leases_and_takes_what_they_wrote(keep, sqlite_uri, clock):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import statekeep
-from statekeep import BackendError, ConfigError, ConflictError, LockedError
+from statekeep import BackendError, ConflictError, LockedError
 from statekeep._storage.cards import Cards, digest
 from support.catalog import assert_catalog_is_true, catalog_keys
 from support.formats import as_format_1
@@ -338,8 +338,10 @@ def test_bad_arguments_are_refused(keep, arguments, cause):
         keep.lock(**arguments)
 
 
-def test_format_1_names_the_upgrade(memory_uri):
-    with statekeep.open(as_format_1(memory_uri)) as keep:
-        with pytest.raises(ConfigError, match="statekeep upgrade"), keep.lock("t"):
-            pass
-        assert catalog_keys(memory_uri) == []
+def test_a_lock_that_upgrades_its_store_still_fences(memory_uri):
+    statekeep.open(memory_uri).conversation("t").add_messages(["old"])
+    with statekeep.open(as_format_1(memory_uri)) as keep, keep.lock("t"):
+        turn(keep)
+        take_over(statekeep.open(memory_uri))
+        with pytest.raises(LockedError):
+            turn(keep)

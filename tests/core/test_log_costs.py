@@ -4,6 +4,7 @@ import random
 import uuid
 from functools import partial
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 
@@ -13,7 +14,6 @@ from statekeep._states.log import StateLog
 from statekeep._storage import key_index
 from statekeep._storage.headers import optional_fields
 from support.counting import lines_run, log_reads
-from support.formats import as_format_1
 from support.samples import texts
 from support.scale import scaled
 
@@ -102,12 +102,11 @@ def start_track(keep):
 
 
 def test_a_log_of_format_1_gets_its_index_with_the_first_write_that_missed_it(memory_uri):
-    with statekeep.open(as_format_1(memory_uri)) as keep:
+    without_pages = patch("statekeep._storage.key_index._carriers", lambda *_: {})
+    with statekeep.open(memory_uri) as keep, without_pages:
         fill(keep)
         logs = [kind.of(keep._namespace, "t") for kind in (MessageLog, StateLog)]
-        add_new(keep), start_track(keep)
         assert not any(map(has_optional_fields, logs))
-        keep.upgrade()
     for action in (add_new, start_track):
         first, second = (sum(cold(memory_uri, action)) for _ in range(2))
         assert second < 60_000 < 250_000 < first
@@ -117,17 +116,12 @@ def test_a_log_of_format_1_gets_its_index_with_the_first_write_that_missed_it(me
             assert keep.checkpointer.load_state("t", track=f"call:{n}") == SAID[2 * n + 1]
 
 
-def test_a_copy_has_an_index_only_in_format_2(tmp_path, memory_uri):
-    with statekeep.open("memory://") as source:
+def test_a_copy_has_an_index(memory_uri):
+    with statekeep.open("memory://") as source, statekeep.open(memory_uri) as copy:
         fill(source)
-        for uri, is_indexed in ((as_format_1(tmp_path.as_uri()), False), (memory_uri, True)):
-            with statekeep.open(uri) as copy:
-                assert source.copy_to(copy).is_complete
-                assert source.copy_to(copy).written == 0
-                for kind in (MessageLog, StateLog):
-                    log, original = (kind.of(keep._namespace, "t") for keep in (copy, source))
-                    assert has_optional_fields(log) == is_indexed
-                    assert log.read(log.bodies) == original.read(original.bodies_for_format_1)
+        assert source.copy_to(copy).is_complete
+        assert source.copy_to(copy).written == 0
+        assert all(has_optional_fields(c.of(copy._namespace, "t")) for c in (MessageLog, StateLog))
     assert sum(cold(memory_uri, start_track)) < 60_000
     for n in range(0, 350, 23):
         with statekeep.open(memory_uri) as keep:

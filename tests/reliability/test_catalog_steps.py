@@ -78,8 +78,10 @@ class Rig(Stepper):
     def start(self, start):
         """A new store, whose thread has been idle for 100 seconds."""
         store, parts = self.new_store(), STARTS[start]
-        self.observer = statekeep.open(as_format_1(self.uri) if "format 1" in parts else self.uri)
+        self.observer = statekeep.open(self.uri)
         fill(self.observer, parts)
+        if "format 1" in parts:
+            self.observer = statekeep.open(as_format_1(self.uri))
         if "damage" in parts and self.is_plain:
             store.put("messages/74", b"junk", ANY)
         elif "damage" in parts:
@@ -91,7 +93,9 @@ class Rig(Stepper):
             return (CALLS | SPECIAL)[call](keep)
 
     def check(self):
-        if self.observer._engine.has_catalog():
+        marker = self.observer._engine.marker
+        marker.refresh()
+        if not marker.is_upgrading:
             assert_catalog_is_true(self.observer, OWNERS)
 
     def assert_sweep_leaves_no_trace(self):

@@ -159,8 +159,7 @@ def test_a_killed_writer_loses_nothing_that_it_acknowledged(shared_uri, tmp_path
     print(f"{kills} kills in {step - 1} steps: {dict(interrupted)}; {landed} had landed")
 
 
-def test_an_upgrade_that_is_killed_again_and_again_hides_nothing(shared_uri, monkeypatch):
-    monkeypatch.setattr("statekeep._admin.upgrade.FORMAT_TRUSTED_SECONDS", 0)
+def test_an_upgrade_that_is_killed_again_and_again_hides_nothing(shared_uri):
     names = [f"{number:02}" for number in range(scaled(12, 60))]
 
     def upgrade(last):
@@ -170,9 +169,10 @@ def test_an_upgrade_that_is_killed_again_and_again_hides_nothing(shared_uri, mon
 
         statekeep.open(shared_uri).upgrade(progress=progress)
 
-    with statekeep.open(as_format_1(shared_uri)) as keep:
+    with statekeep.open(shared_uri) as keep:
         for name in names:
             keep.conversation(name).add_messages([name])
+    as_format_1(shared_uri)
     for last in range(1, len(names) // 2, 3):
         with child(upgrade, last) as upgrader:
             upgrader.process.join()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 import statekeep
-from statekeep import ANY, ConfigError, ConflictError, LimitError, NotFoundError, ThreadInfo
+from statekeep import ANY, ConflictError, LimitError, NotFoundError, ThreadInfo
 from statekeep._runtime import clock as _clock
 from support.catalog import assert_catalog_is_true
 from support.formats import as_format_1
@@ -130,8 +130,8 @@ class Driver:
     Arguments are few and drawn with weights, so that rules keep meeting the same data.
     """
 
-    def __init__(self, handles, clock, *, has_catalog=True):
-        self.handles, self.clock, self.has_catalog = handles, clock, has_catalog
+    def __init__(self, handles, clock):
+        self.handles, self.clock = handles, clock
         self.tenants = defaultdict(Tenant)
         self.versions = defaultdict(list)
         self.document = []
@@ -400,7 +400,7 @@ class Driver:
     @rule(2)
     def update_thread(self):
         changes = {"name": self.pick(["Red", "Blue"])}
-        if self.has_catalog and self.pick([True, False]):
+        if self.pick([True, False]):
             changes["owner"] = self.model.owners[self.name] = self.pick([*OWNERS, None])
         info = self.checkpointer.update_thread(self.name, **changes)
         assert (info.name, info.owner) == (changes["name"], self.model.owners.get(self.name))
@@ -409,36 +409,34 @@ class Driver:
     @rule(3)
     def recent_threads(self):
         owner, limit, model = self.pick([ANY, *OWNERS], 3, 1, 1), self.pick([1, 2, 50]), self.model
-        with expecting(ConfigError, when=not self.has_catalog):
-            pages = [self.checkpointer.recent_threads(owner, limit=limit)]
-            while cursor := pages[-1].cursor:
-                pages.append(self.checkpointer.recent_threads(owner, limit=limit, cursor=cursor))
-            found = [thread for page in pages for thread in page.threads]
-            assert sorted((each.thread_id, each.name, each.owner) for each in found) == [
-                (name, model.records.get(name), model.owners.get(name))
-                for name in model.threads()
-                if owner in (ANY, model.owners.get(name))
-            ]
-            assert all(newer.active_at >= older.active_at for newer, older in pairwise(found))
-            for each in found:
-                assert model.written.get(each.thread_id, each.created_at) <= each.active_at
-                assert each.active_at <= self.clock.moment()
+        pages = [self.checkpointer.recent_threads(owner, limit=limit)]
+        while cursor := pages[-1].cursor:
+            pages.append(self.checkpointer.recent_threads(owner, limit=limit, cursor=cursor))
+        found = [thread for page in pages for thread in page.threads]
+        assert sorted((each.thread_id, each.name, each.owner) for each in found) == [
+            (name, model.records.get(name), model.owners.get(name))
+            for name in model.threads()
+            if owner in (ANY, model.owners.get(name))
+        ]
+        assert all(newer.active_at >= older.active_at for newer, older in pairwise(found))
+        for each in found:
+            assert model.written.get(each.thread_id, each.created_at) <= each.active_at
+            assert each.active_at <= self.clock.moment()
 
     @rule()
     def expire_threads(self):
         """`recent_threads` has its times checked, so they say which threads are idle."""
         seconds, dry_run = self.pick([1, 4]), self.pick([False, True])
-        with expecting(ConfigError, when=not self.has_catalog):
-            idle = [
-                (tenant, each.thread_id)
-                for path, tenant in self.tenants.items()
-                if path[: len(self.path)] == self.path
-                for each in self.open(self.handles[0], path).checkpointer.recent_threads().threads
-                if each.active_at <= self.clock.moment(-seconds)
-            ]
-            assert self.way(self.keep).expire_threads(seconds, dry_run=dry_run).threads == len(idle)
-            for tenant, name in () if dry_run else idle:
-                tenant.remove(name)
+        idle = [
+            (tenant, each.thread_id)
+            for path, tenant in self.tenants.items()
+            if path[: len(self.path)] == self.path
+            for each in self.open(self.handles[0], path).checkpointer.recent_threads().threads
+            if each.active_at <= self.clock.moment(-seconds)
+        ]
+        assert self.way(self.keep).expire_threads(seconds, dry_run=dry_run).threads == len(idle)
+        for tenant, name in () if dry_run else idle:
+            tenant.remove(name)
 
     def message_id(self):
         return self.pick([*IDS, *list(self.messages)[-4:]])
@@ -589,15 +587,12 @@ def test_two_handles_agree_with_the_model(uri, monkeypatch):
 def test_the_model_holds_across_an_upgrade(memory_uri, monkeypatch, seed):
     clock, choose = Clock(), random.Random(seed)
     monkeypatch.setattr(_clock, "now", clock)
-    for module in ("_storage.engine", "_admin.upgrade"):
-        monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0)
-    with statekeep.open(as_format_1(memory_uri)) as first, statekeep.open(memory_uri) as second:
-        driver = Driver([first, second], clock, has_catalog=False)
+    with statekeep.open(memory_uri) as keep:
+        driver = Driver([keep, keep], clock)
         for _ in range(60):
             driver.run(choose.choice(RULES), choose)
-        assert first.upgrade() == sum(len(each.threads()) for each in driver.tenants.values())
-        driver.compare_everything(second)
-        driver.has_catalog = True
+    with statekeep.open(as_format_1(memory_uri)) as first, statekeep.open(memory_uri) as second:
+        driver.handles = [first, second]
         # Format 1 does not record the time of every write, such as an edit or a copy.
         for tenant in driver.tenants.values():
             tenant.written.clear()

@@ -186,19 +186,17 @@ def test_the_catalog_hides_and_revives_no_thread(shared_uri):
     in_children(4, work)
 
 
-def test_an_upgrade_beside_writers_hides_and_revives_no_thread(shared_uri, monkeypatch):
-    for module in ("_storage.engine", "_admin.upgrade"):
-        monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0.05)
-
+def test_an_upgrade_beside_writers_hides_and_revives_no_thread(shared_uri):
     def write(keep, n):
         keep.conversation(f"{os.getpid()} {n % 8}").add_messages([n])
         keep.checkpointer.delete_thread(f"{os.getpid()} {(n + 3) % 8}")
         use_threads(keep, random.Random(n), [None])
 
-    with statekeep.open(as_format_1(shared_uri)) as keep:
+    with statekeep.open(shared_uri) as keep:
         keep.conversation("idle").add_messages(["from before"])
+    with statekeep.open(as_format_1(shared_uri)) as keep:
         with flat_out(shared_uri, write, rivals=2):
-            assert keep.upgrade()
+            keep.upgrade()
         assert_catalog_is_true(keep)
         assert keep.verify() == []
 

@@ -17,8 +17,6 @@ class Stepper:
         monkeypatch.setattr("statekeep_core._retry.Retry._pause", lambda *_: None)
         # The caller then makes all the calls of a parallel map, in order.
         monkeypatch.setattr("statekeep_core._parallel._serve", lambda _: None)
-        for module in ("_storage.engine", "_admin.upgrade"):
-            monkeypatch.setattr(f"statekeep.{module}.FORMAT_TRUSTED_SECONDS", 0)
         monkeypatch.setattr(statekeep_memory, "_named", {})
         # Finding the plugins would take most of the time.
         monkeypatch.setattr(_connection, "_load", cache(_connection._load))

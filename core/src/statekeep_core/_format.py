@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -41,8 +40,6 @@ class Marker:
         self.format = 1
         #: What format 2 adds. A release keeps the entries that it does not know.
         self.details: dict[str, Any] = {}
-        #: When the last read of it began, by the monotonic clock.
-        self.read_at = time.monotonic()
         self._store, self._logs = store, logs
         self._has_upgraded_backends = False
         try:
@@ -69,15 +66,8 @@ class Marker:
         """Return the arguments of `statekeep_pin_store`. A format-1 store has no id yet."""
         return {"key": _KEY, "content": json.dumps(self.details.get("id", "format")).encode()}
 
-    def is_format_2(self) -> bool:
-        """While the answer is no, it asks the backend, since another process may upgrade."""
-        if self.format < 2:
-            self.refresh()
-        return self.format >= 2
-
     def refresh(self) -> tuple[dict[str, Any], str]:
         """Read the marker again. Return its details, which format 1 lacks, and its version."""
-        began = time.monotonic()
         if (item := self._store.get(_KEY)) is None:
             raise NotFoundError(f"There is no statekeep store at {self.where}.")
         number, layers, details = _decode(item.data, self.where)
@@ -90,7 +80,7 @@ class Marker:
         # Another thread may have upgraded the store since this read began.
         if number >= self.format:
             # In this order, so that no thread sees format 2 without its details.
-            self.details, self.format, self.read_at = details, number, began
+            self.details, self.format = details, number
         return details, item.version
 
     def upgrade(self) -> None:

@@ -7,7 +7,6 @@ carry along, so that importing the file again finds those threads in any store.
 import hashlib
 from contextlib import suppress
 
-from statekeep._api.threads import thread_ids
 from statekeep._codec import PLAIN
 from statekeep._errors import ConflictError
 from statekeep._storage.namespace import Namespace
@@ -35,7 +34,7 @@ class ChatIds:
             stored = rows.each(namespace.names(CHAT_KEYS.name))
             self._keys += (PLAIN.decode(row.data) for _, row in stored)
         # Listed, since asking for a plain id would show it to the backend.
-        self._threads = set(thread_ids(namespace, "chat-", None, 1000) if self._keys[1:] else ())
+        self._threads = set(namespace.thread_ids("chat-") if self._keys[1:] else ())
 
     def stored(self, plain_id: str) -> str:
         """Return the id that this chat has from an earlier import, or else its new one."""

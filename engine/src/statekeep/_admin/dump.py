@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from ormsgpack import packb
 
-from statekeep._admin import plugin_data, thread_times
+from statekeep._admin import plugin_data
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
 from statekeep._api.owned import gone
+from statekeep._api.upgrade import times_of
 from statekeep._codec import PLAIN, UnreadableError
 from statekeep._errors import (
     ConflictError,
@@ -24,6 +25,7 @@ from statekeep._errors import (
 from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
+from statekeep._storage.cards import Cards, digest
 from statekeep._storage.catalog import ThreadCard, Times, info_times
 from statekeep._storage.journal import Body
 from statekeep._storage.lookups import Lookups
@@ -67,7 +69,7 @@ def fetch(part: Part, *, even_if_orphaned: bool = False) -> tuple[Content | None
 def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
     """The same place as `part`, below `top`."""
     path = part.path if isinstance(part, Part) else part.namespace
-    times = thread_times.listed_times(part) if isinstance(part, Part) else part.times
+    times = _listed_times(part) if isinstance(part, Part) else part.times
     declared = part.declared if isinstance(part, Part) else _declared(part)
     namespace = reduce(Namespace.child, path, top)
     return Part(namespace, path, part.kind, part.name, times=times, declared=declared)
@@ -119,7 +121,7 @@ def would_write(part: Part, content: Content, overwrite: bool) -> bool:
 
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
     def read(part: Part) -> tuple[Content | None, Times | None]:
-        return fetch(part)[0], thread_times.listed_times(part)
+        return fetch(part)[0], _listed_times(part)
 
     for part, result in survey(read, Inventory(top, declared=True), progress):
         if isinstance(result, Damage):
@@ -246,7 +248,7 @@ def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
         if not (overwrite or _leads_to(present, bodies)):
             raise _differs(part)
         moments = type(log).draft(bodies).times() if part.times is None else []
-        log.rewrite(bodies, Times(*part.times) if part.times else thread_times.times_of(moments))
+        log.rewrite(bodies, Times(*part.times) if part.times else times_of(moments))
         return True
 
     return log.write(write)
@@ -262,3 +264,12 @@ def _differs(part: Part) -> ConflictError:
         f"{part.namespace.subject(part.kind, part.name)} already exists with other content. "
         "overwrite=True replaces it."
     )
+
+
+def _listed_times(part: Part) -> Times | None:
+    """The times on the card of the thread that `part` belongs to, if it has one."""
+    if part.kind in (*LOGS, THREADS):
+        with suppress(CorruptDataError, NewerDataError):
+            card = Cards(part.namespace).get(digest(part.name))
+            return Times(card.created, card.active) if card and not card.is_vacant else None
+    return None

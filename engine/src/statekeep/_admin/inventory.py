@@ -5,7 +5,6 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeVar, cast
 
 from statekeep._admin.plugin_data import log_class
-from statekeep._api.threads import thread_ids
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._messages.log import MessageLog
 from statekeep._records import Damage, Kind, Location
@@ -120,7 +119,7 @@ class Inventory:
 def all_threads(top: Namespace) -> Iterator[Part]:
     """A part for each thread here and below, whichever of its logs and its info it has."""
     for namespace in top.walk():
-        for name in thread_ids(namespace, "", None, 1000):
+        for name in namespace.thread_ids():
             yield Part(namespace, namespace.path[len(top.path) :], THREADS, name)
 
 

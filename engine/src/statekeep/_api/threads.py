@@ -1,6 +1,6 @@
 """Threads as wholes: listing and deleting them, and their info."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -207,12 +207,6 @@ class Threads:
         if row and any(owner != info.owner for owner in owners_in(row.data)):
             owner_changed(self._namespace, info.thread_id)
         return version
-
-
-def thread_ids(
-    namespace: Namespace, prefix: str, after: str | None, page_size: int
-) -> Iterator[str]:
-    return namespace.thread_ids(prefix, after, page_size)
 
 
 def _values_in(metadata: Any) -> list[Any]:

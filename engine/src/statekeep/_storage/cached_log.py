@@ -22,7 +22,6 @@ from statekeep._runtime.error_context import name_subject
 from statekeep._storage.catalog import GRAIN, NO_TIMES, ThreadCard, Times
 from statekeep._storage.erasure import current_guard
 from statekeep._storage.guards import UNGUARDED, Guards, guards_of
-from statekeep._storage.headers import with_optional_fields
 from statekeep._storage.holds import Hold
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
@@ -214,10 +213,6 @@ class CachedLog:
     def bodies(self) -> list[Body]:
         """The log as it should be copied."""
         return [body for _, body in self.journal.forward(0, self.journal.length)]
-
-    def bodies_for_format_1(self) -> list[Body]:
-        """`bodies`, less the optional fields of their headers, which format 1 lacks."""
-        return [Body(with_optional_fields(header, {}), data) for header, data in self.bodies()]
 
     def check(self, *, decode: bool = True) -> None:
         """Read every record, and raise if any is damaged or is not understood."""

@@ -1,6 +1,5 @@
 """What all the namespaces of one opened URI share: backends, codec, cache and threads."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,16 +12,10 @@ from statekeep._runtime.workers import Workers, closed
 from statekeep._storage.erasure_times import ErasureTimes
 from statekeep._storage.fairness import Fairness
 from statekeep._storage.listings import Listings
-from statekeep._storage.log_on_store import LogOverStore
 from statekeep._storage.probes import Probes
 from statekeep._storage.spaces import DECLARATION, LOGS, SPACES, Declared, declared
 from statekeep_core import CheckpointerBackend, Connection, PerProcess, StoreBackend
 from statekeep_core._format import Marker
-
-#: How long a Keep goes on believing that its store is format 1. An upgrade waits this long.
-FORMAT_TRUSTED_SECONDS = 1.0
-#: The marker's detail that says that the thread catalog is not complete yet.
-UPGRADING = "upgrading"
 
 
 class Engine:
@@ -42,9 +35,7 @@ class Engine:
         self.probes = PerProcess(partial(Probes, self.marker))
         self.renewer = PerProcess(Renewer)
         self._workers = PerProcess(partial(Workers, settings.workers))
-        self._logs = connection.checkpointer or LogOverStore(
-            connection.store, self.cache.get, partial(_log_spaces, self.marker), connection._limits
-        )
+        self._logs = connection.checkpointer or _logs_on_store(connection, self.cache)
         self._closing = False
         self._closed = False
 
@@ -65,30 +56,6 @@ class Engine:
         if self._closing:
             raise closed()
         return self._workers.get()
-
-    def keeps_catalog(self) -> bool:
-        """Whether writes must keep the thread catalog. Ask before a write, and again after it."""
-        marker = self.marker
-        if marker.format < 2 and time.monotonic() - marker.read_at >= FORMAT_TRUSTED_SECONDS:
-            marker.refresh()
-        return marker.format >= 2
-
-    def has_catalog(self) -> bool:
-        """Whether the thread catalog lists every thread."""
-        marker = self.marker
-        if self._closed:
-            raise closed()
-        if marker.format < 2 or UPGRADING in marker.details:
-            marker.refresh()
-        return marker.format >= 2 and UPGRADING not in marker.details
-
-    def require_catalog(self, what: str) -> None:
-        if not self.has_catalog():
-            state = "has format 1" if self.marker.format < 2 else "has not finished its upgrade"
-            raise ConfigError(
-                f"{what} needs format 2, and the store at {self.marker.where} {state}. "
-                "Run `statekeep upgrade`, or call keep.upgrade()."
-            )
 
     def check_open(self) -> None:
         if self._closed:
@@ -136,6 +103,13 @@ class Engine:
             self._closed = True
             self.cache.made = None
             self.connection.close()
+
+
+def _logs_on_store(connection: Connection, cache: PerProcess[Cache]) -> CheckpointerBackend:
+    from statekeep._storage.log_on_store import LogOverStore  # noqa: PLC0415 (most have logs)
+
+    spaces = partial(_log_spaces, connection._marker)
+    return LogOverStore(connection.store, cache.get, spaces, connection._limits)
 
 
 def _log_spaces(marker: Marker) -> list[str]:

@@ -55,12 +55,15 @@ class Hold:
         self.is_lost = self.has_ended = False
         #: When the holder first asked for the lock.
         self.start: RunStart | None = None
+        self._namespace, self._thread_id = namespace, thread_id
         self._place = _place(namespace, thread_id)
         self._token: Token[Mapping[_Place, Hold]] | None = None
         self._is_left_behind = False
 
     def open(self) -> None:
         """Start the block, in the caller's context."""
+        # Only now, since taking the lock may have upgraded the store, which gives it its id.
+        self._place = _place(self._namespace, self._thread_id)
         blocks = _open_blocks.get()
         with blocks.changing:
             blocks.by_place[self._place] = (*blocks.by_place.get(self._place, ()), self)

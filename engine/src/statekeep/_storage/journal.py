@@ -17,7 +17,6 @@ from xxhash import xxh3_64, xxh3_64_digest
 
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, StaleError
 from statekeep._storage.checksum import seed_of, unseal
-from statekeep._storage.log_on_store import LogOverStore
 from statekeep_core import CheckpointerBackend, LogSlice
 
 # Stamp, previous stamp, bytes in the log before this record, length of the header.
@@ -97,7 +96,7 @@ class Journal:
         """Whether so many records, of the usual size, cost more to read than a round trip."""
         is_large = count * self.size >= _ROUND_TRIP_BYTES * self.length
         # A log on a plain store is read in whole segments, whichever records are asked for.
-        return is_large and not isinstance(self._backend, LogOverStore)
+        return is_large and not hasattr(self._backend, "reads_segments")
 
     def adopt(self, found: LogSlice) -> None:
         """As `refresh`, from records that were read up to the log's end."""

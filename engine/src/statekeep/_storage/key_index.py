@@ -20,7 +20,6 @@ from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.catalog import Times
 from statekeep._storage.headers import optional_fields, with_optional_fields
 from statekeep._storage.journal import Body, Journal
-from statekeep._storage.namespace import Namespace
 
 _FIELD = "index"
 _ENTRY = struct.Struct("<II")
@@ -41,10 +40,6 @@ _Page = dict[int, int]
 def key_hash(key: str | bytes, seed: int = 0) -> int:
     data = key.encode("utf-8", "surrogatepass") if isinstance(key, str) else key
     return xxh32_intdigest(data, seed)
-
-
-def allows_index(namespace: Namespace | None) -> bool:
-    return namespace is not None and namespace.engine.marker.format >= 2
 
 
 class _Span(NamedTuple):

@@ -61,6 +61,9 @@ class _StoredHead(NamedTuple):
 
 
 class LogOverStore(CheckpointerBackend):
+    #: Tells the journal that it gains nothing by asking for fewer records.
+    reads_segments = True
+
     def __init__(
         self,
         store: StoreBackend,

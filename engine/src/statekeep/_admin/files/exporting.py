@@ -13,7 +13,6 @@ from statekeep._admin.files import backups
 from statekeep._admin.files.chats import ViewOf
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
-from statekeep._api.threads import thread_ids
 from statekeep._errors import ConfigError
 from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Transfer
@@ -92,7 +91,7 @@ def _lines(
 
     def threads() -> Iterator[Part]:
         for namespace in top.walk() if recursive else [top]:
-            for name in thread_ids(namespace, "", None, 1000):
+            for name in namespace.thread_ids():
                 yield Part(namespace, namespace.path[len(top.path) :], MESSAGES, name)
 
     results = Meter(progress, threads()).count(each_result(tolerant(text), threads()))
