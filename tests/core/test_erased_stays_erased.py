@@ -25,6 +25,7 @@ WRITES = {
     "info": lambda keep: keep.checkpointer.update_thread("other", name="secret"),
     "memory": lambda keep: keep.memories().put("k", "secret"),
     "lock": lambda keep: keep.lock("other").__enter__(),
+    "own thread": lambda keep: keep.conversation("t").add_messages(["secret"]),
     "below": lambda keep: keep.namespace("below").store.set("k", "secret"),
 }
 each_write = pytest.mark.parametrize("write", WRITES.values(), ids=list(WRITES))

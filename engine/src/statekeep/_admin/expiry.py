@@ -6,6 +6,7 @@ from statekeep._admin import cataloguing
 from statekeep._admin.erase import erase_remains
 from statekeep._admin.idle_threads import IdleThread
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
+from statekeep._api.upgrade import upgrade
 from statekeep._records import Damage, Expiry
 from statekeep._storage import marks
 from statekeep._storage.cached_log import CachedLog
@@ -22,6 +23,7 @@ def expire(top: Namespace, cutoff: int, dry_run: bool, progress: Progress | None
             for card in cataloguing.cards_of(namespace, entries, tidy=not dry_run):
                 yield Part(namespace, namespace.path[len(top.path) :], THREADS, card.thread_id)
 
+    upgrade(top.engine)
     work = tolerant(lambda thread: _expire(thread, cutoff, dry_run))
     removed, damaged = [], []
     for thread, outcome in Meter(progress, idle()).count(each_result(work, idle())):

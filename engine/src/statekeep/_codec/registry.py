@@ -13,6 +13,9 @@ from statekeep._codec.standard import Form
 from statekeep._errors import ConfigError, EncodingError
 from statekeep._limits import check_many
 
+# Earlier releases stored our own classes under these modules. Each is now exported by the second.
+_MOVED = {"statekeep.backend._": "statekeep.backend", "statekeep._reading.": "statekeep.reading"}
+
 
 class Registration(NamedTuple):
     encode: Callable[[Any], Any] | None
@@ -69,7 +72,7 @@ class Registry:
         )
         if listed and (class_name(listed[0]) != name or self.registered[listed[0]].decode):
             return [listed[0]], []
-        current = imported(name)
+        current = imported(name) or _moved(name)
         others = list(self._unlisted[name].values())[::-1] if name in self._unlisted else []
         if current is None and not listed and not others:
             self.module(name.partition(":")[0])
@@ -93,6 +96,14 @@ class Registry:
                 if not f"{name}.".startswith(f"{missing}."):
                     raise EncodingError(f"Importing {name} failed: {error!r}") from error
         return sys.modules.get(name)
+
+
+def _moved(name: str) -> type | None:
+    for old, new in _MOVED.items():
+        if name.startswith(old):
+            found = getattr(import_module(new), name.partition(":")[2], None)
+            return found if isinstance(found, type) else None
+    return None
 
 
 def _is_module_name(name: object) -> bool:

@@ -12,7 +12,7 @@ from contextvars import ContextVar, Token, copy_context
 from types import MappingProxyType
 from typing import NoReturn, TypeVar
 
-from statekeep._errors import BackendError, LockedError, StaleError, StatekeepError
+from statekeep._errors import BackendError, ErasedError, LockedError, StaleError, StatekeepError
 from statekeep._storage.cards import Card
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
@@ -27,6 +27,10 @@ _in_context: ContextVar[Mapping[_Place, "Hold"]] = ContextVar(
 )
 
 _is_bulk_work = ContextVar("statekeep_bulk_work", default=False)
+
+
+class _LostToEraseError(ErasedError, LockedError):
+    """An erase of the namespace has ended the lock."""
 
 
 class _OpenBlocks:
@@ -133,6 +137,10 @@ class Hold:
         if not self.is_lost:
             self.is_lost = True
             logger.warning("Lost the lock on %s. This run's writes are refused.", self.subject)
+        try:
+            self._namespace.check_runs([self.start] if self.start else [])
+        except ErasedError as error:
+            raise _LostToEraseError(*error.args) from None
         raise LockedError(
             f"This run has lost the lock on {self.subject}: another run took it, or the thread "
             "was deleted. Nothing was written."
