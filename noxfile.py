@@ -58,6 +58,8 @@ OLDEST_TESTS = [
 def install(session: nox.Session, *groups: str, requirements: str | None = None) -> None:
     # uv installs no bytecode, so with this set each child process would compile every import.
     session.env["PYTHONDONTWRITEBYTECODE"] = ""
+    # The sources in pyproject.toml say "not editable", which would conflict with `-e`.
+    session.env["UV_NO_SOURCES"] = "1"
     editable = [argument for package in PACKAGES for argument in ("-e", package)]
     pinned = ["-r", f"{requirements}/requirements.txt"] if requirements else []
     session.install(*editable, *nox.project.dependency_groups(PYPROJECT, *groups), *pinned)
@@ -92,6 +94,7 @@ def types(session: nox.Session) -> None:
     session.run("mypy", *(f"--package={name}" for name in names))
     scripts = ["noxfile.py", "packaging", "scripts", "tests/type_checks.py"]
     scripts += ["examples/resume.py", "examples/local_embedder.py"]
+    scripts += ["examples/statekeep-ratings/statekeep_ratings.py"]
     session.run("mypy", *scripts, "examples/statekeep-lmdb/statekeep_lmdb.py")
 
 

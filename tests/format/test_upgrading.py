@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from support.children import FORK, in_children
-from support.format_archives import restore
+from support.format_archives import restore, unpacked
 from support.format_contents import check_keys, check_messages, check_states, open_keep, state
 from support.scale import scaled
 
@@ -90,6 +90,11 @@ def test_each_way_upgrades_it(old, way):
     check_upgraded(old)
 
 
+def test_expiring_idle_threads_finds_the_old_ones(request):
+    with OldStore("sqlite", request).open() as keep:
+        assert keep.expire_threads(0.001, dry_run=True).threads == len(THREADS)
+
+
 def upgrade_and_die(old, writes):
     """Be killed just after this many of the backend's writes."""
     keep, done = old.open(), itertools.count(1)
@@ -153,3 +158,24 @@ def test_a_store_of_format_2_needs_no_upgrade(request, name):
         assert keep.upgrade() == 0
         assert listed(keep) == THREADS
     assert store.stored_bytes() == before
+
+
+@pytest.mark.parametrize("way", ["listing", "upgrade"])
+@pytest.mark.parametrize(
+    ("archive", "folder"),
+    [
+        ("langgraph", "."),
+        ("classes", "."),
+        *(("adapters", name) for name in ("threads", "send", "Conversations", "GraphThreads")),
+    ],
+)
+def test_the_other_stores_keep_every_record(tmp_path, archive, folder, way):
+    def records():
+        return sorted((each.kind, each.namespace, each.name, each.data) for each in keep.dump())
+
+    with open_keep(unpacked(f"format-1-{archive}", tmp_path) / folder, create=False) as keep:
+        before = records()
+        WAYS[way](keep)
+        assert records() == before != []
+        assert listed(keep) == keep.checkpointer.list_threads()
+        assert keep.verify() == []

@@ -101,21 +101,24 @@ def test_writes_are_safe_where_the_schema_is_not_updated(postgres, old_uri, how,
 
 
 def test_a_new_log_in_the_old_schema_counts_once(postgres, old_uri):
+    # On the backend itself, since a Keep writes to the catalog before it appends.
     with (
         proxy_to(postgres.port, b"statekeep_write") as proxy,
-        statekeep.open(proxy.reroute(old_uri), create=False) as keep,
-        statekeep.open(old_uri, create=False) as other,
+        closing(connect(proxy.reroute(old_uri), create=False)) as connection,
+        closing(connect(old_uri, create=False)) as other,
     ):
-        proxy.lose_reply(lambda: other.checkpointer.delete_thread("deleted"))
-        keep.conversation("deleted").add_messages([1])
+        logs = connection.checkpointer
+        logs.append("other/first", [b"1"], None)
+        proxy.lose_reply(lambda: other.checkpointer.delete("new/deleted", statekeep.ANY))
+        logs.append("new/deleted", [b"1"], None)
         proxy.lose_reply()
-        keep.conversation("lost").add_messages([1])
+        logs.append("new/lost", [b"1"], None)
         deliver = proxy.delay_request()
-        keep.conversation("late").add_messages([1])
-        other.checkpointer.delete_thread("late")
+        logs.append("new/late", [b"1"], None)
+        other.checkpointer.delete("new/late", statekeep.ANY)
         deliver()
-        assert other.checkpointer.list_threads() == [*THREADS, "lost"]
-        assert other.conversation("lost").list_messages() == [1]
+        assert other.checkpointer.scan("new/", "", 9) == ["new/lost"]
+        assert other.checkpointer.read("new/lost", 0, 9).records == [b"1"]
 
 
 def test_an_indexed_write_works_in_the_old_schema(old_uri):

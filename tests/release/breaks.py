@@ -37,6 +37,7 @@ BREAKS = {
             "isolation=True",
         )
     ],
+    "`has_catalog`": [("statekeep.adapter.has_catalog", "", None)],
     "`sweep_deleted`": [
         ("statekeep.backend.StoreBackend.sweep_deleted", "", None),
         ("statekeep.backend.CheckpointerBackend.sweep_deleted", "", None),
