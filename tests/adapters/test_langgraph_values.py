@@ -33,6 +33,7 @@ from langgraph.types import Command, Interrupt, Overwrite, Send
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver
+from statekeep_adapters.langgraph._values import StandIn
 from support.graphs import sqlite_saver, thread
 
 
@@ -145,6 +146,12 @@ def test_arrays_come_back(array, old_saver):
 def test_numpy_and_pandas_values_are_exact_in_an_old_store_too(value, old_saver):
     for loaded in round_trip(old_saver, value):
         assert (type(loaded), repr(loaded)) == (type(value), repr(value))
+
+
+def test_an_array_in_the_form_of_format_1_loads():
+    stored = StandIn("ndarray", ["<i2", (2,), b"\1\0\2\0"])
+    for loaded in round_trip(StatekeepSaver("memory://"), stored):
+        np.testing.assert_array_equal(loaded, np.array([1, 2], "<i2"), strict=True)
 
 
 def test_a_stored_array_does_not_import_numpy(old_saver, monkeypatch):

@@ -15,7 +15,7 @@ STORES = ["file", "sqlite", "encrypted", "s3", "postgres", "valkey"]
 THREADS = ["long", "t", "types"]
 WAYS = {
     "write": lambda keep: keep.store.set("plain", "plain"),
-    "listing": lambda keep: keep.checkpointer.recent_threads(),
+    "listing": lambda keep: keep.checkpointer.recent_threads(raw=True),
     "upgrade": lambda keep: keep.upgrade(),
 }
 
@@ -51,7 +51,7 @@ def old(request):
 
 
 def listed(keep):
-    return sorted(thread.thread_id for thread in keep.checkpointer.recent_threads().threads)
+    return sorted(thread.thread_id for thread in keep.checkpointer.recent_threads(raw=True).threads)
 
 
 def check_all(keep):

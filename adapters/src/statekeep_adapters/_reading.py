@@ -14,6 +14,10 @@ log = logging.getLogger("statekeep")
 UNREADABLE = (statekeep.EncodingError, statekeep.CorruptDataError, statekeep.NewerDataError)
 
 
+def report(error: Exception) -> None:
+    log.warning("Left out of a listing: %s", error)
+
+
 @contextmanager
 def skipping_unreadable(name: str) -> Iterator[None]:
     """Around one item of a listing."""

@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.store.base import PutOp
 
 from statekeep import Entry, Lenient, Store
-from statekeep_adapters.langgraph._unreadable import UNREADABLE, report
+from statekeep_adapters._reading import UNREADABLE, report
 from statekeep_adapters.langgraph._values import storable
 
 # Keys longer than this end in a digest, to stay within statekeep's 400 bytes.

@@ -8,8 +8,8 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from statekeep import Checkpoint, Checkpointer, NotFoundError, SavedState
+from statekeep_adapters._reading import UNREADABLE, report
 from statekeep_adapters.langgraph._layout import Place, is_own
-from statekeep_adapters.langgraph._unreadable import UNREADABLE, report
 
 _FIRST_PAGE = 8
 

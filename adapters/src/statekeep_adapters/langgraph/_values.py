@@ -100,10 +100,8 @@ def _convert(value: Any) -> Any:
         return _without_transients(value)
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
         # Any other subclass would lose what gives its numbers their meaning: a mask, or a unit.
-        is_plain = type(value) in (numpy.ndarray, numpy.memmap, numpy.matrix)
-        if not is_plain or value.dtype.hasobject or value.dtype.names:
-            return NotImplemented
-        return StandIn(_ARRAY, [value.dtype.str, value.shape, value.tobytes()])
+        is_plain = type(value) in (numpy.memmap, numpy.matrix)
+        return numpy.asarray(value) if is_plain else NotImplemented
     if (simpler := _simplified(value)) is not NotImplemented:
         again = _subclasses.remade(value, simpler)
         if again is NotImplemented or _attributes(value) != _attributes(again):
@@ -169,6 +167,7 @@ def _rebuild(stored: dict[str, Any]) -> Any:
         return _subclasses.rebuild(*stored["arguments"])
     if stored["kind"] != _ARRAY:
         return _KINDS[stored["kind"]].build(*stored["arguments"])
+    # Only a store of format 1 has arrays in this form.
     if (numpy := sys.modules.get("numpy")) is None:
         raise LookupError("The stored value holds a NumPy array. Import numpy before loading it.")
     dtype, shape, data = stored["arguments"]
