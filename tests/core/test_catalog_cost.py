@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 import statekeep
-from statekeep._storage.catalog import ThreadCard
+from statekeep._storage.catalog import RecordUpdater
 from support.proxy import proxy_to
 
 REQUESTS = ["get", "get_many", "scan", "put", "put_indexed", "delete", "discard", "read", "append"]
@@ -117,8 +117,10 @@ def test_what_the_catalog_adds_to_a_write(sqlite_uri, monkeypatch):
 
 def test_verify_checks_several_threads_at_once(memory_uri, monkeypatch):
     """One after another, each would cost three round trips."""
-    pair, truth = threading.Barrier(2, timeout=60), ThreadCard.truth
+    pair, refreshed = threading.Barrier(2, timeout=60), RecordUpdater.refreshed
     with statekeep.open(memory_uri) as keep:
         fill(keep, 2, 0)
-        monkeypatch.setattr(ThreadCard, "truth", lambda *given: (pair.wait(), truth(*given))[1])
+        monkeypatch.setattr(
+            RecordUpdater, "refreshed", lambda *given: (pair.wait(), refreshed(*given))[1]
+        )
         assert keep.verify() == []

@@ -12,7 +12,7 @@ import pytest
 
 import statekeep
 from statekeep import BackendError, ConflictError, LockedError
-from statekeep._storage.cards import Cards, digest
+from statekeep._storage.thread_records import ThreadRecords, digest
 from support.catalog import assert_catalog_is_true, catalog_keys
 from support.formats import as_format_1
 from support.interrupts import Interrupter
@@ -47,7 +47,7 @@ def running(keep):
 
 
 def lease(keep):
-    return Cards(keep._namespace).get(digest("t")).lease
+    return ThreadRecords(keep._namespace).get(digest("t")).lease
 
 
 def turn(keep, text="said"):
@@ -268,7 +268,7 @@ def test_a_renewal_with_no_reply_holds_up_no_lock(keep, monkeypatch):
         return put(key, *arguments)
 
     def beats():
-        return min(Cards(keep._namespace).get(digest(name)).lease.beat for name in "tu")
+        return min(ThreadRecords(keep._namespace).get(digest(name)).lease.beat for name in "tu")
 
     monkeypatch.setattr(keep._engine.store, "put", swallow_the_first)
     with keep.lock("t", ttl=0.3), keep.lock("u", ttl=0.3):

@@ -10,7 +10,7 @@ import pytest
 
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError
-from statekeep._storage.marks import LIFETIME
+from statekeep._storage.pending_writes import LIFETIME
 from statekeep.backend import ANY, connect
 from support.catalog import assert_catalog_is_true, catalog_keys
 from support.formats import as_format_1

@@ -13,7 +13,7 @@ import pytest
 
 import statekeep
 from statekeep._runtime import clock
-from statekeep._storage.marks import LIFETIME
+from statekeep._storage.pending_writes import LIFETIME
 from statekeep.backend import connect
 from support.catalog import assert_catalog_is_true
 from support.children import FORK, child

@@ -10,8 +10,8 @@ import pytest
 
 import statekeep
 from statekeep import BackendError, ConflictError, LockedError
-from statekeep._storage.cards import Cards, digest
-from statekeep._storage.marks import LIFETIME
+from statekeep._storage.pending_writes import LIFETIME
+from statekeep._storage.thread_records import ThreadRecords, digest
 from support.catalog import assert_catalog_is_true, catalog_keys
 from support.children import FORK, child, in_children
 from support.runs import clock_ahead, elsewhere, take_over
@@ -125,7 +125,7 @@ def test_a_first_write_that_is_on_its_way_never_lands_even_for_a_moment(rig, wri
 
 
 def is_marked(keep):
-    return bool(Cards(keep._namespace).get(digest("t")).marks)
+    return bool(ThreadRecords(keep._namespace).get(digest("t")).pending)
 
 
 @pytest.mark.parametrize("fault", ["killed", "reply lost"])

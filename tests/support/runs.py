@@ -17,7 +17,7 @@ from statekeep._storage.cached_log import CachedLog
 
 def elsewhere(function, *arguments):
     """As another process would call it: in no run's context, and with no lock of this one."""
-    with patch("statekeep._storage.holds._open_blocks.made", None):
+    with patch("statekeep._storage.held_locks._open_blocks.made", None):
         return contextvars.Context().run(function, *arguments)
 
 

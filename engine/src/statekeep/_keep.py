@@ -145,7 +145,7 @@ class Keep:
     def erase_thread(self, thread_id: str) -> None:
         """`delete_thread`, then remove what repairs, crashes and the backend have left of it."""
         self.checkpointer.delete_thread(thread_id)
-        _admin.cataloguing.erase_card(self._namespace, thread_id)
+        _admin.cataloguing.erase_record(self._namespace, thread_id)
         _admin.erase.erase_remains(self._engine, [(self._namespace, thread_id)])
 
     def register(

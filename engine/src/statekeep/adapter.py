@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from statekeep._api import owners
+from statekeep._api import thread_owner
 from statekeep._api.store import Store
 from statekeep._codec import PLAIN
 from statekeep._codec.rules import Rules
@@ -23,13 +23,13 @@ from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.jsonable import jsonable
 from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.watching import watch
-from statekeep._storage.cards import Cards, digest
 from statekeep._storage.erasure import ErasureGuard, guard_from
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.removal import remove_parts
 from statekeep._storage.run_starts import RunStart
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import OWNERS_FILLED_IN
+from statekeep._storage.thread_records import ThreadRecords, digest
 from statekeep_core import Retry
 
 __all__ = [
@@ -113,7 +113,7 @@ def owner_at_load(keep: Keep, thread_id: str) -> str | None:
 
     It costs one read the first time, and none while this Keep follows the thread.
     """
-    return owners.owner_at_load(keep._namespace, thread_id)
+    return thread_owner.owner_at_load(keep._namespace, thread_id)
 
 
 def comparable(value: object) -> bytes:
@@ -124,8 +124,8 @@ def comparable(value: object) -> bytes:
 def is_running(keep: Keep, thread_id: str) -> bool:
     """Return whether a run holds the thread's lock."""
     with suppress(CorruptDataError):
-        card = Cards(keep._namespace).get(digest(thread_id))
-        return bool(card and card.is_running)
+        record = ThreadRecords(keep._namespace).get(digest(thread_id))
+        return bool(record and record.is_running)
     return False
 
 

@@ -11,8 +11,8 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from statekeep._api import owned
-from statekeep._api.owned import OwnerGoneError
+from statekeep._api import owner_checks
+from statekeep._api.owner_checks import OwnerGoneError
 from statekeep._api.store import expiry
 from statekeep._errors import (
     ConfigError,
@@ -28,11 +28,11 @@ from statekeep._runtime.error_context import Naming
 from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.watching import watch
 from statekeep._runtime.workers import Workers
-from statekeep._storage import owners, rows
+from statekeep._storage import row_ownership, rows
 from statekeep._storage.compression import compress, decompress
-from statekeep._storage.holds import subject_of
+from statekeep._storage.held_locks import subject_of
 from statekeep._storage.journal import Body, Journal
-from statekeep._storage.owners import Links, Owner
+from statekeep._storage.row_ownership import Owner, RowLinks
 from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.saved_index import Head, SavedIndex, index_of
 from statekeep._storage.secret import hashing_secret
@@ -114,12 +114,12 @@ class Host:
             log = MessageLog.of(namespace, thread_id)
             if (line := log.read(log.find, message_id, tail=4)) is None:
                 raise NotFoundError(f"There is no message {message_id!r} in {subject}.")
-            life = owners.begin_life(namespace, thread_id)
-            return Owner(thread_id, message_id, owned.content_hash(line), life)
+            life = row_ownership.begin_life(namespace, thread_id)
+            return Owner(thread_id, message_id, owner_checks.content_hash(line), life)
         # Before, so as to store nothing for no thread. After, since a removal may come between.
-        if not must_exist or owned.thread_exists(namespace, thread_id):
-            life = owners.begin_life(namespace, thread_id)
-            if not must_exist or owned.thread_exists(namespace, thread_id):
+        if not must_exist or owner_checks.thread_exists(namespace, thread_id):
+            life = row_ownership.begin_life(namespace, thread_id)
+            if not must_exist or owner_checks.thread_exists(namespace, thread_id):
                 return Owner(thread_id, life=life)
         raise NotFoundError(f"There is no {subject}.")
 
@@ -132,7 +132,9 @@ class Host:
         lines, is_whole, position = log.read(log.lines_since, since, tail=8)
         with Naming(self._namespace.subject(MESSAGES, thread.thread_id)):
             values = codec.decode_each((decompress(line.payload) for line in lines), None, True)
-        each = (thread._replace(message_id=m.id, content=owned.content_hash(m)) for m in lines)
+        each = (
+            thread._replace(message_id=m.id, content=owner_checks.content_hash(m)) for m in lines
+        )
         return list(zip(each, values, strict=True)), is_whole, position
 
     def hasher(self) -> "hashlib.blake2b":
@@ -191,7 +193,7 @@ class _Space:
         self._start = ""
         if thread_id is not None:
             check_name(thread_id, "thread id")
-            self._start = owners.thread_prefix(thread_id)
+            self._start = row_ownership.thread_prefix(thread_id)
 
     def names(self, prefix: str = "", after: str | None = None, page: int = 1000) -> Iterator[str]:
         """Yield names in code point order, `page` to a request. Some may have gone already."""
@@ -252,7 +254,7 @@ class Rows(_Space):
                 found[name[len(self._start) :]] = self._open(name, row)
             elif not (skip_damaged and isinstance(row, CorruptDataError)):
                 raise row
-        dead = owned.gone(self._namespace, (row.owner for row in found.values()))
+        dead = owner_checks.gone(self._namespace, (row.owner for row in found.values()))
         return {name: row for name, row in found.items() if row.owner not in dead}
 
     def put(
@@ -279,8 +281,8 @@ class Rows(_Space):
         def attempt() -> str:
             old, version = self._rows.stored(name), None
             if old and old.is_live:
-                owner = owners.unwrap(self._space.name, old.data)[0]
-                version = None if owned.gone(self._namespace, [owner]) else old.version
+                owner = row_ownership.unwrap(self._space.name, old.data)[0]
+                version = None if owner_checks.gone(self._namespace, [owner]) else old.version
             rows.check_condition(self._subject(name), version, if_version)
             return self._rows.replace(name, old, data, row.expires)
 
@@ -301,12 +303,12 @@ class Rows(_Space):
         name, owner = self._name(name), None
         with suppress(CorruptDataError):
             if row := self._rows.stored(name):
-                owner = owners.unwrap(self._space.name, row.data)[0]
-        owned.check_locks(self._namespace, [owner.thread_id] if owner else [])
+                owner = row_ownership.unwrap(self._space.name, row.data)[0]
+        owner_checks.check_locks(self._namespace, [owner.thread_id] if owner else [])
         was_stored = self._rows.delete(name, if_version)
         if owner:
-            Links(self._namespace).remove(self._space.name, name, owner)
-        return was_stored and not owned.gone(self._namespace, [owner])
+            RowLinks(self._namespace).remove(self._space.name, name, owner)
+        return was_stored and not owner_checks.gone(self._namespace, [owner])
 
     def delete_many(self, names: Iterable[str]) -> int:
         """Remove rows, and return how many were there."""
@@ -314,7 +316,7 @@ class Rows(_Space):
 
     def owned_by(self, thread_id: str) -> set[str]:
         """Return the names of the namespace's rows that a thread or its messages own."""
-        links = Links(self._namespace).each(thread_id)
+        links = RowLinks(self._namespace).each(thread_id)
         return {name for link in links if link.space == self._space.name for name in link.rows}
 
     def has_any(self, names: Iterable[str]) -> bool:
@@ -336,17 +338,17 @@ class Rows(_Space):
 
     def _encode(self, row: Row) -> bytes:
         data = self._namespace.codec.encode(row.value, "value")
-        return owners.wrap(row.owner or Owner(""), data)
+        return row_ownership.wrap(row.owner or Owner(""), data)
 
     def _open(self, name: str, row: rows.Row) -> Row:
         with Naming(self._subject(name)):
-            owner, data = owners.unwrap(self._space.name, row.data)
+            owner, data = row_ownership.unwrap(self._space.name, row.data)
             return Row(self._namespace.codec.decode(data), owner, row.expires, row.version)
 
     def _write(self, new: Mapping[str, Row], write: Callable[[], T]) -> T:
         namespace, space = self._namespace, self._space
         by_name = {name: row.owner for name, row in new.items() if row.owner}
-        link = partial(Links(namespace).add, space.name, owned.threads_of(by_name))
+        link = partial(RowLinks(namespace).add, space.name, owner_checks.threads_of(by_name))
 
         def write_linked() -> T:
             self._engine.declare(space)
@@ -356,12 +358,12 @@ class Rows(_Space):
             return result
 
         def undo() -> None:
-            dead = owned.gone(namespace, by_name.values())
+            dead = owner_checks.gone(namespace, by_name.values())
             remove_rows(namespace, space, by_name, lambda _, now: bool(now and now[1] in dead))
             for name, owner in by_name.items():
-                Links(namespace).remove(space.name, name, owner)
+                RowLinks(namespace).remove(space.name, name, owner)
 
-        return owned.write_for(namespace, by_name.values(), write_linked, undo)
+        return owner_checks.write_for(namespace, by_name.values(), write_linked, undo)
 
     aget = twin(get)
     aget_many = twin(get_many)
@@ -392,7 +394,7 @@ class Logs(_Space):
         """
         namespace = self._namespace
         payloads = [compress(namespace.codec.encode(value, "value")) for value in values]
-        header = owned.log_header(owner := self._owner(), expiry(ttl))
+        header = owner_checks.log_header(owner := self._owner(), expiry(ttl))
         bodies = [Body(header, payload) for payload in payloads]
 
         def append(journal: Journal) -> int:
@@ -411,7 +413,7 @@ class Logs(_Space):
                 journal.rewrite([])
 
         write, undoing = lambda: self._run(name, append), lambda: self._run(name, undo)
-        return owned.write_for(namespace, [owner] if owner else [], write, undoing)
+        return owner_checks.write_for(namespace, [owner] if owner else [], write, undoing)
 
     def read(self, name: str, start: int = 0, limit: int | None = None) -> list[Any]:
         """Return up to `limit` values from position `start` on, and read no earlier ones."""
@@ -431,12 +433,14 @@ class Logs(_Space):
 
     def delete(self, name: str) -> None:
         """Remove a log."""
-        owned.check_locks(self._namespace, [self._thread_id] if self._thread_id else [])
+        owner_checks.check_locks(self._namespace, [self._thread_id] if self._thread_id else [])
         self._namespace.remove(self._space.name, self._name(name))
 
     def _length(self, journal: Journal) -> int:
         last = journal.length and journal.body(journal.length - 1)
-        return journal.length if last and not owned.is_dead_log(self._namespace, last[0]) else 0
+        return (
+            journal.length if last and not owner_checks.is_dead_log(self._namespace, last[0]) else 0
+        )
 
     def _run(self, name: str, operation: Callable[[Journal], T]) -> T:
         """Run an operation on the log as it is stored, again if another writer gets in between."""

@@ -26,7 +26,7 @@ def write_as_later_release(uri):
         engine = later._engine
         engine.marker.update(**{f"space:{name}": traits for name, traits in SPACES.items()})
         for place in (later._namespace, later._namespace.child("acme")):
-            place.enlist()
+            place.ensure_listed()
             for space, name in (("notes", "74"), ("tags", "74"), ("tags", "75"), ("vectors", "ff")):
                 key = place.prefix(space) + name
                 row = bytes(8) + b"\xc1 no MessagePack " + key.encode()[:7]

@@ -6,11 +6,11 @@ from statekeep._admin.inventory import Part, all_threads, each_result
 from statekeep._api.upgrade import stored_times
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._records import Damage
-from statekeep._storage.cards import ENTRY, Card, Cards, digest
-from statekeep._storage.catalog import ThreadCard, Times
+from statekeep._storage.catalog import RecordUpdater, Times
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.secret import SECRET_KEY
 from statekeep._storage.spaces import THREADS
+from statekeep._storage.thread_records import ENTRY, ThreadRecord, ThreadRecords, digest
 from statekeep_core import ANY
 
 
@@ -21,7 +21,7 @@ def verify(top: Namespace, repair: bool) -> list[Damage]:
         return []
     found = []
     try:
-        Cards(top).owner_digest("anyone", create=False)
+        ThreadRecords(top).owner_digest("anyone", create=False)
     except CorruptDataError as error:
         # A new secret moves every namespace's entries.
         if top.path or not repair:
@@ -35,15 +35,19 @@ def verify(top: Namespace, repair: bool) -> list[Damage]:
             found.append(part.damage(problem).model_copy(update={"repaired": repair}))
     named = {(damage.namespace, digest(damage.name)) for damage in found}
     for namespace in top.walk():
-        path, cards = namespace.path[len(top.path) :], Cards(namespace)
-        for (thread, card), is_phantom in each_result(partial(_is_phantom, namespace), cards.all()):
-            if isinstance(card, CorruptDataError) and (path, thread) not in named:
-                found.append(_catalog_damage(top, namespace, f"A card is damaged: {card}.", repair))
+        path, records = namespace.path[len(top.path) :], ThreadRecords(namespace)
+        for (thread, record), is_phantom in each_result(
+            partial(_is_phantom, namespace), records.all()
+        ):
+            if isinstance(record, CorruptDataError) and (path, thread) not in named:
+                found.append(
+                    _catalog_damage(top, namespace, f"A card is damaged: {record}.", repair)
+                )
                 if repair:
-                    top.engine.store.delete(cards.key(thread), ANY)
-            elif isinstance(card, Card) and is_phantom:
-                part = Part(namespace, path, THREADS, card.thread_id)
-                problem = f"The catalog lists the thread {card.thread_id!r}, which is gone."
+                    top.engine.store.delete(records.key(thread), ANY)
+            elif isinstance(record, ThreadRecord) and is_phantom:
+                part = Part(namespace, path, THREADS, record.thread_id)
+                problem = f"The catalog lists the thread {record.thread_id!r}, which is gone."
                 found.append(part.damage(problem).model_copy(update={"repaired": repair}))
                 if repair:
                     _rebuild(part)
@@ -51,49 +55,49 @@ def verify(top: Namespace, repair: bool) -> list[Damage]:
 
 
 def _problem(thread: Part) -> str | None:
-    cards, name = Cards(thread.namespace), digest(thread.name)
+    records, name = ThreadRecords(thread.namespace), digest(thread.name)
     subject = f"The catalog's card of thread {thread.name!r}"
-    checker = ThreadCard(thread.namespace, thread.name)
+    checker = RecordUpdater(thread.namespace, thread.name)
     try:
-        card = cards.get(name)
-        true = checker.truth(card or Card(thread.name, 0))
-        if true is None or (card and (card.marks or _is_whole(thread, card, true))):
+        record = records.get(name)
+        actual = checker.refreshed(record or ThreadRecord(thread.name, 0))
+        if actual is None or (record and (record.pending or _is_whole(thread, record, actual))):
             return None
         # A card that a writer has changed meanwhile was not wrong.
-        if cards.get(name) != card:
+        if records.get(name) != record:
             return None
     except CorruptDataError as error:
         return f"{subject} is damaged: {str(error).rstrip('.')}."
     except NewerDataError:
         return None
-    return f"{subject} is {'wrong or has lost its place' if card else 'missing'}."
+    return f"{subject} is {'wrong or has lost its place' if record else 'missing'}."
 
 
-def _is_whole(thread: Part, card: Card, true: Card) -> bool:
-    if card.is_vacant:
+def _is_whole(thread: Part, record: ThreadRecord, actual: ThreadRecord) -> bool:
+    if record.is_lock_only:
         return False
-    cards = Cards(thread.namespace)
+    records = ThreadRecords(thread.namespace)
     # Info that cannot be read is reported as such.
-    if (true != card and true.info is not None) or cards.entry_starts(card, create=False) != [
-        name[:78] for name in card.entries
-    ]:
+    if (actual != record and actual.info is not None) or records.entry_starts(
+        record, create=False
+    ) != [name[:78] for name in record.entries]:
         return False
-    entries = thread.namespace.engine.store.get_many(cards.entry_keys(card.entries))
+    entries = thread.namespace.engine.store.get_many(records.entry_keys(record.entries))
     return all(entry and entry.data == ENTRY for entry in entries)
 
 
-def _is_phantom(namespace: Namespace, stored: tuple[str, Card | Exception | None]) -> bool:
-    thread, card = stored
-    if not isinstance(card, Card) or card.marks or card.is_vacant:
+def _is_phantom(namespace: Namespace, stored: tuple[str, ThreadRecord | Exception | None]) -> bool:
+    thread, record = stored
+    if not isinstance(record, ThreadRecord) or record.pending or record.is_lock_only:
         return False
-    is_gone = not ThreadCard(namespace, card.thread_id).truth(card)
-    return is_gone and Cards(namespace).get(thread) == card
+    is_gone = not RecordUpdater(namespace, record.thread_id).refreshed(record)
+    return is_gone and ThreadRecords(namespace).get(thread) == record
 
 
 def _rebuild(thread: Part) -> None:
-    has_card = ThreadCard(thread.namespace, thread.name).read() is not None
-    times = Times() if has_card else stored_times(thread.namespace, thread.name)
-    ThreadCard(thread.namespace, thread.name, times).settle(renew=True)
+    has_record = RecordUpdater(thread.namespace, thread.name).read() is not None
+    times = Times() if has_record else stored_times(thread.namespace, thread.name)
+    RecordUpdater(thread.namespace, thread.name, times).reconcile(renew=True)
 
 
 def _catalog_damage(

@@ -12,7 +12,7 @@ from ormsgpack import packb
 
 from statekeep._admin import plugin_data
 from statekeep._admin.inventory import LOG_CLASSES, Inventory, Part, Progress, survey
-from statekeep._api.owned import gone
+from statekeep._api.owner_checks import gone
 from statekeep._api.upgrade import times_of
 from statekeep._codec import PLAIN, UnreadableError
 from statekeep._errors import (
@@ -25,15 +25,15 @@ from statekeep._errors import (
 from statekeep._records import Damage, DumpRecord
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
-from statekeep._storage.cards import Cards, digest
-from statekeep._storage.catalog import ThreadCard, Times, info_times
+from statekeep._storage.catalog import RecordUpdater, Times, info_times
 from statekeep._storage.journal import Body
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.owners import portable, unwrap
+from statekeep._storage.row_ownership import portable, unwrap
 from statekeep._storage.rows import NEVER, Rows
 from statekeep._storage.spaces import KEYS, LOGS, NAMESPACES, STATES, THREADS, Declared
 from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
+from statekeep._storage.thread_records import ThreadRecords, digest
 from statekeep_core import Retry
 from statekeep_core._format import FORMAT
 
@@ -83,7 +83,7 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
     if part.declared:
         part.namespace.engine.declare(part.declared)
     if part.kind == NAMESPACES:
-        part.namespace.child(part.name).enlist()
+        part.namespace.child(part.name).ensure_listed()
         return False
     write = _put_value if isinstance(content, Value) else _put_log
     try:
@@ -228,7 +228,7 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
             if part.kind == THREADS:
                 info = PLAIN.decode(value.data, None, True)
                 times = Times(*part.times) if part.times else info_times(info["updated_at"])
-                ThreadCard(part.namespace, part.name, times).put_info(value.data, row)
+                RecordUpdater(part.namespace, part.name, times).put_info(value.data, row)
             elif part.declared:
                 write = partial(rows.replace, part.name, row, *value)
                 plugin_data.write_copy(part.namespace, part.declared, part.name, value.data, write)
@@ -270,6 +270,8 @@ def _listed_times(part: Part) -> Times | None:
     """The times on the card of the thread that `part` belongs to, if it has one."""
     if part.kind in (*LOGS, THREADS):
         with suppress(CorruptDataError, NewerDataError):
-            card = Cards(part.namespace).get(digest(part.name))
-            return Times(card.created, card.active) if card and not card.is_vacant else None
+            record = ThreadRecords(part.namespace).get(digest(part.name))
+            return (
+                Times(record.created, record.active) if record and not record.is_lock_only else None
+            )
     return None

@@ -96,7 +96,7 @@ def _erase(namespace: Namespace, closed: dict[str, Closed | None]) -> list[Names
         if _is_empty(namespace):
             break
         if listing:
-            namespace.engine.listings.enlist(namespace.chain)
+            namespace.engine.listings.ensure_listed(namespace.chain)
     return erased
 
 

@@ -8,20 +8,20 @@ from statekeep._admin.idle_threads import IdleThread
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._api.upgrade import upgrade
 from statekeep._records import Damage, Expiry
-from statekeep._storage import marks
+from statekeep._storage import pending_writes
 from statekeep._storage.cached_log import CachedLog
-from statekeep._storage.cards import ALL, Card, Cards, digest, position
-from statekeep._storage.catalog import GRAIN
+from statekeep._storage.catalog import TIME_RESOLUTION
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import THREADS
+from statekeep._storage.thread_records import ALL, ThreadRecord, ThreadRecords, digest, position
 
 
 def expire(top: Namespace, cutoff: int, dry_run: bool, progress: Progress | None) -> Expiry:
     def idle() -> Iterator[Part]:
         for namespace in top.walk():
-            entries = Cards(namespace).entries(ALL, position(cutoff + 1))
-            for card in cataloguing.cards_of(namespace, entries, tidy=not dry_run):
-                yield Part(namespace, namespace.path[len(top.path) :], THREADS, card.thread_id)
+            entries = ThreadRecords(namespace).entries(ALL, position(cutoff + 1))
+            for record in cataloguing.records_of(namespace, entries, tidy=not dry_run):
+                yield Part(namespace, namespace.path[len(top.path) :], THREADS, record.thread_id)
 
     upgrade(top.engine)
     work = tolerant(lambda thread: _expire(thread, cutoff, dry_run))
@@ -40,16 +40,16 @@ def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
     namespace, name = thread.namespace, thread.name
     # The logs before the card: a write moves the card first, so one that the logs show is in it.
     parts = IdleThread(namespace, name)
-    card = Cards(namespace).get(digest(name))
-    if not card or card.is_running or marks.has(card.marks, marks.WRITE):
+    record = ThreadRecords(namespace).get(digest(name))
+    if not record or record.is_running or pending_writes.has(record.pending, pending_writes.WRITE):
         return False
-    if not _is_idle(card, list(parts.logs), cutoff):
+    if not _is_idle(record, list(parts.logs), cutoff):
         return False
-    return bool(parts.logs or parts.info) if dry_run else parts.expire(card)
+    return bool(parts.logs or parts.info) if dry_run else parts.expire(record)
 
 
-def _is_idle(card: Card, logs: list[CachedLog], cutoff: int) -> bool:
-    if card.time + GRAIN <= cutoff:
+def _is_idle(record: ThreadRecord, logs: list[CachedLog], cutoff: int) -> bool:
+    if record.time + TIME_RESOLUTION <= cutoff:
         return True
     # A write within a second of the card's time did not move it, so ask the logs.
-    return card.time <= cutoff and all(0 < log.read(log.last_time) <= cutoff for log in logs)
+    return record.time <= cutoff and all(0 < log.read(log.last_time) <= cutoff for log in logs)

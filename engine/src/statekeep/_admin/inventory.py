@@ -11,7 +11,7 @@ from statekeep._records import Damage, Kind, Location
 from statekeep._states.log import StateLog
 from statekeep._storage.bulk import pages
 from statekeep._storage.cached_log import CachedLog
-from statekeep._storage.holds import as_bulk_work
+from statekeep._storage.held_locks import as_bulk_work
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import NAMESPACES, SPACES, STATES, THREADS, Declared
 from statekeep_core import in_parallel

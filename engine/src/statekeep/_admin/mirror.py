@@ -32,7 +32,7 @@ def free(top: Namespace) -> None:
 
 def _remove_thread(thread: Part) -> None:
     remove_thread(thread.namespace, thread.name)
-    cataloguing.erase_card(thread.namespace, thread.name)
+    cataloguing.erase_record(thread.namespace, thread.name)
 
 
 def _remove_part(part: Part) -> None:

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
-from statekeep._api.owned import gone, is_dead_log, threads_of
+from statekeep._api.owner_checks import gone, is_dead_log, threads_of
 from statekeep._errors import CorruptDataError, StaleError
 from statekeep._storage import saved_index
 from statekeep._storage.bulk import pages
 from statekeep._storage.cached_log import CachedLog
-from statekeep._storage.cards import Cards
 from statekeep._storage.catalog import Times
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.owners import Links, portable, thread_prefix, unwrap
+from statekeep._storage.row_ownership import RowLinks, portable, thread_prefix, unwrap
 from statekeep._storage.rows import Row, Rows
 from statekeep._storage.spaces import INDEXES, LIVES, LOOKUPS, Declared, declared
+from statekeep._storage.thread_records import ThreadRecords
 from statekeep._storage.thread_rows import remove_rows
 
 
@@ -54,10 +54,10 @@ def write_copy(
     threads = threads_of({name: unwrap(space.name, data)[0]})
 
     def write_linked(_: list[str]) -> None:
-        Links(namespace).add(space.name, threads)
+        RowLinks(namespace).add(space.name, threads)
         write()
         # A removal in between would have found no row, and taken the link.
-        Links(namespace).add(space.name, threads)
+        RowLinks(namespace).add(space.name, threads)
 
     saved_index.change(namespace, space, [name], write_linked)
     for thread_id in threads.values():
@@ -70,9 +70,11 @@ def write_copy(
 def thread_of(namespace: Namespace, space: str, name: str) -> str | None:
     """Return the thread that a row or a log belongs to, for when it cannot say so itself."""
     if name.startswith("\0"):
-        card = Cards(namespace).get(name[1:33])
-        return card.thread_id if card else None
-    links = (link for link in Links(namespace).each() if link.space == space and name in link.rows)
+        record = ThreadRecords(namespace).get(name[1:33])
+        return record.thread_id if record else None
+    links = (
+        link for link in RowLinks(namespace).each() if link.space == space and name in link.rows
+    )
     return next((link.thread_id for link in links), None)
 
 
@@ -81,7 +83,7 @@ def sweep(namespace: Namespace) -> int:
     spaces = _spaces(namespace)
     freed = sum((_sweep_logs if s.is_log else _sweep_rows)(namespace, s) for s in spaces)
     if INDEXES.name in declared(namespace.engine.marker.details):
-        Links(namespace).tidy(Links(namespace).each())
+        RowLinks(namespace).tidy(RowLinks(namespace).each())
         saved_index.sweep(namespace, spaces)
     return freed
 

@@ -19,7 +19,7 @@ from statekeep._records import Damage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._storage import saved_index
-from statekeep._storage.catalog import ThreadCard
+from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.journal import Journal
 from statekeep._storage.lost_and_found import LOST_AND_FOUND, new_key
 from statekeep._storage.namespace import Namespace
@@ -63,7 +63,7 @@ def _is_damaged(part: Part) -> bool:
 
 
 def _repair(part: Part, damage: Damage) -> Damage:
-    card, is_of_thread = ThreadCard(part.namespace, part.name), part.kind in (*LOGS, THREADS)
+    record, is_of_thread = RecordUpdater(part.namespace, part.name), part.kind in (*LOGS, THREADS)
 
     def set_aside(data: bytes) -> str:
         # Filed under its thread, so that erasing that removes it.
@@ -79,7 +79,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
         }
         # Only now is it sure that the part will change. One that is left alone keeps its card.
         if is_of_thread:
-            card.begin_removal()
+            record.begin_removal()
         return key
 
     if part.kind == NAMESPACES:
@@ -91,7 +91,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
         try:
             key, kept = mend(part, set_aside)
             if is_of_thread:
-                card.end()
+                record.end()
         except (ErasedError, LockedError):
             raise
         except (ConflictError, StaleError):

@@ -7,14 +7,14 @@ from contextlib import suppress
 from statekeep._codec import PLAIN
 from statekeep._errors import CorruptDataError
 from statekeep._messages.log import ADD, DELETE, StoredMessage, as_log, parse_record
-from statekeep._states.delta_chains import Link
+from statekeep._states.delta_chains import DeltaRef
 from statekeep._states.index import ATTACH, REPEATED, Step
 from statekeep._states.log import Name, StateLog
 from statekeep._storage.compression import decompress
 from statekeep._storage.journal import Body, Journal
 
 # Holds a lost record's position. It has no content, so a delta on it fails too.
-_GAP = Body(Step(ATTACH, REPEATED, "", "", link=Link(-1)).header(), b"")
+_GAP = Body(Step(ATTACH, REPEATED, "", "", delta_ref=DeltaRef(-1)).header(), b"")
 
 
 class _Loose(Journal):

@@ -339,7 +339,7 @@ class Checkpointer(Threads):
             ConflictError: The new thread has checkpoints already.
         """
         log, target = self._log(thread_id), self._log(new_thread_id)
-        if not (bodies := log.read(lambda: log.bodies() if log.witness() else [])):
+        if not (bodies := log.read(lambda: log.bodies() if log.newest_id() else [])):
             raise NotFoundError(f"{log.subject} is empty, so there is nothing to copy.")
         target.write(target.create, bodies)
 
@@ -435,7 +435,7 @@ def _checkpoint(step: Step, metadata: dict[str, Any]) -> Checkpoint:
         metadata=metadata,
         track=step.track,
         needs_parent=step.needs_parent,
-        size=step.link.size,
+        size=step.delta_ref.size,
     )
 
 

@@ -17,25 +17,25 @@ from statekeep._runtime import clock
 from statekeep._runtime.twins import twin
 from statekeep._runtime.watching import watch
 from statekeep._states.log import StateLog
-from statekeep._storage import marks
-from statekeep._storage.cards import REVOKED, Lease
-from statekeep._storage.catalog import ThreadCard
-from statekeep._storage.holds import Hold
+from statekeep._storage import pending_writes
+from statekeep._storage.catalog import RecordUpdater
+from statekeep._storage.held_locks import HeldLock
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.spaces import LOGS, THREADS
+from statekeep._storage.thread_records import REVOKED, Lease
 from statekeep_core import Retry
 
 
 class Leasing:
     def __init__(self, namespace: Namespace, thread_id: str, ttl: int) -> None:
-        self.hold = Hold(namespace, thread_id)
+        self.held_lock = HeldLock(namespace, thread_id)
         self._namespace = namespace
         self._thread_id = thread_id
         self._ttl = ttl
         # Renewals run on other OS threads, and must see the holder's clock if a test has set one.
         self._context = copy_context()
-        self._card = ThreadCard(namespace, thread_id)
+        self._updater = RecordUpdater(namespace, thread_id)
         self._process = os.getpid()
         # An async caller that is cancelled releases while its `take` may still be running.
         self._changing = threading.Lock()
@@ -53,8 +53,8 @@ class Leasing:
     def take(self) -> None:
         """One try, which raises `LockedError` if another run holds the lock."""
         with self._changing:
-            self.hold.check_open()
-            start = self.hold.start = self.hold.start or RunStart(self._namespace.engine)
+            self.held_lock.check_open()
+            start = self.held_lock.start = self.held_lock.start or RunStart(self._namespace.engine)
             start.call(self._take)
             self._is_taken = True
 
@@ -63,16 +63,16 @@ class Leasing:
 
         Calls may overlap each other and the release, so that one with no reply holds up nothing.
         """
-        if not (self.hold.has_ended or self.hold.is_lost):
+        if not (self.held_lock.has_ended or self.held_lock.is_lost):
             self._replace(self._next_lease(), is_renewal=True)
 
     def release(self) -> None:
         """Call this once the block has ended. A forked child leaves the lock to its parent."""
-        if self._process == os.getpid() and not self.hold.is_lost:
+        if self._process == os.getpid() and not self.held_lock.is_lost:
             with self._changing, suppress(LockedError):
                 if self._is_taken:
-                    self._replace(REVOKED if self.hold.writes else None)
-                elif self._may_be_stored and self.hold.owns(self._card.read()):
+                    self._replace(REVOKED if self.held_lock.writes else None)
+                elif self._may_be_stored and self.held_lock.owns(self._updater.read()):
                     self._replace(REVOKED if self._must_fence else None)
                 self._may_be_stored = self._is_taken = False
 
@@ -83,56 +83,58 @@ class Leasing:
         known = {space: self._cached_end(space) for space in LOGS}
         self._store_lease()
         # While this waited, an erase may have come, and a new thread may have taken the id.
-        fresh = self.hold.start if self._tries == 1 else None
+        fresh = self.held_lock.start if self._tries == 1 else None
         starts = current_starts(self._namespace.engine)
         self._namespace.check_runs([start for start in starts if start is not fresh])
         if self._must_fence:
             for cls in (StateLog, MessageLog):
                 log = cls.of(self._namespace, self._thread_id, cached=False)
-                log.write(log.fence, self.hold, self._may_be_creating, fresh=True)
+                log.write(log.fence, self.held_lock, self._may_be_creating, fresh=True)
         else:
-            self.hold.proven.update(known)
+            self.held_lock.known_ends.update(known)
 
     def _store_lease(self) -> None:
-        card = self._card.read()
+        record = self._updater.read()
         for _ in Retry():
             self._tries += 1
-            if self.hold.owns(card):
+            if self.held_lock.owns(record):
                 break  # the reply was lost
-            card = self._card.without_expiry(card)
-            if card is None and self._card.was_damaged:
-                self._must_fence, card = True, self._card.settle()
-            if card and card.lease:
-                if not self._has_run_out(card.lease):
-                    raise LockedError(f"Another run holds the lock on {self.hold.subject}.")
+            record = self._updater.without_expiry(record)
+            if record is None and self._updater.was_damaged:
+                self._must_fence, record = True, self._updater.reconcile()
+            if record and record.lease:
+                if not self._has_run_out(record.lease):
+                    raise LockedError(f"Another run holds the lock on {self.held_lock.subject}.")
                 self._must_fence = True
-                self._may_be_creating = any(mark[0] == marks.WRITE for mark in card.marks)
-            if card is None:
+                self._may_be_creating = any(
+                    write[0] == pending_writes.WRITE for write in record.pending
+                )
+            if record is None:
                 self._namespace.before_create()
             self._may_be_stored = True
             with suppress(ConflictError):
-                self._card.put_lease(card, self._next_lease())
+                self._updater.put_lease(record, self._next_lease())
                 break
-            card = self._card.read()
-        if card is None or card.is_vacant:
+            record = self._updater.read()
+        if record is None or record.is_lock_only:
             self._namespace.after_create()
 
     def _replace(self, lease: Lease | None, *, is_renewal: bool = False) -> None:
-        if not self.hold.owns(card := self._card.cached()):
-            card = self._card.read()
+        if not self.held_lock.owns(record := self._updater.cached()):
+            record = self._updater.read()
         for _ in Retry():
-            if is_renewal and self.hold.has_ended:
+            if is_renewal and self.held_lock.has_ended:
                 return
-            self.hold.check(card)
+            self.held_lock.check(record)
             with suppress(ConflictError):
-                self._card.put_lease(card, lease)
+                self._updater.put_lease(record, lease)
                 return
-            card = self._card.read()
+            record = self._updater.read()
 
     def _next_lease(self) -> Lease:
         self._beats += 1
         until = self._context.copy().run(clock.now) + self._ttl
-        return Lease(self.hold.id, self._ttl, until, self._beats)
+        return Lease(self.held_lock.id, self._ttl, until, self._beats)
 
     def _has_run_out(self, lease: Lease) -> bool:
         """By the clocks, or by having seen no renewal for its ttl, in case ours is behind."""

@@ -93,10 +93,10 @@ class Lock:
         seconds = self._ttl / 1e6 / _RENEWALS_PER_TTL
         self._blocks[leasing] = renewal = partial(_renew, weakref.ref(self), leasing, seconds)
         self._namespace.engine.renewer.get().add(renewal, seconds)
-        leasing.hold.open()
+        leasing.held_lock.open()
 
     def _close(self, leasing: Leasing) -> Leasing:
-        leasing.hold.close()
+        leasing.held_lock.close()
         if renewal := self._blocks.pop(leasing, None):
             self._namespace.engine.renewer.get().remove(renewal)
         return leasing
@@ -108,7 +108,7 @@ def _logging_failure(leasing: Leasing) -> Iterator[None]:
     try:
         yield
     except StatekeepError as error:
-        subject = leasing.hold.subject
+        subject = leasing.held_lock.subject
         logger.warning("The lock on %s was not released, and will run out: %s", subject, error)
 
 
@@ -131,9 +131,9 @@ async def _arelease(leasing: Leasing) -> None:
 
 
 def _renew(lock: "weakref.ref[Lock]", leasing: Leasing, seconds: float) -> float | None:
-    if lock() is None or leasing.hold.has_ended:
+    if lock() is None or leasing.held_lock.has_ended:
         # An interrupt has cut the end of the block short, or kept it from being run.
-        leasing.hold.close()
+        leasing.held_lock.close()
         _release(leasing)
         return None
     try:
@@ -141,6 +141,6 @@ def _renew(lock: "weakref.ref[Lock]", leasing: Leasing, seconds: float) -> float
     except LockedError:
         pass  # it is logged, and the block still has to be watched for its end
     except StatekeepError as error:
-        logger.warning("The lock on %s was not renewed: %s", leasing.hold.subject, error)
+        logger.warning("The lock on %s was not renewed: %s", leasing.held_lock.subject, error)
         return seconds / 2
     return seconds

@@ -12,12 +12,12 @@ from statekeep._records import ThreadPage, ThreadSummary
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.filters import compile_filter
-from statekeep._storage.cards import ALL, Card, Cards, Entry
-from statekeep._storage.catalog import ThreadCard
+from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import check_info
+from statekeep._storage.thread_records import ALL, Entry, ThreadRecord, ThreadRecords
 
 _CURSOR = re.compile(r"[0-9a-f]{46}")
 _LARGEST_BATCH = 1000
@@ -42,10 +42,10 @@ def recent_page(
 
     found: list[tuple[str, ThreadSummary]] = []
     # One more than the page, which says whether there is a next.
-    for cards, reached in _batches(namespace, owner, cursor or "", limit + 1):
-        for card, summary in _summaries(namespace, cards, raw):
+    for records, reached in _batches(namespace, owner, cursor or "", limit + 1):
+        for record, summary in _summaries(namespace, records, raw):
             if owner in (None, summary.owner) and matches(summary.metadata):
-                found.append((card.position, summary))
+                found.append((record.position, summary))
         if sum(place <= reached for place, _ in found) > limit:
             break
     found.sort(key=lambda pair: pair[0])
@@ -57,16 +57,16 @@ def recent_page(
 
 def _batches(
     namespace: Namespace, owner: str | None, after: str, size: int
-) -> Iterator[tuple[list[Card], str]]:
+) -> Iterator[tuple[list[ThreadRecord], str]]:
     """Cards, each once, with the position up to which none is missing.
 
     An entry only leads to a card, and the card says where its thread stands. The two differ if the
     thread has moved since the scan, or if a writer died before it had removed the entry.
     """
-    cards = Cards(namespace)
+    records = ThreadRecords(namespace)
     seen: set[str] = set()
-    start = ALL if owner is None else cards.owner_digest(owner, create=False)
-    entries = cards.entries(start, after, min(2 * size, _LARGEST_BATCH))
+    start = ALL if owner is None else records.owner_digest(owner, create=False)
+    entries = records.entries(start, after, min(2 * size, _LARGEST_BATCH))
 
     def unseen() -> Iterator[Entry]:
         for entry in entries:
@@ -78,12 +78,12 @@ def _batches(
     while batch := list(islice(unseen(), min(wanted, _LARGEST_BATCH))):
         try:
             with Naming("The thread catalog"):
-                found = cards.get_many([entry.thread for entry in batch])
+                found = records.get_many([entry.thread for entry in batch])
         except CorruptDataError as error:
             error.args = (f"{error} No thread is lost: `statekeep verify --repair` rebuilds it.",)
             raise
         yield (
-            [card for card in found if card and card.created and card.position > after],
+            [record for record in found if record and record.created and record.position > after],
             batch[-1].position,
         )
         # A second batch usually makes up for an entry or two. Later ones serve a narrow filter.
@@ -91,23 +91,27 @@ def _batches(
 
 
 def _summaries(
-    namespace: Namespace, cards: list[Card], raw: bool
-) -> Iterator[tuple[Card, ThreadSummary]]:
-    checked = (ThreadCard(namespace, c.thread_id).truth(c) if c.marks else c for c in cards)
-    cards = [card for card in checked if card]
-    apart = Rows(namespace, THREADS).each(card.thread_id for card in cards if card.info is None)
+    namespace: Namespace, records: list[ThreadRecord], raw: bool
+) -> Iterator[tuple[ThreadRecord, ThreadSummary]]:
+    checked = (
+        RecordUpdater(namespace, c.thread_id).refreshed(c) if c.pending else c for c in records
+    )
+    records = [record for record in checked if record]
+    apart = Rows(namespace, THREADS).each(
+        record.thread_id for record in records if record.info is None
+    )
     rows = dict(apart)
-    for card in cards:
-        with Naming(namespace.subject(THREADS, card.thread_id)):
-            data = rows[card.thread_id].data if card.thread_id in rows else card.info
+    for record in records:
+        with Naming(namespace.subject(THREADS, record.thread_id)):
+            data = rows[record.thread_id].data if record.thread_id in rows else record.info
             info = check_info(namespace.codec.decode(data, None, raw)) if data else {}
         summary = ThreadSummary.model_construct(
-            thread_id=card.thread_id,
+            thread_id=record.thread_id,
             name=info.get("name"),
             owner=info.get("owner"),
             metadata=info.get("metadata", {}),
-            created_at=clock.to_datetime(card.created),
-            active_at=clock.to_datetime(card.time),
-            running=card.is_running,
+            created_at=clock.to_datetime(record.created),
+            active_at=clock.to_datetime(record.time),
+            running=record.is_running,
         )
-        yield card, summary
+        yield record, summary

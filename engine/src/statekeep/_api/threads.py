@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
-from statekeep._api.owners import owner_changed
 from statekeep._api.recent import recent_page
+from statekeep._api.thread_owner import owner_changed
 from statekeep._errors import CorruptDataError, WrongTypeError
 from statekeep._limits import check_counts, check_id, check_mapping
 from statekeep._messages.readers import readers
@@ -14,7 +14,7 @@ from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.twins import twin
 from statekeep._runtime.watching import watch
-from statekeep._storage.catalog import NO_TIMES, ThreadCard, info_times
+from statekeep._storage.catalog import NO_TIMES, RecordUpdater, info_times
 from statekeep._storage.guards import guards_of
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.removal import remove_parts, remove_thread
@@ -202,8 +202,8 @@ class Threads:
         # A thread that is brought in with its own `updated_at` is at least that old.
         times = NO_TIMES if row else info_times(info.updated_at)
         guards = guards_of(self._namespace, info.thread_id, only_in_context=True)
-        card = ThreadCard(self._namespace, info.thread_id, times, guards)
-        version = card.put_info(self._encode(info), row)
+        updater = RecordUpdater(self._namespace, info.thread_id, times, guards)
+        version = updater.put_info(self._encode(info), row)
         if row and any(owner != info.owner for owner in owners_in(row.data)):
             owner_changed(self._namespace, info.thread_id)
         return version

@@ -7,7 +7,7 @@ from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._messages.log import MessageLog
 from statekeep._runtime import clock
 from statekeep._states.log import StateLog
-from statekeep._storage.catalog import ThreadCard, Times, info_times
+from statekeep._storage.catalog import RecordUpdater, Times, info_times
 from statekeep._storage.engine import Engine
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
@@ -64,4 +64,7 @@ def times_of(moments: list[int]) -> Times:
 
 
 def _list(namespace: Namespace, thread_id: str) -> bool:
-    return ThreadCard(namespace, thread_id, stored_times(namespace, thread_id)).settle() is not None
+    return (
+        RecordUpdater(namespace, thread_id, stored_times(namespace, thread_id)).reconcile()
+        is not None
+    )

@@ -132,8 +132,8 @@ class MessageLog(IndexedLog):
         unpacked = self._tail.weight + self._whole_weight
         return self.journal.weight + self.keys.weight + unpacked + known
 
-    def shed(self, limit: int) -> None:
-        super().shed(limit)
+    def free_memory(self, limit: int) -> None:
+        super().free_memory(limit)
         if self.weight() > limit // 2:
             self._whole, self._whole_weight = [], 0
 
@@ -290,12 +290,12 @@ class MessageLog(IndexedLog):
         kind, _, line = parse_record(body)
         return line.created if kind == ADD else 0
 
-    def witness(self) -> tuple[str, int] | None:
+    def newest_id(self) -> tuple[str, int] | None:
         return next(((line.id, line.created) for line in self.lines(-1)), None)
 
-    def has_witness(self, witness: tuple[str, int]) -> bool:
+    def has_id(self, last_seen_id: tuple[str, int]) -> bool:
         """If another run has only popped that message, older ones are left."""
-        message_id, created = witness
+        message_id, created = last_seen_id
         return bool(self.find(message_id)) or any(m.created <= created for m in self.lines(0, 1))
 
     def put_back(self, bodies: Sequence[Body]) -> None:
@@ -311,11 +311,11 @@ class MessageLog(IndexedLog):
             if line.metadata:
                 yield line.metadata
 
-    def _filler(self) -> Body:
+    def _fence_record(self) -> Body:
         """The deletion of a message that never was."""
         return _record(DELETE, self.count(), StoredMessage(new_id(), 0, b"", b""))
 
-    def _may_be_filler(self, body: Body) -> bool:
+    def _may_be_fence(self, body: Body) -> bool:
         return parse_record(body)[0] == DELETE
 
     def _delete(self, line: StoredMessage) -> None:

@@ -276,7 +276,7 @@ class Workers:
                 self._busy -= job is None
             if outcome:
                 with suppress(RuntimeError):  # the loop is closed
-                    future.get_loop().call_soon_threadsafe(_settle, future, *outcome)
+                    future.get_loop().call_soon_threadsafe(_resolve, future, *outcome)
             # Or a worker that waits would keep its last result alive.
             del future, outcome
 
@@ -332,7 +332,7 @@ def _outcome(job: _Job, pool: Workers) -> tuple[Any, BaseException | None]:
         within.pool = None
 
 
-def _settle(future: "Future[T]", result: T, error: BaseException | None) -> None:
+def _resolve(future: "Future[T]", result: T, error: BaseException | None) -> None:
     if future.cancelled():
         return
     if error is None:

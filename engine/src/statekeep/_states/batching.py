@@ -30,7 +30,7 @@ class Attachment:
     #: Ids of which the track's latest checkpoint, if it has one, must be one.
     if_latest_in: Container[str] | None = None
     #: It is stored, or its call has failed. Either way, no later write may take it.
-    is_settled: bool = False
+    is_done: bool = False
 
 
 class Batch:
@@ -48,7 +48,7 @@ class Batch:
         """Those that the next write should store. The caller holds the log's lock."""
         waiting = self.waiting
         # In place and from the front, since other threads append without the lock.
-        while waiting and waiting[0].is_settled:
+        while waiting and waiting[0].is_done:
             del waiting[0]
         ours = guards() if waiting else None
-        return [each for each in waiting[:_MOST] if not each.is_settled and each.guards == ours]
+        return [each for each in waiting[:_MOST] if not each.is_done and each.guards == ours]

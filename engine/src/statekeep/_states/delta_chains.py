@@ -24,7 +24,7 @@ _SPAN_SLACK = 256_000
 _RECENT = 3
 
 
-class Link(NamedTuple):
+class DeltaRef(NamedTuple):
     """How a record's payload becomes its content. Distances count back from the record."""
 
     size: int
@@ -41,8 +41,8 @@ class _Chain(NamedTuple):
     anchor: int
     depth: int = 0
 
-    def then(self, position: int, link: Link, delta: bytes) -> "_Chain":
-        anchor, depth = (position, 0) if link.is_anchor else (self.anchor, self.depth + 1)
+    def then(self, position: int, ref: DeltaRef, delta: bytes) -> "_Chain":
+        anchor, depth = (position, 0) if ref.is_anchor else (self.anchor, self.depth + 1)
         weight = self.weight + _RECORD_COST + max(0, len(delta) - _MOSTLY_REPEATED)
         return _Chain(self.root, self.root_offset, weight, anchor, depth)
 
@@ -52,42 +52,44 @@ class _Built(NamedTuple):
     chain: _Chain
 
 
-class Plan(NamedTuple):
-    link: Link
+class Prepared(NamedTuple):
+    ref: DeltaRef
     content: bytes
     built: _Built
 
 
 class DeltaChains:
     def __init__(
-        self, journal: Journal, packer: SeriesPacker, link_at: Callable[[int], Link]
+        self, journal: Journal, packer: SeriesPacker, ref_at: Callable[[int], DeltaRef]
     ) -> None:
         self._packer = packer
         self._journal = journal
-        self._link_at = link_at
+        self._ref_at = ref_at
         # By position, the most recently used last.
-        self._held: dict[int, _Built] = {}
+        self._cached: dict[int, _Built] = {}
 
     def weight(self) -> int:
-        return sum([len(built.data) + 400 for built in self._held.values()])
+        return sum([len(built.data) + 400 for built in self._cached.values()])
 
-    def shed(self, limit: int) -> None:
+    def free_memory(self, limit: int) -> None:
         self._trim(1)
         if self.weight() > limit:
-            self._held = dict(list(self._held.items())[-1:])
+            self._cached = dict(list(self._cached.items())[-1:])
 
-    def load(self, position: int, *, hold: bool = True) -> bytes:
+    def load(self, position: int, *, remember: bool = True) -> bytes:
         built = self._build(position)
-        if hold:
-            self.hold(position, built)
+        if remember:
+            self.remember(position, built)
         return built.data
 
-    def plan(self, data: bytes, position: int, base: int | None, *, is_leaf: bool = False) -> Plan:
+    def prepare(
+        self, data: bytes, position: int, base: int | None, *, is_leaf: bool = False
+    ) -> Prepared:
         """What to store at `position`. Nothing will be based on a leaf, so it may be deep."""
         size = len(data)
         if base is not None:
             built = self._build(base)
-            self.hold(base, built)
+            self.remember(base, built)
             is_anchor = built.chain.depth >= _STRIDE and not is_leaf
             if is_anchor:
                 base = built.chain.anchor
@@ -95,51 +97,51 @@ class DeltaChains:
             span = self._journal.size - built.chain.root_offset
             if is_leaf or span <= _SPAN_FACTOR * size + _SPAN_SLACK:
                 delta = diff(built.data, data)
-                link = Link(size, position - base, position - built.chain.root, is_anchor)
-                chain = built.chain.then(position, link, delta)
+                ref = DeltaRef(size, position - base, position - built.chain.root, is_anchor)
+                chain = built.chain.then(position, ref, delta)
                 if len(delta) < 0.9 * size and (is_leaf or chain.weight <= _CHAIN_FACTOR * size):
-                    return Plan(link, delta, _Built(data, chain))
+                    return Prepared(ref, delta, _Built(data, chain))
         chain = _Chain(position, self._journal.size, size, position)
-        return Plan(Link(size), data, _Built(data, chain))
+        return Prepared(DeltaRef(size), data, _Built(data, chain))
 
-    def hold(self, position: int, built: _Built) -> None:
-        is_new = self._held.pop(position, None) is None
-        self._held[position] = built
-        if is_new and len(self._held) > _RECENT:
+    def remember(self, position: int, built: _Built) -> None:
+        is_new = self._cached.pop(position, None) is None
+        self._cached[position] = built
+        if is_new and len(self._cached) > _RECENT:
             self._trim(_RECENT)
 
     def _trim(self, count: int) -> None:
-        recent = dict(list(self._held.items())[-count:])
+        recent = dict(list(self._cached.items())[-count:])
         anchors = {built.chain.anchor for built in recent.values()} - recent.keys()
-        self._held = {at: self._held[at] for at in anchors if at in self._held} | recent
+        self._cached = {at: self._cached[at] for at in anchors if at in self._cached} | recent
 
     def _build(self, position: int) -> _Built:
-        if built := self._held.get(position):
+        if built := self._cached.get(position):
             return built
         journal = self._journal
-        wanted = link = self._link_at(position)
-        links = []
+        wanted = ref = self._ref_at(position)
+        refs = []
         window = 2 * _STRIDE
-        while link.base > 0 and position not in self._held:
-            links.append((position, link))
-            root = max(0, position - link.root)
-            position -= link.base
-            if position in self._held:
+        while ref.base > 0 and position not in self._cached:
+            refs.append((position, ref))
+            root = max(0, position - ref.root)
+            position -= ref.base
+            if position in self._cached:
                 break
             if not journal.has(position):
                 # Deltas lie close together, back to an anchor. Only anchors come before that.
-                count, gap = (1, link.base) if link.is_anchor else (window, position - root)
+                count, gap = (1, ref.base) if ref.is_anchor else (window, position - root)
                 start = position + 1 - count if journal.is_worth_skipping(gap) else root
                 journal.fetch(max(root, start), position + 1)
                 window *= 2
-            link = self._link_at(position)
-        if position in self._held:
-            data, chain = self._held[position]
+            ref = self._ref_at(position)
+        if position in self._cached:
+            data, chain = self._cached[position]
         else:
             if not (data := self._packer.unpack(position)):
                 raise CorruptDataError("a record depends on one that was lost")
             chain = _Chain(position, journal.offset(position), len(data), position)
-        if steps := [(at, link, self._packer.unpack(at)) for at, link in reversed(links)]:
+        if steps := [(at, ref, self._packer.unpack(at)) for at, ref in reversed(refs)]:
             data = apply(data, [delta for _, _, delta in steps])
             for step in steps:
                 chain = chain.then(*step)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from statekeep._errors import NewerDataError
 from statekeep._runtime.ids import expand_id, shrink_id
-from statekeep._states.delta_chains import Link
+from statekeep._states.delta_chains import DeltaRef
 from statekeep._storage.headers import pack_header, parse_header
 from statekeep._storage.journal import Journal
 from statekeep._storage.key_index import key_hash
@@ -28,7 +28,7 @@ class Step(NamedTuple):
     """A record's header: a checkpoint, or some items attached to one."""
 
     kind: int
-    novelty: int
+    id_order: int
     track: str
     id: str
     parent_id: str | None = None
@@ -36,12 +36,12 @@ class Step(NamedTuple):
     metadata: bytes = b""
     needs_parent: bool = False
     keys: tuple[str, ...] = ()
-    link: Link = Link(0)
+    delta_ref: DeltaRef = DeltaRef(0)
     position: int = -1
 
     def header(self) -> bytes:
         ids = shrink_id(self.id), self.parent_id and shrink_id(self.parent_id)
-        return pack_header([*self[:3], *ids, *self[5:8], list(self.keys), *self.link])
+        return pack_header([*self[:3], *ids, *self[5:8], list(self.keys), *self.delta_ref])
 
     @staticmethod
     def parse(position: int, header: bytes) -> "Step":
@@ -50,7 +50,7 @@ class Step(NamedTuple):
         if not is_known or not all(type(key) is str for key in fields[8]):
             raise NewerDataError("a record is of an unknown kind")
         fields[3:5] = expand_id(fields[3]), fields[4] and expand_id(fields[4])
-        return Step._make((*fields[:8], tuple(fields[8]), Link._make(fields[9:]), position))
+        return Step._make((*fields[:8], tuple(fields[8]), DeltaRef._make(fields[9:]), position))
 
 
 def track_hash(header: bytes) -> int | None:
@@ -98,7 +98,7 @@ class StepIndex:
         key = track, checkpoint_id
 
         def complete() -> bool:
-            if (found := self._mentions.get(key)) and found.steps[0].novelty:
+            if (found := self._mentions.get(key)) and found.steps[0].id_order:
                 return True
             return self._ceiling is not None and self._ceiling < checkpoint_id
 
@@ -140,7 +140,7 @@ class StepIndex:
         self._reach(lambda: False, self._low)
         return sorted(self._order)
 
-    def novelty(self, checkpoint_id: str) -> int:
+    def id_order(self, checkpoint_id: str) -> int:
         """What can be said of an id that no record has, without reading further."""
         self._reach(lambda: self._low < self._high)
         known = self._ceiling is not None or self._low == 0
@@ -181,7 +181,7 @@ class StepIndex:
         if step.kind != ATTACH and (is_newest or self._newest is None):
             self._newest = step
         self._highest = max(self._highest, step.id)
-        if step.novelty == HIGHEST and (self._ceiling is None or not is_newest):
+        if step.id_order == HIGHEST and (self._ceiling is None or not is_newest):
             self._ceiling = step.id
         names = step.track, step.id, step.parent_id, *step.keys
         self.weight += 1000 + len(step.metadata) + sum(map(getsizeof, names)) + 100 * len(step.keys)

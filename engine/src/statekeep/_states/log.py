@@ -82,16 +82,16 @@ class StateLog(IndexedLog):
         self.index = StepIndex(journal, may_have)
         self._packer = SeriesPacker(journal)
         self._chains = DeltaChains(
-            journal, self._packer, lambda at: Step.parse(at, journal.body(at).header).link
+            journal, self._packer, lambda at: Step.parse(at, journal.body(at).header).delta_ref
         )
 
     def weight(self) -> int:
         held = self._packer.weight() + self._chains.weight() + self.keys.weight
         return self.journal.weight + self.index.weight + held
 
-    def shed(self, limit: int) -> None:
-        super().shed(limit)
-        self._chains.shed(limit - self.index.weight)
+    def free_memory(self, limit: int) -> None:
+        super().free_memory(limit)
+        self._chains.free_memory(limit - self.index.weight)
 
     # Reading.
 
@@ -160,12 +160,12 @@ class StateLog(IndexedLog):
         step = Step.parse(position, body.header)
         return 0 if step.kind == ATTACH else step.created
 
-    def witness(self) -> Name | None:
+    def newest_id(self) -> Name | None:
         newest = self.index.newest()
         return newest and (newest.track, newest.id)
 
-    def has_witness(self, witness: Name) -> bool:
-        return self.index.find(*witness) is not None
+    def has_id(self, last_seen_id: Name) -> bool:
+        return self.index.find(*last_seen_id) is not None
 
     def values(self) -> Iterator[bytes]:
         for step in self.index.everything():
@@ -201,20 +201,20 @@ class StateLog(IndexedLog):
         # A new track often starts as a copy of the one that called it.
         base = replaced or parent or index.newest()
         position = self.journal.length + len(records)
-        plan = self._chains.plan(save.state, position, base.position if base else None)
+        prepared = self._chains.prepare(save.state, position, base.position if base else None)
         step = step._replace(
             kind=REPLACE if replaced else SAVE,
-            novelty=REPEATED if earlier.steps else self._novelty(step.track, step.id, records),
-            link=plan.link,
+            id_order=REPEATED if earlier.steps else self._id_order(step.track, step.id, records),
+            delta_ref=prepared.ref,
             position=position,
         )
-        records.append((step, plan.content))
+        records.append((step, prepared.content))
         if save.attachments:
             self._with_attachments(records, [Attachment(step.track, step.id, save.attachments)])
         bodies, series = self._pack(records)
         self.append(bodies)
         self._appended(records, series, batch)
-        self._chains.hold(position, plan.built)
+        self._chains.remember(position, prepared.built)
         return step
 
     def overwrite(self, save: Save) -> Step:
@@ -236,10 +236,10 @@ class StateLog(IndexedLog):
             self.batch.join(attachment)
             with suppress(StaleError):
                 self._try_attach(attachment, fresh=False)
-            if not attachment.is_settled:
+            if not attachment.is_done:
                 fairness.contend(key, lambda: self._try_attach(attachment, fresh=True))
         finally:
-            attachment.is_settled = True
+            attachment.is_done = True
         fairness.wrote(key)
 
     def create(self, bodies: Sequence[Body]) -> None:
@@ -252,29 +252,35 @@ class StateLog(IndexedLog):
         self._copy(self.names(), draft)
         self.rewrite(draft.bodies(), NO_TIMES)
 
-    def _filler(self) -> Body:
+    def _fence_record(self) -> Body:
         """No items, attached to the newest checkpoint."""
         at = self.journal.length
-        plan = self._chains.plan(packb([]), at, None, is_leaf=True)
-        step = Step(ATTACH, REPEATED, *(self.witness() or ("", "-")), link=plan.link, position=at)
-        return self._pack([(step, plan.content)])[0][0]
+        prepared = self._chains.prepare(packb([]), at, None, is_leaf=True)
+        step = Step(
+            ATTACH,
+            REPEATED,
+            *(self.newest_id() or ("", "-")),
+            delta_ref=prepared.ref,
+            position=at,
+        )
+        return self._pack([(step, prepared.content)])[0][0]
 
-    def _may_be_filler(self, body: Body) -> bool:
+    def _may_be_fence(self, body: Body) -> bool:
         step = Step.parse(0, body.header)
         return step.kind == ATTACH and not step.keys
 
     def _try_attach(self, attachment: Attachment, *, fresh: bool) -> None:
         with self._lock:
-            if not attachment.is_settled:
+            if not attachment.is_done:
                 # Settled before the lock is let go, so that one that has failed is not sent later.
                 try:
                     self._attempt(self._attach_with_batch, (attachment,), fresh, 0)
                 except StaleError:
                     raise
                 except BaseException:
-                    attachment.is_settled = True
+                    attachment.is_done = True
                     raise
-                attachment.is_settled = True
+                attachment.is_done = True
 
     def _attach_with_batch(self, attachment: Attachment) -> None:
         if not self._meets_condition(attachment):
@@ -326,7 +332,7 @@ class StateLog(IndexedLog):
         taken, room = [], _BATCH_BYTES
         for step in steps:
             taken.append(step)
-            room -= step.link.size + 1000
+            room -= step.delta_ref.size + 1000
             if room < 0:
                 break
         # Oldest first, so that each is one delta away from a state just built.
@@ -335,7 +341,7 @@ class StateLog(IndexedLog):
         return [Content(s, states[s.position], self.attachments(s.track, s.id)) for s in taken]
 
     def _items(self, step: Step) -> dict[str, bytes]:
-        values = PLAIN.decode(self._chains.load(step.position, hold=False), None, True)
+        values = PLAIN.decode(self._chains.load(step.position, remember=False), None, True)
         if type(values) is not list or list(map(type, values)) != [bytes] * len(step.keys):
             raise NewerDataError("a checkpoint's attachments have an unknown form")
         return dict(zip(step.keys, values, strict=True))
@@ -354,19 +360,23 @@ class StateLog(IndexedLog):
                 data = packb(list(items.values()))
                 base = self.index.newest() if len(data) >= _DIFF_ATTACHMENTS_FROM else None
                 at = self.journal.length + len(records)
-                plan = self._chains.plan(data, at, base.position if base else None, is_leaf=True)
-                novelty = REPEATED if earlier.steps else self._novelty(*name, records)
+                prepared = self._chains.prepare(
+                    data, at, base.position if base else None, is_leaf=True
+                )
+                id_order = REPEATED if earlier.steps else self._id_order(*name, records)
                 since, keys = attachment.waiting_since, tuple(items)
-                step = Step(ATTACH, novelty, *name, None, since, b"", False, keys, plan.link, at)
-                records.append((step, plan.content))
+                step = Step(
+                    ATTACH, id_order, *name, None, since, b"", False, keys, prepared.ref, at
+                )
+                records.append((step, prepared.content))
         return records
 
-    def _novelty(self, track: str, checkpoint_id: str, ahead: list[_Record]) -> int:
+    def _id_order(self, track: str, checkpoint_id: str, ahead: list[_Record]) -> int:
         """Of an id that the log lacks, given the records that will be appended before it."""
         not_lower = {(step.track, step.id) for step, _ in ahead if step.id >= checkpoint_id}
         if (track, checkpoint_id) in not_lower:
             return REPEATED
-        return FIRST if not_lower else self.index.novelty(checkpoint_id)
+        return FIRST if not_lower else self.index.id_order(checkpoint_id)
 
     def _pack(self, records: list[_Record]) -> tuple[list[Body], Series]:
         steps, contents = zip(*records, strict=True)
@@ -375,7 +385,7 @@ class StateLog(IndexedLog):
 
     def _appended(self, records: list[_Record], series: Series, batch: list[Attachment]) -> None:
         for attachment in batch:
-            attachment.is_settled = True
+            attachment.is_done = True
         self._packer.series = series
         for step, _ in records:
             self.index.appended(step)

@@ -19,10 +19,10 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
-from statekeep._storage.catalog import GRAIN, NO_TIMES, ThreadCard, Times
+from statekeep._storage.catalog import NO_TIMES, TIME_RESOLUTION, RecordUpdater, Times
 from statekeep._storage.erasure import current_guard
 from statekeep._storage.guards import UNGUARDED, Guards, guards_of
-from statekeep._storage.holds import Hold
+from statekeep._storage.held_locks import HeldLock
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
@@ -133,7 +133,7 @@ class CachedLog:
     def append(self, bodies: Sequence[Body]) -> None:
         """Add records. It counts as activity in the thread catalog."""
         journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
-        if guards.hold:
+        if guards.held_lock:
             self._write_held(guards, journal.append, bodies, Times.now())
         elif not self._home or (journal.length and clock.now() < self._listed_until):
             journal.append(bodies)
@@ -147,15 +147,17 @@ class CachedLog:
         It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
         """
         guards = self._checked_guards()
-        write = self._write_held if guards.hold else self._write_listed
+        write = self._write_held if guards.held_lock else self._write_listed
         write(guards, self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
 
-    def fence(self, hold: Hold | None, even_if_missing: bool) -> None:
+    def fence(self, held_lock: HeldLock | None, even_if_missing: bool) -> None:
         """Change the version and nothing else, so that writes which are on their way fail."""
         if self.journal.length:
-            self.journal.append(self._as_appended([self._filler()]))
+            self.journal.append(self._as_appended([self._fence_record()]))
         elif even_if_missing:
-            self._write_listed(Guards(hold), self.journal.append, [self._filler()], NO_TIMES)
+            self._write_listed(
+                Guards(held_lock), self.journal.append, [self._fence_record()], NO_TIMES
+            )
 
     def unfenced_since(self, epoch: object, length: int) -> tuple[bool, tuple[object, int]]:
         """Whether the cached log has grown from that end without a fence, and its end now."""
@@ -169,17 +171,17 @@ class CachedLog:
             return UNGUARDED
         return guards_of(self._home, self.name, only_in_context=not self._is_cached)
 
-    def witness(self) -> Any:
+    def newest_id(self) -> Any:
         """What names the newest checkpoint or message, or None if there is none."""
         raise NotImplementedError
 
-    def has_witness(self, witness: Any) -> bool:
+    def has_id(self, last_seen_id: Any) -> bool:
         """Whether this is still the log that gave `witness`, and not a new one with its id."""
         raise NotImplementedError
 
     def finder(self) -> Callable[[Any], bool]:
         """`has_witness`, on the log as it is stored, which needs neither its lock nor the cache."""
-        return partial(_has_witness, type(self), self.namespace, self.name)
+        return partial(_has_id, type(self), self.namespace, self.name)
 
     def remove_version(self, version: str) -> bool:
         """Remove the log if it has this version. The caller looks after the thread's card."""
@@ -234,26 +236,26 @@ class CachedLog:
         """About how many bytes of memory this holds."""
         raise NotImplementedError
 
-    def shed(self, limit: int) -> None:
+    def free_memory(self, limit: int) -> None:
         """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
-        self.journal.shed()
+        self.journal.free_memory()
 
     def _as_appended(self, bodies: Sequence[Body]) -> Sequence[Body]:
         """A subclass may add to the headers of records that are about to be appended."""
         return bodies
 
-    def _filler(self) -> Body:
+    def _fence_record(self) -> Body:
         """A record that no reader shows."""
         raise NotImplementedError
 
-    def _may_be_filler(self, body: Body) -> bool:
+    def _may_be_fence(self, body: Body) -> bool:
         raise NotImplementedError
 
     def _may_be_fenced_since(self, epoch: object, length: int) -> bool:
         """From the records at hand, so that it costs no request."""
         journal = self.journal
         return (epoch is not journal.epoch or not length) or any(
-            not journal.has(at) or self._may_be_filler(journal.body(at))
+            not journal.has(at) or self._may_be_fence(journal.body(at))
             for at in range(length, journal.length)
         )
 
@@ -264,7 +266,7 @@ class CachedLog:
             if not self.journal.length:
                 guards.erasure._before_create(self.journal.key)
         # A lock fences its own thread, and a write that makes a log is checked as it does so.
-        if guards.starts and not guards.hold and self.journal.length:
+        if guards.starts and not guards.held_lock and self.journal.length:
             key, epoch = self.journal.key, self.journal.epoch
             if unsure := [start for start in guards.starts if start.logs.get(key) is not epoch]:
                 self.namespace.check_runs(unsure)
@@ -286,18 +288,20 @@ class CachedLog:
         may_be_full: bool = False,
     ) -> None:
         """`_write_listed`, from a version that the log had while the lock was held."""
-        hold, journal = guards.hold, self.journal
-        assert hold is not None
+        held_lock, journal = guards.held_lock, self.journal
+        assert held_lock is not None
 
         def send() -> None:
-            if journal.length and self._may_be_fenced_since(*hold.proven.get(self.space, (0, 0))):
-                hold.check(ThreadCard(self.namespace, self.name).read())
+            if journal.length and self._may_be_fenced_since(
+                *held_lock.known_ends.get(self.space, (0, 0))
+            ):
+                held_lock.check(RecordUpdater(self.namespace, self.name).read())
             # Either way, the cached card is a recent one.
             self._written = journal.version
             self._write_listed(guards, write, bodies, times, may_be_full=may_be_full)
-            hold.proven[self.space] = journal.epoch, journal.length
+            held_lock.known_ends[self.space] = journal.epoch, journal.length
 
-        hold.write(send)
+        held_lock.write(send)
 
     def _write_listed(
         self,
@@ -309,38 +313,38 @@ class CachedLog:
         may_be_full: bool = False,
     ) -> None:
         """`write(bodies)`, with what keeps the thread's card true before and after it."""
-        card, journal = ThreadCard(self.namespace, self.name, times, guards), self.journal
+        updater, journal = RecordUpdater(self.namespace, self.name, times, guards), self.journal
         is_new = not journal.length
         if not bodies:
-            card.begin_removal()
+            updater.begin_removal()
         elif is_new:
-            card.begin()
+            updater.begin()
         else:
             # A full server takes a rewrite that leaves less, though not a card.
             with suppress(BackendError) if may_be_full else nullcontext():
                 # Whoever else has written to the log has probably moved the card too.
-                active = card.touch(trust_cache=self._written == journal.version)
-                self._listed_until = active + GRAIN
+                active = updater.touch(trust_cache=self._written == journal.version)
+                self._listed_until = active + TIME_RESOLUTION
             write(bodies)
             return
         try:
             write(bodies)
         except StaleError:
-            card.end()
+            updater.end()
             raise
         except BackendError as error:
             # The mark is harmless, and taking it off is not worth waiting for a lost server.
             if not (error.retryable or error.outcome_unknown):
                 with suppress(BackendError):
-                    card.end()
+                    updater.end()
             raise
         if bodies and is_new:
-            card.landed(journal.key, partial(journal.rewrite, []))
+            updater.end_create(journal.key, partial(journal.rewrite, []))
             self._note_in(guards.starts)
         else:
             # A pop must go on to return its message.
             with suppress(BackendError):
-                card.end()
+                updater.end()
 
     def _retry(self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], tail: int) -> T:
         def attempt() -> T:
@@ -381,16 +385,16 @@ class CachedLog:
                 self._follow_journal()
                 guard._saw(self, has_written=journal.version != before)
         except (StaleError, *_REFUSALS) as error:
-            self._settle()
+            self._update_cache()
             if fresh or isinstance(error, ErasedError | LockedError):
                 raise
             raise StaleError from None
         except BaseException as error:
             journal.forget()
-            self._settle()
+            self._update_cache()
             name_subject(self.subject, error)
             raise
-        self._settle()
+        self._update_cache()
         if not fresh and journal.version == before:
             raise StaleError
         return result
@@ -400,18 +404,18 @@ class CachedLog:
             self.reset()
             self._epoch = self.journal.epoch
 
-    def _settle(self) -> None:
+    def _update_cache(self) -> None:
         """Tell the cache what this weighs now, and mark it as whole."""
         self._follow_journal()
         if self._is_cached:
             cache, key = self.namespace.engine.cache.get(), self.journal.key
             if (weight := self.weight()) > cache.budget // 4:
-                self.shed(cache.budget - _OVERHEAD - len(key))
+                self.free_memory(cache.budget - _OVERHEAD - len(key))
                 weight = self.weight()
             cache.put(key, self, weight + _OVERHEAD + len(key))
         self._is_sound = True
 
 
-def _has_witness(cls: type[CachedLog], namespace: Namespace, name: str, witness: Any) -> bool:
+def _has_id(cls: type[CachedLog], namespace: Namespace, name: str, last_seen_id: Any) -> bool:
     log = cls.of(namespace, name, cached=False)
-    return log.read(log.has_witness, witness)
+    return log.read(log.has_id, last_seen_id)

@@ -23,19 +23,19 @@ from statekeep._errors import (
     StaleError,
 )
 from statekeep._runtime import clock
-from statekeep._storage import expiries, marks
-from statekeep._storage.cards import REVOKED, Card, Cards, Lease, digest
+from statekeep._storage import expiries, pending_writes
 from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
 from statekeep._storage.spaces import LOGS, THREADS
 from statekeep._storage.thread_info import owners_in
+from statekeep._storage.thread_records import REVOKED, Lease, ThreadRecord, ThreadRecords, digest
 from statekeep._storage.thread_rows import remove_declared
 from statekeep_core import ANY
 from statekeep_core._retry import without_pauses
 
 #: A card's time is at most this many microseconds behind its thread's last write.
-GRAIN = 1_000_000
+TIME_RESOLUTION = 1_000_000
 # Each move of a card writes it whole, so larger info is not copied into it.
 _LARGEST_INFO = 4096
 
@@ -62,7 +62,7 @@ def info_times(updated_at: object) -> Times:
     return NO_TIMES
 
 
-class ThreadCard:
+class RecordUpdater:
     """One thread's card, for one write. `times` is what that write says of the thread.
 
     With `ends_lock`, a removal takes the thread's lock from its holder.
@@ -77,120 +77,128 @@ class ThreadCard:
         *,
         ends_lock: bool = False,
     ) -> None:
-        self._hold, self._erasure = guards.hold, guards.erasure
+        self._held_lock, self._erasure = guards.held_lock, guards.erasure
         self._ends_lock = ends_lock
         self._namespace = namespace
         self._engine = namespace.engine
         self._thread_id = thread_id
         self._times = times
-        self._cards = Cards(namespace)
+        self._records = ThreadRecords(namespace)
         self._digest = digest(thread_id)
-        self._key = self._cards.key(self._digest)
-        self._mark = ""
+        self._key = self._records.key(self._digest)
+        self._own_write = ""
         self._is_removal = False
-        self.was_damaged = self.is_marked = False
+        self.was_damaged = self.is_announced = False
         # What `begin` stored, if the card was true until then.
-        self._begun: Card | None = None
+        self._begun: ThreadRecord | None = None
 
-    def read(self) -> Card | None:
+    def read(self) -> ThreadRecord | None:
         """The card as it is stored now. A damaged one is removed, to be made again."""
         try:
-            card = self._cards.get(self._digest)
+            record = self._records.get(self._digest)
         except CorruptDataError:
             self._engine.store.delete(self._key, ANY)
-            self.was_damaged, card = True, None
-        return self._remember(card)
+            self.was_damaged, record = True, None
+        return self._remember(record)
 
-    def cached(self) -> Card | None:
+    def cached(self) -> ThreadRecord | None:
         """The card as this Keep last saw it."""
-        card: Card | None = self._engine.cache.get().get(self._key)
-        return card
+        record: ThreadRecord | None = self._engine.cache.get().get(self._key)
+        return record
 
-    def put_lease(self, card: Card | None, lease: Lease | None) -> None:
+    def put_lease(self, record: ThreadRecord | None, lease: Lease | None) -> None:
         """Change only the lock on `card`. Raises `ConflictError` if the card has changed."""
-        card = (card or Card(self._thread_id, 0))._replace(lease=lease)
-        if card.is_vacant:
-            self._delete(card)
+        record = (record or ThreadRecord(self._thread_id, 0))._replace(lease=lease)
+        if record.is_lock_only:
+            self._delete(record)
         else:
-            self._put(card)
+            self._put(record)
 
     def touch(self, *, trust_cache: bool) -> int:
         """Before a write to a log that exists, move the card up. Return its `active`."""
-        card = self.without_expiry((self.cached() if trust_cache else None) or self.read())
+        record = self.without_expiry((self.cached() if trust_cache else None) or self.read())
         retry = without_pauses()
-        while card and not card.is_vacant and len(card.marks) == len(marks.live(card.marks)):
-            if card.active + GRAIN > self._times.active:
-                return card.active
+        while (
+            record
+            and not record.is_lock_only
+            and len(record.pending) == len(pending_writes.live(record.pending))
+        ):
+            if record.active + TIME_RESOLUTION > self._times.active:
+                return record.active
             try:
-                return self._put(self._with_times(card)).active
+                return self._put(self._with_times(record)).active
             except ConflictError:
                 retry.after_conflict()
-                card = self.without_expiry(self.read())
-        self.settle()
+                record = self.without_expiry(self.read())
+        self.reconcile()
         return self._times.active
 
     def begin(self, owners: Sequence[str] | None = None) -> None:
         """Before a write that may make a log, or one of the info, which then has `owners`."""
         # A lock that is still held shows that no erase has come to unlist the namespace.
-        if not (hold := self._hold):
+        if not (held_lock := self._held_lock):
             self._namespace.before_create()
-        card = self.cached()
-        if hold and not hold.owns(card):
-            card = self.read()
+        record = self.cached()
+        if held_lock and not held_lock.owns(record):
+            record = self.read()
         for _ in without_pauses():
-            if hold:
-                hold.check(card)
-            card = self.without_expiry(card)
-            if card and card.marks and not self.truth(card):
-                card = _vacated(card)
+            if held_lock:
+                held_lock.check(record)
+            record = self.without_expiry(record)
+            if record and record.pending and not self.refreshed(record):
+                record = _reset(record)
             with suppress(ConflictError):
-                self._put_mark(card, marks.WRITE, owners or ())
+                self._announce(record, pending_writes.WRITE, owners or ())
                 return
-            card = self.read()
+            record = self.read()
 
-    def without_expiry(self, card: Card | None) -> Card | None:
+    def without_expiry(self, record: ThreadRecord | None) -> ThreadRecord | None:
         """Stop or finish each expiry that has marked `card`. Return the card as it is then."""
-        if not (card and any(mark[0] == marks.EXPIRY for mark in card.marks)):
-            return card
-        card = self.read()  # a mark that has been taken off may name a thread that is gone
-        for mark in card.marks if card else ():
-            if mark[0] == marks.EXPIRY:
-                expiries.stop_or_finish(self._namespace, self._thread_id, mark)
-                expiry = ThreadCard(self._namespace, self._thread_id)
-                expiry._mark = mark
-                expiry.settle(has_written=True)
+        if not (record and any(write[0] == pending_writes.EXPIRY for write in record.pending)):
+            return record
+        record = self.read()  # a mark that has been taken off may name a thread that is gone
+        for write in record.pending if record else ():
+            if write[0] == pending_writes.EXPIRY:
+                expiries.stop_or_finish(self._namespace, self._thread_id, write)
+                expiry = RecordUpdater(self._namespace, self._thread_id)
+                expiry._own_write = write
+                expiry.reconcile(has_written=True)
         return self.read()
 
     def begin_removal(self) -> bool:
         """Before a write that may remove the thread. False if there is no such thread."""
         for _ in without_pauses():
-            if not (card := self.read()) and not self.truth(self._with_times(None)):
+            if not (record := self.read()) and not self.refreshed(self._with_times(None)):
                 return False
-            if self._try_removal_mark(card, marks.REMOVAL):
+            if self._try_announce_removal(record, pending_writes.REMOVAL):
                 break
         return True
 
-    def begin_expiry(self, card: Card, mark: str) -> bool:
+    def begin_expiry(self, record: ThreadRecord, write: str) -> bool:
         """Before removing the thread as idle. False if `card` has changed since it was read.
 
         It ends a lock that has run out, but not one that is taken later.
         """
-        self._mark = mark
-        return self._try_removal_mark(card._replace(lease=card.lease and REVOKED), marks.EXPIRY)
+        self._own_write = write
+        return self._try_announce_removal(
+            record._replace(lease=record.lease and REVOKED), pending_writes.EXPIRY
+        )
 
     def end(self, *, exists: bool | None = None, info: bytes | None = None) -> None:
         """After that write. What the caller knows of its outcome spares reading the thread."""
-        if (card := self._begun) and exists is not None:
+        if (record := self._begun) and exists is not None:
             with suppress(ConflictError):
                 if not exists:
-                    self._remove(card)
+                    self._remove(record)
                     return
-                card = card if info is None else _with_info(card, info)
-                self._put(card._replace(marks=[]), may_fail=True)
+                record = record if info is None else _with_info(record, info)
+                self._put(record._replace(pending=[]), may_fail=True)
                 return
-        self.settle(has_written=True)
+        self.reconcile(has_written=True)
 
-    def landed(self, key: str, undo: Callable[[], object], *, info: bytes | None = None) -> None:
+    def end_create(
+        self, key: str, undo: Callable[[], object], *, info: bytes | None = None
+    ) -> None:
         """`end`, after a write to `key` that leaves the thread in being.
 
         No version can fence a write that makes its key. So the guards are asked once more, and if
@@ -205,7 +213,7 @@ class ThreadCard:
                 except StaleError:
                     return  # it landed in time, and a later run or an erase has dealt with it
                 finally:
-                    self.settle(has_written=True)
+                    self.reconcile(has_written=True)
                 raise
         except BackendError as error:
             error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
@@ -214,8 +222,8 @@ class ThreadCard:
     def put_info(self, data: bytes, row: Row | None) -> str:
         """Write the thread's info over `row`, or raise `StaleError`. Return its version."""
         key = self._namespace.key(THREADS, self._thread_id)
-        if self._hold:
-            self._hold.check_open()
+        if self._held_lock:
+            self._held_lock.check_open()
         if row:
             self._erasure = None  # the row's version shows that it has not been erased
         elif self._erasure:
@@ -226,75 +234,81 @@ class ThreadCard:
         except StaleError:
             self.end()
             raise
-        self.landed(key, partial(self._undo_info, key, version, is_new=not row), info=data)
+        self.end_create(key, partial(self._undo_info, key, version, is_new=not row), info=data)
         return version
 
-    def settle(
+    def reconcile(
         self, *, has_written: bool = False, renew: bool = False, erase: bool = False
-    ) -> Card | None:
+    ) -> ThreadRecord | None:
         """Make the card agree with the thread, and return it if the thread exists.
 
         `renew` stores its entries again. With `erase`, the card of a thread that is gone is
         removed even if a writer has marked it.
         """
-        retry, card = without_pauses(), self.read()
+        retry, record = without_pauses(), self.read()
         while True:
             try:
-                for mark in card.marks if card else ():
-                    if mark[0] == marks.EXPIRY and not marks.live([mark]):
-                        expiries.stop_or_finish(self._namespace, self._thread_id, mark)
-                true = self.truth(self._with_times(card))
-                if card is None or (true and card.is_vacant):
-                    if true is None:
+                for write in record.pending if record else ():
+                    if write[0] == pending_writes.EXPIRY and not pending_writes.live([write]):
+                        expiries.stop_or_finish(self._namespace, self._thread_id, write)
+                actual = self.refreshed(self._with_times(record))
+                if record is None or (actual and record.is_lock_only):
+                    if actual is None:
                         return None
                     # Marked and then checked again, since a removal may be finishing meanwhile.
-                    card = self._put_mark(true, marks.WRITE)
+                    record = self._announce(actual, pending_writes.WRITE)
                     continue
-                others = marks.live(mark for mark in card.marks if mark != self._mark)
-                if true is None and (erase or not marks.has(others, marks.WRITE)):
+                others = pending_writes.live(
+                    write for write in record.pending if write != self._own_write
+                )
+                if actual is None and (
+                    erase or not pending_writes.has(others, pending_writes.WRITE)
+                ):
                     # An expiry that has died leaves only this record to lead to the thread's rows.
-                    if marks.has(others, marks.EXPIRY):
+                    if pending_writes.has(others, pending_writes.EXPIRY):
                         remove_declared(self._namespace, self._thread_id)
-                    self._remove(card)
+                    self._remove(record)
                     return None
-                new = (true or _vacated(card))._replace(marks=others)
+                new = (actual or _reset(record))._replace(pending=others)
                 if others:
-                    new = _with_owners(new, card.owners)
-                renew |= bool(card.marks) and self._mark not in card.marks
+                    new = _with_owners(new, record.owners)
+                renew |= bool(record.pending) and self._own_write not in record.pending
                 # After a write it is stored even if it is the same, so that whoever read the
                 # thread before that write has to read it again.
-                if has_written or renew or new != card:
-                    may_fail = has_written and (self._mark in card.marks or self._is_removal)
+                if has_written or renew or new != record:
+                    may_fail = has_written and (
+                        self._own_write in record.pending or self._is_removal
+                    )
                     new = self._put(new, renew_entries=renew, may_fail=may_fail)
-                return new if true else None
+                return new if actual else None
             except ConflictError:
                 retry.after_conflict()
-                card = self.read()
+                record = self.read()
 
-    def truth(self, card: Card) -> Card | None:
+    def refreshed(self, record: ThreadRecord) -> ThreadRecord | None:
         """`card`, with what the thread holds now. None if there is no such thread."""
         try:
             row = Rows(self._namespace, THREADS).get(self._thread_id)
-            card = _with_info(card, row.data if row else b"")
+            record = _with_info(record, row.data if row else b"")
         except (CorruptDataError, NewerDataError):
-            card = card._replace(info=None)
-        return card if card.info != b"" or any(map(self._has_log, LOGS)) else None
+            record = record._replace(info=None)
+        return record if record.info != b"" or any(map(self._has_log, LOGS)) else None
 
     def _confirm(self, key: str, info: bytes | None) -> None:
         if self._erasure:
             self._erasure._before_create(key)
-        if not self._hold:
+        if not self._held_lock:
             self._namespace.after_create()
         self.end(exists=True, info=info)
         # `end` has just stored or read the card.
-        if self._hold and not self._hold.owns(self.cached()):
-            self._hold.check(self.read())
+        if self._held_lock and not self._held_lock.owns(self.cached()):
+            self._held_lock.check(self.read())
 
-    def _with_times(self, card: Card | None) -> Card:
-        card, times = card or Card(self._thread_id, 0), self._times
-        created = card.created or clock.now()
+    def _with_times(self, record: ThreadRecord | None) -> ThreadRecord:
+        record, times = record or ThreadRecord(self._thread_id, 0), self._times
+        created = record.created or clock.now()
         created = min(created, times.created or created)
-        return card._replace(created=created, active=max(card.active, times.active))
+        return record._replace(created=created, active=max(record.active, times.active))
 
     def _has_log(self, space: str) -> bool:
         try:
@@ -303,57 +317,63 @@ class ThreadCard:
         except (CorruptDataError, NewerDataError):
             return True
 
-    def _put_mark(self, card: Card | None, kind: str, owners: Sequence[str] = ()) -> Card:
-        self._mark = self._mark or marks.new(kind)
-        card = _with_owners(self._with_times(card), owners)
-        others = marks.live(mark for mark in card.marks if mark != self._mark)
+    def _announce(
+        self, record: ThreadRecord | None, kind: str, owners: Sequence[str] = ()
+    ) -> ThreadRecord:
+        self._own_write = self._own_write or pending_writes.new(kind)
+        record = _with_owners(self._with_times(record), owners)
+        others = pending_writes.live(write for write in record.pending if write != self._own_write)
         # A marked card may lack its entries, if the writer that made it has died.
         stored = self._put(
-            card._replace(marks=[*others, self._mark]), renew_entries=bool(card.marks)
+            record._replace(pending=[*others, self._own_write]), renew_entries=bool(record.pending)
         )
-        self.is_marked = True
-        self._begun = None if card.marks or self.was_damaged else stored
+        self.is_announced = True
+        self._begun = None if record.pending or self.was_damaged else stored
         return stored
 
-    def _try_removal_mark(self, card: Card | None, kind: str) -> bool:
+    def _try_announce_removal(self, record: ThreadRecord | None, kind: str) -> bool:
         self._is_removal = True
-        if card and card.lease and self._ends_lock:
-            card = card._replace(lease=REVOKED)
+        if record and record.lease and self._ends_lock:
+            record = record._replace(lease=REVOKED)
         try:
-            self._put_mark(card, kind)
+            self._announce(record, kind)
         except ConflictError:
             return False
         except BackendError:
             pass  # a full disk or server must still be able to delete
         return True
 
-    def _put(self, card: Card, *, renew_entries: bool = False, may_fail: bool = False) -> Card:
+    def _put(
+        self, record: ThreadRecord, *, renew_entries: bool = False, may_fail: bool = False
+    ) -> ThreadRecord:
         """`may_fail` is for after a write, whose mark keeps the listing true without this."""
         try:
-            card = self._cards.put(card, renew_entries=renew_entries)
+            record = self._records.put(record, renew_entries=renew_entries)
         except BackendError as error:
             self._remember(None)
             if may_fail:
-                return card
+                return record
             if error.outcome_unknown and error.retryable:
                 # Whether it landed or not, reading the card again shows what is left to do.
                 raise ConflictError("The outcome of a card's write is unknown.") from error
             error.outcome_unknown = False  # this is about the catalog, not the caller's write
             raise
-        self._remember(card)
-        return card
+        self._remember(record)
+        return record
 
-    def _remove(self, card: Card) -> None:
+    def _remove(self, record: ThreadRecord) -> None:
         """The thread is gone."""
-        self._delete(card._replace(lease=None) if self._ends_lock else card)
+        self._delete(record._replace(lease=None) if self._ends_lock else record)
 
-    def _delete(self, card: Card) -> None:
-        if card.lease and card.lease.holder:
-            vacant = Card(self._thread_id, 0, entries=card.entries, version=card.version)
-            self._put(vacant._replace(lease=card.lease))
+    def _delete(self, record: ThreadRecord) -> None:
+        if record.lease and record.lease.holder:
+            lock_only = ThreadRecord(
+                self._thread_id, 0, entries=record.entries, version=record.version
+            )
+            self._put(lock_only._replace(lease=record.lease))
         else:
             self._remember(None)
-            self._cards.delete(card)
+            self._records.delete(record)
 
     def _undo_info(self, key: str, version: str, *, is_new: bool) -> None:
         with suppress(ConflictError):
@@ -361,25 +381,25 @@ class ThreadCard:
                 return
         raise StaleError
 
-    def _remember(self, card: Card | None) -> Card | None:
+    def _remember(self, record: ThreadRecord | None) -> ThreadRecord | None:
         cache = self._engine.cache.get()
-        if card is None:
+        if record is None:
             cache.drop(self._key)
         else:
-            names = len(card.thread_id) + sum(map(len, card.owners))
-            cache.put(self._key, card, 1200 + len(card.info or b"") + 4 * names)
-        return card
+            names = len(record.thread_id) + sum(map(len, record.owners))
+            cache.put(self._key, record, 1200 + len(record.info or b"") + 4 * names)
+        return record
 
 
-def _with_info(card: Card, info: bytes) -> Card:
+def _with_info(record: ThreadRecord, info: bytes) -> ThreadRecord:
     copied = info if len(info) <= _LARGEST_INFO else None
-    return card._replace(info=copied, owners=owners_in(info))
+    return record._replace(info=copied, owners=owners_in(info))
 
 
-def _with_owners(card: Card, owners: Sequence[str]) -> Card:
-    return card._replace(owners=sorted({*card.owners, *owners}))
+def _with_owners(record: ThreadRecord, owners: Sequence[str]) -> ThreadRecord:
+    return record._replace(owners=sorted({*record.owners, *owners}))
 
 
-def _vacated(card: Card) -> Card:
+def _reset(record: ThreadRecord) -> ThreadRecord:
     """The card of a thread that is gone, as a new thread of the same id should find it."""
-    return card._replace(created=clock.now(), active=0, info=b"")
+    return record._replace(created=clock.now(), active=0, info=b"")

@@ -20,8 +20,8 @@ class _Log(Protocol):
     journal: Journal
     subject: str
 
-    def witness(self) -> Any: ...
-    def has_witness(self, witness: Any) -> bool: ...
+    def newest_id(self) -> Any: ...
+    def has_id(self, last_seen_id: Any) -> bool: ...
     def finder(self) -> Callable[[Any], bool]: ...
 
 
@@ -29,7 +29,7 @@ class _Seen(NamedTuple):
     #: While the journal has this epoch, the log has only grown.
     epoch: object
     #: Names the log's newest checkpoint or message.
-    witness: Any
+    last_seen_id: Any
     subject: str
     #: Looks for a witness in the log as it is stored now.
     find: Callable[[Any], bool]
@@ -112,15 +112,17 @@ class ErasureGuard:
         if (has_written or self._is_in(log)) and not self._thread.gone:
             # A write that has landed must not fail, or be repeated, for want of a witness.
             with suppress(StaleError, StatekeepError):
-                if (witness := log.witness()) is None:
+                if (last_seen_id := log.newest_id()) is None:
                     self._thread.seen.pop(key, None)
                 else:
                     find = seen.find if (seen := self._thread.seen.get(key)) else log.finder()
-                    self._thread.seen[key] = _Seen(log.journal.epoch, witness, log.subject, find)
+                    self._thread.seen[key] = _Seen(
+                        log.journal.epoch, last_seen_id, log.subject, find
+                    )
 
     def _is_in(self, log: _Log) -> bool:
         seen = self._thread.seen.get(log.journal.key)
-        if not seen or seen.epoch is log.journal.epoch or log.has_witness(seen.witness):
+        if not seen or seen.epoch is log.journal.epoch or log.has_id(seen.last_seen_id):
             return True
         # This copy of the log may only be behind the one that gave the witness.
         self._look_for(log.journal.key)
@@ -131,7 +133,7 @@ class ErasureGuard:
             if copy_context().run(_find_unguarded, seen):
                 return
             # Otherwise a write has replaced the witness meanwhile, and a prune may have followed.
-            if (latest := self._thread.seen.get(key)) and latest.witness == seen.witness:
+            if (latest := self._thread.seen.get(key)) and latest.last_seen_id == seen.last_seen_id:
                 self._thread.gone = seen.subject
 
 
@@ -145,4 +147,4 @@ def guard_from(start: RunStart, sharing: ErasureGuard | None) -> ErasureGuard:
 
 def _find_unguarded(seen: _Seen) -> bool:
     current_guard.set(None)
-    return seen.find(seen.witness)
+    return seen.find(seen.last_seen_id)

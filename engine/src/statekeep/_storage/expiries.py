@@ -11,7 +11,7 @@ from contextlib import suppress
 from xxhash import xxh3_64_hexdigest
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
-from statekeep._storage import marks
+from statekeep._storage import pending_writes
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import LOGS, THREADS
 from statekeep._storage.thread_rows import remove_declared
@@ -20,15 +20,15 @@ from statekeep_core._retry import without_pauses
 _SPACES = {space[0]: space for space in (*LOGS, THREADS)}
 
 
-def new_mark(versions: Mapping[str, str]) -> str:
+def new_pending_write(versions: Mapping[str, str]) -> str:
     """`versions` are those of the thread's parts by space, in the order of their removal."""
     parts = (f"{space[0]}{_hashed(version)}" for space, version in versions.items())
-    return " ".join([marks.new(marks.EXPIRY), *parts])
+    return " ".join([pending_writes.new(pending_writes.EXPIRY), *parts])
 
 
-def stop_or_finish(namespace: Namespace, thread_id: str, mark: str) -> None:
+def stop_or_finish(namespace: Namespace, thread_id: str, expiry: str) -> None:
     """Make sure that the expiry leaves the thread whole or gone, whatever its process does next."""
-    parts = {_SPACES[part[0]]: part[1:] for part in mark.split()[1:]}
+    parts = {_SPACES[part[0]]: part[1:] for part in expiry.split()[1:]}
     if not parts or _stop(namespace, thread_id, *next(iter(parts.items()))):
         return
     for space, hashed in parts.items():

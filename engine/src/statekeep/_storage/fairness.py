@@ -14,17 +14,17 @@ from typing import TypeVar
 from xxhash import xxh3_128_hexdigest
 
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, StaleError
-from statekeep._storage.spaces import CLAIMS
+from statekeep._storage.spaces import WRITE_CLAIMS
 from statekeep_core import Item, Retry, StoreBackend, scan_all
 
 T = TypeVar("T")
 
-_CLAIMS = f"{CLAIMS}/"
+_CLAIMS = f"{WRITE_CLAIMS}/"
 _CLAIM_AFTER_LOSSES = 4
 _CLAIM_AFTER_SECONDS = 0.05
 # Both must have passed, so looking adds at most 3% to a writer's requests.
-_LOOK_EVERY_WRITES = 32
-_LOOK_EVERY_SECONDS = 0.1
+_CHECK_EVERY_WRITES = 32
+_CHECK_EVERY_SECONDS = 0.1
 _LONGEST_LEASE = 60
 _BUSY_KEYS = 256
 
@@ -49,7 +49,7 @@ class Fairness:
                 losses += 1
                 if losses >= _CLAIM_AFTER_LOSSES and now - began >= _CLAIM_AFTER_SECONDS:
                     claim = claim or _Claim(self._store, key)
-                    claim.hold(now - tried)
+                    claim.acquire(now - tried)
                 tried = time.monotonic()
         finally:
             if claim:
@@ -62,7 +62,7 @@ class Fairness:
         if not writes and len(busy) >= _BUSY_KEYS:
             busy.clear()
         busy[key] = writes + 1, since
-        if writes >= _LOOK_EVERY_WRITES and time.monotonic() - since >= _LOOK_EVERY_SECONDS:
+        if writes >= _CHECK_EVERY_WRITES and time.monotonic() - since >= _CHECK_EVERY_SECONDS:
             with suppress(BackendError):
                 # After a wait, the next write looks again: others may be in line.
                 if not _Claim(self._store, key).wait():
@@ -89,7 +89,7 @@ class _Claim:
     def is_held(self) -> bool:
         return self._version is not None
 
-    def hold(self, cost: float) -> None:
+    def acquire(self, cost: float) -> None:
         """Make or renew the claim, for tries that take `cost` seconds, or wait for another's."""
         if self.is_held and time.monotonic() + cost < self._renew_at:
             return

@@ -22,9 +22,9 @@ from statekeep_core import CheckpointerBackend, LogSlice
 # Stamp, previous stamp, bytes in the log before this record, length of the header.
 _FRAME = struct.Struct("<4s4sQI")
 _HEADER_SIZE = struct.Struct("<24xI")
-_STAMP, _PREVIOUS = slice(8, 12), slice(12, 16)
-_STAMPS = struct.Struct("4s")
-_NO_STAMP = bytes(4)
+_WRITE_ID, _PREVIOUS = slice(8, 12), slice(12, 16)
+_WRITE_IDS = struct.Struct("4s")
+_NO_WRITE_ID = bytes(4)
 _CATCH_UP = 64
 _BATCH_BYTES = 16_000_000
 _RESENDS = 3
@@ -55,10 +55,10 @@ class Journal:
         self.size = 0
         # Changes whenever what was learned from earlier records stops being true.
         self.epoch = object()
-        self._stamp = _NO_STAMP
-        self.shed()
+        self._write_id = _NO_WRITE_ID
+        self.free_memory()
 
-    def shed(self) -> None:
+    def free_memory(self) -> None:
         self._buffer: dict[int, bytes] = {}
         self.weight = 0
 
@@ -141,7 +141,7 @@ class Journal:
         if self._backend is None:
             return
         if self.weight > 4 * _BATCH_BYTES:
-            self.shed()
+            self.free_memory()
         while start < stop and stop - 1 in self._buffer:
             stop -= 1
         while start < stop and start in self._buffer:
@@ -157,13 +157,13 @@ class Journal:
         self._keep(start, found.records)
 
     def append(self, bodies: Sequence[Body]) -> None:
-        records = self._frame(bodies, self.length, self.size, self._stamp)
+        records = self._frame(bodies, self.length, self.size, self._write_id)
         version = self._send(self.backend.append, records, self.length) if self._backend else ""
         self._advance(records, self.length + len(records), version)
 
     def rewrite(self, bodies: Sequence[Body]) -> None:
         """Replace the log, or remove it if there are no `bodies`."""
-        if records := self._frame(bodies, 0, 0, _NO_STAMP):
+        if records := self._frame(bodies, 0, 0, _NO_WRITE_ID):
             version = self._send(self.backend.rewrite, records, 0)
             self.forget()
             self._advance(records, len(records), version)
@@ -187,11 +187,13 @@ class Journal:
                 parts.append(record[front:cut] if headers else record[cut:])
         return parts
 
-    def _frame(self, bodies: Sequence[Body], first: int, offset: int, stamp: bytes) -> list[bytes]:
-        records, stamps = [], _STAMPS.iter_unpack(os.urandom(4 * len(bodies)))
+    def _frame(
+        self, bodies: Sequence[Body], first: int, offset: int, write_id: bytes
+    ) -> list[bytes]:
+        records, write_ids = [], _WRITE_IDS.iter_unpack(os.urandom(4 * len(bodies)))
         for position, (header, payload) in enumerate(bodies, first):
-            previous, (stamp,) = stamp, next(stamps)
-            front = _FRAME.pack(stamp, previous, offset, len(header)) + header
+            previous, (write_id,) = write_id, next(write_ids)
+            front = _FRAME.pack(write_id, previous, offset, len(header)) + header
             checksum = xxh3_64(front, self._seed ^ position)
             checksum.update(payload)
             records.append(b"".join((checksum.digest(), front, payload)))
@@ -244,7 +246,7 @@ class Journal:
         if not found.records:
             return False
         _, previous, offset, _ = _FRAME.unpack_from(self._check(found.records[0], self.length))
-        return bool(previous == self._stamp and offset == self.size)
+        return bool(previous == self._write_id and offset == self.size)
 
     def _reach_end(self, found: LogSlice) -> None:
         if not found.records:
@@ -256,14 +258,14 @@ class Journal:
     def _advance(self, records: Sequence[bytes], length: int, version: str) -> None:
         """Take `records` as the log's last."""
         self._keep(length - len(records), records)
-        self._stamp, _, offset, _ = _FRAME.unpack_from(records[-1], 8)
+        self._write_id, _, offset, _ = _FRAME.unpack_from(records[-1], 8)
         self.version, self.length, self.size = version, length, offset + len(records[-1])
 
     def _check_chain(self, start: int, records: Sequence[bytes]) -> None:
         known = self._buffer.get
         chain = [known(start - 1), *records, known(start + len(records))]
         for before, after in pairwise(chain):
-            if before and after and before[_STAMP] != after[_PREVIOUS]:
+            if before and after and before[_WRITE_ID] != after[_PREVIOUS]:
                 raise CorruptDataError("its records do not follow one another")
 
     def _keep(self, start: int, records: Sequence[bytes]) -> None:
@@ -278,7 +280,7 @@ class Journal:
         try:
             return self._check(self._buffer[position], position)
         except CorruptDataError:
-            self.shed()  # so that a repaired log is read again
+            self.free_memory()  # so that a repaired log is read again
             raise
 
     def _check(self, record: bytes, position: int) -> memoryview:

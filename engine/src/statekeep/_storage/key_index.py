@@ -73,9 +73,9 @@ class KeyIndex:
         self._journal = journal
         self._hash_of = hash_of
         self.unindexed = 0
-        self.shed()
+        self.free_memory()
 
-    def shed(self) -> None:
+    def free_memory(self) -> None:
         self._recent: dict[int, int | None] = {}
         # By level and carrier.
         self._pages: dict[tuple[int, int], _Page] = {}
@@ -179,9 +179,9 @@ class IndexedLog(CachedLog):
     def reset(self) -> None:
         self.keys = KeyIndex(self.journal, self.hash_of)
 
-    def shed(self, limit: int) -> None:
-        super().shed(limit)
-        self.keys.shed()
+    def free_memory(self, limit: int) -> None:
+        super().free_memory(limit)
+        self.keys.free_memory()
 
     def _as_appended(self, bodies: Sequence[Body]) -> Sequence[Body]:
         return self._indexed_from(self.journal.length, bodies)

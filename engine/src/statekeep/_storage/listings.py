@@ -41,7 +41,7 @@ class _Process:
 _process = PerProcess(_Process)
 
 
-class Look(NamedTuple):
+class ListingRead(NamedTuple):
     """When a writer began to read a namespace's listings, and whether it may trust them."""
 
     epoch: object
@@ -51,8 +51,8 @@ class Look(NamedTuple):
     is_leased: bool = False
 
     @staticmethod
-    def now(*, is_leased: bool = False) -> "Look":
-        return Look(_process.get().epoch, time.monotonic(), time.time(), is_leased)
+    def now(*, is_leased: bool = False) -> "ListingRead":
+        return ListingRead(_process.get().epoch, time.monotonic(), time.time(), is_leased)
 
     @property
     def is_recent(self) -> bool:
@@ -79,40 +79,42 @@ class Listings:
     def __init__(self, store: StoreBackend) -> None:
         self._store = store
         # A lost update only costs a read.
-        self._looks: dict[str, Look] = {}
+        self._reads: dict[str, ListingRead] = {}
 
     def was_just_seen(self, chain: Sequence[str]) -> bool:
-        look = self._looks.get(chain[0])
-        return look is not None and look.is_recent
+        read = self._reads.get(chain[0])
+        return read is not None and read.is_recent
 
     def is_leased(self, chain: Sequence[str]) -> bool:
-        look = self._looks.get(chain[0])
-        return look is not None and look.is_leased and look.is_recent
+        read = self._reads.get(chain[0])
+        return read is not None and read.is_leased and read.is_recent
 
-    def enlist(self, chain: Sequence[str]) -> Look:
-        look = Look.now()
+    def ensure_listed(self, chain: Sequence[str]) -> ListingRead:
+        read = ListingRead.now()
         # A batch has no order, which only a lease makes up for. Without one the child goes first,
         # since an erase of the parent that is not seen here must then see the child.
-        is_leased = (self._are_leased(chain) and look.is_recent) or all([*map(self._enlist, chain)])
-        return self._remember(chain, look._replace(is_leased=is_leased))
+        is_leased = (self._are_leased(chain) and read.is_recent) or all(
+            [*map(self._ensure_listed, chain)]
+        )
+        return self._remember(chain, read._replace(is_leased=is_leased))
 
-    def lease(self, chain: Sequence[str], check: Callable[[], object]) -> Look:
+    def lease(self, chain: Sequence[str], check: Callable[[], object]) -> ListingRead:
         """`enlist` for a run, which leaves no new listing behind if `check` raises `ErasedError`.
 
         The root has no listing. Its erase always waits, so any look at it counts as leased.
         """
-        look = Look.now(is_leased=True)
+        read = ListingRead.now(is_leased=True)
         if not chain:
-            return look
-        if (known := self._looks.get(chain[0])) and known.is_leased and known.is_recent:
+            return read
+        if (known := self._reads.get(chain[0])) and known.is_leased and known.is_recent:
             return known
         with suppress(CorruptDataError):
             items = self._store.get_many(chain)
-            if set(map(_state, chain, items)) <= {_SHARED, _process.get().id} and look.is_recent:
-                return self._remember(chain, look)
+            if set(map(_state, chain, items)) <= {_SHARED, _process.get().id} and read.is_recent:
+                return self._remember(chain, read)
             if missing := [key for key, item in zip(chain, items, strict=True) if item is None]:
                 self._make(missing, check)
-        return self.enlist(chain)
+        return self.ensure_listed(chain)
 
     def close(self, keys: Iterable[str]) -> dict[str, Closed | None]:
         """End the leases on these listings. One that does not exist gives None."""
@@ -143,11 +145,11 @@ class Listings:
         """Write a listing over a damaged one, which any process may have leased."""
         self._store.put(key, _encode(key, _SHARED), ANY)
 
-    def _remember(self, chain: Sequence[str], look: Look) -> Look:
-        if len(self._looks) >= _REMEMBERED:
-            self._looks.clear()
-        self._looks[chain[0]] = look
-        return look
+    def _remember(self, chain: Sequence[str], read: ListingRead) -> ListingRead:
+        if len(self._reads) >= _REMEMBERED:
+            self._reads.clear()
+        self._reads[chain[0]] = read
+        return read
 
     def _make(self, keys: Sequence[str], check: Callable[[], object]) -> None:
         """Make listings with no lease, so that whoever else relies on one changes its version."""
@@ -172,7 +174,7 @@ class Listings:
             return set(states) <= {_SHARED, _process.get().id}
         return False
 
-    def _enlist(self, key: str) -> bool:
+    def _ensure_listed(self, key: str) -> bool:
         """Make sure that one listing exists, and say whether this process has a lease on it."""
         own = _process.get().id
         # After either of these errors, the listing was there at some time during this call.

@@ -150,7 +150,7 @@ class Namespace:
         if starts := current_starts(engine):
             self._lease(starts)
         elif self.chain and not engine.listings.was_just_seen(self.chain):
-            self.enlist()
+            self.ensure_listed()
 
     def after_create(self, undo: Callable[[], object] | None = None) -> None:
         """Call this after that write, in case an erase has unlisted the namespace.
@@ -162,7 +162,7 @@ class Namespace:
                 if starts := current_starts(self.engine):
                     self._lease(starts)
                 elif self.chain and not self.engine.listings.is_leased(self.chain):
-                    self.enlist()
+                    self.ensure_listed()
             except ErasedError:
                 with suppress(ConflictError, StaleError):
                     if undo:
@@ -183,21 +183,21 @@ class Namespace:
                 "use it afresh: take a lock, or load a thread, again."
             )
 
-    def enlist(self) -> None:
+    def ensure_listed(self) -> None:
         if starts := current_starts(self.engine):
             self._lease(starts)
         elif self.chain:
             self.engine.check_open()
-            self.engine.listings.enlist(self.chain)
+            self.engine.listings.ensure_listed(self.chain)
 
     def _lease(self, starts: Sequence[RunStart]) -> None:
         """Check after taking the lease: an erase that the check misses then waits for the write."""
         if not all(start.may_write(self.path) for start in starts):
             self.engine.check_open()
-            look = self.engine.listings.lease(self.chain, partial(self.check_runs, starts))
+            read = self.engine.listings.lease(self.chain, partial(self.check_runs, starts))
             self.check_runs(starts)
             for start in starts:
-                start.leases[self.path] = look
+                start.leases[self.path] = read
 
     def unlist(self, closed: Closed) -> None:
         self.engine.listings.remove(self.chain[0], closed)

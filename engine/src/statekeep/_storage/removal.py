@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
-from statekeep._storage.catalog import NO_TIMES, ThreadCard, Times
-from statekeep._storage.holds import Hold, hold_on
+from statekeep._storage.catalog import NO_TIMES, RecordUpdater, Times
+from statekeep._storage.held_locks import HeldLock, held_lock_on
 from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import LOGS, THREADS
@@ -20,61 +20,68 @@ def remove_parts(
     namespace: Namespace, thread_id: str, spaces: Sequence[str], times: Times = NO_TIMES
 ) -> None:
     """The thread's lock stays with whoever holds it."""
-    hold = hold_on(namespace, thread_id)
-    _remove(namespace, thread_id, spaces, ThreadCard(namespace, thread_id, times), hold)
+    held_lock = held_lock_on(namespace, thread_id)
+    _remove(namespace, thread_id, spaces, RecordUpdater(namespace, thread_id, times), held_lock)
     forget_thread(namespace, thread_id, spaces)
 
 
 def remove_thread(namespace: Namespace, thread_id: str) -> None:
     """This ends the thread's lock, unless the caller is its holder."""
-    if hold := hold_on(namespace, thread_id, only_in_context=True):
-        hold.check_open()
-        hold.check(ThreadCard(namespace, thread_id).read())
+    if held_lock := held_lock_on(namespace, thread_id, only_in_context=True):
+        held_lock.check_open()
+        held_lock.check(RecordUpdater(namespace, thread_id).read())
     remove_declared(namespace, thread_id)
-    card = ThreadCard(namespace, thread_id, ends_lock=hold is None)
+    updater = RecordUpdater(namespace, thread_id, ends_lock=held_lock is None)
     # Again before its catalog record goes, since a plugin may have found the thread still there.
-    _remove(namespace, thread_id, _WHOLE, card, hold, partial(remove_owned, namespace, thread_id))
+    _remove(
+        namespace,
+        thread_id,
+        _WHOLE,
+        updater,
+        held_lock,
+        partial(remove_owned, namespace, thread_id),
+    )
 
 
 def remove_with_lock(namespace: Namespace, thread_id: str) -> None:
     """For an erase of the whole namespace, which takes declared spaces and every lock with it."""
-    _remove(namespace, thread_id, _WHOLE, ThreadCard(namespace, thread_id, ends_lock=True), None)
+    _remove(namespace, thread_id, _WHOLE, RecordUpdater(namespace, thread_id, ends_lock=True), None)
 
 
 def _remove(
     namespace: Namespace,
     thread_id: str,
     spaces: Sequence[str],
-    card: ThreadCard,
-    hold: Hold | None,
+    updater: RecordUpdater,
+    held_lock: HeldLock | None,
     then: Callable[[], None] = lambda: None,
 ) -> None:
-    if hold:
-        hold.check_open()
-        hold.check(card.read())
-    if card.begin_removal():
+    if held_lock:
+        held_lock.check_open()
+        held_lock.check(updater.read())
+    if updater.begin_removal():
         try:
             for space in spaces:
-                if hold and space in LOGS:
-                    _remove_fenced(namespace, thread_id, space, hold)
+                if held_lock and space in LOGS:
+                    _remove_fenced(namespace, thread_id, space, held_lock)
                 else:
                     namespace.remove(space, thread_id)
         except ConflictError:
-            card.end()
+            updater.end()
             raise
         then()
-        card.end(exists=False if spaces == _WHOLE else None)
+        updater.end(exists=False if spaces == _WHOLE else None)
 
 
-def _remove_fenced(namespace: Namespace, thread_id: str, space: str, hold: Hold) -> None:
+def _remove_fenced(namespace: Namespace, thread_id: str, space: str, held_lock: HeldLock) -> None:
     logs, key = namespace.engine.logs, namespace.key(space, thread_id)
     for _ in Retry():
         version: Expected = ANY
         with suppress(CorruptDataError, NewerDataError):
             version = found.version if (found := logs.read(key, 0, 0)) else None
-        hold.check(ThreadCard(namespace, thread_id).read())
+        held_lock.check(RecordUpdater(namespace, thread_id).read())
         namespace.engine.cache.get().drop(key)
-        if version is None or hold.write(partial(_delete, logs, key, version)):
+        if version is None or held_lock.write(partial(_delete, logs, key, version)):
             return
 
 

@@ -10,7 +10,7 @@ from contextvars import ContextVar, Token, copy_context
 from typing import NamedTuple, TypeVar
 
 from statekeep._storage.engine import Engine
-from statekeep._storage.listings import Look
+from statekeep._storage.listings import ListingRead
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ class RunStart:
         times = engine.erasure_times
         self.marker = engine.marker
         #: By a namespace's path, the lease under which it was last found not to be erased.
-        self.leases: dict[tuple[str, ...], Look] = {(): Look.now(is_leased=True)}
+        self.leases: dict[tuple[str, ...], ListingRead] = {(): ListingRead.now(is_leased=True)}
         #: By key, the epoch of each log that is known not to have been made after an erase.
         self.logs: dict[str, object] = {}
         #: An erase with a later time came after this start.
@@ -33,8 +33,8 @@ class RunStart:
 
     def may_write(self, path: tuple[str, ...]) -> bool:
         """Whether any erase of this namespace must still wait for the run's write."""
-        look = self.leases.get(path)
-        return look is not None and look.is_leased and look.is_recent
+        read = self.leases.get(path)
+        return read is not None and read.is_leased and read.is_recent
 
     def call(self, fn: Callable[[], T]) -> T:
         """Run `fn` as part of this run."""

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from statekeep._codec import PLAIN
 from statekeep._errors import BackendError, ConflictError, CorruptDataError, ErasedError
 from statekeep._runtime import clock
-from statekeep._storage.cards import digest
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.owners import RawRows
+from statekeep._storage.row_ownership import RawRows
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import FIRST_PLUGIN_SPACE, INDEXES, Declared
+from statekeep._storage.thread_records import digest
 from statekeep_core import ANY, Expected, Retry
 
 # A name is "c", a folder's digest, and one of these.

@@ -35,15 +35,15 @@ SPACES: Final = {
 LOGS: Final = tuple(name for name, space in SPACES.items() if space.is_log)
 
 # In format 2, each namespace has a thread catalog. It is derived data, which a copy builds anew.
-CARDS: Final = "cards"
+THREAD_RECORDS: Final = "cards"
 RECENT: Final = "recent"
 
 # The whole store has one each of these, and also `meta`, which holds the format marker, and
 # `parts`, for the values that a backend cannot take whole.
 SEGMENTS: Final = "segments"
-CLAIMS: Final = "turns"
+WRITE_CLAIMS: Final = "turns"
 SECRET: Final = "secret"
-OWN: Final = {*SPACES, CARDS, RECENT, SEGMENTS, CLAIMS, SECRET, "meta", "parts"}
+OWN: Final = {*SPACES, THREAD_RECORDS, RECENT, SEGMENTS, WRITE_CLAIMS, SECRET, "meta", "parts"}
 
 #: The marker's detail `space:<name>` declares a space, and is a list of its traits.
 DECLARATION: Final = "space:"

@@ -9,7 +9,7 @@ from statekeep._limits import check_name
 from statekeep._storage import saved_index
 from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.owners import Links, Owner, end_life, thread_prefix, unwrap
+from statekeep._storage.row_ownership import Owner, RowLinks, end_life, thread_prefix, unwrap
 from statekeep._storage.rows import Row, Rows
 from statekeep._storage.spaces import INDEXES, LIVES, Declared, declared
 from statekeep_core import ANY, in_parallel
@@ -29,7 +29,7 @@ def remove_owned(namespace: Namespace, thread_id: str) -> None:
     namespace.engine.spaces.update({name: space.space for name, space in spaces.items()})
     if spaces.pop(LIVES.name, None):
         end_life(namespace, thread_id)
-    links = list(Links(namespace).each(thread_id)) if spaces.pop(INDEXES.name, None) else []
+    links = list(RowLinks(namespace).each(thread_id)) if spaces.pop(INDEXES.name, None) else []
     linked = defaultdict[str, set[str]](set)
     for link in links:
         linked[link.space].update(link.rows)
@@ -46,7 +46,7 @@ def remove_owned(namespace: Namespace, thread_id: str) -> None:
         is_unsure = not space.is_log and not all(link.thread_id for link in links)
         names = namespace.names(space.name) if is_unsure else linked[space.name]
         remove_rows(namespace, space, names, partial(is_ours, space.name))
-    Links(namespace).drop(links)
+    RowLinks(namespace).drop(links)
 
 
 def remove_rows(

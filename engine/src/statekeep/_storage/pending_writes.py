@@ -22,10 +22,10 @@ def new(kind: str) -> str:
     return f"{kind}{clock.now():014x}{os.urandom(4).hex()}"
 
 
-def live(marks: Iterable[str]) -> list[str]:
+def live(pending: Iterable[str]) -> list[str]:
     now = clock.now()
-    return [mark for mark in marks if abs(now - int(mark[1:15], 16)) < LIFETIME][-_MOST:]
+    return [write for write in pending if abs(now - int(write[1:15], 16)) < LIFETIME][-_MOST:]
 
 
-def has(marks: Iterable[str], kind: str) -> bool:
-    return any(mark[0] == kind for mark in live(marks))
+def has(pending: Iterable[str], kind: str) -> bool:
+    return any(write[0] == kind for write in live(pending))

@@ -17,7 +17,7 @@ from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.headers import optional_fields, pack_header, parse_header
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.secret import hashing_secret
-from statekeep._storage.spaces import CARDS, RECENT
+from statekeep._storage.spaces import RECENT, THREAD_RECORDS
 from statekeep_core import Item, scan_all
 
 ALL = "0" * 32
@@ -47,7 +47,7 @@ class Lease(NamedTuple):
 REVOKED = Lease("")
 
 
-class Card(NamedTuple):
+class ThreadRecord(NamedTuple):
     """What a listing shows of a thread, copied from its logs and its info."""
 
     thread_id: str
@@ -60,14 +60,14 @@ class Card(NamedTuple):
     #: At most one, unless the owner is being changed.
     owners: Sequence[str] = ()
     #: One for each write that may be making or removing the thread, or changing its info.
-    marks: Sequence[str] = ()
+    pending: Sequence[str] = ()
     #: The names of its entries.
     entries: Sequence[str] = ()
     version: str | None = None
     lease: Lease | None = None
 
     @property
-    def is_vacant(self) -> bool:
+    def is_lock_only(self) -> bool:
         return not self.created
 
     @property
@@ -106,29 +106,29 @@ class Entry(NamedTuple):
         return self.name[46:78]
 
 
-class Cards:
+class ThreadRecords:
     """The cards and entries of one namespace."""
 
     def __init__(self, namespace: Namespace) -> None:
         self._engine = namespace.engine
-        self._cards = namespace.prefix(CARDS)
+        self._records = namespace.prefix(THREAD_RECORDS)
         self._entries = namespace.prefix(RECENT)
 
     def key(self, thread: str) -> str:
-        return self._cards + thread
+        return self._records + thread
 
     def entry_keys(self, names: Sequence[str]) -> list[str]:
         return [self._entries + name for name in names]
 
-    def get(self, thread: str) -> Card | None:
+    def get(self, thread: str) -> ThreadRecord | None:
         """The card with this digest."""
         return _parse(self.key(thread), self._engine.store.get(self.key(thread)))
 
-    def get_many(self, threads: Sequence[str]) -> list[Card | None]:
+    def get_many(self, threads: Sequence[str]) -> list[ThreadRecord | None]:
         keys = list(map(self.key, threads))
         return list(map(_parse, keys, self._engine.store.get_many(keys))) if keys else []
 
-    def each(self, threads: Iterable[str]) -> Iterator[tuple[str, Card | Exception | None]]:
+    def each(self, threads: Iterable[str]) -> Iterator[tuple[str, ThreadRecord | Exception | None]]:
         """Each digest with its card, or with the reason why that cannot be read."""
         pending = iter(threads)
         while batch := list(islice(pending, BATCH)):
@@ -143,9 +143,9 @@ class Cards:
             else:
                 yield from zip(batch, found, strict=True)
 
-    def all(self) -> Iterator[tuple[str, Card | Exception | None]]:
-        keys = scan_all(self._engine.store, self._cards)
-        return self.each(key[len(self._cards) :] for key in keys)
+    def all(self) -> Iterator[tuple[str, ThreadRecord | Exception | None]]:
+        keys = scan_all(self._engine.store, self._records)
+        return self.each(key[len(self._records) :] for key in keys)
 
     def entries(self, owner: str = "", after: str = "", page: int = 1000) -> Iterator[Entry]:
         """Newest first, those under an owner's digest whose position follows `after`."""
@@ -155,46 +155,51 @@ class Cards:
             if len(name := key[len(self._entries) :]) == 86:
                 yield Entry(name)
 
-    def put(self, card: Card, *, renew_entries: bool = False) -> Card:
+    def put(self, record: ThreadRecord, *, renew_entries: bool = False) -> ThreadRecord:
         """Store `card` over the version that it names, and move its entries if it has moved."""
-        starts = self.entry_starts(card)
-        old, new = card.entries, []
+        starts = self.entry_starts(record)
+        old, new = record.entries, []
         if renew_entries or starts != [name[:78] for name in old]:
             # A name is never used twice, so a late discard cannot remove an entry that is in use.
             new = [start + os.urandom(4).hex() for start in starts]
-            card = card._replace(entries=new)
-        key = self.key(digest(card.thread_id))
-        fields: list[object] = [*card[:4], list(card.owners), list(card.marks), list(card.entries)]
-        if card.lease:
-            fields.append({"lease": list(card.lease)})
+            record = record._replace(entries=new)
+        key = self.key(digest(record.thread_id))
+        fields: list[object] = [
+            *record[:4],
+            list(record.owners),
+            list(record.pending),
+            list(record.entries),
+        ]
+        if record.lease:
+            fields.append({"lease": list(record.lease)})
         data, store = seal(seed_of(key), pack_header(fields)), self._engine.store
         if not new:
-            card = card._replace(version=store.put(key, data, card.version))
-            if old and card.is_vacant:
+            record = record._replace(version=store.put(key, data, record.version))
+            if old and record.is_lock_only:
                 store.discard(self.entry_keys(old))
-            return card
+            return record
         added = dict.fromkeys(self.entry_keys(new), ENTRY)
-        version = store.put_indexed(key, data, card.version, added, self.entry_keys(old))
-        return card._replace(version=version)
+        version = store.put_indexed(key, data, record.version, added, self.entry_keys(old))
+        return record._replace(version=version)
 
-    def delete(self, card: Card) -> None:
+    def delete(self, record: ThreadRecord) -> None:
         store = self._engine.store
-        store.delete(self.key(digest(card.thread_id)), card.version)
-        store.discard(self.entry_keys(card.entries))
+        store.delete(self.key(digest(record.thread_id)), record.version)
+        store.discard(self.entry_keys(record.entries))
 
-    def entry_starts(self, card: Card, *, create: bool = True) -> list[str]:
+    def entry_starts(self, record: ThreadRecord, *, create: bool = True) -> list[str]:
         """The names that its entries should have, less their nonces."""
-        if card.is_vacant:
+        if record.is_lock_only:
             return []
-        owners = (self.owner_digest(owner, create=create) for owner in card.owners)
-        return [start + card.position for start in (ALL, *owners)]
+        owners = (self.owner_digest(owner, create=create) for owner in record.owners)
+        return [start + record.position for start in (ALL, *owners)]
 
     def owner_digest(self, owner: str, *, create: bool = True) -> str:
         """A layer may hide values but never keys, so under one the digest has a secret key."""
         return digest(owner, hashing_secret(self._engine, create=create))
 
 
-def _parse(key: str, item: Item | None) -> Card | None:
+def _parse(key: str, item: Item | None) -> ThreadRecord | None:
     if item is None:
         return None
     data = bytes(unseal(seed_of(key), item.data))
@@ -202,7 +207,7 @@ def _parse(key: str, item: Item | None) -> Card | None:
     if all(type(name) is str for name in (*fields[4], *fields[5], *fields[6])):
         match optional_fields(data).get("lease") if b"lease" in data else None:
             case None:
-                return Card._make((*fields, item.version, None))
+                return ThreadRecord._make((*fields, item.version, None))
             case [str(holder), int(ttl), int(until), int(beat)]:
-                return Card._make((*fields, item.version, Lease(holder, ttl, until, beat)))
+                return ThreadRecord._make((*fields, item.version, Lease(holder, ttl, until, beat)))
     raise NewerDataError("its card in the catalog has an unknown form")

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 from statekeep._codec import PLAIN
 from statekeep._errors import ConflictError, CorruptDataError, ErasedError
-from statekeep._storage.cards import digest
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import FIRST_PLUGIN_SPACE, INDEXES, LIVES, Declared
+from statekeep._storage.thread_records import digest
 from statekeep_core import ANY, Expected, Item, in_parallel, scan_all
 
 #: The life of what was copied from another store, or stored by an earlier release.
@@ -130,7 +130,7 @@ def end_life(namespace: Namespace, thread_id: str) -> None:
     RawRows(namespace, LIVES)._delete(digest(thread_id))
 
 
-class Link(NamedTuple):
+class RowLink(NamedTuple):
     name: str
     #: Empty if the link is damaged.
     thread_id: str
@@ -139,7 +139,7 @@ class Link(NamedTuple):
     rows: list[str]
 
 
-class Links(RawRows):
+class RowLinks(RawRows):
     """A namespace's links from threads to the rows that are not named after them."""
 
     def __init__(self, namespace: Namespace) -> None:
@@ -156,16 +156,16 @@ class Links(RawRows):
             self._namespace.engine.declare(INDEXES)
             self._namespace.put_many({key: seal(seed_of(key), v) for key, v in links.items()})
 
-    def each(self, thread_id: str | None = None) -> Iterator[Link]:
+    def each(self, thread_id: str | None = None) -> Iterator[RowLink]:
         """Yield one thread's links, or all."""
 
-        def read(name: str) -> list[Link]:
+        def read(name: str) -> list[RowLink]:
             try:
                 found = [PLAIN.decode(item.data) for item in self.read([name]) if item]
             except CorruptDataError:
-                return [Link(name, "", "", [])]
+                return [RowLink(name, "", "", [])]
             return [
-                Link(name, thread, more[0] if rows and more else FIRST_PLUGIN_SPACE, rows)
+                RowLink(name, thread, more[0] if rows and more else FIRST_PLUGIN_SPACE, rows)
                 for thread, rows, *more in found
             ]
 
@@ -178,9 +178,9 @@ class Links(RawRows):
             self.tidy(link for link in self.each(owner.thread_id) if name in link.rows)
         elif not name.startswith(thread_prefix(owner.thread_id)):
             link = _link_name(owner.thread_id, space, name)
-            self.tidy([Link(link, owner.thread_id, space, [name])])
+            self.tidy([RowLink(link, owner.thread_id, space, [name])])
 
-    def tidy(self, links: Iterable[Link]) -> None:
+    def tidy(self, links: Iterable[RowLink]) -> None:
         """Take out of these links the rows that have gone, or have passed to another thread."""
         for link in links:
             if link.thread_id and not ((kept := self._owned(link)) and kept == link.rows):
@@ -189,10 +189,10 @@ class Links(RawRows):
                 # A writer may have just stored one again, and found its link still there.
                 self.add(link.space, dict.fromkeys(self._owned(link), link.thread_id))
 
-    def drop(self, links: Collection[Link]) -> None:
+    def drop(self, links: Collection[RowLink]) -> None:
         list(in_parallel(self._delete, [link.name for link in links]))
 
-    def _owned(self, link: Link) -> list[str]:
+    def _owned(self, link: RowLink) -> list[str]:
         rows, owned = Rows(self._namespace, link.space), []
         for name in link.rows:
             owner: Owner | None = Owner(link.thread_id)  # a damaged row keeps its link

@@ -13,16 +13,16 @@ from types import MappingProxyType
 from typing import NoReturn, TypeVar
 
 from statekeep._errors import BackendError, ErasedError, LockedError, StaleError, StatekeepError
-from statekeep._storage.cards import Card
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
+from statekeep._storage.thread_records import ThreadRecord
 from statekeep_core import PerProcess
 from statekeep_core._calls import logger
 
 T = TypeVar("T")
 _Place = tuple[str, tuple[str, ...], str]
 
-_in_context: ContextVar[Mapping[_Place, "Hold"]] = ContextVar(
+_in_context: ContextVar[Mapping[_Place, "HeldLock"]] = ContextVar(
     "statekeep_holds", default=MappingProxyType({})
 )
 
@@ -36,7 +36,7 @@ class _LostToEraseError(ErasedError, LockedError):
 class _OpenBlocks:
     def __init__(self) -> None:
         self.changing = threading.Lock()
-        self.by_place: dict[_Place, tuple[Hold, ...]] = {}
+        self.by_place: dict[_Place, tuple[HeldLock, ...]] = {}
 
 
 _open_blocks = PerProcess(_OpenBlocks)
@@ -47,13 +47,13 @@ def subject_of(namespace: Namespace, thread_id: str) -> str:
     return f"thread {thread_id!r}{where}"
 
 
-class Hold:
+class HeldLock:
     def __init__(self, namespace: Namespace, thread_id: str) -> None:
         self.id = os.urandom(8).hex()
         self.subject = subject_of(namespace, thread_id)
         #: By space, the epoch and length that its journal had while the lock was still held.
         #: Whoever takes the lock over appends a record, which fails any write from that point.
-        self.proven: dict[str, tuple[object, int]] = {}
+        self.known_ends: dict[str, tuple[object, int]] = {}
         #: One for each write that is on its way, or whose outcome is unknown.
         self.writes: set[object] = set()
         self.is_lost = self.has_ended = False
@@ -61,7 +61,7 @@ class Hold:
         self.start: RunStart | None = None
         self._namespace, self._thread_id = namespace, thread_id
         self._place = _place(namespace, thread_id)
-        self._token: Token[Mapping[_Place, Hold]] | None = None
+        self._token: Token[Mapping[_Place, HeldLock]] | None = None
         self._is_left_behind = False
 
     def open(self) -> None:
@@ -87,7 +87,7 @@ class Hold:
             else:
                 blocks.by_place.pop(self._place, None)
         if token := self._token:
-            holds = dict(_in_context.get())
+            held_locks = dict(_in_context.get())
             if self.start:
                 self.start.leave()
             try:
@@ -97,9 +97,9 @@ class Hold:
                 self._is_left_behind = True
             else:
                 # Blocks on other threads need not end in the order in which they began.
-                holds.pop(self._place, None)
+                held_locks.pop(self._place, None)
                 outer = _in_context.get().get(self._place)
-                _in_context.set(holds | ({self._place: outer} if outer else {}))
+                _in_context.set(held_locks | ({self._place: outer} if outer else {}))
             self._token = None
 
     def write(self, send: Callable[[], T]) -> T:
@@ -116,12 +116,12 @@ class Hold:
         self.writes.discard(write)
         return result
 
-    def owns(self, card: Card | None) -> bool:
-        return bool(card and card.lease and card.lease.holder == self.id)
+    def owns(self, record: ThreadRecord | None) -> bool:
+        return bool(record and record.lease and record.lease.holder == self.id)
 
-    def check(self, card: Card | None) -> None:
+    def check(self, record: ThreadRecord | None) -> None:
         """Raise unless `card`, as just read, says that the lock is still held."""
-        if not self.owns(card):
+        if not self.owns(record):
             self.lose()
 
     def check_open(self) -> None:
@@ -147,14 +147,16 @@ class Hold:
         )
 
 
-def hold_on(namespace: Namespace, thread_id: str, *, only_in_context: bool = False) -> Hold | None:
+def held_lock_on(
+    namespace: Namespace, thread_id: str, *, only_in_context: bool = False
+) -> HeldLock | None:
     """The lock that a write to this thread is made under, if any."""
     in_context, blocks = _in_context.get(), _open_blocks.made
     if not (in_context or (blocks and blocks.by_place)):
         return None
     place = _place(namespace, thread_id)
-    if (hold := in_context.get(place)) and not hold._is_left_behind:
-        return hold
+    if (held_lock := in_context.get(place)) and not held_lock._is_left_behind:
+        return held_lock
     if only_in_context or _is_bulk_work.get() or not blocks:
         return None
     # Of several, all but the last have lost the lock, and there is no telling whose write this is.

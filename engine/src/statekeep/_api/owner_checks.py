@@ -10,13 +10,13 @@ from xxhash import xxh3_128_digest
 from statekeep._errors import CorruptDataError, ErasedError, NewerDataError
 from statekeep._messages.log import MessageLog, StoredMessage
 from statekeep._runtime import clock
-from statekeep._storage.cards import Card
-from statekeep._storage.catalog import ThreadCard
+from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.compression import decompress
-from statekeep._storage.holds import hold_on, subject_of
+from statekeep._storage.held_locks import held_lock_on, subject_of
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.owners import ANY_LIFE, Owner, lives, unwrap, wrap
+from statekeep._storage.row_ownership import ANY_LIFE, Owner, lives, unwrap, wrap
 from statekeep._storage.run_starts import current_starts
+from statekeep._storage.thread_records import ThreadRecord
 
 T = TypeVar("T")
 
@@ -31,10 +31,12 @@ def content_hash(line: StoredMessage) -> bytes:
 
 def thread_exists(namespace: Namespace, thread_id: str) -> bool:
     """Whether it has a log, its info, or so far only a lock."""
-    record = ThreadCard(namespace, thread_id)
-    if (card := record.read()) and (card.is_running or not (card.is_vacant or card.marks)):
+    updater = RecordUpdater(namespace, thread_id)
+    if (record := updater.read()) and (
+        record.is_running or not (record.is_lock_only or record.pending)
+    ):
         return True
-    return record.truth(Card(thread_id, 0)) is not None
+    return updater.refreshed(ThreadRecord(thread_id, 0)) is not None
 
 
 def gone(namespace: Namespace, owners: Iterable[Owner | None]) -> set[Owner]:
@@ -57,9 +59,9 @@ def gone(namespace: Namespace, owners: Iterable[Owner | None]) -> set[Owner]:
 def check_locks(namespace: Namespace, thread_ids: Iterable[str]) -> None:
     """Raise `LockedError` if the caller took the lock on one of these threads and has lost it."""
     for thread_id in thread_ids:
-        if hold := hold_on(namespace, thread_id):
-            hold.check_open()
-            hold.check(ThreadCard(namespace, thread_id).read())
+        if held_lock := held_lock_on(namespace, thread_id):
+            held_lock.check_open()
+            held_lock.check(RecordUpdater(namespace, thread_id).read())
 
 
 def write_for(
