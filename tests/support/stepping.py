@@ -22,7 +22,7 @@ class Stepper:
         monkeypatch.setattr(_connection, "_load", cache(_connection._load))
         self.is_plain = is_plain
         # A database has these as one request each.
-        whole = [] if is_plain else ["put_indexed", "get_many", "discard"]
+        whole = [] if is_plain else ["put_indexed", "commit", "get_many", "discard"]
         for cls, names in (
             (MemoryStore, ["get", "put", "delete", "scan", *whole]),
             (MemoryLogs, ["read", "append", "rewrite", "delete", "scan"]),
@@ -31,12 +31,12 @@ class Stepper:
                 monkeypatch.setattr(cls, name, self._stepped(name, getattr(cls, name)))
 
     def _stepped(self, name, method):
-        def request(*arguments):
+        def request(*arguments, **named):
             if not (step := getattr(self.local, "step", None)):
-                return method(*arguments)
+                return method(*arguments, **named)
             self.local.step = None
             try:
-                return step(name, lambda: method(*arguments))
+                return step(name, lambda: method(*arguments, **named))
             finally:
                 self.local.step = step
 
@@ -45,6 +45,7 @@ class Stepper:
     def new_store(self):
         name, store = uuid.uuid4().hex, MemoryStore()
         self.uri, store.logs = f"memory://{name}", None if self.is_plain else store.logs
+        store.can_commit = not self.is_plain
         statekeep_memory._named = {name: store}
         return store
 

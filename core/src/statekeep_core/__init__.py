@@ -4,6 +4,7 @@ from statekeep_core._connection import Connection as Connection
 from statekeep_core._connection import connect as connect
 from statekeep_core._contracts import ANY as ANY
 from statekeep_core._contracts import Anything as Anything
+from statekeep_core._contracts import Append as Append
 from statekeep_core._contracts import CheckpointerBackend as CheckpointerBackend
 from statekeep_core._contracts import Excerpt as Excerpt
 from statekeep_core._contracts import Expected as Expected
@@ -12,6 +13,7 @@ from statekeep_core._contracts import Limits as Limits
 from statekeep_core._contracts import LogExcerpt as LogExcerpt
 from statekeep_core._contracts import LogSlice as LogSlice
 from statekeep_core._contracts import PoolStats as PoolStats
+from statekeep_core._contracts import Put as Put
 from statekeep_core._contracts import Remains as Remains
 from statekeep_core._contracts import StoreBackend as StoreBackend
 from statekeep_core._contracts import batches as batches

@@ -12,7 +12,7 @@ from statekeep_core import _plugins
 from statekeep_core._contracts import CheckpointerBackend, Limits, PoolStats, StoreBackend
 from statekeep_core._errors import ConfigError
 from statekeep_core._format import Marker
-from statekeep_core._layers import CheckpointerLayer, StoreLayer
+from statekeep_core._layers import CheckpointerLayer, StoreLayer, beside
 from statekeep_core._options import Options, option_names, shareable, validate
 from statekeep_core._plugins import Plugin
 from statekeep_core._search import SearchBackend
@@ -93,10 +93,12 @@ def connect(
             store = StoreLayer(store, before_write=marker.upgrade)
             log = log and CheckpointerLayer(log, before_write=marker.upgrade)
         for layer, given in reversed(list(zip(target.layers, layer_options, strict=True))):
+            below, log_below = store, log
             store = layer.open("statekeep_wrap_store", options=given, store=store, create=create)
             if log is not None:
                 hook = "statekeep_wrap_checkpointer"
                 log = layer.open(hook, options=given, checkpointer=log, store=store)
+                store = store if log is log_below else beside(log, store, below)
             if search is not None:
                 hook = "statekeep_wrap_search"
                 search = layer.call(hook, options=given, search=search, store=store)

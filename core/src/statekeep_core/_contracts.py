@@ -61,6 +61,22 @@ class LogSlice(NamedTuple):
     version: str
 
 
+class Put(NamedTuple):
+    """The arguments of a `put`, as one part of a `commit`."""
+
+    key: str
+    data: bytes
+    if_version: Expected = ANY
+
+
+class Append(NamedTuple):
+    """The arguments of an `append`, as one part of a `commit`."""
+
+    key: str
+    records: Sequence[bytes]
+    if_version: str | None
+
+
 class Excerpt(NamedTuple):
     """The first bytes of a value or a record, and the size of all of it."""
 
@@ -176,6 +192,8 @@ class StoreBackend(_Backend):
     #: Set this only if the plugin itself retries and never applies a write twice, as with
     #: `Resender`. The core then calls it directly, and `limits` and `spaces` have no effect.
     is_self_sufficient: ClassVar[bool] = False
+    #: Whether `commit` may be called. It is read before each use, so it may be a property.
+    can_commit: bool = False
 
     @abstractmethod
     def get(self, key: str) -> Item | None:
@@ -221,6 +239,16 @@ class StoreBackend(_Backend):
     def pool_stats(self) -> PoolStats | None:
         """This process's connections, for `Keep.stats`. It must not wait for the server."""
         return None
+
+    def commit(
+        self, puts: Sequence[Put], discards: Sequence[str], append: Append | None = None
+    ) -> str:
+        """Put, discard, and append to the plugin's own log, all or nothing, in one request.
+
+        No key of the store is named twice. Return one new version, which each key that was put and
+        the log then have. Only a store that `is_self_sufficient` and `can_commit` gets this call.
+        """
+        raise PluginError(f"{type(self).__name__} does not implement commit.")
 
     def put_indexed(
         self,

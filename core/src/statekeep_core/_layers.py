@@ -46,7 +46,20 @@ class StoreLayer(Layer[StoreBackend], StoreBackend):
     """A store that passes every call on to `inner`. Override those that you change.
 
     If you override `get` or `put` but not its batch methods, they call yours for each key.
+    If you override a write here or `append` in your log layer, `can_commit` needs your `commit`.
     """
+
+    _passes_commits = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        writes = {"commit", "put", "put_many", "delete", "discard"}
+        cls._passes_commits = "commit" in next(vars(c) for c in cls.__mro__ if writes & {*vars(c)})
+
+    @property
+    def can_commit(self) -> bool:  # type: ignore[override]
+        """Whether the store below can, and no write would slip past this layer."""
+        return self._passes_commits and self.inner.can_commit
 
     get = _forwarded(StoreBackend.get)
     get_many = _forwarded(StoreBackend.get_many, unless_own="get")
@@ -54,6 +67,7 @@ class StoreLayer(Layer[StoreBackend], StoreBackend):
     put = _forwarded(StoreBackend.put, writes=True)
     put_many = _forwarded(StoreBackend.put_many, writes=True, unless_own="put")
     put_indexed = _forwarded(StoreBackend.put_indexed, writes=True, unless_own="put")
+    commit = _forwarded(StoreBackend.commit, writes=True)
     delete = _forwarded(StoreBackend.delete, writes=True)
     discard = _forwarded(StoreBackend.discard, writes=True, unless_own="delete")
     scan = _forwarded(StoreBackend.scan)
@@ -77,3 +91,13 @@ class CheckpointerLayer(Layer[CheckpointerBackend], CheckpointerBackend):
     sweep = _forwarded(CheckpointerBackend.sweep, writes=True)
     upgrade = _forwarded(CheckpointerBackend.upgrade, writes=True)
     close = _forwarded(CheckpointerBackend.close)
+
+
+def beside(log: object, store: StoreBackend, below: StoreBackend) -> StoreBackend:
+    """A layer's store, which cannot commit if an append would thereby slip past its `log`."""
+    has_own = store is not below and type(store).commit is not StoreLayer.commit
+    watches = getattr(type(log), "append", None) is not CheckpointerLayer.append
+    if store.can_commit and not has_own and (watches or vars(log)["_before_write"]):
+        store = StoreLayer(store) if store is below else store
+        vars(store)["_passes_commits"] = False
+    return store

@@ -25,4 +25,5 @@ def statekeep_wrap_store(
 def statekeep_wrap_checkpointer(
     checkpointer: CheckpointerBackend, store: EncryptedStore
 ) -> EncryptedLogs:
-    return EncryptedLogs(checkpointer, store.keyring)
+    store.logs = EncryptedLogs(checkpointer, store.keyring)
+    return store.logs

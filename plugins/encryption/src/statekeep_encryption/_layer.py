@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from statekeep_core import (
     Anything,
+    Append,
     BackendError,
     CheckpointerBackend,
     CheckpointerLayer,
@@ -18,6 +19,7 @@ from statekeep_core import (
     Item,
     LogExcerpt,
     LogSlice,
+    Put,
     Remains,
     Retry,
     StatekeepError,
@@ -51,7 +53,9 @@ class _Encrypting:
     @abstractmethod
     def _try_to_renew(self, key: str) -> bool: ...
 
-    def _write(self, keys: Iterable[str], write: Callable[[], T]) -> T:
+    def _write(
+        self, keys: Iterable[str], write: Callable[[], T], also: Callable[[], object] | None = None
+    ) -> T:
         """Call `write`. A rotation that began meanwhile may have missed it, so renew it then."""
         used = self.keyring.writing_key()
         result = write()
@@ -59,6 +63,8 @@ class _Encrypting:
             if self.keyring.writing_key() is not used:
                 for key in keys:
                     self.renew(key)
+                if also:
+                    also()
         except BackendError as error:
             error.outcome_unknown = True
             raise
@@ -71,6 +77,9 @@ class _Encrypting:
 
 
 class EncryptedStore(_Encrypting, StoreLayer):
+    #: The plugin's own logs, if it has any, for the append of a commit.
+    logs: "EncryptedLogs"
+
     def __init__(self, inner: StoreBackend, keyring: Keyring) -> None:
         super().__init__(inner)
         self.keyring = keyring
@@ -90,6 +99,17 @@ class EncryptedStore(_Encrypting, StoreLayer):
 
     def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
         self._write(items, lambda: self.inner.put_many(self._all_sealed(items), if_version))
+
+    def commit(
+        self, puts: Sequence[Put], discards: Sequence[str], append: Append | None = None
+    ) -> str:
+        def write() -> str:
+            sealed = [Put(key, self._sealed(key, data), version) for key, data, version in puts]
+            added = append and append._replace(records=self.logs._sealed(*append[:2]))
+            return self.inner.commit(sealed, discards, added)
+
+        keys = (put.key for put in puts)
+        return self._write(keys, write, lambda: append and self.logs.renew(append.key))
 
     def put_indexed(
         self,

@@ -3,15 +3,19 @@
 import itertools
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
 from typing import Generic, TypeVar
 
 from statekeep_core import (
+    Append,
     CheckpointerBackend,
     Expected,
     Item,
     LogSlice,
     PerProcess,
+    Put,
     StoreBackend,
     check_version,
     new_version,
@@ -90,11 +94,17 @@ class MemoryLogs(_Shelf[tuple[list[bytes], int]], CheckpointerBackend):
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         with self._lock.get():
-            log, length = self._check(key, if_version) or ([], 0)
-            log[length:] = records
             version = next(self._versions)
-            self._items[key] = (log, len(log)), version
+            self._items[key] = self._extended(key, records, if_version), version
         return version
+
+    def _extended(
+        self, key: str, records: Sequence[bytes], if_version: str | None
+    ) -> tuple[list[bytes], int]:
+        """The log with these records, which nobody sees until it is stored."""
+        log, length = self._check(key, if_version) or ([], 0)
+        log[length:] = records
+        return log, len(log)
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         return self._set(key, (list(records), len(records)), if_version)
@@ -102,6 +112,7 @@ class MemoryLogs(_Shelf[tuple[list[bytes], int]], CheckpointerBackend):
 
 class MemoryStore(_Shelf[bytes], StoreBackend):
     is_self_sufficient = True
+    can_commit = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -113,3 +124,23 @@ class MemoryStore(_Shelf[bytes], StoreBackend):
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         return self._set(key, data, if_version)
+
+    def commit(
+        self, puts: Sequence[Put], discards: Sequence[str], append: Append | None = None
+    ) -> str:
+        items, logs = self._items, self.logs
+        with self._lock.get(), logs._lock.get():
+            version = next(self._versions)
+            steps: list[Callable[[], object]] = []
+            for key, data, if_version in puts:
+                self._check(key, if_version)
+                steps.append(partial(items.update, {key: (data, version)}))
+            for key in discards:
+                self._note(key)
+                steps.append(partial(items.pop, key, None))
+            if append:
+                log = logs._extended(*append)
+                steps.append(partial(logs._items.update, {append.key: (log, version)}))
+            # No bytecode runs between the steps, so no reader, interrupt or fork gets in between.
+            list(map(call, steps))
+        return version
