@@ -94,8 +94,8 @@ def test_each_wheel_holds_its_whole_package(clone, wheels):
 
 def test_a_third_party_backend_installs_and_passes_the_kit(clone, wheels, tmp_path):
     plugin = shutil.copytree(clone / "examples" / "statekeep-lmdb", tmp_path / "plugin")
-    (engine,) = wheels.glob("statekeep_engine-*.whl")
-    programs = install("uv", tmp_path, "--find-links", wheels, f"{engine}[testing]", plugin)
+    (whole,) = wheels.glob("statekeep-*.whl")
+    programs = install("uv", tmp_path, "--find-links", wheels, f"{whole}[testing]", plugin)
     program = "import statekeep; print(statekeep.open('lmdb://./data').store.modify('n', abs, -3))"
     assert run(programs / "python", "-c", program, cwd=tmp_path) == "3\n"
     report = run(programs / "pytest", "-q", "tests", cwd=plugin)
