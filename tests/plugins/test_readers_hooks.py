@@ -9,7 +9,7 @@ import pytest
 
 import statekeep
 from statekeep import ConfigError, PluginError, reading
-from statekeep._messages import readers
+from statekeep._runtime.features import load_feature
 from statekeep_readers._plugins import installed
 
 SOURCE = """
@@ -130,7 +130,7 @@ def test_a_bad_chat_stores_nothing_and_other_files_still_import(keep, tmp_path):
 def test_without_the_plugin_errors_name_it_and_backups_work(keep, tmp_path, monkeypatch):
     chat = keep.conversation("t")
     chat.add_messages(["Hi"])
-    readers._load.cache_clear()
+    load_feature.cache_clear()
     monkeypatch.setattr(importlib_metadata, "entry_points", lambda **_: [])
     for call in (
         lambda: keep.transcript("t"),

@@ -17,7 +17,7 @@ _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _PARTS = {
     "namespaces": "namespace",
     "keys": "key",
-    "threads": "record of thread",
+    "threads": "info of thread",
     "states": "state of thread",
     "messages": "conversation of thread",
 }

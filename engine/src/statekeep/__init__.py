@@ -1,11 +1,10 @@
 """statekeep keeps what AI agents must remember: data, checkpoints and conversations."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from statekeep import _admin
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
-from statekeep._api.installed import installed_backends
 from statekeep._api.lock import Lock
 from statekeep._api.store import Store
 from statekeep._codec.lenient import Lenient
@@ -60,12 +59,14 @@ from statekeep_core import ANY, PoolStats
 
 if TYPE_CHECKING:
     from statekeep._admin.files import check_file
+    from statekeep._api.installed import installed_backends
 else:
+    _ON_FIRST_USE = {"check_file": "_admin.files", "installed_backends": "_api.installed"}
 
     def __getattr__(name: str) -> object:
-        if name != "check_file":
+        if name not in _ON_FIRST_USE:
             raise AttributeError(f"module 'statekeep' has no attribute {name!r}")
-        return _admin.files.check_file
+        return getattr(import_module(f"statekeep.{_ON_FIRST_USE[name]}"), name)
 
 
 __all__ = [

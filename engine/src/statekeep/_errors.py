@@ -1,5 +1,8 @@
 """Every error that statekeep raises: the core's, and those that only the engine knows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from statekeep_core._errors import (
     BackendError,
     ConfigError,
@@ -31,6 +34,8 @@ __all__ = [
     "StatekeepError",
     "UnknownSchemeError",
     "WrongTypeError",
+    "is_lost_race",
+    "suppress_lost_race",
 ]
 
 
@@ -52,3 +57,17 @@ class EncodingError(StatekeepError, ValueError):
 
 class StaleError(Exception):
     """Within the engine: another writer changed the data, so catch up and start again."""
+
+
+def is_lost_race(error: BaseException) -> bool:
+    """Whether reading again and repeating a write may work. No retry cures the other conflicts."""
+    return isinstance(error, ConflictError) and not isinstance(error, ErasedError | LockedError)
+
+
+@contextmanager
+def suppress_lost_race() -> Iterator[None]:
+    try:
+        yield
+    except ConflictError as error:
+        if not is_lost_race(error):
+            raise

@@ -10,7 +10,6 @@ from statekeep import _admin
 from statekeep._api import health
 from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.conversation import Conversation
-from statekeep._api.features import search_plugin
 from statekeep._api.lock import Lock
 from statekeep._api.opening import open_root, reopen
 from statekeep._api.store import Store
@@ -21,6 +20,7 @@ from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Expiry, Pruning, Transfer, Usage
 from statekeep._runtime import clock
 from statekeep._runtime.events import Event
+from statekeep._runtime.features import load_feature
 from statekeep._runtime.stats import Stats
 from statekeep._runtime.twins import off_loop, stream_twin, twin
 from statekeep._runtime.watching import watch
@@ -78,7 +78,7 @@ class Keep:
             PluginError: The extra `search` is not installed.
         """
         settings = embed, collection, model, dims, language, batch_size
-        found: Memories = search_plugin()(self, *settings)
+        found: Memories = load_feature("memories")(self, *settings)
         return found
 
     def transcript(self, thread_id: str, track: str | None = None) -> list[TranscriptMessage]:

@@ -113,7 +113,7 @@ class DumpRecord(_Record):
     namespace: tuple[str, ...]
     name: str
     data: bytes = Field(default=b"", repr=False)
-    #: In format 2, when its thread was made and last active, in microseconds since 1970.
+    #: When its thread was made and last active, in microseconds since 1970.
     times: tuple[int, int] | None = Field(default=None, exclude_if=lambda times: times is None)
     expires_at: datetime | None = None
     #: If `kind` is a space that a later release has added, the traits that it is declared with.

@@ -11,9 +11,8 @@ from statekeep._codec.unknown import with_packed_values
 from statekeep._errors import (
     ConflictError,
     CorruptDataError,
-    ErasedError,
-    LockedError,
     WrongTypeError,
+    is_lost_race,
 )
 from statekeep._keep import Keep
 from statekeep._limits import check_counts
@@ -127,11 +126,6 @@ def is_running(keep: Keep, thread_id: str) -> bool:
         record = ThreadRecords(keep._namespace).get(digest(thread_id))
         return bool(record and record.is_running)
     return False
-
-
-def is_lost_race(error: BaseException) -> bool:
-    """Whether reading again and repeating a write may work. No retry cures the other conflicts."""
-    return isinstance(error, ConflictError) and not isinstance(error, ErasedError | LockedError)
 
 
 def lookups(keep: Keep) -> Lookups:

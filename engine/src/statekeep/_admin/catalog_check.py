@@ -15,7 +15,7 @@ from statekeep_core import ANY
 
 
 def verify(top: Namespace, repair: bool) -> list[Damage]:
-    """Find threads that the catalog hides or shows wrongly, and cards that are damaged."""
+    """Find threads that the catalog hides or shows wrongly, and records that are damaged."""
     top.engine.marker.refresh()
     if top.engine.marker.is_upgrading:
         return []
@@ -41,7 +41,9 @@ def verify(top: Namespace, repair: bool) -> list[Damage]:
         ):
             if isinstance(record, CorruptDataError) and (path, thread) not in named:
                 found.append(
-                    _catalog_damage(top, namespace, f"A card is damaged: {record}.", repair)
+                    _catalog_damage(
+                        top, namespace, f"A thread record is damaged: {record}.", repair
+                    )
                 )
                 if repair:
                     top.engine.store.delete(records.key(thread), ANY)
@@ -56,21 +58,21 @@ def verify(top: Namespace, repair: bool) -> list[Damage]:
 
 def _problem(thread: Part) -> str | None:
     records, name = ThreadRecords(thread.namespace), digest(thread.name)
-    subject = f"The catalog's card of thread {thread.name!r}"
+    subject = f"The catalog's record of thread {thread.name!r}"
     checker = RecordUpdater(thread.namespace, thread.name)
     try:
         record = records.get(name)
         actual = checker.refreshed(record or ThreadRecord(thread.name, 0))
         if actual is None or (record and (record.pending or _is_whole(thread, record, actual))):
             return None
-        # A card that a writer has changed meanwhile was not wrong.
+        # A record that a writer has changed meanwhile was not wrong.
         if records.get(name) != record:
             return None
     except CorruptDataError as error:
         return f"{subject} is damaged: {str(error).rstrip('.')}."
     except NewerDataError:
         return None
-    return f"{subject} is {'wrong or has lost its place' if record else 'missing'}."
+    return f"{subject} is {'wrong or has lost its entries' if record else 'missing'}."
 
 
 def _is_whole(thread: Part, record: ThreadRecord, actual: ThreadRecord) -> bool:

@@ -17,7 +17,7 @@ from statekeep_core import ANY
 
 
 def sweep(namespace: Namespace) -> None:
-    """Remove what dead writers left: marks, entries, and the locks of threads that never began."""
+    """Remove what dead writers left: pending writes, entries, and locks with no thread."""
     records = ThreadRecords(namespace)
     for _, record in records.all():
         with suppress(BackendError, ConflictError):  # a full store must still be swept
@@ -32,7 +32,7 @@ def sweep(namespace: Namespace) -> None:
 def records_of(
     namespace: Namespace, entries: Iterator[Entry], *, tidy: bool = True
 ) -> Iterator[ThreadRecord]:
-    """The cards that have these entries. With `tidy`, entries that no card has are removed."""
+    """Yield the records with these entries. With `tidy`, remove entries that none has."""
     records = ThreadRecords(namespace)
     while batch := list(islice(entries, BATCH)):
         names: defaultdict[str, set[str]] = defaultdict(set)
@@ -57,7 +57,7 @@ def records_of(
 
 
 def erase_record(namespace: Namespace, thread_id: str) -> None:
-    """Remove a deleted thread's card, which stays while a writer's mark is on it."""
+    """Remove a deleted thread's record, which a pending write would otherwise keep."""
     is_holder = held_lock_on(namespace, thread_id, only_in_context=True) is not None
     RecordUpdater(namespace, thread_id, ends_lock=not is_holder).reconcile(erase=True)
 

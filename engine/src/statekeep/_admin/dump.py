@@ -267,7 +267,7 @@ def _differs(part: Part) -> ConflictError:
 
 
 def _listed_times(part: Part) -> Times | None:
-    """The times on the card of the thread that `part` belongs to, if it has one."""
+    """The times on the record of the thread that `part` belongs to, if it has one."""
     if part.kind in (*LOGS, THREADS):
         with suppress(CorruptDataError, NewerDataError):
             record = ThreadRecords(part.namespace).get(digest(part.name))

@@ -38,7 +38,7 @@ def expire(top: Namespace, cutoff: int, dry_run: bool, progress: Progress | None
 
 def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
     namespace, name = thread.namespace, thread.name
-    # The logs before the card: a write moves the card first, so one that the logs show is in it.
+    # Read the logs first: a write updates the record before its log, so none is missed.
     parts = IdleThread(namespace, name)
     record = ThreadRecords(namespace).get(digest(name))
     if not record or record.is_running or pending_writes.has(record.pending, pending_writes.WRITE):
@@ -51,5 +51,5 @@ def _expire(thread: Part, cutoff: int, dry_run: bool) -> bool:
 def _is_idle(record: ThreadRecord, logs: list[CachedLog], cutoff: int) -> bool:
     if record.time + TIME_RESOLUTION <= cutoff:
         return True
-    # A write within a second of the card's time did not move it, so ask the logs.
+    # A write within a second of the record's time did not update it, so ask the logs.
     return record.time <= cutoff and all(0 < log.read(log.last_time) <= cutoff for log in logs)

@@ -12,8 +12,8 @@ from statekeep._storage.journal import Body
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import THREADS
+from statekeep._storage.thread_extras import remove_declared
 from statekeep._storage.thread_records import ThreadRecord
-from statekeep._storage.thread_rows import remove_declared
 
 
 class IdleThread:
@@ -30,14 +30,14 @@ class IdleThread:
         self.info = Rows(namespace, THREADS).stored(thread_id)
 
     def expire(self, record: ThreadRecord) -> bool:
-        """Remove the thread, unless it or `card` has changed. Say whether it was removed."""
+        """Remove the thread, unless it or `record` has changed. Say whether it was removed."""
         versions = {log.space: version for log, version in self.logs.items()}
         expiry = expiries.new_pending_write(
             versions | ({THREADS: self.info.version} if self.info else {})
         )
         if not self._updater.begin_expiry(record, expiry):
             return False
-        self._is_announced = self._updater.is_announced  # a full store takes no mark
+        self._is_announced = self._updater.is_announced  # False if the store is full
         namespace, name = self._namespace, self._thread_id
         is_removed = self._remove_logs(expiry)
         if self.info and (is_removed or not self.logs):
@@ -52,8 +52,8 @@ class IdleThread:
     def _remove_logs(self, expiry: str) -> bool:
         """Remove all of the logs if they still have their versions, or else none of them.
 
-        A writer sees the mark, unless it last read the card within the past second. If such a one
-        has written to the second log, the first is put back. So the smaller goes first.
+        A writer sees the pending expiry, unless it read the record within the past second. If such
+        a writer has changed the second log, the first is put back, so the smaller one goes first.
         """
         logs = list(self.logs)
         removed: list[tuple[CachedLog, list[Body]]] = []
@@ -72,7 +72,7 @@ class IdleThread:
     def _was_finished(self, expiry: str) -> bool:
         """Whether someone else has finished the removal, so that the id may be in use again."""
         record = self._updater.read()
-        # Writers also take off marks that are old.
+        # Writers also remove pending writes that are old, without finishing them.
         return (
             self._is_announced
             and bool(pending_writes.live([expiry]))

@@ -77,7 +77,7 @@ def _repair(part: Part, damage: Damage) -> Damage:
             "found_at": found_at,
             "data": data,
         }
-        # Only now is it sure that the part will change. One that is left alone keeps its card.
+        # Announce only now that the part is sure to change, to leave other records untouched.
         if is_of_thread:
             record.begin_removal()
         return key

@@ -8,7 +8,6 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_args, overload
 
 from statekeep._errors import ConfigError
 from statekeep._limits import check_counts, check_id, check_many
-from statekeep._messages import json_state
 from statekeep._messages.log import Limit, MessageLog, StoredMessage
 from statekeep._messages.readers import readers
 from statekeep._records import MessageEntry
@@ -286,6 +285,8 @@ class Conversation:
 
     def serialize(self) -> dict[str, Any]:
         """The messages as JSON-safe data, from which `update_from_state` restores them exactly."""
+        from statekeep._messages import json_state  # noqa: PLC0415 (few programs serialize)
+
         with self._naming:
             return json_state.to_state(self._select(None, None, 0, None))
 
@@ -297,6 +298,8 @@ class Conversation:
         Raises:
             ConfigError: `state` is not what `serialize` gives.
         """
+        from statekeep._messages import json_state  # noqa: PLC0415 (few programs serialize)
+
         lines = json_state.from_state(state, self._codec)
         log, limit = self._log(), self._limit()
         if merge:

@@ -1,8 +1,8 @@
-"""Taking, renewing and releasing one lease on a thread's card.
+"""Taking, renewing and releasing one lease on a thread's record.
 
-A lease alone cannot fence, since no transaction covers both the card and a log. So whoever takes
-a lock that was not released changes the versions of the thread's logs, and a holder writes only
-from versions that it knows to be older than its last sight of its own lease.
+A lease alone cannot stop a late write, since no transaction covers both the record and a log. So
+whoever takes a lock that was not released changes the versions of the thread's logs. A holder
+writes only from versions that it read before it last confirmed its lease.
 """
 
 import os
@@ -137,7 +137,7 @@ class Leasing:
         return Lease(self.held_lock.id, self._ttl, until, self._beats)
 
     def _has_run_out(self, lease: Lease) -> bool:
-        """By the clocks, or by having seen no renewal for its ttl, in case ours is behind."""
+        """Whether the lease has ended by our clock, or has gone a whole ttl with no renewal."""
         cache = self._namespace.engine.cache.get()
         key = self._namespace.key(THREADS, self._thread_id)
         seen = cache.get(("lease", key))

@@ -58,10 +58,10 @@ def recent_page(
 def _batches(
     namespace: Namespace, owner: str | None, after: str, size: int
 ) -> Iterator[tuple[list[ThreadRecord], str]]:
-    """Cards, each once, with the position up to which none is missing.
+    """Yield thread records, each once, with the position up to which none is missing.
 
-    An entry only leads to a card, and the card says where its thread stands. The two differ if the
-    thread has moved since the scan, or if a writer died before it had removed the entry.
+    An entry only leads to a record, and the record says where its thread sorts. The two differ if
+    the thread was active since the scan, or if a writer died before it had removed the entry.
     """
     records = ThreadRecords(namespace)
     seen: set[str] = set()

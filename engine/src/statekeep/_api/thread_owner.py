@@ -20,7 +20,7 @@ def owner_at_load(namespace: Namespace, thread_id: str) -> str | None:
     cache, key = namespace.engine.cache.get(), ("owner", namespace.key(THREADS, thread_id))
     owner, since = cache.get(key) or (None, (None, 0))
     is_current, end = StateLog.of(namespace, thread_id).unfenced_since(*since)
-    # The card also tells of a change whose writer died before it had fenced.
+    # The record also tells of a change whose writer died before it had fenced.
     record = RecordUpdater(namespace, thread_id).cached()
     if not (owner and is_current) or (record and owner not in record.owners):
         row = Rows(namespace, THREADS).get(thread_id)

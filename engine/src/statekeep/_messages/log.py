@@ -187,7 +187,7 @@ class MessageLog(IndexedLog):
         journal = self.journal
 
         def position_at(length: int) -> list[object]:
-            # A record's frame starts with random stamps, so no other log has the same there.
+            # A record's frame has random write ids, so no other log has the same bytes there.
             return [length, bytes(journal._content(length - 1)[:16]) if length else b""]
 
         position, known = position_at(journal.length), since[0] if since else None

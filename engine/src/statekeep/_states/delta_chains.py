@@ -85,7 +85,7 @@ class DeltaChains:
     def prepare(
         self, data: bytes, position: int, base: int | None, *, is_leaf: bool = False
     ) -> Prepared:
-        """What to store at `position`. Nothing will be based on a leaf, so it may be deep."""
+        """Return what to store at `position`. A leaf is never a base, so its chain may be long."""
         size = len(data)
         if base is not None:
             built = self._build(base)

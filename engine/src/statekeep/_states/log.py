@@ -272,7 +272,7 @@ class StateLog(IndexedLog):
     def _try_attach(self, attachment: Attachment, *, fresh: bool) -> None:
         with self._lock:
             if not attachment.is_done:
-                # Settled before the lock is let go, so that one that has failed is not sent later.
+                # Set while the lock is held, so that one that has failed is not sent later.
                 try:
                     self._attempt(self._attach_with_batch, (attachment,), fresh, 0)
                 except StaleError:

@@ -29,7 +29,7 @@ def pages(items: Iterable[T]) -> Iterator[list[T]]:
 def excerpts(
     namespace: Namespace, space: str, names: Sequence[str], start: int, width: int | None
 ) -> dict[str, LogExcerpt]:
-    """By name, for a page of logs. Read those that are left out singly."""
+    """Read a page of logs, by name. The caller must read any that are left out one by one."""
     keys = {namespace.key(space, name): name for name in names}
     try:
         found = namespace.engine.logs.read_many(list(keys), start, _LOG_BYTES, width)
@@ -54,7 +54,7 @@ def slices(
 class HeaderJournal(Journal):
     """The last records of a log, without their payloads.
 
-    A record that was cut short cannot be held against its checksum. So use this only to count,
+    A record that was cut short cannot be verified by its checksum. So use this only to count,
     and to learn that there is nothing to do.
     """
 
@@ -68,7 +68,7 @@ class HeaderJournal(Journal):
 
     def body(self, position: int) -> Body:
         header, payload = super().body(position)
-        data, size = self._excerpts[position]
+        data, size, _ = self._excerpts[position]
         if len(data) < size and not payload:
             raise NotInHeadersError
         return Body(header, b"")
@@ -76,5 +76,5 @@ class HeaderJournal(Journal):
     def _content(self, position: int) -> memoryview:
         if position not in self._excerpts:
             raise NotInHeadersError
-        data, size = self._excerpts[position]
+        data, size, _ = self._excerpts[position]
         return self._check(data, position) if len(data) >= size else memoryview(data)[8:]

@@ -56,7 +56,7 @@ class CachedLog:
         self._lock = threading.Lock()
         self._is_cached = False
         self._is_sound = True
-        # Until then, the thread's card is recent enough.
+        # Until then, the thread's record is recent enough.
         self._listed_until = 0
         self._written: str | None = None
         self._epoch = journal.epoch
@@ -110,8 +110,8 @@ class CachedLog:
     def write(self, operation: Callable[[*Ts], T], *arguments: *Ts, fresh: bool = False) -> T:
         """Run an operation that may change the log.
 
-        It starts from the cache, since a conditional write that succeeds proves the cache right.
-        Pass `fresh` for one that often has nothing to write, which makes it look first.
+        It starts from the cache, since a conditional write only succeeds if the cache is right.
+        Pass `fresh` for one that often has nothing to write, so that it reads the backend first.
         """
         version, is_done = self.journal.version, False
         try:
@@ -134,7 +134,7 @@ class CachedLog:
         """Add records. It counts as activity in the thread catalog."""
         journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
         if guards.held_lock:
-            self._write_held(guards, journal.append, bodies, Times.now())
+            self._write_locked(guards, journal.append, bodies, Times.now())
         elif not self._home or (journal.length and clock.now() < self._listed_until):
             journal.append(bodies)
         else:
@@ -147,7 +147,7 @@ class CachedLog:
         It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
         """
         guards = self._checked_guards()
-        write = self._write_held if guards.held_lock else self._write_listed
+        write = self._write_locked if guards.held_lock else self._write_listed
         write(guards, self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
 
     def fence(self, held_lock: HeldLock | None, even_if_missing: bool) -> None:
@@ -160,31 +160,31 @@ class CachedLog:
             )
 
     def unfenced_since(self, epoch: object, length: int) -> tuple[bool, tuple[object, int]]:
-        """Whether the cached log has grown from that end without a fence, and its end now."""
+        """Return whether the cached log only grew since then, with no fence, and its new end."""
         with self._lock:
             is_unfenced = self._is_sound and not self._may_be_fenced_since(epoch, length)
             return is_unfenced, (self.journal.epoch, self.journal.length)
 
     def guards(self) -> Guards:
-        """A log that is not for the cache is for bulk work, which is no open block's."""
+        """Return what may refuse a write. Bulk work, which is uncached, uses no other's lock."""
         if self._home is None:
             return UNGUARDED
         return guards_of(self._home, self.name, only_in_context=not self._is_cached)
 
     def newest_id(self) -> Any:
-        """What names the newest checkpoint or message, or None if there is none."""
+        """Return the id of the newest checkpoint or message, or None if there is none."""
         raise NotImplementedError
 
     def has_id(self, last_seen_id: Any) -> bool:
-        """Whether this is still the log that gave `witness`, and not a new one with its id."""
+        """Whether the log still has what `newest_id` named, and so was not erased since."""
         raise NotImplementedError
 
     def finder(self) -> Callable[[Any], bool]:
-        """`has_witness`, on the log as it is stored, which needs neither its lock nor the cache."""
+        """Return a `has_id` that reads the backend, and needs neither this lock nor the cache."""
         return partial(_has_id, type(self), self.namespace, self.name)
 
     def remove_version(self, version: str) -> bool:
-        """Remove the log if it has this version. The caller looks after the thread's card."""
+        """Remove the log if it has this version. The caller updates the thread's record."""
         if is_same := self.journal.version == version:
             self.journal.rewrite([])
         return is_same
@@ -237,7 +237,7 @@ class CachedLog:
         raise NotImplementedError
 
     def free_memory(self, limit: int) -> None:
-        """Let go of what can be read again, aiming to hold no more than `limit` bytes."""
+        """Drop what can be read again, aiming to keep no more than `limit` bytes."""
         self.journal.free_memory()
 
     def _as_appended(self, bodies: Sequence[Body]) -> Sequence[Body]:
@@ -245,14 +245,14 @@ class CachedLog:
         return bodies
 
     def _fence_record(self) -> Body:
-        """A record that no reader shows."""
+        """Return a record that only changes the version, and that no reader shows."""
         raise NotImplementedError
 
     def _may_be_fence(self, body: Body) -> bool:
         raise NotImplementedError
 
     def _may_be_fenced_since(self, epoch: object, length: int) -> bool:
-        """From the records at hand, so that it costs no request."""
+        """Whether a fence record may follow that end. It makes no request."""
         journal = self.journal
         return (epoch is not journal.epoch or not length) or any(
             not journal.has(at) or self._may_be_fence(journal.body(at))
@@ -274,11 +274,11 @@ class CachedLog:
         return guards
 
     def _note_in(self, starts: Sequence[RunStart]) -> None:
-        """Spare these runs the check for an erase, for as long as this log only grows."""
+        """Let these runs skip the check for an erase, for as long as this log only grows."""
         for start in starts:
             start.logs[self.journal.key] = self.journal.epoch
 
-    def _write_held(
+    def _write_locked(
         self,
         guards: Guards,
         write: Callable[[Sequence[Body]], None],
@@ -287,7 +287,7 @@ class CachedLog:
         *,
         may_be_full: bool = False,
     ) -> None:
-        """`_write_listed`, from a version that the log had while the lock was held."""
+        """Call `_write_listed`, only from a version that the log had while the lock was held."""
         held_lock, journal = guards.held_lock, self.journal
         assert held_lock is not None
 
@@ -296,7 +296,7 @@ class CachedLog:
                 *held_lock.known_ends.get(self.space, (0, 0))
             ):
                 held_lock.check(RecordUpdater(self.namespace, self.name).read())
-            # Either way, the cached card is a recent one.
+            # The thread record was just read, or no other writer has come: trust the cached one.
             self._written = journal.version
             self._write_listed(guards, write, bodies, times, may_be_full=may_be_full)
             held_lock.known_ends[self.space] = journal.epoch, journal.length
@@ -312,7 +312,7 @@ class CachedLog:
         *,
         may_be_full: bool = False,
     ) -> None:
-        """`write(bodies)`, with what keeps the thread's card true before and after it."""
+        """Call `write(bodies)`, and update the thread's record before and after it."""
         updater, journal = RecordUpdater(self.namespace, self.name, times, guards), self.journal
         is_new = not journal.length
         if not bodies:
@@ -320,9 +320,9 @@ class CachedLog:
         elif is_new:
             updater.begin()
         else:
-            # A full server takes a rewrite that leaves less, though not a card.
+            # Ignore a failed catalog update, so that pruning works on a full disk.
             with suppress(BackendError) if may_be_full else nullcontext():
-                # Whoever else has written to the log has probably moved the card too.
+                # Any other writer to the log has probably updated the thread's record too.
                 active = updater.touch(trust_cache=self._written == journal.version)
                 self._listed_until = active + TIME_RESOLUTION
             write(bodies)
@@ -333,7 +333,7 @@ class CachedLog:
             updater.end()
             raise
         except BackendError as error:
-            # The mark is harmless, and taking it off is not worth waiting for a lost server.
+            # A pending write that stays is harmless, so do not wait for a server that is down.
             if not (error.retryable or error.outcome_unknown):
                 with suppress(BackendError):
                     updater.end()
@@ -342,7 +342,7 @@ class CachedLog:
             updater.end_create(journal.key, partial(journal.rewrite, []))
             self._note_in(guards.starts)
         else:
-            # A pop must go on to return its message.
+            # The write is stored, and failing now would lose the message that a pop returns.
             with suppress(BackendError):
                 updater.end()
 
@@ -361,7 +361,10 @@ class CachedLog:
         tail: int,
         found: LogSlice | None = None,
     ) -> T:
-        """One try, under the lock. From the cache, only an answer that a write proved counts."""
+        """Try an operation once, under the lock.
+
+        If it used cached data and wrote nothing, raise `StaleError`: the cache may be stale.
+        """
         journal = self.journal
         # An interrupt can stop the lines below anywhere, and leave half an update. The flag is
         # set again only where the cache is known to be whole.
@@ -405,7 +408,7 @@ class CachedLog:
             self._epoch = self.journal.epoch
 
     def _update_cache(self) -> None:
-        """Tell the cache what this weighs now, and mark it as whole."""
+        """Tell the cache what this weighs now, and flag it as consistent."""
         self._follow_journal()
         if self._is_cached:
             cache, key = self.namespace.engine.cache.get(), self.journal.key

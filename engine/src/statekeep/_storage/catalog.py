@@ -1,10 +1,9 @@
-"""Keeping one thread's card true, though no transaction covers both it and the thread.
+"""Keeping a thread's record correct, though no transaction covers both it and the thread.
 
-A write that may make or remove the thread, or change its info, runs between `begin` and `end`.
-`begin` puts a mark on the card, and a listing checks a marked card against the thread itself.
-`end` takes off only its own mark. So a crash at any point, also beside another writer, neither
-hides a thread nor shows one that is gone. Each change of a card is conditional, and whoever
-loses a race reads the thread again.
+A write that may create or remove the thread, or change its info, runs between `begin` and `end`.
+`begin` adds a pending write to the record, and `end` removes only that one. A listing checks a
+record with pending writes against the thread itself, so a crash neither hides a thread nor shows
+one that is gone. Each change of a record is conditional, and whoever loses a race reads again.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,20 +27,20 @@ from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
 from statekeep._storage.spaces import LOGS, THREADS
+from statekeep._storage.thread_extras import remove_declared
 from statekeep._storage.thread_info import owners_in
 from statekeep._storage.thread_records import REVOKED, Lease, ThreadRecord, ThreadRecords, digest
-from statekeep._storage.thread_rows import remove_declared
 from statekeep_core import ANY
 from statekeep_core._retry import without_pauses
 
-#: A card's time is at most this many microseconds behind its thread's last write.
+#: A record's time is at most this many microseconds behind its thread's last write.
 TIME_RESOLUTION = 1_000_000
-# Each move of a card writes it whole, so larger info is not copied into it.
+# Each update rewrites the whole record, so larger info is not copied into it.
 _LARGEST_INFO = 4096
 
 
 class Times(NamedTuple):
-    """When a thread was made, and last written to. 0 says nothing about either."""
+    """When a thread was created, and last written to. 0 means unknown."""
 
     created: int = 0
     active: int = 0
@@ -56,14 +55,14 @@ NO_TIMES = Times()
 
 
 def info_times(updated_at: object) -> Times:
-    """What the time in a thread's info says of the thread."""
+    """Return the creation time that the `updated_at` in a thread's info implies."""
     if isinstance(updated_at, datetime) and updated_at.utcoffset() is not None:
         return Times(created=max(1, clock.from_datetime(updated_at, "updated_at")))
     return NO_TIMES
 
 
 class RecordUpdater:
-    """One thread's card, for one write. `times` is what that write says of the thread.
+    """Keeps one thread's record correct around one write, whose `times` it copies there.
 
     With `ends_lock`, a removal takes the thread's lock from its holder.
     """
@@ -89,11 +88,11 @@ class RecordUpdater:
         self._own_write = ""
         self._is_removal = False
         self.was_damaged = self.is_announced = False
-        # What `begin` stored, if the card was true until then.
+        # What `begin` stored, if the record was known to be correct until then.
         self._begun: ThreadRecord | None = None
 
     def read(self) -> ThreadRecord | None:
-        """The card as it is stored now. A damaged one is removed, to be made again."""
+        """Read the record from the backend. A damaged one is removed, to be rebuilt."""
         try:
             record = self._records.get(self._digest)
         except CorruptDataError:
@@ -102,12 +101,12 @@ class RecordUpdater:
         return self._remember(record)
 
     def cached(self) -> ThreadRecord | None:
-        """The card as this Keep last saw it."""
+        """Return the record as this Keep last saw it."""
         record: ThreadRecord | None = self._engine.cache.get().get(self._key)
         return record
 
     def put_lease(self, record: ThreadRecord | None, lease: Lease | None) -> None:
-        """Change only the lock on `card`. Raises `ConflictError` if the card has changed."""
+        """Change only the lock on `record`. Raises `ConflictError` if the record has changed."""
         record = (record or ThreadRecord(self._thread_id, 0))._replace(lease=lease)
         if record.is_lock_only:
             self._delete(record)
@@ -115,14 +114,10 @@ class RecordUpdater:
             self._put(record)
 
     def touch(self, *, trust_cache: bool) -> int:
-        """Before a write to a log that exists, move the card up. Return its `active`."""
+        """Update the time of last activity, before a write to an existing log. Return it."""
         record = self.without_expiry((self.cached() if trust_cache else None) or self.read())
         retry = without_pauses()
-        while (
-            record
-            and not record.is_lock_only
-            and len(record.pending) == len(pending_writes.live(record.pending))
-        ):
+        while record and not (record.is_lock_only or pending_writes.any_dead(record.pending)):
             if record.active + TIME_RESOLUTION > self._times.active:
                 return record.active
             try:
@@ -133,9 +128,9 @@ class RecordUpdater:
         self.reconcile()
         return self._times.active
 
-    def begin(self, owners: Sequence[str] | None = None) -> None:
-        """Before a write that may make a log, or one of the info, which then has `owners`."""
-        # A lock that is still held shows that no erase has come to unlist the namespace.
+    def begin(self, owners: Sequence[str] = ()) -> None:
+        """Announce a write that may create a log, or that stores info with these `owners`."""
+        # An erase ends every lock, so under a lock the namespace is known to be listed.
         if not (held_lock := self._held_lock):
             self._namespace.before_create()
         record = self.cached()
@@ -148,15 +143,15 @@ class RecordUpdater:
             if record and record.pending and not self.refreshed(record):
                 record = _reset(record)
             with suppress(ConflictError):
-                self._announce(record, pending_writes.WRITE, owners or ())
+                self._announce(record, pending_writes.WRITE, owners)
                 return
             record = self.read()
 
     def without_expiry(self, record: ThreadRecord | None) -> ThreadRecord | None:
-        """Stop or finish each expiry that has marked `card`. Return the card as it is then."""
+        """Stop or finish each expiry that is pending in `record`, and return the new record."""
         if not (record and any(write[0] == pending_writes.EXPIRY for write in record.pending)):
             return record
-        record = self.read()  # a mark that has been taken off may name a thread that is gone
+        record = self.read()  # a cached expiry may be over, and the id in use again
         for write in record.pending if record else ():
             if write[0] == pending_writes.EXPIRY:
                 expiries.stop_or_finish(self._namespace, self._thread_id, write)
@@ -166,7 +161,7 @@ class RecordUpdater:
         return self.read()
 
     def begin_removal(self) -> bool:
-        """Before a write that may remove the thread. False if there is no such thread."""
+        """Announce a write that may remove the thread. Return False if it does not exist."""
         for _ in without_pauses():
             if not (record := self.read()) and not self.refreshed(self._with_times(None)):
                 return False
@@ -175,17 +170,16 @@ class RecordUpdater:
         return True
 
     def begin_expiry(self, record: ThreadRecord, write: str) -> bool:
-        """Before removing the thread as idle. False if `card` has changed since it was read.
+        """Announce the removal of an idle thread. Return False if `record` has since changed.
 
         It ends a lock that has run out, but not one that is taken later.
         """
         self._own_write = write
-        return self._try_announce_removal(
-            record._replace(lease=record.lease and REVOKED), pending_writes.EXPIRY
-        )
+        record = record._replace(lease=record.lease and REVOKED)
+        return self._try_announce_removal(record, pending_writes.EXPIRY)
 
     def end(self, *, exists: bool | None = None, info: bytes | None = None) -> None:
-        """After that write. What the caller knows of its outcome spares reading the thread."""
+        """Finish the announced write. Passing its outcome saves reading the thread."""
         if (record := self._begun) and exists is not None:
             with suppress(ConflictError):
                 if not exists:
@@ -196,13 +190,11 @@ class RecordUpdater:
                 return
         self.reconcile(has_written=True)
 
-    def end_create(
-        self, key: str, undo: Callable[[], object], *, info: bytes | None = None
-    ) -> None:
-        """`end`, after a write to `key` that leaves the thread in being.
+    def end_create(self, key: str, undo: Callable[[], object], info: bytes | None = None) -> None:
+        """Finish an announced write that stored `key`, or undo it if a guard now refuses it.
 
-        No version can fence a write that makes its key. So the guards are asked once more, and if
-        they refuse, `undo` is called. It raises `StaleError` if the key has changed since.
+        A create has no version to compare, so the lock and erasure are checked again afterwards.
+        `undo` must raise `StaleError` if the key has changed since the write.
         """
         try:
             try:
@@ -211,12 +203,12 @@ class RecordUpdater:
                 try:
                     undo()
                 except StaleError:
-                    return  # it landed in time, and a later run or an erase has dealt with it
+                    return  # the write came in time, and a later run or an erase has replaced it
                 finally:
                     self.reconcile(has_written=True)
                 raise
         except BackendError as error:
-            error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
+            error.outcome_unknown = True  # the write is stored, so a blind retry would repeat it
             raise
 
     def put_info(self, data: bytes, row: Row | None) -> str:
@@ -240,10 +232,10 @@ class RecordUpdater:
     def reconcile(
         self, *, has_written: bool = False, renew: bool = False, erase: bool = False
     ) -> ThreadRecord | None:
-        """Make the card agree with the thread, and return it if the thread exists.
+        """Make the record agree with the thread, and return it if the thread exists.
 
-        `renew` stores its entries again. With `erase`, the card of a thread that is gone is
-        removed even if a writer has marked it.
+        `renew` stores its entries again. With `erase`, the record of a thread that is gone is
+        removed even if it has pending writes.
         """
         retry, record = without_pauses(), self.read()
         while True:
@@ -255,15 +247,12 @@ class RecordUpdater:
                 if record is None or (actual and record.is_lock_only):
                     if actual is None:
                         return None
-                    # Marked and then checked again, since a removal may be finishing meanwhile.
+                    # Announce, then check again: a removal may be finishing meanwhile.
                     record = self._announce(actual, pending_writes.WRITE)
                     continue
-                others = pending_writes.live(
-                    write for write in record.pending if write != self._own_write
-                )
-                if actual is None and (
-                    erase or not pending_writes.has(others, pending_writes.WRITE)
-                ):
+                others = self._other_writes(record)
+                may_be_created = not erase and pending_writes.has(others, pending_writes.WRITE)
+                if actual is None and not may_be_created:
                     # An expiry that has died leaves only this record to lead to the thread's rows.
                     if pending_writes.has(others, pending_writes.EXPIRY):
                         remove_declared(self._namespace, self._thread_id)
@@ -276,17 +265,15 @@ class RecordUpdater:
                 # After a write it is stored even if it is the same, so that whoever read the
                 # thread before that write has to read it again.
                 if has_written or renew or new != record:
-                    may_fail = has_written and (
-                        self._own_write in record.pending or self._is_removal
-                    )
-                    new = self._put(new, renew_entries=renew, may_fail=may_fail)
+                    is_covered = self._own_write in record.pending or self._is_removal
+                    new = self._put(new, renew_entries=renew, may_fail=has_written and is_covered)
                 return new if actual else None
             except ConflictError:
                 retry.after_conflict()
                 record = self.read()
 
     def refreshed(self, record: ThreadRecord) -> ThreadRecord | None:
-        """`card`, with what the thread holds now. None if there is no such thread."""
+        """Return `record` with the thread's present info, or None if the thread is gone."""
         try:
             row = Rows(self._namespace, THREADS).get(self._thread_id)
             record = _with_info(record, row.data if row else b"")
@@ -294,13 +281,16 @@ class RecordUpdater:
             record = record._replace(info=None)
         return record if record.info != b"" or any(map(self._has_log, LOGS)) else None
 
+    def _other_writes(self, record: ThreadRecord) -> list[str]:
+        return pending_writes.live(write for write in record.pending if write != self._own_write)
+
     def _confirm(self, key: str, info: bytes | None) -> None:
         if self._erasure:
             self._erasure._before_create(key)
         if not self._held_lock:
             self._namespace.after_create()
         self.end(exists=True, info=info)
-        # `end` has just stored or read the card.
+        # `end` has just stored or read the record.
         if self._held_lock and not self._held_lock.owns(self.cached()):
             self._held_lock.check(self.read())
 
@@ -322,8 +312,8 @@ class RecordUpdater:
     ) -> ThreadRecord:
         self._own_write = self._own_write or pending_writes.new(kind)
         record = _with_owners(self._with_times(record), owners)
-        others = pending_writes.live(write for write in record.pending if write != self._own_write)
-        # A marked card may lack its entries, if the writer that made it has died.
+        others = self._other_writes(record)
+        # With a pending write it may lack its entries, if the writer that created it has died.
         stored = self._put(
             record._replace(pending=[*others, self._own_write]), renew_entries=bool(record.pending)
         )
@@ -346,7 +336,7 @@ class RecordUpdater:
     def _put(
         self, record: ThreadRecord, *, renew_entries: bool = False, may_fail: bool = False
     ) -> ThreadRecord:
-        """`may_fail` is for after a write, whose mark keeps the listing true without this."""
+        """Store the record. Pass `may_fail` if a pending write keeps listings right anyway."""
         try:
             record = self._records.put(record, renew_entries=renew_entries)
         except BackendError as error:
@@ -354,23 +344,20 @@ class RecordUpdater:
             if may_fail:
                 return record
             if error.outcome_unknown and error.retryable:
-                # Whether it landed or not, reading the card again shows what is left to do.
-                raise ConflictError("The outcome of a card's write is unknown.") from error
+                # Stored or not, reading the record again shows what is left to do.
+                raise ConflictError("The outcome of a write to the catalog is unknown.") from error
             error.outcome_unknown = False  # this is about the catalog, not the caller's write
             raise
         self._remember(record)
         return record
 
     def _remove(self, record: ThreadRecord) -> None:
-        """The thread is gone."""
+        """Remove the record of a thread that is gone."""
         self._delete(record._replace(lease=None) if self._ends_lock else record)
 
     def _delete(self, record: ThreadRecord) -> None:
         if record.lease and record.lease.holder:
-            lock_only = ThreadRecord(
-                self._thread_id, 0, entries=record.entries, version=record.version
-            )
-            self._put(lock_only._replace(lease=record.lease))
+            self._put(record._replace(created=0, active=0, info=b"", owners=(), pending=()))
         else:
             self._remember(None)
             self._records.delete(record)
@@ -401,5 +388,5 @@ def _with_owners(record: ThreadRecord, owners: Sequence[str]) -> ThreadRecord:
 
 
 def _reset(record: ThreadRecord) -> ThreadRecord:
-    """The card of a thread that is gone, as a new thread of the same id should find it."""
+    """Clear the record of a thread that is gone, for a new thread with the same id."""
     return record._replace(created=clock.now(), active=0, info=b"")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from statekeep._codec import Codec
 from statekeep._errors import ConfigError
@@ -12,10 +13,12 @@ from statekeep._runtime.workers import Workers, closed
 from statekeep._storage.erasure_times import ErasureTimes
 from statekeep._storage.fairness import Fairness
 from statekeep._storage.listings import Listings
-from statekeep._storage.probes import Probes
 from statekeep._storage.spaces import DECLARATION, LOGS, SPACES, Declared, declared
 from statekeep_core import CheckpointerBackend, Connection, PerProcess, StoreBackend
 from statekeep_core._format import Marker
+
+if TYPE_CHECKING:
+    from statekeep._storage.probes import Probes
 
 
 class Engine:
@@ -32,7 +35,7 @@ class Engine:
         self.erasure_times = ErasureTimes(connection.store)
         self.uses_namespaces = False
         self.cache = PerProcess(partial(Cache, settings.cache_bytes))
-        self.probes = PerProcess(partial(Probes, self.marker))
+        self.probes = PerProcess(partial(_probes, self.marker))
         self.renewer = PerProcess(Renewer)
         self._workers = PerProcess(partial(Workers, settings.workers))
         self._logs = connection.checkpointer or _logs_on_store(connection, self.cache)
@@ -110,6 +113,12 @@ def _logs_on_store(connection: Connection, cache: PerProcess[Cache]) -> Checkpoi
 
     spaces = partial(_log_spaces, connection._marker)
     return LogOverStore(connection.store, cache.get, spaces, connection._limits)
+
+
+def _probes(marker: Marker) -> "Probes":
+    from statekeep._storage.probes import Probes  # noqa: PLC0415 (only ping needs it)
+
+    return Probes(marker)
 
 
 def _log_spaces(marker: Marker) -> list[str]:

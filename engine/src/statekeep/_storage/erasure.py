@@ -28,10 +28,10 @@ class _Log(Protocol):
 class _Seen(NamedTuple):
     #: While the journal has this epoch, the log has only grown.
     epoch: object
-    #: Names the log's newest checkpoint or message.
+    #: The id of the log's newest checkpoint or message.
     last_seen_id: Any
     subject: str
-    #: Looks for a witness in the log as it is stored now.
+    #: Looks for an id in the log as it is stored now.
     find: Callable[[Any], bool]
 
 
@@ -100,7 +100,7 @@ class ErasureGuard:
         self.check()
 
     def _before_create(self, key: str = "") -> None:
-        """A part that is yet to be made cannot tell that its thread is gone. The others can."""
+        """Check the thread's other logs, since one that is yet to be created shows no erasure."""
         for other in {*self._thread.seen.copy()} - {key}:
             self._look_for(other)
         self.check()
@@ -110,7 +110,7 @@ class ErasureGuard:
         if self._start and self._is_loading and log.journal.length:
             self._start.logs[key] = log.journal.epoch
         if (has_written or self._is_in(log)) and not self._thread.gone:
-            # A write that has landed must not fail, or be repeated, for want of a witness.
+            # A write that is stored must not fail, or be repeated, because this read failed.
             with suppress(StaleError, StatekeepError):
                 if (last_seen_id := log.newest_id()) is None:
                     self._thread.seen.pop(key, None)
@@ -124,7 +124,7 @@ class ErasureGuard:
         seen = self._thread.seen.get(log.journal.key)
         if not seen or seen.epoch is log.journal.epoch or log.has_id(seen.last_seen_id):
             return True
-        # This copy of the log may only be behind the one that gave the witness.
+        # This copy of the log may just be older than the one in which the id was seen.
         self._look_for(log.journal.key)
         return False
 
@@ -132,7 +132,7 @@ class ErasureGuard:
         while not self._thread.gone and (seen := self._thread.seen.get(key)):
             if copy_context().run(_find_unguarded, seen):
                 return
-            # Otherwise a write has replaced the witness meanwhile, and a prune may have followed.
+            # If a write has changed the last seen id meanwhile, a prune may have taken the old one.
             if (latest := self._thread.seen.get(key)) and latest.last_seen_id == seen.last_seen_id:
                 self._thread.gone = seen.subject
 

@@ -1,8 +1,8 @@
-"""An expiry that is under way, or has died, as a writer to its thread finds it.
+"""Dealing with an expiry that is under way, or has crashed, when writing to its thread.
 
-No backend deletes two logs in one step. So an expiry's mark names the parts that it will delete,
-in order and with their versions, and the first delete decides. Until then a writer can stop the
-expiry, by changing that part's version. From then on the writer finishes it.
+No backend deletes two logs in one step. So an expiry's pending write names the parts that it will
+delete, in order and with their versions, and the first delete commits it. Until then a writer can
+stop the expiry, by changing that part's version. From then on the writer finishes it.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
 from statekeep._storage import pending_writes
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import LOGS, THREADS
-from statekeep._storage.thread_rows import remove_declared
+from statekeep._storage.thread_extras import remove_declared
 from statekeep_core._retry import without_pauses
 
 _SPACES = {space[0]: space for space in (*LOGS, THREADS)}

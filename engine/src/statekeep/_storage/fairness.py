@@ -22,7 +22,7 @@ T = TypeVar("T")
 _CLAIMS = f"{WRITE_CLAIMS}/"
 _CLAIM_AFTER_LOSSES = 4
 _CLAIM_AFTER_SECONDS = 0.05
-# Both must have passed, so looking adds at most 3% to a writer's requests.
+# Both must have passed, so checking for claims adds at most 3% to a writer's requests.
 _CHECK_EVERY_WRITES = 32
 _CHECK_EVERY_SECONDS = 0.1
 _LONGEST_LEASE = 60
@@ -32,7 +32,7 @@ _BUSY_KEYS = 256
 class Fairness:
     def __init__(self, store: StoreBackend) -> None:
         self._store = store
-        # By key: writes since the last look, and its time. A lost update only delays a look.
+        # By key: writes since the last check, and its time. A lost update only delays a check.
         self._busy: dict[str, tuple[int, float]] = {}
 
     def contend(self, key: str, attempt: Callable[[], T]) -> T:
@@ -56,7 +56,7 @@ class Fairness:
                 claim.release()
 
     def wrote(self, key: str) -> None:
-        """Count a write, and wait here if it is time to look and somebody has a claim."""
+        """Count a write, and wait here if it is time to check and somebody has a claim."""
         busy = self._busy
         writes, since = busy.get(key) or (0, time.monotonic())
         if not writes and len(busy) >= _BUSY_KEYS:
@@ -64,7 +64,7 @@ class Fairness:
         busy[key] = writes + 1, since
         if writes >= _CHECK_EVERY_WRITES and time.monotonic() - since >= _CHECK_EVERY_SECONDS:
             with suppress(BackendError):
-                # After a wait, the next write looks again: others may be in line.
+                # After a wait, the next write checks again: others may be in line.
                 if not _Claim(self._store, key).wait():
                     busy.pop(key, None)
 

@@ -103,7 +103,7 @@ class HeldLock:
             self._token = None
 
     def write(self, send: Callable[[], T]) -> T:
-        """Call `send`, unless the block has ended. A release will know that it is on its way."""
+        """Call `send`, unless the block has ended. Track it, so a release knows to fence it."""
         # Before the check, since a release ends the block and then looks at these.
         self.writes.add(write := object())
         try:
@@ -120,7 +120,7 @@ class HeldLock:
         return bool(record and record.lease and record.lease.holder == self.id)
 
     def check(self, record: ThreadRecord | None) -> None:
-        """Raise unless `card`, as just read, says that the lock is still held."""
+        """Raise unless `record`, as just read, says that the lock is still held."""
         if not self.owns(record):
             self.lose()
 
@@ -164,7 +164,7 @@ def held_lock_on(
 
 
 def as_bulk_work(work: Callable[[], T]) -> T:
-    """Work on a whole store is not taken for a run's, unless it is in the context of one."""
+    """Run work on a whole store, whose writes use only the locks in the caller's context."""
     context = copy_context()
     context.run(_is_bulk_work.set, True)
     return context.run(work)

@@ -1,8 +1,8 @@
 """One log as this process knows it: records checked, chained, and written exactly once.
 
-A record is a checksum, a frame, a header and a payload. The checksum covers the log's key
-and the record's position. The frame holds a random stamp and the stamp of the record before,
-which is how a reader knows that a log has only grown since it last looked.
+A record is a checksum, a frame, a header and a payload. The checksum covers the log's key and the
+record's position. The frame holds a random write id and that of the record before, which is how a
+reader knows that a log has only grown since it last read it.
 """
 
 import os
@@ -19,7 +19,7 @@ from statekeep._errors import BackendError, ConflictError, CorruptDataError, Sta
 from statekeep._storage.checksum import seed_of, unseal
 from statekeep_core import CheckpointerBackend, LogSlice
 
-# Stamp, previous stamp, bytes in the log before this record, length of the header.
+# Write id, previous write id, bytes in the log before this record, length of the header.
 _FRAME = struct.Struct("<4s4sQI")
 _HEADER_SIZE = struct.Struct("<24xI")
 _WRITE_ID, _PREVIOUS = slice(8, 12), slice(12, 16)
@@ -89,7 +89,7 @@ class Journal:
             self._reach_end(end)
 
     def has(self, position: int) -> bool:
-        """Whether this record is at hand."""
+        """Whether this record is in memory."""
         return position in self._buffer
 
     def is_worth_skipping(self, count: int) -> bool:
@@ -137,7 +137,7 @@ class Journal:
             yield position, self.body(position)
 
     def fetch(self, start: int, stop: int) -> None:
-        """Have records at hand, in one read."""
+        """Bring records into memory, in one read."""
         if self._backend is None:
             return
         if self.weight > 4 * _BATCH_BYTES:
@@ -230,7 +230,7 @@ class Journal:
                         raise StaleError
                     break
                 if self.version is None:
-                    break  # it may have landed and been deleted, and would then count twice
+                    break  # it may have been stored and then deleted, and would then count twice
                 if resends_left:
                     return write(self.key, records, self.version)
             # A backend retries each request itself, so a slow failure means that it is down.

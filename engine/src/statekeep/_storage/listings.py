@@ -1,12 +1,12 @@
-"""The keys that list namespaces, and how writers and an erase keep them true.
+"""The keys that list namespaces, and how writers and an erase keep them correct.
 
-Data in a namespace that is not listed would be hidden from copies and erases. So an erase unlists
-a namespace and then looks for data once more, and a writer makes sure of the listing after its
-write. Either the erase sees the write, or the writer sees that it has to list the namespace again.
+Data in a namespace that is not listed would be hidden from copies and erases. So an erase unlists a
+namespace and then looks for data once more, and a writer checks the listing after its write. Either
+the erase sees the write, or the writer sees that it has to list the namespace again.
 
-A writer saves that read with a lease. It marks the listing, and then trusts each look
-at it for `LEASE_SECONDS`. An erase first closes the listing to leases, and waits for those of
-other processes to run out. The namespace is still listed meanwhile, so a crash there hides nothing.
+A writer saves that read with a lease: it puts its id in the listing, and then trusts each read of
+it for `LEASE_SECONDS`. An erase first closes the listing to leases, and waits for those of other
+processes to run out. The namespace is still listed meanwhile, so a crash there hides nothing.
 """
 
 import os
@@ -91,17 +91,17 @@ class Listings:
 
     def ensure_listed(self, chain: Sequence[str]) -> ListingRead:
         read = ListingRead.now()
-        # A batch has no order, which only a lease makes up for. Without one the child goes first,
-        # since an erase of the parent that is not seen here must then see the child.
+        # A batch read has no order, so it is safe only under a lease. Otherwise list the child
+        # first, so that an erase of the parent that we miss is sure to see the child.
         is_leased = (self._are_leased(chain) and read.is_recent) or all(
             [*map(self._ensure_listed, chain)]
         )
         return self._remember(chain, read._replace(is_leased=is_leased))
 
     def lease(self, chain: Sequence[str], check: Callable[[], object]) -> ListingRead:
-        """`enlist` for a run, which leaves no new listing behind if `check` raises `ErasedError`.
+        """List a run's namespace, but leave no new listing if `check` raises `ErasedError`.
 
-        The root has no listing. Its erase always waits, so any look at it counts as leased.
+        The root has no listing. Its erase always waits, so the root always counts as leased.
         """
         read = ListingRead.now(is_leased=True)
         if not chain:

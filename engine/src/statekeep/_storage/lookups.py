@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from statekeep._codec import PLAIN
-from statekeep._errors import ConflictError, CorruptDataError, ErasedError
+from statekeep._errors import ConflictError, CorruptDataError, suppress_lost_race
 from statekeep._records import Entry
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows
@@ -62,12 +62,8 @@ class Lookups:
 
     def replace(self, name: str, value: Any, version: str) -> None:
         """Store an entry, unless it has been written again or removed."""
-        try:
+        with suppress_lost_race():
             self._rows.put(name, PLAIN.encode(value), NEVER, version)
-        except ErasedError:
-            raise
-        except ConflictError:
-            pass
 
     def names(self, prefix: str, after: str | None, limit: int) -> list[str]:
         """The first `limit` names with this prefix that follow `after`, in one request."""

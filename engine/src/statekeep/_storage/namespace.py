@@ -44,7 +44,7 @@ class Namespace:
         return Namespace(self.engine, self, name)
 
     def checked_child(self, name: str) -> "Namespace":
-        """`child`, for a program's own call. One past the limit opens only if it is stored."""
+        """Return a child, but refuse one past the depth limit unless it is already stored."""
         child, listings = self.child(name), self.engine.listings
         if len(child.path) > MAX_NAMESPACE_DEPTH and not listings.exists(child.chain[0]):
             raise LimitError(f"Namespaces may be nested at most {MAX_NAMESPACE_DEPTH} deep.")
@@ -57,7 +57,7 @@ class Namespace:
         return twin
 
     def weak(self) -> "Namespace":
-        """A copy for what the cache holds. A cycle would delay closing an abandoned Keep."""
+        """Return a copy for the cache, whose reference cycle would delay closing a dropped Keep."""
         twin = copy.copy(self)
         if not isinstance(self.engine, weakref.ProxyTypes):
             twin.engine = weakref.proxy(self.engine)
@@ -136,7 +136,7 @@ class Namespace:
         try:
             store.put_many(items, ANY)
         except BackendError as error:
-            error.outcome_unknown |= len(items) > 1  # the others may have landed
+            error.outcome_unknown |= len(items) > 1  # the others may be stored
             raise
         self.after_create(undo)
 
@@ -146,11 +146,7 @@ class Namespace:
         Raises:
             ErasedError: The caller's run began before this namespace was erased.
         """
-        engine = self.engine
-        if starts := current_starts(engine):
-            self._lease(starts)
-        elif self.chain and not engine.listings.was_just_seen(self.chain):
-            self.ensure_listed()
+        self.ensure_listed(unless=self.engine.listings.was_just_seen)
 
     def after_create(self, undo: Callable[[], object] | None = None) -> None:
         """Call this after that write, in case an erase has unlisted the namespace.
@@ -159,17 +155,14 @@ class Namespace:
         """
         try:
             try:
-                if starts := current_starts(self.engine):
-                    self._lease(starts)
-                elif self.chain and not self.engine.listings.is_leased(self.chain):
-                    self.ensure_listed()
+                self.ensure_listed(unless=self.engine.listings.is_leased)
             except ErasedError:
                 with suppress(ConflictError, StaleError):
                     if undo:
                         undo()
                 raise
         except BackendError as error:
-            error.outcome_unknown = True  # it has landed, so it must not be blindly repeated
+            error.outcome_unknown = True  # the write is stored, so a blind retry would repeat it
             raise
 
     def check_runs(self, starts: Sequence[RunStart]) -> None:
@@ -183,10 +176,10 @@ class Namespace:
                 "use it afresh: take a lock, or load a thread, again."
             )
 
-    def ensure_listed(self) -> None:
+    def ensure_listed(self, unless: Callable[[Sequence[str]], bool] = lambda _: False) -> None:
         if starts := current_starts(self.engine):
             self._lease(starts)
-        elif self.chain:
+        elif self.chain and not unless(self.chain):
             self.engine.check_open()
             self.engine.listings.ensure_listed(self.chain)
 

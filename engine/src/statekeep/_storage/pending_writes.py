@@ -1,7 +1,7 @@
-"""A mark on a thread's card says that a write is under way: its kind, its time and a nonce."""
+"""A pending write, as a thread's record lists it: a letter for its kind, a time and a nonce."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from statekeep._runtime import clock
 
@@ -12,9 +12,9 @@ REMOVAL = "r"
 #: A removal that gives way to any write, until it has deleted something.
 EXPIRY = "x"
 
-#: After this many microseconds, others take a mark's writer for dead.
+#: After this many microseconds, others assume that the writer has died.
 LIFETIME = 300_000_000
-# Writes that keep failing must not grow a card without end.
+# Writes that keep failing must not grow a record without end.
 _MOST = 32
 
 
@@ -25,6 +25,10 @@ def new(kind: str) -> str:
 def live(pending: Iterable[str]) -> list[str]:
     now = clock.now()
     return [write for write in pending if abs(now - int(write[1:15], 16)) < LIFETIME][-_MOST:]
+
+
+def any_dead(pending: Sequence[str]) -> bool:
+    return len(live(pending)) != len(pending)
 
 
 def has(pending: Iterable[str], kind: str) -> bool:

@@ -10,7 +10,7 @@ from statekeep._storage.held_locks import HeldLock, held_lock_on
 from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import LOGS, THREADS
-from statekeep._storage.thread_rows import remove_declared, remove_owned
+from statekeep._storage.thread_extras import remove_declared, remove_owned
 from statekeep_core import ANY, CheckpointerBackend, Expected, Retry
 
 _WHOLE = (*LOGS, THREADS)
@@ -19,20 +19,20 @@ _WHOLE = (*LOGS, THREADS)
 def remove_parts(
     namespace: Namespace, thread_id: str, spaces: Sequence[str], times: Times = NO_TIMES
 ) -> None:
-    """The thread's lock stays with whoever holds it."""
+    """Delete a thread's parts in these spaces. Its lock stays with whoever holds it."""
     held_lock = held_lock_on(namespace, thread_id)
     _remove(namespace, thread_id, spaces, RecordUpdater(namespace, thread_id, times), held_lock)
     forget_thread(namespace, thread_id, spaces)
 
 
 def remove_thread(namespace: Namespace, thread_id: str) -> None:
-    """This ends the thread's lock, unless the caller is its holder."""
+    """Delete a whole thread. This ends its lock, unless the caller is the holder."""
     if held_lock := held_lock_on(namespace, thread_id, only_in_context=True):
         held_lock.check_open()
         held_lock.check(RecordUpdater(namespace, thread_id).read())
     remove_declared(namespace, thread_id)
     updater = RecordUpdater(namespace, thread_id, ends_lock=held_lock is None)
-    # Again before its catalog record goes, since a plugin may have found the thread still there.
+    # Remove plugins' rows again before the record goes: a plugin may have written meanwhile.
     _remove(
         namespace,
         thread_id,
@@ -44,7 +44,7 @@ def remove_thread(namespace: Namespace, thread_id: str) -> None:
 
 
 def remove_with_lock(namespace: Namespace, thread_id: str) -> None:
-    """For an erase of the whole namespace, which takes declared spaces and every lock with it."""
+    """Delete a thread and its lock, for an erase that empties plugins' spaces itself."""
     _remove(namespace, thread_id, _WHOLE, RecordUpdater(namespace, thread_id, ends_lock=True), None)
 
 

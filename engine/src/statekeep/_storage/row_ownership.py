@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from statekeep._codec import PLAIN
-from statekeep._errors import ConflictError, CorruptDataError, ErasedError
+from statekeep._errors import CorruptDataError, suppress_lost_race
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
@@ -103,7 +103,7 @@ def portable(data: bytes) -> bytes:
 
 
 def lives(namespace: Namespace, thread_ids: Sequence[str]) -> list[bytes | None]:
-    """Return each thread's life, or None. A damaged one condemns nothing."""
+    """Return each thread's life, or None. A damaged one gives `ANY_LIFE`, so no row is lost."""
     try:
         found = RawRows(namespace, LIVES).read(list(map(digest, thread_ids)))
     except CorruptDataError:
@@ -116,13 +116,9 @@ def lives(namespace: Namespace, thread_ids: Sequence[str]) -> list[bytes | None]
 def begin_life(namespace: Namespace, thread_id: str) -> bytes:
     """Return the thread's life, which starts now if it has none."""
     while (life := lives(namespace, [thread_id])[0]) is None:
-        try:
+        with suppress_lost_race():
             RawRows(namespace, LIVES).write(digest(thread_id), life := os.urandom(8), None)
             break
-        except ErasedError:
-            raise
-        except ConflictError:
-            continue
     return life
 
 

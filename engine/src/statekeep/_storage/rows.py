@@ -113,7 +113,7 @@ class Rows:
     def live_sizes(self, names: Sequence[str]) -> dict[str, int]:
         """The size of each payload, or 0 if it has expired, from the start of the row alone.
 
-        Read those that are left out singly. Only a short row is held against its checksum.
+        The caller must read any that are left out. Only short rows have their checksums verified.
         """
         keys = [self._namespace.key(self._space, name) for name in names]
         try:
@@ -182,27 +182,20 @@ class Rows:
 
     def sweep(self) -> int:
         freed = 0
-        names = self._not_known_live()
-        while page := list(islice(names, _PAGE)):
-            for name, row in self._undamaged(page):
-                # One that has changed is no longer expired.
-                with suppress(ConflictError, CorruptDataError):
-                    if not row.is_live:
-                        key = self._namespace.key(self._space, name)
-                        freed += self._engine.store.delete(key, row.version)
+        for name, row in self.each_or_error(self._not_known_live(), expired=True):
+            if isinstance(row, ConfigError):
+                raise row
+            # A damaged row is left for a repair, and one that has changed is no longer expired.
+            with suppress(ConflictError, CorruptDataError):
+                if isinstance(row, Row) and not row.is_live:
+                    key = self._namespace.key(self._space, name)
+                    freed += self._engine.store.delete(key, row.version)
         return freed
 
     def _not_known_live(self) -> Iterator[str]:
         for page in pages(self._namespace.names(self._space)):
             sizes = self.live_sizes(page)
             yield from (name for name in page if not sizes.get(name))
-
-    def _undamaged(self, names: list[str]) -> list[tuple[str, Row]]:
-        """A damaged row may be wanted yet, and must not stop the others from being swept."""
-        try:
-            return list(self.each(names, expired=True))
-        except CorruptDataError:
-            return [] if len(names) == 1 else [f for n in names for f in self._undamaged([n])]
 
     def _put(self, key: str, data: bytes, expires: int, stored_version: Expected) -> str:
         return self._namespace.put(key, _seal(key, data, expires), stored_version)

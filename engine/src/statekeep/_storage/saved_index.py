@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from statekeep._codec import PLAIN
-from statekeep._errors import BackendError, ConflictError, CorruptDataError, ErasedError
+from statekeep._errors import BackendError, CorruptDataError, suppress_lost_race
 from statekeep._runtime import clock
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.row_ownership import RawRows
@@ -30,7 +30,7 @@ _ABANDONED_AFTER = 60_000_000
 
 
 class Head(NamedTuple):
-    """Which index has taken in the notes that are gone."""
+    """Where the current index is. It includes every change whose note has been discarded."""
 
     #: How the index was built. One of another kind is of no use.
     kind: str
@@ -103,14 +103,10 @@ class SavedIndex(RawRows):
                 new = Head(head.kind if head else "", os.urandom(8).hex(), None)
             else:
                 new = head and head._replace(parts=None)
-            try:
+            with suppress_lost_race():
                 if new:
                     self.set_head(new, version)
                 break
-            except ErasedError:
-                raise
-            except ConflictError:
-                continue
         self.discard(set(parts))
 
     def _sweep(self, rows: Sequence[Rows]) -> None:

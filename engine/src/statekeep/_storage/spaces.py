@@ -28,13 +28,13 @@ MESSAGES: Final = "messages"
 SPACES: Final = {
     NAMESPACES: Space("The listing of the namespace", "namespace"),
     KEYS: Space("The key", "key"),
-    THREADS: Space("The record of thread"),
+    THREADS: Space("The info of thread"),
     STATES: Space("The state of thread", is_log=True),
     MESSAGES: Space("The conversation of thread", is_log=True),
 }
 LOGS: Final = tuple(name for name, space in SPACES.items() if space.is_log)
 
-# In format 2, each namespace has a thread catalog. It is derived data, which a copy builds anew.
+# Each namespace has a thread catalog. It is derived data, which a copy builds anew.
 THREAD_RECORDS: Final = "cards"
 RECENT: Final = "recent"
 

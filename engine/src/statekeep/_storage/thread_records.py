@@ -1,8 +1,8 @@
-"""The thread catalog as it is stored: a card for each thread, and entries that sort the cards.
+"""The thread catalog as it is stored: a record for each thread, and entries that sort them.
 
-A card is at `cards<namespace>/<thread digest>`. An entry is a key of the form
+A record is at `cards<namespace>/<thread digest>`. An entry is a key of the form
 `recent<namespace>/<owner digest><inverted time><thread digest><nonce>`, so a scan gives threads
-newest first. Each card has one entry under `ALL`, and one under its owner.
+newest first. Each record has one entry under `ALL`, and one under its owner.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ ALL = "0" * 32
 BATCH = 500
 _END_OF_TIME = 16**14 - 1
 _FIELDS = (str, int, int, (bytes, type(None)), list, list, list)
-# Any content would do, since the key is the fact. None at all would look like damage.
+# Only an entry's key matters, but an empty value would look like damage.
 ENTRY = b"1"
 
 
@@ -51,7 +51,7 @@ class ThreadRecord(NamedTuple):
     """What a listing shows of a thread, copied from its logs and its info."""
 
     thread_id: str
-    #: 0 if there is no thread, and the card only holds its lock. It then has no entries.
+    #: 0 if there is no thread, and the record only holds its lock. It then has no entries.
     created: int
     #: 0 while the thread has only its info.
     active: int = 0
@@ -107,7 +107,7 @@ class Entry(NamedTuple):
 
 
 class ThreadRecords:
-    """The cards and entries of one namespace."""
+    """The records and entries of one namespace."""
 
     def __init__(self, namespace: Namespace) -> None:
         self._engine = namespace.engine
@@ -121,7 +121,7 @@ class ThreadRecords:
         return [self._entries + name for name in names]
 
     def get(self, thread: str) -> ThreadRecord | None:
-        """The card with this digest."""
+        """The record with this digest."""
         return _parse(self.key(thread), self._engine.store.get(self.key(thread)))
 
     def get_many(self, threads: Sequence[str]) -> list[ThreadRecord | None]:
@@ -129,7 +129,7 @@ class ThreadRecords:
         return list(map(_parse, keys, self._engine.store.get_many(keys))) if keys else []
 
     def each(self, threads: Iterable[str]) -> Iterator[tuple[str, ThreadRecord | Exception | None]]:
-        """Each digest with its card, or with the reason why that cannot be read."""
+        """Each digest with its record, or with the reason why that cannot be read."""
         pending = iter(threads)
         while batch := list(islice(pending, BATCH)):
             try:
@@ -156,7 +156,7 @@ class ThreadRecords:
                 yield Entry(name)
 
     def put(self, record: ThreadRecord, *, renew_entries: bool = False) -> ThreadRecord:
-        """Store `card` over the version that it names, and move its entries if it has moved."""
+        """Store `record` over the version that it names, and move its entries if it has moved."""
         starts = self.entry_starts(record)
         old, new = record.entries, []
         if renew_entries or starts != [name[:78] for name in old]:
@@ -210,4 +210,4 @@ def _parse(key: str, item: Item | None) -> ThreadRecord | None:
                 return ThreadRecord._make((*fields, item.version, None))
             case [str(holder), int(ttl), int(until), int(beat)]:
                 return ThreadRecord._make((*fields, item.version, Lease(holder, ttl, until, beat)))
-    raise NewerDataError("its card in the catalog has an unknown form")
+    raise NewerDataError("its record in the catalog has an unknown form")

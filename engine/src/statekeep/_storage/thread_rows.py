@@ -1,31 +1,20 @@
-"""Removing what a thread has beside its logs and its info: all that plugins keep for it."""
+"""Removing the rows and logs that plugins keep for a thread."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, StaleError
-from statekeep._limits import check_name
 from statekeep._storage import saved_index
-from statekeep._storage.lost_and_found import forget_thread
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.row_ownership import Owner, RowLinks, end_life, thread_prefix, unwrap
 from statekeep._storage.rows import Row, Rows
-from statekeep._storage.spaces import INDEXES, LIVES, Declared, declared
+from statekeep._storage.spaces import INDEXES, LIVES, Declared
 from statekeep_core import ANY, in_parallel
 
 
-def remove_declared(namespace: Namespace, thread_id: str) -> None:
-    """Delete what repairs have set aside from a thread, and its rows and logs in every space."""
-    check_name(thread_id, "thread id")
-    forget_thread(namespace, thread_id)
-    namespace.engine.declared()
-    remove_owned(namespace, thread_id)
-
-
-def remove_owned(namespace: Namespace, thread_id: str) -> None:
-    """Delete a thread's rows and logs in the spaces that the marker had when it was last read."""
-    spaces = declared(namespace.engine.marker.details)
+def remove_of_thread(namespace: Namespace, thread_id: str, spaces: dict[str, Declared]) -> None:
+    """Delete a thread's rows and logs in these spaces."""
     namespace.engine.spaces.update({name: space.space for name, space in spaces.items()})
     if spaces.pop(LIVES.name, None):
         end_life(namespace, thread_id)
