@@ -39,17 +39,15 @@ class Runs:
             if not guard.is_erased:
                 return result, guard
 
-    def start(self, thread: Hashable, write: Callable[[], object]) -> ErasureGuard:
+    def start(self, thread: Hashable, write: Callable[[], T]) -> tuple[T, ErasureGuard]:
         """A write that builds on nothing that was loaded."""
         while True:
             guard = self._begin(thread)
             try:
-                guard.call(write)
+                return guard.call(write), guard
             except ErasedError:
                 if not guard.is_erased:
                     raise
-            else:
-                return guard
 
     def enter(self, thread: Hashable, guard: ErasureGuard | None) -> None:
         """After `load`, in the context from which the run's tasks and tools will start."""

@@ -26,15 +26,13 @@ _TEXTUAL: list[Any] = [
 ]
 
 
-def _keep_for_models(where: Where) -> statekeep.Keep:
-    keep = keep_at(where)
-    for cls in _TEXTUAL:
-        keep.register(cls, encode=str, decode=cls)
-    return keep
-
-
 class ModelKeepOwner(KeepOwner):
-    _open = staticmethod(_keep_for_models)
+    @staticmethod
+    def _open(where: Where) -> statekeep.Keep:
+        keep = keep_at(where)
+        for cls in _TEXTUAL:
+            keep.register(cls, encode=str, decode=cls)
+        return keep
 
 
 def lenient(value: Any, name: str | None = None) -> statekeep.Lenient:

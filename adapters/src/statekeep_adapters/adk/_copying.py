@@ -1,6 +1,7 @@
 """Moving sessions between this service and another."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from google.adk.events import Event
 from google.adk.sessions import BaseSessionService, Session
@@ -42,26 +43,16 @@ def copy_in(user: User, session: Session) -> bool:
 
 async def copy_out(session: Session, service: BaseSessionService) -> bool:
     """The same for another service, which has only ADK's own methods."""
-    found = await service.get_session(
-        app_name=session.app_name, user_id=session.user_id, session_id=session.id
-    )
-    copy = found or await service.create_session(
-        app_name=session.app_name,
-        user_id=session.user_id,
-        session_id=session.id,
-        state=session.state,
-    )
+    user: dict[str, Any] = {"app_name": session.app_name, "user_id": session.user_id}
+    found = await service.get_session(**user, session_id=session.id)
+    copy = found or await service.create_session(**user, session_id=session.id, state=session.state)
     new = _missing(session, copy.events)
     for event in new:
         await service.append_event(copy, event)
     # Old events have put old values in the shared state. Only a new session sets it with no event.
     if (state := shared(session.state)) != shared(copy.state) and (new or not found):
-        extra = await service.create_session(
-            app_name=session.app_name, user_id=session.user_id, state=state
-        )
-        await service.delete_session(
-            app_name=extra.app_name, user_id=extra.user_id, session_id=extra.id
-        )
+        extra = await service.create_session(**user, state=state)
+        await service.delete_session(**user, session_id=extra.id)
     return bool(new) or not found
 
 

@@ -1,7 +1,7 @@
 """ADK's memory service interface."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from google.adk.events import Event
 from google.adk.memory import BaseMemoryService
@@ -10,13 +10,10 @@ from google.adk.memory.memory_entry import MemoryEntry
 from google.adk.sessions import Session
 
 import statekeep
-from statekeep.adapter import begin_run
 from statekeep_adapters._ids import as_name
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.adk._memory_user import UserMemories
-
-T = TypeVar("T")
 
 
 class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
@@ -44,12 +41,8 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
 
     async def add_session_to_memory(self, session: Session) -> None:
         """It replaces what was added of this session. Only what is new is embedded."""
-        events = list(session.events)
-        await self._run(
-            session.app_name,
-            session.user_id,
-            lambda user: user.add_events(session.id, events, None, is_whole=True),
-        )
+        user = self._user(session.app_name, session.user_id)
+        await user.run(user.add_events, session.id, list(session.events), None, is_whole=True)
 
     async def add_events_to_memory(
         self,
@@ -61,14 +54,8 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
         custom_metadata: Mapping[str, object] | None = None,
     ) -> None:
         """They follow what was added of this session. Only what is new is embedded."""
-        events = list(events)
-        await self._run(
-            app_name,
-            user_id,
-            lambda user: user.add_events(
-                session_id or None, events, custom_metadata, is_whole=False
-            ),
-        )
+        user, events = self._user(app_name, user_id), list(events)
+        await user.run(user.add_events, session_id or None, events, custom_metadata, is_whole=False)
 
     async def add_memory(
         self,
@@ -78,28 +65,27 @@ class StatekeepMemoryService(ModelKeepOwner, BaseMemoryService):
         memories: Sequence[MemoryEntry],
         custom_metadata: Mapping[str, object] | None = None,
     ) -> None:
-        await self._run(app_name, user_id, lambda user: user.add_entries(memories, custom_metadata))
+        user = self._user(app_name, user_id)
+        await user.run(user.add_entries, memories, custom_metadata)
 
     async def search_memory(
         self, *, app_name: str, user_id: str, query: str
     ) -> SearchMemoryResponse:
-        found = await self._run(app_name, user_id, lambda user: user.search(query, self._limit))
-        return SearchMemoryResponse(memories=found)
+        user = self._user(app_name, user_id)
+        return SearchMemoryResponse(memories=await user.run(user.search, query, self._limit))
 
     async def delete_memory(
         self, *, app_name: str, user_id: str, memory_id: str | None = None
     ) -> None:
         """Delete the memory with this id, for good. Without an id it does nothing."""
         if memory_id:
-            await self._run(app_name, user_id, lambda user: user.delete(memory_id))
+            user = self._user(app_name, user_id)
+            await user.run(user.delete, memory_id)
 
     async def close(self) -> None:  # type: ignore[override]
         """A coroutine, as on the session service."""
         await self.aclose()
 
-    async def _run(self, app_name: str, user_id: str, call: Callable[[UserMemories], T]) -> T:
-        """Make the call as one run, so that it stores nothing once the user has been erased."""
+    def _user(self, app_name: str, user_id: str) -> UserMemories:
         keep = self._data.namespace(as_name(app_name)).namespace(as_name(user_id))
-        memories = keep.memories(self._embed, collection="adk")
-        user = UserMemories(memories, self._outlive_sessions)
-        return await memories.arun(lambda: begin_run(keep).call(call, user))
+        return UserMemories(keep.memories(self._embed, collection="adk"), self._outlive_sessions)

@@ -9,18 +9,21 @@ All of this is sync, so that cancelling a task cannot stop it between two writes
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from google.adk.events import Event
 from google.adk.memory.memory_entry import MemoryEntry
 
+from statekeep.adapter import begin_run
 from statekeep_adapters.adk._shared import storable
 
 if TYPE_CHECKING:
     from statekeep_search import Memories
+
+T = TypeVar("T")
 
 _EVENT = "event/"
 # An id of this form may be a hash of the text, so it is hashed with the salt before it is a key.
@@ -39,6 +42,11 @@ class UserMemories:
     def __init__(self, memories: "Memories", outlive_sessions: bool) -> None:
         self._memories = memories
         self._outlive_sessions = outlive_sessions
+
+    async def run(self, call: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Make the call as one run, so that it stores nothing once the user has been erased."""
+        keep = self._memories.keep
+        return await self._memories.arun(lambda: begin_run(keep).call(call, *args, **kwargs))
 
     def add_events(
         self, session_id: str | None, events: Sequence[Event], metadata: Metadata, *, is_whole: bool

@@ -29,9 +29,7 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
 
     def __init__(self, where: Where = None, *, store_excluded: bool | None = None) -> None:
         super().__init__(where, store_excluded=store_excluded)
-        self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = (
-            weakref.WeakValueDictionary()
-        )
+        self._locks = weakref.WeakValueDictionary[object, asyncio.Lock]()
 
     async def create_session(
         self,
@@ -79,7 +77,8 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
             await self._on(user, user.delete, name)
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
-        return await self._queued((app_name, user_id), User(self._data, app_name, user_id).state)
+        user = User(self._data, app_name, user_id)
+        return await self._queued((app_name, user_id), user.own_state.read)
 
     async def append_event(self, session: Session, event: Event) -> Event:
         return (await self.append_events(session, [event]))[0]

@@ -75,8 +75,8 @@ class User:
         app = root.namespace(as_name(app_name))
         self._root, self.app_name, self.id = root, app_name, user_id
         self.keep = app.namespace(as_name(user_id))
-        self._own = SharedState(self.keep.store, State.USER_PREFIX, self._outcome)
-        self._scopes = SharedState(app.store, State.APP_PREFIX, self._outcome), self._own
+        self.own_state = SharedState(self.keep.store, State.USER_PREFIX, self._outcome)
+        self._scopes = SharedState(app.store, State.APP_PREFIX, self._outcome), self.own_state
 
     def create(
         self,
@@ -160,10 +160,6 @@ class User:
             with suppress(statekeep.ConflictError):
                 self.save(name, head, checkpoint_id)
         return head
-
-    def state(self) -> dict[str, Any]:
-        """The user's state, without its prefix."""
-        return self._own.read()
 
     def shared_state(self) -> dict[str, Any]:
         """The app's state and the user's, as a session shows them."""

@@ -1,6 +1,6 @@
 """A workflow's checkpoints are those of the thread that has its name."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
@@ -46,26 +46,20 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
             self._runs.mark(name, checkpoint.checkpoint_id, guard)
             await self._queued(name, guard.call, save)
         else:
-            guard = await self._queued(name, self._runs.start, name, save)
+            _, guard = await self._queued(name, self._runs.start, name, save)
             self._runs.mark(name, checkpoint.checkpoint_id, guard)
         self._enter(checkpoint)
         self._last_name = name
         return checkpoint.checkpoint_id
 
     async def load(self, checkpoint_id: str) -> WorkflowCheckpoint:
-        def load_from(name: str) -> Awaitable[WorkflowCheckpoint | None]:
-            return self._queued(name, self._load, name, checkpoint_id)
-
-        if not (checkpoint_id and (found := await self._search(load_from))):
+        if not (found := await self._search(self._load, checkpoint_id)):
             raise WorkflowCheckpointException(f"No checkpoint found with ID {checkpoint_id}")
         self._enter(found)
         return found
 
     async def delete(self, checkpoint_id: str) -> bool:
-        def delete_in(name: str) -> Awaitable[bool]:
-            return self._queued(name, self._delete, name, checkpoint_id)
-
-        return bool(checkpoint_id and await self._search(delete_in))
+        return bool(await self._search(self._delete, checkpoint_id))
 
     async def list_checkpoint_ids(self, *, workflow_name: str) -> list[str]:
         if not workflow_name:
@@ -109,10 +103,8 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
 
     def _delete(self, name: str, checkpoint_id: str) -> bool:
         # Through a guard, or the workflow's other runs would take this for the thread's erasure.
-        counts: list[int] = []
         delete = partial(self._data.checkpointer.delete_checkpoints, name, [checkpoint_id])
-        self._runs.start(name, lambda: counts.append(delete()))
-        return any(counts)
+        return bool(self._runs.start(name, delete)[0])
 
     def _read(self, name: str, checkpoint_id: str) -> object:
         read = partial(self._data.checkpointer.load_state, name, checkpoint_id=checkpoint_id)
@@ -136,12 +128,14 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
         self._last_name = name
         return state
 
-    async def _search(self, look: Callable[[str], Awaitable[T]]) -> T | None:
+    async def _search(self, look: Callable[[str, str], T], checkpoint_id: str) -> T | None:
         """The first thread's answer. A damaged thread matters only if no other has one."""
+        if not checkpoint_id:
+            return None
         damage = None
         async for name in self._names():
             try:
-                if found := await look(name):
+                if found := await self._queued(name, look, name, checkpoint_id):
                     return found
             except (statekeep.CorruptDataError, statekeep.NewerDataError) as error:
                 damage = error

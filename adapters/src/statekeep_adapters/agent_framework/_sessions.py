@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary, WeakSet
 from agent_framework import AgentSession
 
 import statekeep
-from statekeep.adapter import ErasureGuard, is_lost_race
+from statekeep.adapter import ErasureGuard
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import Where, optional
 from statekeep_adapters._stand_ins import StandIns
 from statekeep_adapters._values import ModelKeepOwner
@@ -73,20 +74,17 @@ class StatekeepSessionStore(ModelKeepOwner, SessionStore):
     def _save(self, name: str, session: AgentSession, origins: dict[str, _Origin]) -> None:
         save = partial(self._data.checkpointer.save_state, name, _storable(session, "session"))
         if not (origin := origins.get(name)):
-            saved: list[statekeep.Checkpoint] = []
-            guard = self._runs.start(name, lambda: saved.append(save()))
-            origins[name] = _Origin(guard, saved[-1].id)
+            saved, guard = self._runs.start(name, save)
+            origins[name] = _Origin(guard, saved.id)
             return
-        try:
+        with losing_a_race():
             origin.checkpoint_id = origin.guard.call(save, if_latest=origin.checkpoint_id).id
-        except statekeep.ConflictError as error:
-            if not is_lost_race(error):
-                raise
-            origin.guard.check()
-            raise statekeep.ConflictError(
-                f"Another run has stored the session {name!r} since this one loaded it, so nothing "
-                "was written. Get the session again, or hold keep.lock() for the whole run."
-            ) from None
+            return
+        origin.guard.check()
+        raise statekeep.ConflictError(
+            f"Another run has stored the session {name!r} since this one loaded it, so nothing "
+            "was written. Get the session again, or hold keep.lock() for the whole run."
+        )
 
 
 def _checked(session_id: str) -> str:

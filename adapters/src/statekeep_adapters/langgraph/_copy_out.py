@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
 from statekeep import Checkpoint, Checkpointer, ConfigError, SavedState
 from statekeep_adapters.langgraph import _transcripts
 from statekeep_adapters.langgraph._copying import is_ahead
-from statekeep_adapters.langgraph._layout import Place, checkpoint_of, own_tracks, sorted_writes
+from statekeep_adapters.langgraph._layout import Place, checkpoint_of, is_own, sorted_writes
 from statekeep_adapters.langgraph._versions import Translator
 
 # For each track, the id that each of its checkpoints gets in the target, newest first.
@@ -24,7 +24,8 @@ def copy_out(
     for thread_id in source.list_threads() if thread_ids is None else sorted(set(thread_ids)):
         ids = {
             track: _rising_ids(thread_id, source.history(thread_id, track=track, raw=True))
-            for track in own_tracks(source, thread_id)
+            for track in source.tracks(thread_id)
+            if is_own(source, thread_id, track)
         }
         if ids:
             _copy_thread(source, target, thread_id, ids)

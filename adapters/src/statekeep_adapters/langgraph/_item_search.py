@@ -48,12 +48,10 @@ class ItemSearch:
         """`record`, saying what is indexed of it. `given` is a put's `index`."""
         if given is False:
             return record | {INDEX: False}
+        if not self.is_on:
+            return record
         paths = self._fields if given is None else given
-        return (
-            record | {INDEX: [paths] if isinstance(paths, str) else list(paths)}
-            if self.is_on
-            else record
-        )
+        return record | {INDEX: [paths] if isinstance(paths, str) else list(paths)}
 
     def add(
         self,

@@ -101,11 +101,6 @@ def is_checkpoint(state: object) -> bool:
     return isinstance(state, dict) and "channel_values" in state
 
 
-def own_tracks(checkpointer: Checkpointer, thread_id: str) -> list[str]:
-    tracks = checkpointer.tracks(thread_id)
-    return [track for track in tracks if is_own(checkpointer, thread_id, track)]
-
-
 def is_own(checkpointer: Checkpointer, thread_id: str, track: str) -> bool:
     return is_checkpoint(checkpointer.load_state(thread_id, track=track, raw=True))
 

@@ -1,6 +1,7 @@
 """What the saver and the store share: a Keep that knows LangGraph's values, and its tenants."""
 
 import copy
+from functools import reduce
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -9,7 +10,7 @@ from statekeep import ConfigError, Keep
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.langgraph._store_sweeper import awaitable
-from statekeep_adapters.langgraph._tenants import NamespaceSource, Tenants, below
+from statekeep_adapters.langgraph._tenants import NamespaceSource, checked_source, path_named_by
 from statekeep_adapters.langgraph._values import register_stand_in
 
 
@@ -19,7 +20,7 @@ class KeepOwner(ModelKeepOwner):
     def __init__(
         self, where: Where, store_excluded: bool | None, namespace: NamespaceSource | None
     ) -> None:
-        self._tenants = None if namespace is None else Tenants(namespace)
+        self._tenants = checked_source(namespace, "namespace")
         self._fixed_path: tuple[str, ...] = ()
         super().__init__(where, store_excluded=store_excluded)
         register_stand_in(self.keep)
@@ -46,7 +47,7 @@ class KeepOwner(ModelKeepOwner):
         return view
 
     def _path(self, config: RunnableConfig | None = None) -> tuple[str, ...]:
-        return self._tenants.path(config) if self._tenants else self._fixed_path
+        return self._fixed_path if self._tenants is None else path_named_by(self._tenants, config)
 
     def _keep_at(self, path: tuple[str, ...]) -> Keep:
-        return below(self._data, path)
+        return reduce(Keep.namespace, path, self._data)

@@ -41,13 +41,13 @@ from statekeep_adapters.langgraph._layout import (
 from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._strict_source import strict
-from statekeep_adapters.langgraph._tenants import NamespaceSource, thread_in
+from statekeep_adapters.langgraph._tenants import NamespaceSource, checked_source, thread_in
 from statekeep_adapters.langgraph._thread_owners import (
     OwnerSource,
-    ThreadOwners,
     check_owner,
     claim,
     owner_of,
+    user_named_by,
 )
 from statekeep_adapters.langgraph._versions import next_version
 
@@ -96,15 +96,11 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         serde: SerializerProtocol | None = None,
     ) -> None:
         self.serde = serde or BaseCheckpointSaver.serde
+        self._owner = checked_source(owner, "owner")
         super().__init__(where, store_excluded, namespace)
         # The checkpoints that runs saved after their end, and the loads outside any run.
         self._abandoned = Recent[None]()
         self._updates = Recent[GraphRun]()
-        try:
-            self._owners = None if owner is None else ThreadOwners(owner)
-        except ConfigError:
-            self.close()
-            raise
 
     @property
     def serde(self) -> SerializerProtocol:
@@ -127,9 +123,9 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
             saved = load()  # a run may look around after it has begun
         else:
             saved, run = self._begin(thread, place, config, load)
-        if self._owners:
+        if self._owner is not None:
             owner = owner_at_load(keep, place.thread_id)
-            check_owner(place.thread_id, owner, self._owners.named_by(config))
+            check_owner(place.thread_id, owner, self._user(config))
             run.has_owner = owner is not None
         if saved is None:
             return None
@@ -155,7 +151,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     ) -> Iterator[CheckpointTuple]:
         cursor = get_checkpoint_id(before) if before else None
         path, user = self._path(config), self._user(config)
-        threads = self._threads(path)
+        threads = self._keep_at(path).checkpointer
         if (named := (config or {}).get("configurable", {}).get("thread_id")) is not None:
             self._check_owner(threads, str(named), config)
         is_hidden = cache(lambda name: user and owner_of(threads, name) not in (None, user))
@@ -195,7 +191,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
 
         def save() -> None:
             # First, so that no crash leaves a checkpoint that anyone may read.
-            if self._owners and not (run and run.has_owner):
+            if self._owner is not None and not (run and run.has_owner):
                 claim(threads, parent.thread_id, self._user(config))
             if run is None:
                 store(draft)
@@ -208,7 +204,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
             self._runs.mark(thread, new_id, guard)
             _in_run(guard, save)
         else:
-            self._runs.mark(thread, new_id, self._runs.start(thread, save))
+            self._runs.mark(thread, new_id, self._runs.start(thread, save)[1])
         return parent.at(new_id).config()
 
     def put_writes(
@@ -263,7 +259,11 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Raises `ConflictError` if the target has checkpoints already."""
         threads, source, target = self._checkpointer, str(source_thread_id), str(target_thread_id)
-        if self._owners and (owner := owner_of(threads, source)) and not threads.tracks(target):
+        if (
+            self._owner is not None
+            and (owner := owner_of(threads, source))
+            and not threads.tracks(target)
+        ):
             claim(threads, target, owner)
         with suppress(NotFoundError):  # LangGraph's contract is to do nothing
             threads.copy_state(source, target)
@@ -343,13 +343,10 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     @property
     def _checkpointer(self) -> Checkpointer:
         """For a call that takes no config."""
-        return self._threads(self._path())
-
-    def _threads(self, path: tuple[str, ...]) -> Checkpointer:
-        return self._keep_at(path).checkpointer
+        return self._keep_at(self._path()).checkpointer
 
     def _user(self, config: RunnableConfig | None) -> str | None:
-        return self._owners.named_by(config) if self._owners and config else None
+        return user_named_by(self._owner, config) if self._owner is not None and config else None
 
     def _locate(self, config: RunnableConfig) -> tuple[_Thread, Place, Keep]:
         thread_id, track, checkpoint_id = Place.of(config)
@@ -367,7 +364,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     def _check_owner(
         self, threads: Checkpointer, thread_id: str, config: RunnableConfig | None
     ) -> None:
-        if self._owners:
+        if self._owner is not None:
             check_owner(thread_id, owner_of(threads, thread_id), self._user(config))
 
     def _begin(

@@ -32,8 +32,9 @@ from statekeep import (
     Keep,
     PluginError,
 )
-from statekeep.adapter import begin_run, compile_filter, is_lost_race, twin
+from statekeep.adapter import begin_run, compile_filter, twin
 from statekeep_adapters._recent import Recent
+from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph._copying import blocking
 from statekeep_adapters.langgraph._filters import check_labels, meets
@@ -155,7 +156,7 @@ class StatekeepStore(KeepOwner, BaseStore):
         expired = pending[0].prune(dry_run=True).expired_keys if self._search.is_on else None
         freed = pending[0].sweep()
         for keep in pending:
-            pending += map(keep.namespace, keep.namespaces()) if self._tenants else ()
+            pending += () if self._tenants is None else map(keep.namespace, keep.namespaces())
             ItemIndex(keep).sweep()
         count: int = awaitable(freed if expired is None else expired)
         return count
@@ -377,10 +378,7 @@ def _replace(
     keep: Keep, key: str, record: Record, old: Entry | None, ttl: timedelta | None
 ) -> bool:
     """Write `record`, unless someone has changed the item since `old` was read."""
-    try:
+    with losing_a_race():
         keep.store.set(key, as_stored(record), ttl=ttl, if_version=old.version if old else None)
-    except ConflictError as error:
-        if not is_lost_race(error):
-            raise
-        return False
-    return True
+        return True
+    return False

@@ -10,36 +10,26 @@ from statekeep import Checkpointer, ConfigError, NotOwnerError, ThreadInfo
 from statekeep.adapter import Retry
 from statekeep_adapters._catalog import LONGEST
 from statekeep_adapters._runs import losing_a_race
-from statekeep_adapters.langgraph._tenants import TenantsThread
+from statekeep_adapters.langgraph._tenants import TenantsThread, name_as_text
 
 OwnerSource: TypeAlias = str | Callable[[RunnableConfig], str | int | UUID | None]
 
 
-class ThreadOwners:
-    """A thread's first owner stays, until the program changes it."""
-
-    def __init__(self, source: OwnerSource) -> None:
-        if not (callable(source) or (isinstance(source, str) and source)):
-            raise ConfigError("owner must be a config key, or a function of the config.")
-        self._source = source
-
-    def named_by(self, config: RunnableConfig) -> str | None:
-        fields = config.get("configurable") or {}
-        if isinstance(key := self._source, str):
-            owner = fields.get(key, (config.get("metadata") or {}).get(key))
-        else:
-            try:
-                owner = key(config)
-            except KeyError:
-                owner = None
-        if owner is None or owner == "":
-            thread_id = fields.get("thread_id")
-            return thread_id.user if isinstance(thread_id, TenantsThread) else None
-        if isinstance(owner, bool) or not isinstance(owner, str | int | UUID):
-            raise ConfigError(f"An owner must be a str, int or UUID, not {type(owner).__name__}.")
-        if len(text := str.__str__(owner) if isinstance(owner, str) else str(owner)) > LONGEST:
-            raise ConfigError(f"An owner may have at most {LONGEST:,} characters.")
-        return text
+def user_named_by(source: OwnerSource, config: RunnableConfig) -> str | None:
+    fields = config.get("configurable") or {}
+    if isinstance(source, str):
+        owner = fields.get(source, (config.get("metadata") or {}).get(source))
+    else:
+        try:
+            owner = source(config)
+        except KeyError:
+            owner = None
+    if owner is None or owner == "":
+        thread_id = fields.get("thread_id")
+        return thread_id.user if isinstance(thread_id, TenantsThread) else None
+    if len(text := name_as_text(owner, "An owner")) > LONGEST:
+        raise ConfigError(f"An owner may have at most {LONGEST:,} characters.")
+    return text
 
 
 def check_owner(thread_id: str, owner: str | None, user: str | None) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import statekeep
-from statekeep.adapter import Retry, is_lost_race, twin
+from statekeep.adapter import Retry, twin
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import lenient
@@ -152,16 +152,14 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         if not run or track not in run.built_on:
             save(track=track)
             return
-        try:
+        with losing_a_race():
             run.built_on[track] = save(track=track, if_latest=run.built_on[track]).id
-        except statekeep.ConflictError as error:
-            if not is_lost_race(error):
-                raise
-            run.guard.check()
-            raise StaleError(
-                f"Another run has saved the thread {name!r} since this one loaded it, so nothing "
-                "was written. Run it again, or hold keep.lock() for the whole run."
-            ) from None
+            return
+        run.guard.check()
+        raise StaleError(
+            f"Another run has saved the thread {name!r} since this one loaded it, so nothing "
+            "was written. Run it again, or hold keep.lock() for the whole run."
+        )
 
     def _pass_on_stop(self, config: Config, asking: _State) -> None:
         """Flag the newest cached state in place, so that the run to stop finds no conflict."""

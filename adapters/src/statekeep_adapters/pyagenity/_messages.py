@@ -52,11 +52,8 @@ class Messages(Threads):
     def delete_message(self, config: Config, message_id: str | int) -> bool:
         conversation = self._data.conversation(thread_of(config))
         delete = partial(conversation.delete_message, name_for(message_id))
-        found: list[bool] = []
-        if self._allows(config):
-            # Through a guard, or a run would take the loss of its newest message for an erasure.
-            self._runs.start(conversation.thread_id, lambda: found.append(delete()))
-        if not any(found):
+        # Through a guard, or a run would take the loss of its newest message for an erasure.
+        if not (self._allows(config) and self._runs.start(conversation.thread_id, delete)[0]):
             raise _no_message(config, message_id)
         return True
 
