@@ -153,10 +153,8 @@ class Packer:
         # The names of a model and of its fields are too short to count.
         is_bare_model = form.code == MODEL and not flat[3] and not flat[4]
         parts = [*flat[1].values()] if is_bare_model else [flat]
-        before, is_plain = (
-            self.conversions,
-            not self._is_safe and self.add_estimate(*estimate(parts)),
-        )
+        before = self.conversions
+        is_plain = not self._is_safe and self.add_estimate(*estimate(parts))
         data = pack_natively(flat) if is_plain else self.pack_estimated(flat, False, depth)
         fits = fits and before == self.conversions
         if fits and not serialized:

@@ -35,9 +35,7 @@ class CallbackConversationStore:
         self._clear = clear_callback
         self.message_limit = message_limit
         self.override_old_messages = override_old_messages
-        self._locks: weakref.WeakValueDictionary[object, asyncio.Lock] = (
-            weakref.WeakValueDictionary()
-        )
+        self._locks = weakref.WeakValueDictionary[object, asyncio.Lock]()
 
     async def get_conversation_history_async(self, chat_id: str) -> list[Any]:
         async with self._lock(chat_id):

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from statekeep import DataPart, FilePart, ToolCallPart, ToolResultPart, TranscriptMessage, jsonable
+from statekeep import FilePart, jsonable
+from statekeep_readers._formats.parts import content_of, text_or_json
 from statekeep_readers._records import Stored
-from statekeep_readers._transcript import as_messages, paired
+from statekeep_readers._transcript import numbered, paired
 
 ROW_FIELDS = "namespace", "thread", "id", "time", "role", "text", "tool"
 # JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
@@ -21,7 +21,7 @@ def as_chat(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> byte
 
 
 def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> bytes:
-    messages = [m for number, each in enumerate(stored, 1) for m in as_messages(each, number)]
+    messages = numbered(stored)
     tools: dict[str, dict[str, None]] = {}
     for use in paired(messages):
         for place in filter(None, (use.called_at, use.answered_at)):
@@ -34,7 +34,7 @@ def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> byte
             message.id,
             message.created_at and message.created_at.isoformat(timespec="microseconds"),
             message.role,
-            "\n".join(filter(None, _texts(message))),
+            "\n".join(filter(None, (_text(content_of(part)) for part in message.parts))),
             ", ".join(tools.get(message.id, ())) or None,
         )
         for message in messages
@@ -46,24 +46,12 @@ def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> byte
     return b"".join(_line(dict(zip(ROW_FIELDS, row, strict=True))) for row in spelled)
 
 
-def _texts(message: TranscriptMessage) -> Iterator[str]:
-    for part in message.parts:
-        if isinstance(part, ToolCallPart):
-            yield _text(part.arguments)
-        elif isinstance(part, ToolResultPart):
-            yield _text(part.result)
-        elif isinstance(part, DataPart):
-            yield _text(part.value)
-        else:
-            yield _text(part) if isinstance(part, FilePart) else part.text
-
-
 def _text(value: Any) -> str:
     if isinstance(value, FilePart):
         return f"[{value.name or value.url or value.mime_type}]"
     if isinstance(value, list) and any(isinstance(item, FilePart) for item in value):
         return "\n".join(map(_text, value))
-    return value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
+    return text_or_json(value)
 
 
 def _line(value: dict[str, Any]) -> bytes:

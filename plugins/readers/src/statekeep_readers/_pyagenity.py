@@ -21,10 +21,8 @@ class PyAgenityReader(Reader):
 
     def status(self) -> RunStatus | None:
         meta = as_dict(as_dict(self.latest and self.latest.state).get("execution_meta"))
-        status, node = (
-            str(meta.get("status")),
-            str(meta.get("interrupted_node") or meta.get("current_node")),
-        )
+        status = str(meta.get("status"))
+        node = str(meta.get("interrupted_node") or meta.get("current_node"))
         if status == "completed":
             return RunStatus(state="finished")
         if status == "error":

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from statekeep import DataPart, FilePart, ToolCallPart, ToolResultPart, jsonable
+from statekeep import FilePart, ToolCallPart, jsonable
 from statekeep.adapter import WrongTypeError
 from statekeep_readers._formats.fields import as_text
 from statekeep_readers._formats.messages import is_message, parse
-from statekeep_readers._formats.parts import Part
+from statekeep_readers._formats.parts import Part, content_of
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -33,15 +33,7 @@ def texts_in(value: Any) -> Iterator[str]:
 def texts_of(part: Part) -> Iterator[str]:
     if isinstance(part, ToolCallPart):
         yield from (part.name, part.id)
-        yield from _plainly(part.arguments)
-    elif isinstance(part, ToolResultPart):
-        yield from _plainly(part.result)
-    elif isinstance(part, DataPart):
-        yield from _plainly(part.value)
-    elif isinstance(part, FilePart):
-        yield from texts_in(part)
-    else:
-        yield part.text
+    yield from _plainly(content_of(part))
 
 
 def _plainly(value: Any) -> Iterator[str]:

@@ -36,6 +36,10 @@ def as_messages(stored: Stored, number: int) -> list[TranscriptMessage]:
     ]
 
 
+def numbered(stored: Iterable[Stored], offset: int = 0) -> list[TranscriptMessage]:
+    return [m for n, each in enumerate(stored, offset + 1) for m in as_messages(each, n)]
+
+
 def with_ids(messages: Iterable[Stored]) -> list[Stored]:
     """Each with an id that does not depend on its position. Equal ones are counted."""
     times: Counter[str] = Counter()

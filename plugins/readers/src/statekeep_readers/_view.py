@@ -10,7 +10,7 @@ from statekeep_readers._reader import Reader
 from statekeep_readers._records import Match, Place, RunStatus, Stored, ToolUse, from_entries
 from statekeep_readers._search import find, matcher, texts_in, texts_of
 from statekeep_readers._steps import Step, read_steps
-from statekeep_readers._transcript import as_messages, paired, with_ids
+from statekeep_readers._transcript import as_messages, numbered, paired, with_ids
 
 _CONTEXT = 60
 
@@ -58,11 +58,11 @@ class ThreadView:
 
     def messages(self, offset: int = 0, limit: int | None = None) -> list[TranscriptMessage]:
         """The same in one format. `offset` and `limit` count stored messages."""
-        return _read(self.stored(offset, limit), offset)
+        return numbered(self.stored(offset, limit), offset)
 
     def abandoned(self) -> list[TranscriptMessage]:
         """Messages that are stored, though the thread has since gone another way."""
-        return _read(with_ids(self._reader.abandoned()), 0)
+        return numbered(with_ids(self._reader.abandoned()))
 
     def tool_uses(self, messages: Sequence[TranscriptMessage]) -> list[ToolUse]:
         """Each call and result in these messages, with its other half, however far off that is."""
@@ -214,8 +214,3 @@ class ThreadView:
                 after = text[stop : stop + _CONTEXT] + "…" * (stop + _CONTEXT < len(text))
                 return [Match(self._thread_id, where, before, text[start:stop], after, place)]
         return []
-
-
-def _read(stored: Iterable[Stored], offset: int) -> list[TranscriptMessage]:
-    numbered = enumerate(stored, offset + 1)
-    return [message for number, each in numbered for message in as_messages(each, number)]

@@ -4,14 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from statekeep import ConfigError, LimitError
+from statekeep.adapter import WrongTypeError
 
 T = TypeVar("T")
 
 _LONGEST_NAME = 4096
-
-
-class _WrongTypeError(ConfigError, TypeError):
-    pass
 
 
 def text(value: str, what: str) -> str:
@@ -61,4 +58,4 @@ def embedder(embed: Any) -> None:
 
 
 def _wrong(what: str, wanted: str, value: object) -> ConfigError:
-    return _WrongTypeError(f"{what} must be {wanted}, not {type(value).__name__}.")
+    return WrongTypeError(f"{what} must be {wanted}, not {type(value).__name__}.")

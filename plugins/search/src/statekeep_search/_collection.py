@@ -54,6 +54,10 @@ class MemoryCollection:
     def read(self, names: Iterable[str]) -> dict[str, Record]:
         return {name: cast(Record, row.value) for name, row in self.rows.get_many(names).items()}
 
+    def records(self, start: str, page_size: int = 500) -> Iterator[Record]:
+        for page in pages(self.rows.names(start), page_size):
+            yield from self.read(page).values()
+
     def index(self, settings: Settings) -> Index:
         return Index(self.rows, self.name, settings)
 
@@ -100,19 +104,16 @@ class MemoryCollection:
         settings = self._embed([draft.record for draft in drafts], old)
         ends = {draft.ttl: self.rows.host.expiry(draft.ttl) for draft in drafts}
         for page in pages(by_name):
-            records = {name: by_name[name].record for name in page}
-            new = {
-                name: Row(record, owner or threads[record["thread_id"]], ends[ttl])
-                for name, (record, ttl, owner) in zip(
-                    page, map(by_name.__getitem__, page), strict=True
-                )
-            }
+            new = {}
+            for name in page:
+                record, ttl, owner = by_name[name]
+                new[name] = Row(record, owner or threads[record["thread_id"]], ends[ttl])
             # The saved index may have the words of a row that has expired, too.
             removes = any(name in stored for name in page) or self.rows.has_any(page)
             self.index(settings).change(page, partial(self.rows.put_many, new), removes=removes)
             # If the model is still the same, any `reembed` has yet to list the rows.
             settings = self.settings()
-            if any(each["vectors"] and each["model"] != settings.tag for each in records.values()):
+            if any(r.value["vectors"] and r.value["model"] != settings.tag for r in new.values()):
                 self.settings(lambda now: now._replace(is_reembedding=now.is_reembedding + 1))
                 raise ConfigError(
                     f"reembed() changed the model of {self.name!r} to {settings.model} during this "
@@ -143,7 +144,8 @@ class MemoryCollection:
             raise ConfigError("reembed needs an embedder: keep.memories(embed).reembed().")
         count = sum(1 for _ in self.rows.names(self.start))
         # The embedder must be seen to work before the old one is given up.
-        sample = next((pieces(r["texts"])[0] for r in self._records() if r["texts"]), "No memories")
+        records = self.records(self.start, 16)
+        sample = next((pieces(r["texts"])[0] for r in records if r["texts"]), "No memories")
         known = {sample: embedder.documents([sample], 1)[0]}
         model = self.model_of(embedder, len(known[sample]))
         is_refuted = self._is_refuted(embedder, model, self.settings())
@@ -170,15 +172,11 @@ class MemoryCollection:
             self.index(settings).searcher()
         return total
 
-    def _records(self) -> Iterator[Record]:
-        for page in pages(self.rows.names(self.start), 16):
-            yield from self.read(page).values()
-
     def _is_refuted(self, embedder: Embedder, model: Model, settings: Settings) -> bool:
         """Whether a stored vector shows `model` to be another, where only its name is stored."""
         if not (settings.model and model.probe and settings.model.is_same(model)):
             return False
-        for record in () if settings.model.probe else self._records():
+        for record in () if settings.model.probe else self.records(self.start, 16):
             if record["model"] == settings.tag and (vectors := _vectors_by_piece(record)):
                 text, vector = next(iter(vectors.items()))
                 return not are_alike(embedder.documents([text], 1).tobytes(), vector)

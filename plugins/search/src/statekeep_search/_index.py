@@ -132,8 +132,7 @@ class Index:
         while True:
             notes = self._saved.notes()
             head, version = self._saved.head()
-            is_empty = head is None and not notes and not self._has_rows()
-            if is_empty:
+            if head is None and not notes and not any(self._rows.names(self._start)):
                 self._known.loaded = None
                 return lambda _: []
             on_server = self.server(ask_again=bool(head and head.kind.startswith("server")))
@@ -287,9 +286,6 @@ class Index:
         if None in found[: len(over)]:
             raise _MovedError
         return sorted({name for names in found for name in names or ()})
-
-    def _has_rows(self) -> bool:
-        return next(self._rows.names(self._start), None) is not None
 
     def _send(self, server: SearchBackend, names: Iterable[str]) -> None:
         for documents in filter(None, self._documents(names)):

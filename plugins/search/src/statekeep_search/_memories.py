@@ -165,11 +165,7 @@ class Memories:
     def keys(self, prefix: str = "") -> list[str]:
         """The keys that start with `prefix`, in code point order."""
         start = self._collection.start + short_prefix(_checks.text(prefix, "prefix"))
-        records = (
-            r
-            for page in pages(self._rows.names(start))
-            for r in self._collection.read(page).values()
-        )
+        records = self._collection.records(start)
         return sorted(record["key"] for record in records if record["key"].startswith(prefix))
 
     def delete(self, key: str) -> bool:
@@ -339,13 +335,11 @@ class Memories:
             return _settings.update(self._rows, self._collection.name)
 
     def _settings_and_vector(self, query: str) -> tuple[Settings, Vectors | None]:
-        settings = self._settings_for_reading()
-        if self._collection.embedder is None or settings.model is None:
+        collection, settings = self._collection, self._settings_for_reading()
+        if collection.embedder is None or settings.model is None:
             return settings, None
-        [vector] = self._collection.embedder.query(query)
-        settings.with_model(
-            self._collection.model_of(self._collection.embedder, len(vector)), self._collection.name
-        )
+        [vector] = collection.embedder.query(query)
+        settings.with_model(collection.model_of(collection.embedder, len(vector)), collection.name)
         if settings.is_reembedding:
             logging.getLogger("statekeep").warning(
                 "reembed() has not finished, so some memories in %r are found by words alone.",

@@ -98,11 +98,10 @@ class ThreadMemories:
         added = {
             s.id: _TIED if s.owner.message_id else _content(s.role, s.text) for s in new.values()
         }
-        row = (
-            self._write_batch(added)
-            if batches is None
-            else self._merge(seen | added, left, batches)
-        )
+        if batches is None:
+            row = self._write_batch(added)
+        else:
+            row = self._merge(seen | added, left, batches)
 
         live = set(ids)
         departed = [pair for pair in seen.items() if pair[0] not in live][-_MOST_DEPARTED:]

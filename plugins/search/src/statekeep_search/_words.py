@@ -41,16 +41,8 @@ _STOP_WORDS = frozenset(
     should so t than that the their them then there these they this those to us ve was we were
     what when where which who whom whose why will with would you your""".split()  # noqa: SIM905
 )
-
-
-class _Stemmers(threading.local):
-    """A stemmer must not be shared between threads."""
-
-    def __init__(self) -> None:
-        self.by_language: dict[str, Stemmer.Stemmer] = {}
-
-
-_stemmers = _Stemmers()
+# Each thread's stemmers, by language. One must not be shared between threads.
+_stemmers = threading.local()
 
 
 def check_language(language: str) -> str:
@@ -94,6 +86,6 @@ def _stems(words: list[str], language: str) -> list[str]:
     words = [word[:_LONGEST_TERM] for word in words]
     if language == "none":
         return words
-    known = _stemmers.by_language
+    known = vars(_stemmers)
     stemmer = known.get(language) or known.setdefault(language, Stemmer.Stemmer(language))
     return [stem or word for word, stem in zip(words, stemmer.stemWords(words), strict=True)]

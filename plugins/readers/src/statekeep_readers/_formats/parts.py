@@ -141,8 +141,7 @@ class Parts:
         self.add([each for each in texts if isinstance(each, dict)])
 
     def add_error(self, kind: Literal["refusal", "error", "retry"], body: Any) -> None:
-        text = body if isinstance(body, str) else _as_json(body)
-        self._keep(ErrorPart.model_construct(kind=kind, text=text))
+        self._keep(ErrorPart.model_construct(kind=kind, text=text_or_json(body)))
 
     def note(self, fields: Fields) -> None:
         for key, value in fields.left().items():
@@ -202,6 +201,17 @@ class Parts:
         part = ToolResultPart.model_construct(call_id=call_id, result=result, is_error=is_error)
         self.found.append(("tool", part))
         self.links.append(ToolLink("result", call_id))
+
+
+def content_of(part: Part) -> Any:
+    """A part's text, arguments, result or data. A file is its own content."""
+    if isinstance(part, ToolCallPart):
+        return part.arguments
+    if isinstance(part, ToolResultPart):
+        return part.result
+    if isinstance(part, DataPart):
+        return part.value
+    return part if isinstance(part, FilePart) else part.text
 
 
 def _has_blocks(body: Any) -> bool:
@@ -265,10 +275,8 @@ def _file(fields: Fields) -> FilePart | None:
 
 def _as_arguments(given: Any) -> dict[str, Any] | str:
     parsed = from_json(given)
-    if isinstance(parsed, dict):
-        return parsed
-    return given if isinstance(given, str) else _as_json(given)
+    return parsed if isinstance(parsed, dict) else text_or_json(given)
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(jsonable(value), ensure_ascii=False)
+def text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(jsonable(value), ensure_ascii=False)
