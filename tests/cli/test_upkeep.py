@@ -73,6 +73,18 @@ def test_du_puts_the_largest_first(keep):
     assert run("du").out.splitlines()[2].split()[1:] == ["kB", "middle", "acme"]
 
 
+def test_du_counts_what_plugins_keep_in_every_namespace(keep):
+    keep.store["k"] = 1
+    assert run_json("du")["plugin_bytes"] == 0
+    assert "plugins" not in run("du").out
+    for each in (keep, keep.namespace("acme")):
+        each.memories().put("diet", "no peanuts")
+    usage = run_json("du")
+    assert usage["plugin_bytes"] > keep.usage().plugins["memories"] > 0
+    assert usage["total_bytes"] == usage["key_bytes"] + usage["plugin_bytes"]
+    assert f"with {usage['plugin_bytes']} B of plugins' data." in run("du").out
+
+
 def test_erase_asks_first(keep):
     fill(keep)
     before = contents(keep)

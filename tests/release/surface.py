@@ -3,6 +3,7 @@
 import html
 import re
 from enum import EnumType
+from typing import Literal, get_args, get_origin
 from urllib.parse import parse_qsl, urlsplit
 
 import typer
@@ -30,6 +31,7 @@ def command_facts(commands):
         for option in options:
             kind = option.type_descriptor.annotation
             choices = [each.value for each in kind] if isinstance(kind, EnumType) else []
+            choices += get_args(kind) if get_origin(kind) is Literal else ()
             for flag in option.opts + option.secondary_opts:
                 subject = f"{name} {flag}"
                 facts.add(f"{subject} takes {'no value' if option.is_flag else 'a value'}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from statekeep import (
     ANY,
@@ -24,6 +24,7 @@ from statekeep_cli._turns import gist
 
 T = TypeVar("T")
 
+Status = Literal["running", "waiting", "failed", "finished"]
 UNREADABLE = (CorruptDataError, NewerDataError)
 
 _NOTICEABLE_SECONDS = 0.1
@@ -129,9 +130,11 @@ def exists(keep: Keep, thread_id: str) -> bool:
     return keep.checkpointer.list_threads(prefix=thread_id, limit=1) == [thread_id]
 
 
-def require(keep: Keep, thread_id: str) -> None:
+def require(keep: Keep, thread_id: str, track: str | None = None) -> ThreadView:
+    """The view of a thread that must exist."""
     if not exists(keep, thread_id):
         raise NotFoundError(f"There is no thread {thread_id!r}.")
+    return keep.view(thread_id, track)
 
 
 def entry(keep: Keep, key: str) -> Entry:

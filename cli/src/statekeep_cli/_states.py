@@ -1,17 +1,13 @@
 """Finding checkpoints, and comparing their states."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from statekeep import NotFoundError, SavedState
 from statekeep.reading import Step, ThreadView, is_message
 from statekeep_cli._changes import Change, changes
 
-
-class Comparison(NamedTuple):
-    changes: list[Change]
-    #: What a framework changes for its own purposes at every step.
-    bookkeeping: list[Change]
+#: The program's changes, and those that a framework makes for its own purposes at every step.
+Comparison = tuple[list[Change], list[Change]]
 
 
 def find(view: ThreadView, thread_id: str, wanted: str | None) -> SavedState:
@@ -40,11 +36,10 @@ def compare(view: ThreadView, old: SavedState | None, new: SavedState) -> Compar
     if isinstance(new.state, dict) and any(is_bookkeeping(str(key)) for key in new.state):
         # The program's own fields are one level down.
         blank = {key: {} for key in new.state if not is_bookkeeping(str(key))}
-    result = Comparison([], [])
+    own, bookkeeping = list[Change](), list[Change]()
     for change in changes(old.state if old else blank, new.state):
-        kept = result.bookkeeping if is_bookkeeping(change.path) else result.changes
-        kept.extend(_by_message(change))
-    return result
+        (bookkeeping if is_bookkeeping(change.path) else own).extend(_by_message(change))
+    return own, bookkeeping
 
 
 def field_history(view: ThreadView, path: str) -> Iterator[tuple[Step, list[Change]]]:

@@ -46,6 +46,10 @@ def note(*spans: Span) -> None:
     _print(spans, stderr=True)
 
 
+def hint(text: str) -> None:
+    note((text, "dim"))
+
+
 def _print(spans: Iterable[Span], *, stderr: bool) -> None:
     styled = [(span, "") if isinstance(span, str) else span for span in spans]
     cleaned = [(safe(text, lines=True), style) for text, style in styled]

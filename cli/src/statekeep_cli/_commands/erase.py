@@ -7,7 +7,8 @@ import typer
 
 from statekeep import Expiry, Keep, NotFoundError
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import DryRun, Json, Namespace, Uri, Yes, cutoff, existing
+from statekeep_cli._arguments import DryRun, Json, Namespace, Uri, Yes, cutoff
+from statekeep_cli._opening import existing
 from statekeep_cli._terminal import fail_for, progress_bar, safe, say, say_json
 from statekeep_cli._wording import counted, moment, size
 

@@ -7,19 +7,11 @@ import typer
 
 from statekeep.reading import Step, is_message
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import (
-    Full,
-    Json,
-    Limit,
-    Namespace,
-    Thread,
-    TrackName,
-    Uri,
-    opened,
-)
+from statekeep_cli._arguments import Full, Json, Limit, Namespace, Thread, TrackName, Uri
 from statekeep_cli._changes import Change
+from statekeep_cli._opening import opened
 from statekeep_cli._states import compare, field_history, find, parent_of
-from statekeep_cli._terminal import note, safe, say, say_json, say_table
+from statekeep_cli._terminal import hint, note, safe, say, say_json, say_table
 from statekeep_cli._turns import gist_of
 from statekeep_cli._wording import (
     UNCUT,
@@ -31,6 +23,8 @@ from statekeep_cli._wording import (
     one_line,
     size,
 )
+
+_HEADINGS = "CHECKPOINT", "SAVED", "SIZE", "NODE", "CHANGED", "BRANCHED FROM", "BRANCH", "METADATA"
 
 
 def history(
@@ -46,8 +40,7 @@ def history(
 ) -> None:
     """List a thread's checkpoints, newest first, with the nodes and fields of each."""
     with opened(uri, namespace) as keep:
-        _catalog.require(keep, thread_id)
-        view = keep.view(thread_id, track)
+        view = _catalog.require(keep, thread_id, track)
         if field is not None:
             return _say_field(list(islice(field_history(view, field), limit)), field, as_json)
         steps = list(islice(view.steps(), limit))
@@ -70,21 +63,11 @@ def history(
         ]
         for step in steps
     )
-    headings = (
-        "CHECKPOINT",
-        "SAVED",
-        "SIZE",
-        "NODE",
-        "CHANGED",
-        "BRANCHED FROM",
-        "BRANCH",
-        "METADATA",
-    )
-    say_table(headings, rows, right="2")
+    say_table(_HEADINGS, rows, right="2")
     if not latest:
         note("There are no checkpoints.")
     if others:
-        note((f"{counted(len(others), 'other track')}, for --track: {a_few(others)}", "dim"))
+        hint(f"{counted(len(others), 'other track')}, for --track: {a_few(others)}")
     return None
 
 
@@ -119,8 +102,7 @@ def diff(
 ) -> None:
     """Compare two checkpoints. The start or the end of an id is enough."""
     with opened(uri, namespace) as keep:
-        _catalog.require(keep, thread_id)
-        view = keep.view(thread_id, track)
+        view = _catalog.require(keep, thread_id, track)
         new = find(view, thread_id, second)
         old = parent_of(view, new) if first is None else find(view, thread_id, first)
     found, bookkeeping = compare(view, old, new)

@@ -10,17 +10,9 @@ import typer
 
 from statekeep import ConfigError, NewerDataError
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import (
-    Json,
-    Limit,
-    Namespace,
-    Uri,
-    duration,
-    note_if_missing,
-    opened,
-    point_below,
-)
-from statekeep_cli._terminal import note, safe, say, say_json
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri, duration
+from statekeep_cli._opening import note_if_missing, opened, point_below
+from statekeep_cli._terminal import hint, note, safe, say, say_json
 from statekeep_cli._wording import moment, pretty, relative
 
 Key = Annotated[str, typer.Argument(metavar="KEY")]
@@ -74,7 +66,7 @@ def get(
         return
     say(pretty(entry.value))
     if entry.expires_at:
-        note((f"Expires {relative(entry.expires_at)}, at {moment(entry.expires_at)}.", "dim"))
+        hint(f"Expires {relative(entry.expires_at)}, at {moment(entry.expires_at)}.")
 
 
 def set_(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from enum import StrEnum
 from itertools import islice
 from typing import Annotated, NamedTuple
 
@@ -10,27 +9,13 @@ import typer
 
 from statekeep import Keep
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import (
-    Json,
-    Limit,
-    Namespace,
-    Uri,
-    note_if_missing,
-    opened,
-    point_below,
-)
-from statekeep_cli._catalog import Summary
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri
+from statekeep_cli._catalog import Status, Summary
+from statekeep_cli._opening import note_if_missing, opened, point_below
 from statekeep_cli._terminal import note, progress_bar, safe, say_json, say_table
 from statekeep_cli._wording import clipped, relative, size, within
 
 _HEADINGS = "THREAD", "NAME", "OWNER", "MESSAGES", "STATE", "UPDATED", "STATUS"
-
-
-class Status(StrEnum):
-    running = "running"
-    waiting = "waiting"
-    failed = "failed"
-    finished = "finished"
 
 
 class _Query(NamedTuple):

@@ -7,8 +7,9 @@ import typer
 
 from statekeep import Checkpointer
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import DryRun, Json, Namespace, Uri, age, existing
-from statekeep_cli._terminal import fail_for, note, progress_bar, say, say_json
+from statekeep_cli._arguments import DryRun, Json, Namespace, Uri, age
+from statekeep_cli._opening import existing
+from statekeep_cli._terminal import fail_for, hint, progress_bar, say, say_json
 from statekeep_cli._wording import counted
 
 
@@ -40,8 +41,8 @@ def prune(
     cutoff = None if older_than is None else age(older_than, "--older-than")
     has_rule = keep_last is not None or cutoff is not None
     if not has_rule and (thread_id is not None or finished_tracks):
-        hint = "--finished-tracks" if finished_tracks else "THREAD"
-        raise typer.BadParameter("give --keep-last or --older-than too.", param_hint=hint)
+        given = "--finished-tracks" if finished_tracks else "THREAD"
+        raise typer.BadParameter("give --keep-last or --older-than too.", param_hint=given)
     rules: dict[str, Any] = {"keep_last": keep_last, "older_than": cutoff}
     rules |= {"finished_tracks": finished_tracks, "dry_run": dry_run}
     with existing(uri, namespace) as keep, progress_bar("Pruning") as progress:
@@ -55,9 +56,9 @@ def prune(
     else:
         _tell(report, dry_run)
         if not has_rule:
-            note(("Checkpoints are only removed with --keep-last or --older-than.", "dim"))
+            hint("Checkpoints are only removed with --keep-last or --older-than.")
         elif older_than is not None and thread_id is None:
-            note(("prune never removes a thread. `statekeep erase --idle` does.", "dim"))
+            hint("prune never removes a thread. `statekeep erase --idle` does.")
     fail_for(report["damaged"])
 
 

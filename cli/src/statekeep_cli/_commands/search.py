@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from statekeep import ConfigError
-from statekeep_cli._arguments import Json, Namespace, Uri, existing, point_below
+from statekeep_cli._arguments import Json, Namespace, Uri
+from statekeep_cli._opening import existing, point_below
 from statekeep_cli._terminal import note, say_json, say_table
 from statekeep_cli._wording import clipped, within
 

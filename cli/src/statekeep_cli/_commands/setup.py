@@ -9,7 +9,8 @@ import typer
 
 import statekeep
 from statekeep import ConfigError
-from statekeep_cli._arguments import Json, Namespace, Uri, existing
+from statekeep_cli._arguments import Json, Namespace, Uri
+from statekeep_cli._opening import existing
 from statekeep_cli._terminal import safe, say, say_json
 
 

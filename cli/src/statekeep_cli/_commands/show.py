@@ -8,17 +8,10 @@ import typer
 
 from statekeep import DataPart, ErrorPart, FilePart, SavedState, ToolCallPart, ToolResultPart
 from statekeep_cli import _catalog
-from statekeep_cli._arguments import (
-    Full,
-    Json,
-    Namespace,
-    Thread,
-    TrackName,
-    Uri,
-    opened,
-)
+from statekeep_cli._arguments import Full, Json, Namespace, Thread, TrackName, Uri
+from statekeep_cli._opening import opened
 from statekeep_cli._states import find
-from statekeep_cli._terminal import Span, note, safe, say, say_json
+from statekeep_cli._terminal import Span, hint, note, safe, say, say_json
 from statekeep_cli._turns import Piece, Turn, about_file, contents, turns
 from statekeep_cli._wording import (
     UNCUT,
@@ -54,8 +47,7 @@ def show(
     if wants_state and (search or chat or last is not None):
         raise typer.BadParameter("--last and --search choose from the chat, and not from a state.")
     with opened(uri, namespace) as keep:
-        _catalog.require(keep, thread_id)
-        view = keep.view(thread_id, track)
+        view = _catalog.require(keep, thread_id, track)
         result: dict[str, Any] = {"thread_id": thread_id}
         messages, saved = [], None
         if wants_state:
@@ -95,12 +87,7 @@ def show(
     elif not messages and last != 0:
         note("No messages match." if search else "There are no messages.")
     if abandoned:
-        note(
-            (
-                f"{counted(len(abandoned), 'message')} on abandoned branches are left out.",
-                "dim",
-            )
-        )
+        hint(f"{counted(len(abandoned), 'message')} on abandoned branches are left out.")
     return None
 
 
@@ -110,10 +97,9 @@ def _turn(turn: Turn, length: int) -> Iterator[Span]:
     facts = f"#{message.number}", message.name, message.track, moment(message.created_at)
     yield "  " + safe("  ".join(filter(None, facts))), "dim"
     lines = [line for piece in turn.pieces for line in _piece(piece, length)]
-    for text, style in [
-        *lines,
-        *([(one_line(message.extra, length), "dim")] * bool(message.extra)),
-    ]:
+    if message.extra:
+        lines.append((one_line(message.extra, length), "dim"))
+    for text, style in lines:
         # Indented, so that no stored line can pass for the start of another message.
         yield "\n" + indent(safe(text, lines=True), "  "), style
 

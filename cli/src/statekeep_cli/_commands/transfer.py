@@ -5,24 +5,16 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import statekeep
 from statekeep import ConfigError, NotFoundError, Transfer
-from statekeep_cli._arguments import (
-    Json,
-    Namespace,
-    Uri,
-    existing,
-    is_encrypted,
-    opened,
-    point_below,
-)
+from statekeep_cli._arguments import Json, Namespace, Uri
+from statekeep_cli._opening import existing, is_encrypted, opened, point_below
 from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, unreadable
 from statekeep_cli._wording import a_few, counted, place
 
@@ -30,12 +22,6 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace data that 
 Decrypt = Annotated[
     bool, typer.Option("--decrypt", help="Allow encrypted data to be written as plain text.")
 ]
-
-
-class Format(StrEnum):
-    backup = "backup"
-    chat = "chat"
-    rows = "rows"
 
 
 def copy(
@@ -84,9 +70,9 @@ def copy(
 def export(
     file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard output.")],
     format: Annotated[
-        Format,
+        Literal["backup", "chat", "rows"],
         typer.Option("--format", "-f", help="A lossless backup, or JSON Lines of chats or rows."),
-    ] = Format.backup,
+    ] = "backup",
     recursive: Annotated[
         bool | None,
         typer.Option("--recursive/--no-recursive", "-r", help="Include the namespaces below."),
@@ -101,10 +87,10 @@ def export(
 ) -> None:
     """Write a backup, or the conversations, to a file."""
     is_piped = file == "-"
-    if is_piped and format is Format.backup and sys.stdout.isatty():
+    if is_piped and format == "backup" and sys.stdout.isatty():
         raise ConfigError("A backup is binary, so it is not written to a terminal. Name a file.")
     with existing(uri, namespace) as keep:
-        is_shallow = format is Format.chat if recursive is None else not recursive
+        is_shallow = format == "chat" if recursive is None else not recursive
         if is_shallow and keep.namespaces() and not keep.checkpointer.list_threads(limit=1):
             raise ConfigError(
                 "There are no threads here, only namespaces. Export all of them with --recursive, "
@@ -115,7 +101,7 @@ def export(
         ):
             report = keep.export_file(
                 sys.stdout.buffer if is_piped else file,
-                format=format.value,
+                format=format,
                 skip_damaged=skip_damaged,
                 decrypt=decrypt,
                 recursive=recursive,
@@ -123,9 +109,9 @@ def export(
             )
         if is_shallow:
             point_below(keep, "chats", " or add --recursive")
-        elif format is Format.backup and file.lower().endswith((".json", ".jsonl")):
+        elif format == "backup" and file.lower().endswith((".json", ".jsonl")):
             note("This is a binary backup, and not JSON. --format chat writes JSON Lines.")
-    noun = "item" if format is Format.backup else "conversation"
+    noun = "item" if format == "backup" else "conversation"
     _tell(report, "Exported", as_json, noun, is_quiet=is_piped)
 
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from statekeep import Usage
-from statekeep_cli._arguments import Json, Limit, Namespace, Uri, existing, opened
+from statekeep_cli._arguments import Json, Limit, Namespace, Uri
+from statekeep_cli._opening import existing, opened
 from statekeep_cli._terminal import fail_for, progress_bar, say, say_json, say_table
 from statekeep_cli._wording import counted, size
 
@@ -26,14 +27,17 @@ def du(
     rows.sort(key=lambda row: -row["bytes"])
     keys = sum(level.keys for _, level in levels)
     key_bytes = sum(level.key_bytes for _, level in levels)
+    plugin_bytes = sum(sum(level.plugins.values()) for _, level in levels)
     damaged = [damage for _, level in levels for damage in level.damaged]
     if as_json:
-        totals = {"keys": keys, "key_bytes": key_bytes, "total_bytes": usage.total_bytes}
+        totals = {"keys": keys, "key_bytes": key_bytes, "plugin_bytes": plugin_bytes}
+        totals["total_bytes"] = usage.total_bytes
         say_json({"threads": rows[:limit], **totals, "damaged": damaged})
     else:
         cells = ([size(r["bytes"]), r["thread_id"], "/".join(r["namespace"])] for r in rows[:limit])
         say_table(("SIZE", "THREAD", "NAMESPACE"), cells, right="0")
         parts = f"{counted(len(rows), 'thread')} and {counted(keys, 'key')} ({size(key_bytes)})"
+        parts += f", with {size(plugin_bytes)} of plugins' data" if plugin_bytes else ""
         say((f"{size(usage.total_bytes)} in all", "bold"), f": {parts}.")
     fail_for(damaged)
 

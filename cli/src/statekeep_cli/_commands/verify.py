@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from statekeep import Damage
-from statekeep_cli._arguments import Json, Namespace, Uri, existing
+from statekeep_cli._arguments import Json, Namespace, Uri
+from statekeep_cli._opening import existing
 from statekeep_cli._terminal import note, progress_bar, safe, say, say_json, unreadable
 from statekeep_cli._wording import counted
 

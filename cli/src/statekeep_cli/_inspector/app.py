@@ -39,10 +39,9 @@ def create_app(top: Keep) -> Flask:
         for path, page in module.PAGES.items():
             app.add_url_rule(path, view_func=page)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _encodable}
-    app.jinja_env.globals.update(link=links.link, token=links.token, store=_store_name(top))
-    app.jinja_env.globals.update(
-        back=links.back, to_part=links.to_part, differing=_wording.differing
-    )
+    for function in (links.link, links.token, links.back, links.to_part, _wording.differing):
+        app.add_template_global(function)
+    app.jinja_env.globals["store"] = _store_name(top)
     app.jinja_env.tests.update(
         file=lambda value: isinstance(value, FilePart),
         found=lambda value: bool(g.mark) and _catalog.mentions(value, g.mark),

@@ -6,7 +6,7 @@ from typing import Any
 from flask import g, redirect
 from werkzeug import Response
 
-from statekeep import FilePart, NotFoundError, ToolResultPart, TranscriptMessage
+from statekeep import FilePart, NotFoundError, ToolResultPart
 from statekeep.reading import Place, ThreadView
 from statekeep_cli import _catalog
 from statekeep_cli._inspector import chart
@@ -29,15 +29,8 @@ def thread() -> Response:
 
 def chat() -> str:
     thread_id, track, query = given("thread"), given("track"), given("q").strip()
-    _catalog.require(g.keep, thread_id)
-    view = g.keep.view(thread_id, track or None)
-    shown: dict[str, Any] = {
-        "target": None,
-        "matches": [],
-        "turns": [],
-        "raw": None,
-        "abandoned": [],
-    }
+    view = _catalog.require(g.keep, thread_id, track or None)
+    shown: dict[str, Any] = {"target": None}
     matches = list(view.search(query))
     total = len(matches) if query else view.count()
     last = max(1, -(-total // _MESSAGES))
@@ -96,16 +89,13 @@ def picture(file: FilePart) -> str | None:
 
 def _target(view: ThreadView) -> Place:
     wanted = given("message")
-    message: TranscriptMessage | None = None
     for position, stored in enumerate(view.stored()):
         # One that speaks in several roles has a suffix for each after the first.
         if stored.id in (wanted, wanted.rpartition("/")[0]):
-            message = message or next(
-                (m for m in view.messages(position, 1) if m.id == wanted), None
-            )
-    if message is None:
-        raise NotFoundError("That message is no longer in the thread.")
-    return Place(message, number("part") - 1)
+            for message in view.messages(position, 1):
+                if message.id == wanted:
+                    return Place(message, number("part") - 1)
+    raise NotFoundError("That message is no longer in the thread.")
 
 
 PAGES = {"/thread": thread, "/chat": chat, "/file": file}

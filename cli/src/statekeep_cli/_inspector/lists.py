@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from flask import abort, g
 
@@ -13,7 +13,7 @@ from statekeep_cli._catalog import mentions
 from statekeep_cli._inspector.links import given
 from statekeep_cli._inspector.paging import ROWS, page_of, render
 
-_STATUSES = "running", "waiting", "failed", "finished"
+_STATUSES = get_args(_catalog.Status)
 _CONTEXT = 40
 
 
@@ -26,9 +26,8 @@ def threads() -> str:
     def from_catalog() -> Iterator[str]:
         for thread in _catalog.recent(g.keep, owner or None, ROWS + 1):
             active_at[thread.thread_id] = thread.active_at
-            if deep or mentions(
-                [thread.thread_id, thread.name, thread.owner, thread.metadata], query
-            ):
+            about = [thread.thread_id, thread.name, thread.owner, thread.metadata]
+            if deep or mentions(about, query):
                 yield thread.thread_id
 
     def from_ids() -> Iterator[str]:

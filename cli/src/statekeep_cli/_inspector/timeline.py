@@ -20,8 +20,7 @@ _MOST_CHANGES = 100
 
 def timeline() -> str:
     thread_id, track = given("thread"), given("track") or None
-    _catalog.require(g.keep, thread_id)
-    view = g.keep.view(thread_id, track)
+    view = _catalog.require(g.keep, thread_id, track)
     latest = view.latest()
     shown: dict[str, Any] = {
         "thread": _catalog.summary(g.keep, thread_id, g.keep.view(thread_id) if track else view),
