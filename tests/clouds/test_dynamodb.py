@@ -141,3 +141,31 @@ def test_no_partition_takes_the_writes_of_two_kinds_or_two_namespaces(dynamodb_u
                 tenant.conversation("t").add_messages([number])
                 tenant.checkpointer.save_state("t", number)
     assert max(map(partitions.count, partitions)) < len(partitions) / 6
+
+
+def test_a_large_value_is_spread_out_and_costs_only_its_readers(dynamodb_uri, intercept):
+    def read_units(call, *arguments):
+        with capacity_units() as units:
+            call(*arguments)
+        return units["read"]
+
+    def handle(send, operation, request):
+        if operation == "PutItem" and len(request["Item"].get("d", {}).get("B", "")) > 10_000:
+            partitions.append(request["Item"]["s"]["S"])
+        return send(operation, request)
+
+    partitions, value = [], os.urandom(10_000_000)
+    with statekeep.open(dynamodb_uri) as keep:
+        intercept(handle)
+        keep.store.set("large", value)
+        keep.conversation("t").add_messages([os.urandom(10_000)])
+    assert len(set(partitions)) > 5
+    with statekeep.open(dynamodb_uri) as keep:
+        store = keep.store
+        for _ in ("new", "stored"):
+            assert read_units(store.set_many, {"a": 1, "b": 2}) == 2
+        assert read_units(store.has, "large") == 1
+        assert read_units(store.count) < 10
+        assert read_units(keep.sweep) < 250
+        assert store["large"] == value
+        assert read_units(store.delete, "large") < 20

@@ -20,5 +20,13 @@ def test_a_dynamodb_table_reads_back(dynalite, dynamodb_uri, tmp_path):
     for item in archived["items"]:
         fields = {name: {"B": b64decode(v["B"])} if "B" in v else v for name, v in item.items()}
         client.put_item(TableName=table, Item=fields)
+
+    def partitions():
+        pages = client.get_paginator("scan").paginate(TableName=table)
+        return [row["s"]["S"] for page in pages for row in page["Items"] if "d" in row]
+
     with open_keep(dynamodb_uri, create=False) as keep:
         check_store(keep, SHORT)
+        assert partitions().count("parts") > 1
+        keep.erase(everything=True)
+    assert set(partitions()) == {"meta"}

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import Counter
 from contextlib import closing, suppress
-from itertools import count
+from itertools import count, product
 from types import SimpleNamespace
 
 import pytest
@@ -450,3 +450,20 @@ def test_an_interrupt_waits_for_a_shielded_write_so_that_none_lands_late(plain, 
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert keep.store.get("k") == "new"
+
+
+def test_a_write_that_is_swept_and_then_killed_leaves_no_content(plain, store):
+    def swept(send):
+        plain.at(-1, killed)
+        store.sweep()
+        plain.at(later, killed)
+        return send()
+
+    for number, later in product(range(13), repeat=2):  # noqa: B007
+        plain.at(number, swept)
+        with suppress(Killed):
+            store.put("keys/a", LARGE, ANY)
+        plain.at(-1, killed)
+        store.delete("keys/a", ANY)
+        store.sweep()
+        assert max(len(plain.get(key).data) for key in plain.keys("")) < 1000

@@ -11,10 +11,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from statekeep_core._contracts import ANY, Anything, Excerpt, Expected, Item, check_version
+from statekeep_core._contracts import ANY, Anything, Expected, Item, check_version
 from statekeep_core._errors import BackendError, ConflictError, CorruptDataError, before_sending
 from statekeep_core._layers import StoreLayer
-from statekeep_core._parallel import in_parallel
 from statekeep_core._plain.blanks import BLANK, NOTES, Notes, is_guarded
 from statekeep_core._plain.idempotent import IdempotentStore, UndecidedError
 from statekeep_core._retry import Retry
@@ -39,12 +38,6 @@ class GuardingStore(StoreLayer):
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         return list(map(_unless_blank, self._raw.get_many(keys)))
 
-    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
-        return [
-            Excerpt(found.data[:width], found.size) if found and found.data != BLANK else None
-            for found in self._raw.peek_many(keys, max(width, len(BLANK) + 1))
-        ]
-
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         keys: list[str] = []
         while wanted := limit - len(keys):
@@ -60,22 +53,21 @@ class GuardingStore(StoreLayer):
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         return self.write(key, if_version, partial(self._raw.put, key, data))
 
-    def put_many(self, items: Mapping[str, bytes], if_version: Anything | None) -> None:
-        if if_version is None:
-            self._create_many(items)
-            return
-        for keys in self._raw.batches(list(items), 100):
-            left = set(keys)
-            # The read also gives the versions for those that exist.
-            with suppress(ConflictError, CorruptDataError, UndecidedError):
-                found = zip(keys, self._raw.get_many(keys), strict=True)
-                self._create_many(new := {key: items[key] for key, item in found if not item})
-                left -= new.keys()
-            list(in_parallel(lambda key: self.put(key, items[key], ANY), sorted(left)))
+    def create_many(self, items: Mapping[str, bytes]) -> None:
+        try:
+            with self._guarding(items):
+                self._raw.put_many(items, None)
+        except ConflictError:
+            found = dict(zip(items, self._raw.get_many(list(items)), strict=True))
+            if not any(item and item.data == BLANK for item in found.values()):
+                raise
+            for key, item in found.items():
+                if not item or item.data != items[key]:
+                    self.put(key, items[key], None)
 
     def delete(self, key: str, if_version: Expected) -> bool:
         if if_version is None:
-            check_version((item := self.get(key)) and item.version, None)
+            check_version((item := _unless_blank(self._raw.get_start(key))) and item.version, None)
             return False
         if if_version is not ANY:
             with self._guarding([key]):
@@ -121,7 +113,7 @@ class GuardingStore(StoreLayer):
                 with self._guarding([key]):
                     return send(version)
             except ConflictError:
-                if if_version is not None or _unless_blank(item := self._raw.get(key)):
+                if if_version is not None or _unless_blank(item := self._raw.get_start(key)):
                     raise
                 if version is not None or item is None:
                     retry.after_conflict()
@@ -133,7 +125,7 @@ class GuardingStore(StoreLayer):
         notes, retry = [], Retry()
         while True:
             try:
-                item = self._raw.get(key)
+                item = self._raw.get_start(key)
             except CorruptDataError:
                 if if_version is not ANY:
                     raise
@@ -167,7 +159,7 @@ class GuardingStore(StoreLayer):
                     with self._guarding([key]):
                         try:
                             seen = self._raw.last_seen(key) if guesses > 0 else None
-                            return send(seen or self._raw.get(key))
+                            return send(seen or self._raw.get_start(key))
                         except CorruptDataError:
                             return send(ANY)  # damage has no version
                 except (ConflictError, UndecidedError) as error:
@@ -177,18 +169,6 @@ class GuardingStore(StoreLayer):
         except BackendError as error:
             error.outcome_unknown |= is_unclear
             raise
-
-    def _create_many(self, items: Mapping[str, bytes]) -> None:
-        try:
-            with self._guarding(items):
-                self._raw.put_many(items, None)
-        except ConflictError:
-            found = dict(zip(items, self._raw.get_many(list(items)), strict=True))
-            if not any(item and item.data == BLANK for item in found.values()):
-                raise
-            for key, item in found.items():
-                if not item or item.data != items[key]:
-                    self.put(key, items[key], None)
 
     def _remove(self, key: str, version: Expected) -> bool:
         notes = self._notes.of([key]).get(key, [])
@@ -202,7 +182,7 @@ class GuardingStore(StoreLayer):
 
     def _is_absent(self, key: str) -> bool:
         with suppress(CorruptDataError):
-            return self.peek_many([key], 1) == [None]
+            return not _unless_blank(self._raw.get_start(key))
         return False
 
     @contextmanager
@@ -240,7 +220,7 @@ class GuardingStore(StoreLayer):
             # After a conflict, the next sweep looks again.
             with suppress(ConflictError, CorruptDataError):
                 if not is_guarded(notes, _MARGIN_SECONDS):
-                    if (item := self._raw.get(key)) and item.data == BLANK:
+                    if (item := self._raw.get_start(key)) and item.data == BLANK:
                         self._remove(key, item.version)
                     self._raw.discard(notes)
 

@@ -12,16 +12,7 @@ from functools import partial
 
 from xxhash import xxh32_digest
 
-from statekeep_core._contracts import (
-    ANY,
-    Anything,
-    Excerpt,
-    Expected,
-    Item,
-    Limits,
-    StoreBackend,
-    new_version,
-)
+from statekeep_core import ANY, Anything, Excerpt, Expected, Item, Limits, StoreBackend, new_version
 from statekeep_core._errors import BackendError, ConflictError, CorruptDataError
 from statekeep_core._layers import StoreLayer
 from statekeep_core._parallel import in_parallel
@@ -35,7 +26,10 @@ OVERHEAD = len(_MAGIC) + 1 + _ID_BYTES * _MOST_IDS
 # Values here have no write ids, since any release must be able to read the format marker. Two
 # writers of equal bytes here want the same thing, so comparing the bytes is enough.
 _META = "meta/"
+#: This and a hex digit is a space for the bodies of parts. They are found without listing it.
+BODIES = "parts0"
 _REMEMBERED_KEYS, _REMEMBERED_BYTES = 4096, 16
+_LOST = "A reply was lost, and the store does not show why."
 
 
 class UndecidedError(BackendError):
@@ -57,6 +51,13 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
     def get(self, key: str) -> Item | None:
         return self._without_ids(key, self._forward(self.inner.get, key))
 
+    def get_start(self, key: str) -> Item | None:
+        """As `get`, but the data may be cut short."""
+        if not self._overrides("peek_many"):
+            return self.get(key)
+        [found] = self.peek_many([key], _REMEMBERED_BYTES)
+        return found and (Item(found.data, found.version) if found.version else self.get(key))
+
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         return list(map(self._without_ids, keys, self._stored(keys)))
 
@@ -64,12 +65,16 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
         if not self._overrides("peek_many"):
             return super().peek_many(keys, width)
 
-        def cut(excerpt: Excerpt) -> Excerpt:
-            data = _parse(excerpt.data)[1]
-            return Excerpt(data[:width], excerpt.size - len(excerpt.data) + len(data))
+        def cut(key: str, found: Excerpt | None) -> Excerpt | None:
+            item = self._without_ids(key, found and Item(found.data, found.version))
+            if not (found and item):
+                return None
+            size = found.size - len(found.data) + len(item.data)
+            return Excerpt(item.data[:width], size, item.version)
 
-        peek, batches = self.inner.peek_many, self.batches(keys)
-        return [e and cut(e) for b in batches for e in self._forward(peek, b, width + OVERHEAD)]
+        peek = partial(self._forward, self.inner.peek_many)
+        starts = (start for batch in self.batches(keys) for start in peek(batch, width + OVERHEAD))
+        return list(map(cut, keys, starts))
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         spaces = None if "/" in prefix else self._forward(self.inner.spaces)
@@ -77,7 +82,7 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
             return super().scan(prefix, after, limit)
         keys: list[str] = []
         for space in sorted({f"{space}/" for space in spaces if space.startswith(prefix)}):
-            if len(keys) < limit and space + "~" > after:
+            if len(keys) < limit and space + "~" > after and not space.startswith(BODIES):
                 keys += super().scan(space, after, limit - len(keys))
         return keys
 
@@ -102,7 +107,7 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
             except ConflictError:
                 # Our earlier try or another writer deleted it, and nothing shows which.
                 if is_unclear and if_version is not None:
-                    raise _unknown() from None
+                    raise UndecidedError(_LOST, outcome_unknown=True) from None
                 raise
             except BackendError as error:
                 is_unclear = error.outcome_unknown = is_unclear or error.outcome_unknown
@@ -119,24 +124,22 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
         return (keys[start : start + size] for start in range(0, len(keys), size))
 
     def _overrides(self, method: str) -> bool:
-        """Whether the plugin overrides this method."""
         return getattr(type(self.inner), method) is not getattr(StoreBackend, method)
 
     def _stored(self, keys: Sequence[str]) -> list[Item | None]:
         return [item for b in self.batches(keys) for item in self._forward(self.inner.get_many, b)]
 
     def _without_ids(self, key: str, item: Item | None) -> Item | None:
+        """Return an item without its write ids, and remember it for `last_seen`."""
         if item is None:
             self._seen.pop(key, None)
             return None
         write_ids, data = _parse(item.data)
-        self._remember(key, item.version, write_ids, data)
-        return Item(data, item.version)
-
-    def _remember(self, key: str, version: str, write_ids: list[bytes], data: bytes) -> None:
         if len(self._seen) >= _REMEMBERED_KEYS:
             self._seen.clear()
-        self._seen[key] = Item(data[:_REMEMBERED_BYTES], version), write_ids
+        if item.version:  # an excerpt may have none
+            self._seen[key] = Item(data[:_REMEMBERED_BYTES], item.version), write_ids
+        return Item(data, item.version)
 
     def _with_ids(self, key: str, data: bytes, if_version: Expected) -> bytes:
         if key.startswith(_META):
@@ -166,7 +169,7 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
                         if if_version is None:
                             raise ConflictError("Another writer created the key first.") from None
                 else:
-                    self._remember(key, version, *_parse(body[: OVERHEAD + _REMEMBERED_BYTES]))
+                    self._without_ids(key, Item(body[: OVERHEAD + _REMEMBERED_BYTES], version))
                     return version
         except (BackendError, ConflictError):
             if is_unclear and if_version is None:
@@ -191,7 +194,7 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
             return new_version()  # it has been replaced since, so any stale version will do
         has_lost = _hash(if_version) in (each[:_HASH_BYTES] for each in write_ids)
         if is_unclear and if_version is not ANY and not has_lost:
-            raise _unknown()
+            raise UndecidedError(_LOST, outcome_unknown=True)
         return None
 
     def _put_of_batch(self, if_version: Anything | None, item: tuple[str, bytes]) -> None:
@@ -238,8 +241,3 @@ def _parse(stored: bytes) -> tuple[list[bytes], bytes]:
         return [], stored
     end = start + _ID_BYTES * stored[start - 1]
     return [stored[at : at + _ID_BYTES] for at in range(start, end, _ID_BYTES)], stored[end:]
-
-
-def _unknown() -> BackendError:
-    message = "A reply was lost, and the store does not show why."
-    return UndecidedError(message, outcome_unknown=True)

@@ -148,7 +148,11 @@ def _delete_if_ours(backend: StoreBackend | CheckpointerBackend, key: str) -> No
     """A folder may also hold others' files, such as logs/2026.log, which read as damaged keys."""
     if re.fullmatch("([0-9a-f]{2})+", key.partition("/")[2]):
         with suppress(CorruptDataError):
-            if backend.get(key) if isinstance(backend, StoreBackend) else backend.read(key, 0, 0):
+            if isinstance(backend, StoreBackend):
+                exists = backend.peek_many([key], 1) != [None]
+            else:
+                exists = backend.read(key, 0, 0) is not None
+            if exists:
                 backend.delete(key, ANY)
 
 

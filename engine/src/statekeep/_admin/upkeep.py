@@ -48,9 +48,7 @@ def prune(
         if kind != KEYS:
             # A conversation's last record says whether it has any to remove.
             return from_headers(tidy_log, namespace, kind, names, 0 if kind == STATES else -1)
-        return {
-            name: False for name, size in Rows(namespace, KEYS).live_sizes(names).items() if size
-        }
+        return {name: not size for name, size in Rows(namespace, KEYS).live_sizes(names).items()}
 
     has_rule = keep_last is not None or older_than is not None or finished_tracks
     rules = Rules.of(keep_last, older_than, finished_tracks) if has_rule else None

@@ -67,7 +67,7 @@ class Store:
 
     def has(self, key: str) -> bool:
         """Whether `key` exists and has not expired."""
-        return self._rows.get(key) is not None
+        return self._rows.has(key)
 
     def set(
         self,
@@ -120,8 +120,7 @@ class Store:
 
     def keys(self, prefix: str = "") -> Iterator[str]:
         """The keys that start with `prefix`, lazily, in code point order."""
-        for key, _ in self._rows.each(self._namespace.names(KEYS, prefix)):
-            yield key
+        yield from self._rows.live(self._namespace.names(KEYS, prefix))
 
     @overload
     def items(self, prefix: str = "", *, as_type: type[T]) -> Iterator[tuple[str, T]]: ...

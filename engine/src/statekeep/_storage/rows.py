@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+from xxhash import xxh3_64_digest
+
 from statekeep._errors import (
     ConfigError,
     ConflictError,
@@ -20,16 +22,18 @@ from statekeep._storage.bulk import pages
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.namespace import Namespace
-from statekeep_core import ANY, Expected, Item
+from statekeep_core import ANY, Excerpt, Expected, Item
 
 T = TypeVar("T")
 
 NEVER = 0
 _NO_EXPIRY = bytes(8)
 _PAGE = 64
-# A checksum and an expiry come before the payload.
-_FRONT = 16
 _PEEK_BYTES = 256
+# A large row that expires has this byte and a checksum of its expiry before the payload, so that
+# its start alone can prove that it has expired. No MessagePack value starts with the byte.
+_CHECK, _CHECK_END = b"\xc1", 17
+_LARGE = 32_000
 
 
 class Row(NamedTuple):
@@ -44,6 +48,14 @@ class Row(NamedTuple):
     @property
     def data(self) -> bytes:
         return decompress(self.payload)
+
+
+class _Outline(NamedTuple):
+    """A row without its payload."""
+
+    size: int
+    version: str
+    is_live: bool
 
 
 class Rows:
@@ -76,9 +88,13 @@ class Rows:
             if (item := self._engine.store.get(key)) is None:
                 return default
             content = unseal(seed_of(key), item.data)
-            if content[:8] != _NO_EXPIRY and int.from_bytes(content[:8], "little") <= clock.now():
+            if content[:8] == _NO_EXPIRY:
+                payload = content[8:]
+            elif _is_live(_expiry(content)):
+                payload = content[_payload_start(key, content) :]
+            else:
                 return default
-            return namespace.codec.decode(decompress(content[8:]), as_type, raw)
+            return namespace.codec.decode(decompress(payload), as_type, raw)
         except StatekeepError as error:
             name_subject(namespace.subject(self._space, name), error)
             raise
@@ -110,24 +126,19 @@ class Rows:
                 found = list(singly) if page[1:] else [(page[0], error)]
             yield from found
 
-    def live_sizes(self, names: Sequence[str]) -> dict[str, int]:
-        """The size of each payload, or 0 if it has expired, from the start of the row alone.
+    def has(self, name: str) -> bool:
+        found = self._outline(name, needs_version=False)
+        return found is not None and found.is_live
 
-        The caller must read any that are left out. Only short rows have their checksums verified.
-        """
-        keys = [self._namespace.key(self._space, name) for name in names]
-        try:
-            found = self._engine.store.peek_many(keys, _PEEK_BYTES)
-        except CorruptDataError:
-            return {}
-        sizes = {}
-        for name, key, start in zip(names, keys, found, strict=True):
-            with suppress(CorruptDataError):
-                if start:
-                    is_whole = len(start.data) >= start.size
-                    content = unseal(seed_of(key), start.data) if is_whole else start.data[8:]
-                    sizes[name] = start.size - _FRONT if _is_live(_expiry(content)) else 0
-        return sizes
+    def live(self, names: Iterable[str]) -> Iterator[str]:
+        """The names of the rows that exist and have not expired, without reading their payloads."""
+        for page in pages(names):
+            found = self._outlines(page)
+            yield from (n for n in page if (found[n].is_live if n in found else self.has(n)))
+
+    def live_sizes(self, names: Sequence[str]) -> dict[str, int]:
+        """The size of each payload, or 0 if it has expired. Read those left out singly."""
+        return {name: row.size if row.is_live else 0 for name, row in self._outlines(names).items()}
 
     def put(self, name: str, data: bytes, expires: int, if_version: Expected) -> str:
         if if_version is ANY:
@@ -148,7 +159,7 @@ class Rows:
         fairness.wrote(key)
         return result
 
-    def replace(self, name: str, row: Row | None, data: bytes, expires: int) -> str:
+    def replace(self, name: str, row: Row | _Outline | None, data: bytes, expires: int) -> str:
         """Within `contend`, write over what `stored` gave: an expired row has a version too."""
         try:
             key = self._namespace.key(self._space, name)
@@ -160,7 +171,7 @@ class Rows:
 
     def put_many(self, values: Mapping[str, bytes], expires: int) -> None:
         keys = {self._namespace.key(self._space, name): data for name, data in values.items()}
-        if items := {key: _seal(key, data, expires) for key, data in keys.items()}:
+        if items := {key: seal_row(key, data, expires) for key, data in keys.items()}:
             self._namespace.put_many(items)
 
     def delete(self, name: str, if_version: Expected) -> bool:
@@ -182,26 +193,46 @@ class Rows:
 
     def sweep(self) -> int:
         freed = 0
-        for name, row in self.each_or_error(self._not_known_live(), expired=True):
-            if isinstance(row, ConfigError):
-                raise row
-            # A damaged row is left for a repair, and one that has changed is no longer expired.
-            with suppress(ConflictError, CorruptDataError):
-                if isinstance(row, Row) and not row.is_live:
-                    key = self._namespace.key(self._space, name)
-                    freed += self._engine.store.delete(key, row.version)
+        for page in pages(self._namespace.names(self._space)):
+            found = self._outlines(page)
+            for name in page:
+                # One that has changed is no longer expired, and a damaged one may be wanted yet.
+                with suppress(ConflictError, CorruptDataError):
+                    row = found.get(name)
+                    if not row or not (row.is_live or row.version):
+                        row = self._outline(name)
+                    if row and not row.is_live:
+                        key = self._namespace.key(self._space, name)
+                        freed += self._engine.store.delete(key, row.version)
         return freed
 
-    def _not_known_live(self) -> Iterator[str]:
-        for page in pages(self._namespace.names(self._space)):
-            sizes = self.live_sizes(page)
-            yield from (name for name in page if not sizes.get(name))
+    def _outlines(self, names: Sequence[str]) -> dict[str, _Outline]:
+        """By name, those that the start of the row is enough for. Read the others singly."""
+        keys = [self._namespace.key(self._space, name) for name in names]
+        try:
+            found = zip(names, keys, self._engine.store.peek_many(keys, _PEEK_BYTES), strict=True)
+        except CorruptDataError:
+            return {}
+        return {name: row for name, key, start in found if start and (row := _outline(key, start))}
+
+    def _outline(self, name: str, *, needs_version: bool = True) -> _Outline | None:
+        """As `stored`, but from the start of the row if that is enough."""
+        key = self._namespace.key(self._space, name)
+        # Reading it whole gives the error that names the key.
+        with suppress(ConfigError, CorruptDataError):
+            [start] = self._engine.store.peek_many([key], _PEEK_BYTES)
+            if start is None:
+                return None
+            if (start.version or not needs_version) and (found := _outline(key, start)):
+                return found
+        row = self.stored(name)
+        return row and _Outline(len(row.payload), row.version, row.is_live)
 
     def _put(self, key: str, data: bytes, expires: int, stored_version: Expected) -> str:
-        return self._namespace.put(key, _seal(key, data, expires), stored_version)
+        return self._namespace.put(key, seal_row(key, data, expires), stored_version)
 
-    def _expect(self, name: str, if_version: Expected) -> Row | None:
-        row = self.stored(name)
+    def _expect(self, name: str, if_version: Expected) -> _Outline | None:
+        row = self._outline(name)
         subject = self._namespace.subject(self._space, name)
         check_condition(subject, row.version if row and row.is_live else None, if_version)
         return row
@@ -227,15 +258,41 @@ def check_condition(subject: str, current: str | None, expected: Expected) -> No
     raise ConflictError(f"{subject} {'has changed since it was read' if current else 'is gone'}.")
 
 
-def _seal(key: str, data: bytes, expires: int) -> bytes:
-    return seal(seed_of(key), expires.to_bytes(8, "little") + compress(data))
+def seal_row(key: str, data: bytes, expires: int) -> bytes:
+    front, payload = expires.to_bytes(8, "little"), compress(data)
+    if expires != NEVER and len(payload) >= _LARGE:
+        front += _expiry_check(key, front)
+    return seal(seed_of(key), front + payload)
 
 
 def _open(key: str, item: Item | None) -> Row | None:
     if item is None:
         return None
     content = unseal(seed_of(key), item.data)
-    return Row(content[8:], item.version, _expiry(content))
+    return Row(content[_payload_start(key, content) :], item.version, _expiry(content))
+
+
+def _outline(key: str, start: Excerpt) -> _Outline | None:
+    """None if the row may be damaged: it fails its checksum, or nothing proves that it expired."""
+    content, is_whole = start.data[8:], len(start.data) >= start.size
+    if is_whole:
+        try:
+            unseal(seed_of(key), start.data)
+        except CorruptDataError:
+            return None
+    front, is_live = _payload_start(key, content), _is_live(_expiry(content))
+    if is_live or is_whole or front == _CHECK_END:
+        return _Outline(start.size - 8 - front, start.version, is_live)
+    return None
+
+
+def _payload_start(key: str, content: bytes | memoryview) -> int:
+    has_check = content[8:9] == _CHECK and content[8:_CHECK_END] == _expiry_check(key, content[:8])
+    return _CHECK_END if has_check else 8
+
+
+def _expiry_check(key: str, expiry: bytes | memoryview) -> bytes:
+    return _CHECK + xxh3_64_digest(expiry, seed_of(key))
 
 
 def _expiry(content: bytes | memoryview) -> int:

@@ -14,7 +14,7 @@ from azure.storage.blob import ContainerClient
 from pydantic import Field
 
 import statekeep_core as backend
-from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Expected, Item
+from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Excerpt, Expected, Item
 
 __all__: list[str] = []
 
@@ -93,6 +93,9 @@ class AzureStore(backend.StoreBackend):
     def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         return list(backend.in_parallel(self.get, keys))
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        return list(backend.in_parallel(lambda key: self._peek(key, width), keys))
+
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         with self._request(writes=True) as container:
             blob = container.get_blob_client(self._name(key))
@@ -149,6 +152,21 @@ class AzureStore(backend.StoreBackend):
     def close(self) -> None:
         if self._client.made:
             self._client.made.close()
+
+    def _peek(self, key: str, width: int) -> Excerpt | None:
+        try:
+            with self._request() as container:
+                blob = container.download_blob(self._name(key), 0, width)
+                size = int(str(blob.properties.content_range).rpartition("/")[2])
+                return Excerpt(blob.readall(), size, blob.properties.etag)
+        except _NoBlobError:
+            return None
+        except BackendError as error:
+            # An empty blob has no such range. `get` reads it, and explains any other refusal.
+            if error.retryable:
+                raise
+        item = self.get(key)
+        return item and Excerpt(item.data[:width], len(item.data), item.version)
 
     def _name(self, key: str) -> str:
         return f"{self._options.prefix}{key.replace('/', '.')}-"

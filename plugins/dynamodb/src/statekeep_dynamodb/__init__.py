@@ -1,7 +1,7 @@
 """`dynamodb://table`. A key's space is its partition, and its name is its sort key."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +23,10 @@ _BUSY = {
     "ThrottlingException",
     "TransactionConflictException",
 }
+# The core keeps the bodies of large values in these spaces, and never lists them. Each starts with
+# an empty row, which is all that `spaces` then reads of it.
+_BODIES, _FIRST = "parts0", "!"
+_SCAN_SEGMENTS = 8
 _NEVER_SENT = exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError
 _BROKEN = exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.ChecksumError
 
@@ -62,6 +66,7 @@ class DynamoStore(backend.StoreBackend):
             max_value_bytes=400_000, max_batch=100, head_bytes=6000, patience=options.timeout
         )
         self._table = options.table
+        self._has_first_row: set[str] = set()
         self._client = backend.PerProcess(lambda: _client(options))
 
     def get(self, key: str) -> Item | None:
@@ -88,7 +93,10 @@ class DynamoStore(backend.StoreBackend):
         return list(map(found.get, keys))
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        version = backend.new_version()
+        version, space = backend.new_version(), key.partition("/")[0]
+        if space.startswith(_BODIES) and space not in self._has_first_row:
+            self._call("put_item", Item={"s": {"S": space}, "n": {"S": _FIRST}})
+            self._has_first_row.add(space)
         item = _key(key) | {"v": {"S": version}, "d": {"B": data}}
         self._call("put_item", Item=item, **_condition(if_version))
         return version
@@ -128,7 +136,7 @@ class DynamoStore(backend.StoreBackend):
         return keys
 
     def spaces(self) -> set[str]:
-        return {row["s"]["S"] for row in self._samples()}
+        return set().union(*backend.in_parallel(self._spaces_in, range(_SCAN_SEGMENTS)))
 
     def close(self) -> None:
         if self._client.made:
@@ -163,14 +171,16 @@ class DynamoStore(backend.StoreBackend):
                 BillingMode="PAY_PER_REQUEST",
             )
 
-    def _samples(self) -> Iterator[Any]:
-        """A few rows of each partition: each page starts after the last one's whole partition."""
-        scan: dict[str, Any] = {"ProjectionExpression": "s", "ConsistentRead": True, "Limit": 25}
+    def _spaces_in(self, segment: int) -> set[str]:
+        """Read one row of each partition: each page starts after the last one's whole partition."""
+        scan: dict[str, Any] = {"ProjectionExpression": "s", "ConsistentRead": True, "Limit": 1}
+        scan |= {"Segment": segment, "TotalSegments": _SCAN_SEGMENTS}
+        spaces: set[str] = set()
         while True:
-            page = self._page("scan", has_begun="ExclusiveStartKey" in scan, **scan)
-            yield from page["Items"]
+            page = self._page("scan", has_begun=True, **scan)
+            spaces.update(row["s"]["S"] for row in page["Items"])
             if "LastEvaluatedKey" not in page:
-                return
+                return spaces
             scan["ExclusiveStartKey"] = page["LastEvaluatedKey"] | {"n": {"S": "~"}}
 
     def _page(self, operation: str, *, has_begun: bool, **arguments: Any) -> Any:

@@ -14,6 +14,8 @@ from statekeep_core import ConfigError, CorruptDataError, StatekeepError
 
 _FORMAT = b"\xe1"
 _HEADER, _NONCE, _TAG = 5, 12, 16
+#: How many bytes sealing adds.
+OVERHEAD = _HEADER + _NONCE + _TAG
 
 
 class Key:
@@ -58,7 +60,7 @@ def unseal(
             if decrypt is None or record[:_HEADER] != header:
                 header = record[:_HEADER]
                 decrypt = _key_for(header, keys, no_key).cipher(place).decrypt
-            if len(record) < _HEADER + _NONCE + _TAG:
+            if len(record) < OVERHEAD:
                 raise InvalidTag
             nonce, body = record[_HEADER : _HEADER + _NONCE], memoryview(record)
             contents.append(decrypt(nonce, body[_HEADER + _NONCE :], header))
@@ -67,6 +69,16 @@ def unseal(
                 "it fails authentication, so it was changed, or moved from another name"
             ) from None
     return contents
+
+
+def unseal_start(
+    keys: Sequence[Key], place: str, start: bytes, no_key: Callable[[str], StatekeepError]
+) -> bytes:
+    """Decrypt the start of a record, less `OVERHEAD`. Only a whole one can be authenticated."""
+    cipher = _key_for(start[:_HEADER], keys, no_key).cipher(place)
+    nonce, body = start[_HEADER : _HEADER + _NONCE], start[_HEADER + _NONCE : -_TAG]
+    # GCM is a stream cipher, so encrypting again decrypts. The new tag must never be shown.
+    return cipher.encrypt(nonce, body, None)[:-_TAG]
 
 
 def _key_for(header: bytes, keys: Sequence[Key], no_key: Callable[[str], StatekeepError]) -> Key:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from statekeep_core import ConfigError, CorruptDataError, StatekeepError, StoreBackend
 from statekeep_encryption import _register
-from statekeep_encryption._cipher import BackupCipher, Key, seal, unseal
+from statekeep_encryption._cipher import BackupCipher, Key, seal, unseal, unseal_start
 from statekeep_encryption._register import Register
 
 #: How long a writer trusts the register before it reads it again. A rotation waits this out.
@@ -31,6 +31,9 @@ class Keyring:
 
     def open(self, place: str, records: Iterable[bytes]) -> list[bytes]:
         return unseal(self._keys, place, records, self._no_key)
+
+    def open_start(self, place: str, start: bytes) -> bytes:
+        return unseal_start(self._keys, place, start, self._no_key)
 
     def cipher(self) -> BackupCipher:
         return BackupCipher(list(dict.fromkeys([self.writing_key(), *self._keys])))

@@ -14,11 +14,14 @@ from pymongo.common import URI_OPTIONS_VALIDATOR_MAP
 from pymongo.read_concern import ReadConcern
 
 import statekeep_core as backend
-from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Expected, Item
+from statekeep_core import ANY, BackendError, ConfigError, ConflictError, Excerpt, Expected, Item
 
 __all__: list[str] = []
 
 _SECRET = {"tlscertificatekeyfilepassword", "authmechanismproperties"}
+# MongoDB cannot send part of a binary field, so a large value has its start and size beside it.
+_LARGE, _START = 16_000, 1024
+_EXCERPT = {"$project": {"v": 1, "size": 1, "d": {"$ifNull": ["$start", "$d"]}}}
 _DUPLICATE_KEY = 11000
 # Cosmos DB's answer when its request units are used up. The request was not carried out.
 _THROTTLED = 16500
@@ -83,9 +86,19 @@ class MongoStore(backend.StoreBackend):
             found = {row["_id"]: Item(row["d"], row["v"]) for row in rows}
         return list(map(found.get, keys))
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        if width > _START:
+            return super().peek_many(keys, width)
+        wanted = {"$match": {"_id": {"$in": list(keys)}}}
+        with self._request() as items:
+            found = {
+                row["_id"]: Excerpt(row["d"][:width], row.get("size", len(row["d"])), row["v"])
+                for row in items.aggregate([wanted, _EXCERPT], batchSize=len(keys) + 1)
+            }
+        return list(map(found.get, keys))
+
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        version = backend.new_version()
-        row = {"_id": key, "v": version, "d": data}
+        row = _row(key, data)
         with self._request(writes=True) as items:
             if if_version is None:
                 items.insert_one(row)
@@ -93,10 +106,10 @@ class MongoStore(backend.StoreBackend):
                 items.replace_one({"_id": key}, row, upsert=True)
             elif not items.replace_one({"_id": key, "v": if_version}, row).matched_count:
                 raise ConflictError("The stored version is not the expected one.")
-        return version
+        return str(row["v"])
 
     def put_many(self, items: Mapping[str, bytes], if_version: backend.Anything | None) -> None:
-        rows = [{"_id": key, "v": backend.new_version(), "d": data} for key, data in items.items()]
+        rows = [_row(key, data) for key, data in items.items()]
         with self._request(writes=True) as collection:
             if if_version is None:
                 collection.insert_many(rows)
@@ -169,6 +182,11 @@ class MongoStore(backend.StoreBackend):
             yield items
         except errors.PyMongoError as error:
             raise _explain(error, writes) from None
+
+
+def _row(key: str, data: bytes) -> dict[str, Any]:
+    row = {"_id": key, "v": backend.new_version(), "d": data}
+    return row | {"start": data[:_START], "size": len(data)} if len(data) > _LARGE else row
 
 
 def _collection(options: MongoOptions) -> Collection[Any]:

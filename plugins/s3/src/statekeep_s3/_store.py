@@ -184,9 +184,10 @@ class S3Store(StoreBackend):
             # A server that ignores the range sends everything, and no total.
             total = reply.get("ContentRange", "").rpartition("/")[2] or str(len(reply["Body"]))
             if total.isdigit() and (size := int(total) - _TOMBSTONE_SIZE - 1) >= 0:
-                return Excerpt(reply["Body"][_NONCE + 1 :][: min(width, size)], size)
+                version = _State.of(reply)._replace(is_live=True).version(key)
+                return Excerpt(reply["Body"][_NONCE + 1 :][: min(width, size)], size, str(version))
         item = self.get(key)
-        return item and Excerpt(item.data[:width], len(item.data))
+        return item and Excerpt(item.data[:width], len(item.data), item.version)
 
     def _path(self, key: str) -> str:
         return f"{self._prefix}{key_to_path(key)}{_SUFFIX}"
