@@ -1,13 +1,16 @@
 """upgrade, erase --idle, and the listings that use the thread catalog."""
 
+import io
 import re
 import time
+from contextlib import redirect_stdout
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
 import pytest
 
 import statekeep
+from statekeep_cli import main
 from statekeep_cli._inspector.app import create_app
 from statekeep_memory._backend import MemoryLogs
 from support.command import on_a_terminal, run, run_json
@@ -71,6 +74,34 @@ def test_recent_reads_only_the_threads_that_it_shows(memory_uri):
             assert found("--recent", "--limit", 2, "-u", memory_uri) == "t0t1"
     names = {bytes.fromhex(call.args[1].rpartition("/")[2]) for call in read.call_args_list}
     assert names == {b"t0", b"t1"}
+
+
+@pytest.mark.parametrize("options", [[], ["--recent"], ["--json"]])
+def test_the_first_page_reads_no_more_threads_than_it_shows(memory_uri, options):
+    class Screen(io.StringIO):
+        def write(self, text):
+            if not self.tell():
+                self.read_first = {call.args[1].rpartition("/")[2] for call in read.call_args_list}
+            return super().write(text)
+
+    names = [f"t{number:03}" for number in range(210)]
+    with statekeep.open(memory_uri) as keep:
+        add_chats(keep, {name: days for days, name in enumerate(names)})
+    with (
+        patch.object(MemoryLogs, "read", autospec=True, side_effect=MemoryLogs.read) as read,
+        redirect_stdout(Screen()) as screen,
+        pytest.raises(SystemExit),
+    ):
+        main(["threads", "-u", memory_uri, *options])
+    assert 0 < len(screen.read_first) <= 51 + 64  # a slow store is read in batches
+    assert re.findall(r"t\d{3}", screen.getvalue()) == names
+
+
+def test_a_terminal_gets_one_page_of_threads(keep):
+    add_chats(keep, {f"t{days:03}": days for days in range(51)})
+    screen = on_a_terminal("threads")
+    assert len(re.findall(r"t\d{3}", screen)) == 50
+    assert "the first 50 threads" in screen
 
 
 def test_erase_idle_counts_and_asks_first(chats):

@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
+from textwrap import indent
 from typing import Any
 
 import typer
@@ -77,10 +79,27 @@ def say_json(value: Any) -> None:
     print(json.dumps(jsonable(value), indent=2))
 
 
-def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: str = "") -> None:
-    """One line a row, with no name ever cut. `right` lists the numbers of right-aligned columns."""
-    table = [list(headings), *([safe(cell) for cell in row] for row in rows)]
-    columns = [n for n in range(len(headings)) if any(row[n] for row in table[1:])]
+def say_json_list(values: Iterable[Any]) -> None:
+    """`say_json` for a list, printing each item as it comes."""
+    start = "["
+    for value in values:
+        item = indent(json.dumps(jsonable(value), indent=2), "  ")
+        print(f"{start}\n{item}", end="", flush=True)
+        start = ","
+    print("[]" if start == "[" else "\n]")
+
+
+def say_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], right: str = "", page: int | None = None
+) -> None:
+    """One line a row, with no name ever cut. `right` lists the numbers of right-aligned columns.
+
+    With a `page`, so many rows decide the widths, and the rest are printed as they come.
+    """
+    pending = ([safe(cell) for cell in row] for row in rows)
+    table = [list(headings), *islice(pending, page and page + 1)]
+    has_more = page is not None and len(table) > page + 1
+    columns = [n for n in range(len(headings)) if has_more or any(row[n] for row in table[1:])]
     widths = {n: min(48, max(cell_len(row[n]) for row in table)) for n in columns}
 
     def line(row: Sequence[str]) -> str:
@@ -90,6 +109,9 @@ def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]], right: str
 
     if columns:
         say((line(headings), "bold"), *("\n" + line(row) for row in table[1:]))
+    for row in pending:
+        sys.stdout.flush()
+        say(line(row))
 
 
 @contextmanager

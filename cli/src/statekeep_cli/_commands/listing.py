@@ -1,8 +1,9 @@
 """threads."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, NamedTuple
 
 import typer
@@ -12,10 +13,11 @@ from statekeep_cli import _catalog
 from statekeep_cli._arguments import Json, Limit, Namespace, Uri
 from statekeep_cli._catalog import Status, Summary
 from statekeep_cli._opening import note_if_missing, opened, point_below
-from statekeep_cli._terminal import note, progress_bar, safe, say_json, say_table
+from statekeep_cli._terminal import note, progress_bar, safe, say_json_list, say_table
 from statekeep_cli._wording import clipped, relative, size, within
 
 _HEADINGS = "THREAD", "NAME", "OWNER", "MESSAGES", "STATE", "UPDATED", "STATUS"
+_PAGE = 50
 
 
 class _Query(NamedTuple):
@@ -44,72 +46,78 @@ def threads(
 ) -> None:
     """List and search threads."""
     with opened(uri, namespace) as keep:
-        rows = _find(keep, _Query(search, prefix, after, owner, status, recent, limit))
+        query = _Query(search, prefix, after, owner, status, recent, limit)
+        found = islice(_find(keep, query), limit)
+        with progress_bar("Reading"):
+            first = list(islice(found, _PAGE + 1))
+        # A person gets one page. A program gets every thread, each as soon as it is read.
+        is_cut = len(first) > _PAGE and limit is None and not as_json and sys.stdout.isatty()
+        rows = first[:_PAGE] if is_cut else chain(first, found)
         if as_json:
-            return say_json(list(map(_as_json, rows)))
-        say_table(
-            (*_HEADINGS, "MATCH" if search.strip() else "LAST MESSAGE"),
-            map(_cells, rows),
-            right="345",
-        )
-        if not rows and limit != 0:
+            return say_json_list(map(_as_json, rows))
+        has_newer = False
+
+        def cells(row: Summary) -> list[str]:
+            nonlocal has_newer
+            has_newer |= bool(row.newer)
+            return _cells(row)
+
+        headings = *_HEADINGS, "MATCH" if search.strip() else "LAST MESSAGE"
+        say_table(headings, map(cells, rows), right="345", page=_PAGE)
+        if is_cut:
+            note(f"These are the first {_PAGE} threads. For more, add --limit, or pipe to a pager.")
+        if not first and limit != 0:
             is_narrowed = search or prefix or after or owner or status
             nothing = "No threads match" if is_narrowed else "There are no threads"
             note(f"{nothing}{within(namespace)}.")
             note_if_missing(uri, namespace)
-        if any(row.newer for row in rows):
+        if has_newer:
             note("NEWER: a newer release wrote to the thread. Install that release to read it.")
         point_below(keep, "threads")
     return None
 
 
-def _find(keep: Keep, query: _Query) -> list[Summary]:
+def _find(keep: Keep, query: _Query) -> Iterator[Summary]:
+    shown = set()
     if query.owner is not None or query.recent:
         try:
-            return _from_catalog(keep, query)
+            for row in _from_catalog(keep, query):
+                shown.add(row.thread_id)
+                yield row
+            return
         except _catalog.UNREADABLE as error:
             note(safe(f"{error} Reading every thread instead of the catalog."))
-    return _from_threads(keep, query)
+    yield from (row for row in _from_threads(keep, query) if row.thread_id not in shown)
 
 
-def _from_catalog(keep: Keep, query: _Query) -> list[Summary]:
+def _from_catalog(keep: Keep, query: _Query) -> Iterator[Summary]:
     active_at: dict[str, datetime] = {}
 
     def listed() -> Iterator[str]:
-        for thread in _catalog.recent(keep, query.owner, query.limit if query.recent else None):
+        first_page = (query.limit or _PAGE + 1) if query.recent else None
+        for thread in _catalog.recent(keep, query.owner, first_page):
             name = thread.thread_id
             if name.startswith(query.prefix) and name > (query.after or ""):
                 active_at[name] = thread.active_at
                 yield name
 
-    rows = _read(keep, listed() if query.recent else iter(sorted(listed())), query, query.limit)
-    if query.recent:
-        # Show the time that they are sorted by. A change to a thread's info is not activity.
-        for row in rows:
+    for row in _read(keep, listed() if query.recent else sorted(listed()), query):
+        if query.recent:
+            # Show the time that they are sorted by. A change to a thread's info is not activity.
             row.updated_at = active_at[row.thread_id]
+        yield row
+
+
+def _from_threads(keep: Keep, query: _Query) -> Iterable[Summary]:
+    found = _read(keep, _catalog.thread_ids(keep, query.prefix, query.after), query)
+    rows = (row for row in found if query.owner in (None, row.owner))
+    if query.recent:
+        return sorted(rows, key=lambda row: -row.updated_at.timestamp() if row.updated_at else 0)
     return rows
 
 
-def _from_threads(keep: Keep, query: _Query) -> list[Summary]:
-    ids = _catalog.thread_ids(keep, query.prefix, query.after)
-    rows = _read(keep, ids, query, None if query.recent or query.owner is not None else query.limit)
-    if query.recent:
-        rows.sort(key=lambda row: -row.updated_at.timestamp() if row.updated_at else 0)
-    return [row for row in rows if query.owner in (None, row.owner)][: query.limit]
-
-
-def _read(keep: Keep, found: Iterator[str], query: _Query, limit: int | None) -> list[Summary]:
-    with progress_bar("Reading") as progress:
-        is_filtered = query.search or query.status
-        ids = found if is_filtered and limit is not None else list(islice(found, limit))
-
-        def counted() -> Iterator[str]:
-            for done, thread_id in enumerate(ids, 1):
-                yield thread_id
-                if progress and isinstance(ids, list):
-                    progress(done, len(ids))
-
-        return list(islice(_catalog.summaries(keep, counted(), query.search, query.status), limit))
+def _read(keep: Keep, ids: Iterable[str], query: _Query) -> Iterator[Summary]:
+    return _catalog.summaries(keep, ids, query.search, query.status)
 
 
 def _as_json(row: Summary) -> dict[str, object]:
