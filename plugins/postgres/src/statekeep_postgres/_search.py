@@ -82,7 +82,7 @@ class PostgresSearch(SearchBackend):
         indexed_as = None if sample.is_small else ready.indexed_as
         rows = self._select(ready, search.statement(sample, indexed_as), query.limit)
         # The graph gives up after so many steps, which a narrow filter can use up.
-        if indexed_as and (not rows or rows[0][4] < query.limit):
+        if indexed_as and sum(row[4] for row in rows) < query.limit:
             rows = self._select(ready, search.statement(sample, None))
         start = len(collection)
         return [Candidate(row[0][start:], row[1], row[2], (row[3] or "")[start:]) for row in rows]

@@ -55,16 +55,12 @@ class Search:
         self._is_wanted = " AND ".join([has_prefix, self._is_live, *map(_passes, query.bounds)])
 
     def sampling(self) -> str:
-        terms = ", ".join(sql.quote(_quoted(lexeme)) for lexeme in self._lexemes)
+        terms = [sql.quote(_quoted(lexeme)) for lexeme in self._lexemes]
         in_range = (
             f"SELECT FROM statekeep_documents WHERE {self._in_range} LIMIT {_EXACT_UP_TO + 1}"
         )
+        sightings = ", ".join(f"count(*) FILTER (WHERE terms @@ {term}::tsquery)" for term in terms)
         return f"""
-            WITH sample AS MATERIALIZED (
-                SELECT draw, length, terms FROM statekeep_documents
-                WHERE collection = {self._collection} AND {self._is_live}
-                ORDER BY draw LIMIT {_SAMPLE}
-            )
             SELECT size, average, ARRAY(
                 SELECT CASE WHEN size > {_EXACT_UP_TO} AND seen >= {_FEWEST_SIGHTINGS}
                 THEN seen * size / {_SAMPLE} ELSE (
@@ -75,14 +71,17 @@ class Search:
                         LIMIT CASE WHEN size > {_EXACT_UP_TO} THEN {_MOST_COUNTED} END
                     ) AS some_of_them
                 ) END
-                FROM unnest(ARRAY[{terms}]::tsquery[]) WITH ORDINALITY AS asked (term, place),
-                    LATERAL (SELECT count(*) AS seen FROM sample WHERE terms @@ term) AS sightings
-                ORDER BY place
+                FROM unnest(ARRAY[{", ".join(terms)}]::tsquery[], sightings) AS asked (term, seen)
             ), {f"(SELECT count(*) FROM ({in_range}) AS few)" if self._query.prefix else "size"}
             FROM (
-                SELECT avg(length)::float8 AS average, CASE WHEN count(*) < {_SAMPLE} THEN count(*)
+                SELECT avg(length)::float8 AS average, ARRAY[{sightings}]::bigint[] AS sightings,
+                    CASE WHEN count(*) < {_SAMPLE} THEN count(*)
                     ELSE greatest(count(*), (count(*) - 1) / greatest(max(draw), 1e-9)) END AS size
-                FROM sample
+                FROM (
+                    SELECT draw, length, terms FROM statekeep_documents
+                    WHERE collection = {self._collection} AND {self._is_live}
+                    ORDER BY draw LIMIT {_SAMPLE}
+                ) AS sample
             ) AS whole
         """
 
@@ -92,50 +91,48 @@ class Search:
         return Sample(max([size, *counts]), average or 1.0, having, in_range <= _EXACT_UP_TO)
 
     def statement(self, sample: Sample, indexed_as: str | None) -> str:
-        vector = self._query.vector
-        dims = len(vector or b"") // 4
-        own = f"FROM statekeep_vectors AS own WHERE own.key = d.key AND dims = {dims}"
-        nearest = f"(SELECT -min(embedding <#> (SELECT vector FROM asked)) {own})"
+        """A candidate keeps the score that it was chosen by, and only the other is worked out."""
+        vector, words = self._query.vector, _bm25(sample)
+        meaning = _nearest(len(vector) // 4) if vector else "NULL"
         return f"""
             WITH asked AS MATERIALIZED (
                 SELECT {sql.quote(vector and vector_text(vector))}::vector AS vector
-            ), by_terms AS (
-                SELECT * FROM ({self._by_terms(sample)}) AS d
-                ORDER BY {_bm25(sample)} DESC LIMIT {self._query.limit}
-            ), by_vector AS MATERIALIZED ({self._by_vector(indexed_as)}
-            ), best AS (SELECT * FROM by_terms UNION ALL SELECT * FROM by_vector
-            ), neighbours AS MATERIALIZED (
-                SELECT {_COLUMNS} FROM statekeep_documents
+            ), best AS MATERIALIZED ((
+                SELECT *, {words} AS words, NULL::float8 AS meaning
+                FROM ({self._by_terms(sample)}) AS d ORDER BY words DESC LIMIT {self._query.limit}
+            ) {f"UNION ALL ({self._by_vector(len(vector) // 4, indexed_as)})" if vector else ""})
+            SELECT DISTINCT ON (key) key, coalesce(words, {words}), coalesce(meaning, {meaning}),
+                previous, meaning IS NOT NULL
+            FROM (
+                SELECT * FROM best UNION ALL
+                SELECT {_COLUMNS}, NULL, NULL FROM statekeep_documents
                 WHERE {self._is_wanted} AND (
                     key = ANY (ARRAY(SELECT previous FROM best WHERE previous IS NOT NULL))
                     OR previous = ANY (ARRAY(SELECT key FROM best))
                 )
-            )
-            SELECT key, {_bm25(sample)}, {nearest if vector else "NULL"}, previous,
-                (SELECT count(DISTINCT key) FROM by_vector)
-            FROM (
-                SELECT DISTINCT ON (key) *
-                FROM (SELECT * FROM best UNION ALL SELECT * FROM neighbours) AS every
             ) AS d
+            ORDER BY key, meaning DESC NULLS LAST, words
         """
 
     def _by_terms(self, sample: Sample) -> str:
         """Those with the rarest mixes of terms. If they are few, the next rarest, and then any."""
-
-        def having(mixes: Mixes, but_not: Mixes = ()) -> str:
-            wanted = f"{_has(mixes)} AND NOT {_has(but_not)} AND {self._is_wanted}"
-            return f"SELECT {_COLUMNS} FROM statekeep_documents WHERE {wanted}"
-
-        limit, any_term = self._query.limit, [(lexeme,) for lexeme in sample.having]
+        having = f"SELECT {_COLUMNS} FROM statekeep_documents WHERE {self._is_wanted} AND terms @@"
+        limit, any_term = self._query.limit, _queries([(lexeme,) for lexeme in sample.having])
         if sample.size <= _EXACT_UP_TO:
-            return having(any_term)
+            return f"{having} ANY ({any_term})"
         budgets = _BEST_EACH * limit, _NEXT_EACH * limit
-        best, wider = rarest_mixes(sample.having, sample.size, budgets)
+        best, wider = map(_queries, rarest_mixes(sample.having, sample.size, budgets))
+        # In a subquery, the planner does not stop to estimate how many match.
         # If even the first hits come from the rest, as for a single word, score many of those.
         return f"""
-            WITH found AS MATERIALIZED ({having(best)} LIMIT {_MOST_EACH * limit})
+            WITH found AS MATERIALIZED (
+                {having} ANY ((SELECT {best})::tsquery[]) LIMIT {_MOST_EACH * limit}
+            )
             SELECT * FROM found UNION ALL (
-                {having(wider, best)} UNION ALL {having(any_term, wider)} LIMIT (
+                SELECT d.*
+                FROM (VALUES ({wider}, {best}), ({any_term}, {wider})) AS rest (has, had),
+                    LATERAL ({having} ANY (has) AND NOT terms @@ ANY (had) OFFSET 0) AS d
+                LIMIT (
                     SELECT CASE WHEN count(*) >= {limit} THEN 0
                         WHEN count(*) >= {limit} / 5.0 THEN {limit} ELSE {_MOST_EACH * limit} END
                     FROM found
@@ -143,28 +140,33 @@ class Search:
             )
         """
 
-    def _by_vector(self, indexed_as: str | None) -> str:
-        if (vector := self._query.vector) is None:
-            return f"SELECT {_COLUMNS} FROM statekeep_documents WHERE false"
-        dims, limit = len(vector) // 4, self._query.limit
+    def _by_vector(self, dims: int, indexed_as: str | None) -> str:
         if indexed_as is None:
             return f"""
-                SELECT {_COLUMNS} FROM statekeep_documents AS d, LATERAL (
-                    SELECT min(embedding <#> (SELECT vector FROM asked)) AS distance
-                    FROM statekeep_vectors AS own WHERE own.key = d.key AND dims = {dims}
-                ) AS nearest
-                WHERE {self._in_range} AND {self._is_wanted} AND distance IS NOT NULL
-                ORDER BY distance LIMIT {limit}
+                SELECT {_COLUMNS}, NULL::float8, meaning
+                FROM statekeep_documents AS d, LATERAL {_nearest(dims)} AS nearest (meaning)
+                WHERE {self._in_range} AND {self._is_wanted} AND meaning IS NOT NULL
+                ORDER BY meaning DESC LIMIT {self._query.limit}
             """
         kind = f"{indexed_as}({dims})"
         return f"""
-            SELECT d.* FROM statekeep_vectors AS own, LATERAL (
+            SELECT d.*, NULL::float8, -(embedding <#> (SELECT vector FROM asked))
+            FROM statekeep_vectors AS own, LATERAL (
                 SELECT {_COLUMNS} FROM statekeep_documents AS d
                 WHERE d.key = own.key AND {self._is_wanted} OFFSET 0
             ) AS d
             WHERE dims = {dims}
-            ORDER BY embedding::{kind} <#> (SELECT vector::{kind} FROM asked) LIMIT {limit}
+            ORDER BY embedding::{kind} <#> (SELECT vector::{kind} FROM asked)
+            LIMIT {self._query.limit}
         """
+
+
+def _nearest(dims: int) -> str:
+    """The largest inner product with a vector of the document `d`."""
+    return f"""(
+        SELECT -min(embedding <#> (SELECT vector FROM asked))
+        FROM statekeep_vectors AS own WHERE own.key = d.key AND dims = {dims}
+    )"""
 
 
 def _bm25(sample: Sample) -> str:
@@ -180,9 +182,19 @@ def _bm25(sample: Sample) -> str:
     )"""
 
 
-def _has(mixes: Mixes) -> str:
-    query = " | ".join(" & ".join(map(_quoted, mix)) for mix in mixes)
-    return f"terms @@ {sql.quote(query)}::tsquery" if query else "false"
+def _queries(mixes: Mixes) -> str:
+    """One for the mixes of each rarest term, so the index skips along the common terms' lists."""
+    return f"ARRAY[{', '.join(map(sql.quote, _factored(mixes)))}]::tsquery[]"
+
+
+def _factored(mixes: Mixes) -> list[str]:
+    rests: dict[str, list[tuple[str, ...]]] = {}
+    for mix in mixes:
+        rests.setdefault(_quoted(mix[0]), []).append(mix[1:])
+    return [
+        first if () in rest else f"{first} & ({' | '.join(_factored(rest))})"
+        for first, rest in rests.items()
+    ]
 
 
 def _passes(bound: Bound) -> str:
@@ -220,4 +232,5 @@ def tsvector(tag: str, terms: Mapping[str, int]) -> str:
 
 
 def vector_text(data: bytes) -> str:
-    return f"[{','.join(map('{:.8g}'.format, array('f', data)))}]"
+    numbers = tuple(array("f", data))
+    return f"[{('%.8g,' * len(numbers) % numbers)[:-1]}]"
