@@ -6,11 +6,12 @@ import multiprocessing
 import re
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks import against_commit, report
-from benchmarks.measuring import Results, case_name, run_case
-from benchmarks.plan import GROUPS
+from benchmarks import against_commit, chart, report
+from benchmarks.measuring import Results, case_name, in_new_process, run_cases
+from benchmarks.plan import BY_NAME, NEVER_FORKED, PAGE
 from support.offline import stay_offline
 
 _RESULTS = Path("build/benchmarks.json")
@@ -24,6 +25,8 @@ def main() -> None:
     mode.add_argument("--docs", action="store_true", help="rewrite docs/performance.md")
     mode.add_argument("--against", metavar="COMMIT", help="compare with a commit, not the peers")
     options = parser.parse_args()
+    if options.docs and (options.parts or options.runs):
+        parser.error("--docs writes the page from one whole run, so it takes no parts or --runs")
     only = "|".join(options.parts)
     stay_offline()
     multiprocessing.set_start_method("spawn")
@@ -47,27 +50,24 @@ def _against_commit(root: Path, commit: str, only: str, runs: int | None) -> Non
 
 
 def _against_peers(root: Path, only: str, runs: int | None, *, docs: bool) -> None:
-    chosen = [
-        (name, module, case)
-        for module, planned, cases in GROUPS
-        for case in cases * (runs or planned)
-        if re.search(only, name := case_name(module, *case))
-    ]
+    chosen: dict[str, list[tuple[object, ...]]] = {}
+    for module, planned, cases in PAGE + BY_NAME if only else PAGE:
+        for case in cases * (runs or planned):
+            if re.search(only, case_name(module, *case)):
+                chosen.setdefault(module, []).append(case)
     if not chosen:
         sys.exit(f"No case matches {only!r}.")
-    # Saved, so that one part can be run again without losing the others' figures.
-    saved: Results = json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}
-    if docs and (missing := report.published_cases() - {*saved, *(name for name, _, _ in chosen)}):
-        parts = ", ".join(sorted({name.split()[0] for name in missing}))
-        sys.exit(f"--docs rewrites every row, but {_RESULTS} lacks some. First run: {parts}.")
+    began = time.perf_counter()
     results: Results = {}
-    for name, module, case in chosen:
-        results.setdefault(name, []).append(figures := run_case(root, module, case))
-        print(name, {k: float(f"{n:.3g}") for k, n in figures.items()}, file=sys.stderr)
-    print(*report.tables(results).values(), sep="\n\n")
-    _RESULTS.write_text(json.dumps(saved | results))
+    for module, in_order in chosen.items():
+        start_method = "spawn" if module in NEVER_FORKED else "fork"
+        results |= in_new_process(run_cases, root, module, in_order, start_method)
+        _RESULTS.write_text(json.dumps(results))
+    print(*filter(None, [report.peers(results), report.scale(results)]), sep="\n\n")
+    print(f"Took {time.perf_counter() - began:.0f} s. Each run is in {_RESULTS}.", file=sys.stderr)
     if docs:
-        report.write_docs(saved | results, Path("docs/performance.md"))
+        report.write_table("peers", report.peers(results))
+        chart.draw(results, report.DOCS.with_suffix(".svg"))
 
 
 if __name__ == "__main__":

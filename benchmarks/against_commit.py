@@ -1,9 +1,7 @@
 """statekeep's side of every row, on the working tree and on a commit in turn."""
 
 import compileall
-import importlib
 import json
-import multiprocessing
 import os
 import re
 import subprocess
@@ -11,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import Results, case_name, run_case
+from benchmarks.measuring import Results, case_name, run_cases
 from benchmarks.plan import AGAINST_COMMIT
 from support.checkouts import check_out, install
 from support.programs import ROOT
@@ -31,7 +29,7 @@ def run(root: Path, commit: str, only: str, runs: int | None) -> tuple[Results, 
             for side in sorted(trees, reverse=number % 2 == 1):
                 print(f"{module}, run {number + 1}: {side}", file=sys.stderr)
                 for name, figures in _run_side(pythons[side], root, module, cases).items():
-                    results[side].setdefault(name, []).append(figures)
+                    results[side].setdefault(name, []).extend(figures)
     return results["working tree"], results["commit"]
 
 
@@ -41,13 +39,6 @@ def _run_side(python: Path, root: Path, module: str, cases: list[Any]) -> Any:
     return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
 
 
-def _side(root: str, module: str, cases: list[Any]) -> None:
-    # Importing a framework takes longer than most cases, so import once and fork for each.
-    importlib.import_module(f"benchmarks.{module}")
-    multiprocessing.set_start_method("fork")
-    figures = {case_name(module, *case): run_case(Path(root), module, case) for case in cases}
-    print(json.dumps(figures))
-
-
 if __name__ == "__main__":
-    _side(*json.loads(sys.argv[1]))
+    _root, _module, _cases = json.loads(sys.argv[1])
+    print(json.dumps(run_cases(Path(_root), _module, _cases, "fork")))

@@ -1,8 +1,10 @@
-"""LangGraph: one thread of a `MessagesState` graph, on each saver."""
+"""LangGraph: threads of a `MessagesState` graph, on each saver."""
 
 import gc
+import resource
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -18,6 +20,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.pregel._messages import _messages_delta_reducer
 from langgraph_checkpoint_aws import DynamoDBSaver, ValkeySaver
+from swarmstate.backends.disk import DiskStore
+from swarmstate.integrations.langgraph import SwarmStateSaver
 
 import statekeep
 from benchmarks.measuring import (
@@ -34,7 +38,7 @@ from support import clouds
 from support.postgres import postgres_server
 from support.redis import redis_server
 
-CONFIG: Any = {"configurable": {"thread_id": "thread"}}
+CONFIG: Any = {"configurable": {"thread_id": "0"}}
 Opener = Callable[[], AbstractContextManager[Any]]
 
 
@@ -50,6 +54,17 @@ class References:
 
     def loads_typed(self, data: tuple[str, Any]) -> Any:
         return data[1]
+
+
+class SyncedDiskStore(DiskStore):
+    """swarmstate's SQLite store, made to sync each commit. It has no option for that."""
+
+    def _connect(self) -> sqlite3.Connection:
+        is_new = not hasattr(self._local, "conn")
+        connection = super()._connect()
+        if is_new:
+            connection.execute("PRAGMA synchronous=FULL")
+        return connection
 
 
 def _floor() -> AbstractContextManager[Any]:
@@ -79,77 +94,103 @@ def chat_graph(saver: Any, state: Any, replies: Iterator[str]) -> Any:
     return builder.add_edge(START, "model").compile(checkpointer=saver)
 
 
-def _check(state: dict[str, Any], turns: int) -> None:
-    expect([m.content for m in state["messages"]], [t for turn in script_of(turns) for t in turn])
+def _check(state: dict[str, Any], script: list[tuple[str, str]]) -> None:
+    expect([m.content for m in state["messages"]], [text for turn in script for text in turn])
 
 
-def _converse(opener: Opener, state: Any, turns: int) -> Figures:
-    script = script_of(turns)
+def check_copies(returned: dict[str, Any], load: Callable[[], Any]) -> None:
+    """Fail if editing the messages of a turn, or of a load, changes what the saver holds."""
+    said = [message.content for message in returned["messages"]]
+    for _ in range(2):
+        for message in returned["messages"]:
+            message.content = "edited"
+        returned = load().values
+        expect([message.content for message in returned["messages"]], said)
+
+
+def _converse(opener: Opener, state: Any, turns: int, threads: int) -> Figures:
+    script, times = script_of(turns * threads), []
     with opener() as saver:
         graph = chat_graph(saver, state, (reply for _, reply in script))
         gc.collect()  # now, so that garbage from the imports is not collected in a timed turn
-        times = []
-        for question, _ in script:
-            seconds, final = timed(
-                partial(graph.invoke, {"messages": [HumanMessage(question)]}, CONFIG)
-            )
-            times.append(seconds)
-    _check(final, turns)
+        for thread in range(threads):
+            config = {"configurable": {"thread_id": str(thread)}}
+            part = script[thread * turns : (thread + 1) * turns]
+            for question, _ in part:
+                turn = partial(graph.invoke, {"messages": [HumanMessage(question)]}, config)
+                seconds, final = timed(turn)
+                times.append(seconds)
+            _check(final, part)
+        if opener is not _floor:
+            check_copies(final, partial(graph.get_state, config))
     return {"total": sum(times), "last turns": sum(times[-50:]) / len(times[-50:])}
 
 
 def _first_load(opener: Opener, state: Any, turns: int) -> float:
     with opener() as saver:
         seconds, snapshot = timed(partial(chat_graph(saver, state, iter(())).get_state, CONFIG))
-    _check(snapshot.values, turns)
+    _check(snapshot.values, script_of(turns))
     return seconds
 
 
-def _run(
-    opener: Opener, turns: int, stored: Callable[[], int], state: Any = MessagesState
-) -> Figures:
-    before = stored()
-    figures = in_new_process(_converse, opener, state, turns)
-    figures["bytes"] = stored() - before
-    return figures | {"first load": in_new_process(_first_load, opener, state, turns)}
+def measure(folder: Path, saver: str, turns: int, threads: int = 1) -> Figures:
+    def run(opener: Opener, stored: Callable[[], int], state: Any = MessagesState) -> Figures:
+        before = stored()
+        figures = in_new_process(_converse, opener, state, turns, threads)
+        figures["bytes"] = stored() - before
+        if threads == 1:
+            figures["first load"] = in_new_process(_first_load, opener, state, turns)
+        return figures
 
-
-def measure(folder: Path, saver: str, turns: int) -> Figures:
     if saver == "floor":
-        return in_new_process(_converse, _floor, MessagesState, turns)
+        return in_new_process(_converse, _floor, MessagesState, turns, threads)
     if saver in ("postgresql", "PostgresSaver"):
         with postgres_server() as server:
             size = "SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables"
             opener: Opener = partial(
                 open_ours if saver == "postgresql" else open_postgres, server.uri
             )
-            return _run(opener, turns, lambda: int(server.sql(size)[0][0]))
+            return run(opener, lambda: int(server.sql(size)[0][0]))
     if saver in ("redis", "ValkeySaver"):
         # The server's own default, for both savers.
         with redis_server("valkey-server", folder, "--appendonly", "no") as server:
             ours = partial(open_ours, f"{server.uri}?sync=false")
             opener = ours if saver == "redis" else partial(ValkeySaver.from_conn_string, server.uri)
-            return _run(opener, turns, lambda: int(server.client.info("memory")["used_memory"]))
+            return run(opener, lambda: int(server.client.info("memory")["used_memory"]))
     if saver in ("mongodb", "MongoDBSaver"):
         with clouds.mongodb(folder) as server, pymongo.MongoClient[Any](server.address) as client:
             opener = partial(open_ours if saver == "mongodb" else _mongo, f"{server.address}/db")
-            return _run(opener, turns, lambda: int(client.db.command("dbStats")["dataSize"]))
+            return run(opener, lambda: int(client.db.command("dbStats")["dataSize"]))
     if saver in ("dynamodb", "DynamoDBSaver"):
         with clouds.dynalite() as url:
             opener = partial(open_ours, f"dynamodb://table?endpoint_url={url}")
             if saver == "DynamoDBSaver":
                 opener = partial(_dynamo, url)
-            return _run(opener, turns, partial(_table_bytes, url))
+            return run(opener, partial(_table_bytes, url))
+    on_disk = partial(folder_bytes, folder)
     if saver in ("file", "sqlite"):
-        return _run(
-            partial(open_ours, local_uri(saver, folder)), turns, partial(folder_bytes, folder)
-        )
+        return run(partial(open_ours, local_uri(saver, folder)), on_disk)
+    if saver == "swarmstate":
+        return run(partial(_swarmstate, folder), on_disk)
     state = {"SqliteSaver": MessagesState, "DeltaChannel": DeltaState}[saver]
-    return _run(partial(_sqlite, folder), turns, partial(folder_bytes, folder), state)
+    return run(partial(_sqlite, folder), on_disk, state)
 
 
-def _sqlite(folder: Path) -> AbstractContextManager[Any]:
-    return SqliteSaver.from_conn_string(str(folder / "peer.db"))
+@contextmanager
+def _sqlite(folder: Path) -> Iterator[Any]:
+    with SqliteSaver.from_conn_string(str(folder / "peer.db")) as saver:
+        saver.conn.execute("PRAGMA synchronous=FULL")  # the default, in most builds of SQLite
+        yield saver
+
+
+@contextmanager
+def _swarmstate(folder: Path) -> Iterator[Any]:
+    # It keeps a connection for every OS thread that has used it, and each turn starts new ones.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    store: Any = SyncedDiskStore(str(folder / "peer.db"))
+    with closing(store):
+        yield SwarmStateSaver(store)
 
 
 def _mongo(uri: str) -> AbstractContextManager[Any]:

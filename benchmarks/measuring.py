@@ -1,9 +1,12 @@
 """What every benchmark uses: sample text, timing, checking results, and new processes."""
 
+import gc
 import importlib
+import multiprocessing
 import os
 import random
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -20,11 +23,13 @@ Figures = dict[str, float]
 Results = dict[str, list[Figures]]
 
 
+_WORDS = re.findall(r"[A-Za-z]+[,.]?", " ".join(topics.values()))
+
+
 def texts(count: int, size: int, seed: int = 0) -> list[str]:
     """English words at their frequencies in Python's manual, in an order that never repeats."""
-    words = re.findall(r"[A-Za-z]+[,.]?", " ".join(topics.values()))
     choose = random.Random(seed).choices
-    return [" ".join(choose(words, k=size // 4 + 8))[:size] for _ in range(count)]
+    return [" ".join(choose(_WORDS, k=size // 4 + 8))[:size] for _ in range(count)]
 
 
 def chat(count: int, size: int = 650) -> list[dict[str, Any]]:
@@ -58,7 +63,8 @@ async def atypical(
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1) as pool:
+    # A collection writes to every container, so a fork copies their pages before it is timed.
+    with ProcessPoolExecutor(1, initializer=gc.collect) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -66,7 +72,23 @@ def case_name(*parts: object) -> str:
     return " ".join(map(str, parts))
 
 
-def run_case(root: Path, module: str, case: Iterable[Any]) -> Figures:
+def run_cases(root: Path, module: str, cases: Iterable[Any], start_method: str) -> Results:
+    """Measure each case in turn. Call it in a process that has imported no other benchmark.
+
+    Importing a framework takes longer than most cases. With "fork", it is done once, here.
+    """
+    importlib.import_module(f"benchmarks.{module}")
+    multiprocessing.set_start_method(start_method, force=True)
+    results: Results = {}
+    for case in cases:
+        name, began = case_name(module, *case), time.perf_counter()
+        results.setdefault(name, []).append(figures := _run_case(root, module, case))
+        shown = {figure: float(f"{number:.3g}") for figure, number in figures.items()}
+        print(name, shown, f"in {time.perf_counter() - began:.1f} s", file=sys.stderr)
+    return results
+
+
+def _run_case(root: Path, module: str, case: Iterable[Any]) -> Figures:
     """Measure one case, in a new process and a new folder below `root`."""
     folder = Path(tempfile.mkdtemp(dir=root))
     os.sync()

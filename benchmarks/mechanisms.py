@@ -3,8 +3,8 @@
 Run it with `nox -s mechanisms`. The two take turns, and each figure is the median of 7 runs.
 """
 
+import argparse
 import asyncio
-import statistics
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +17,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 
 import statekeep
+from benchmarks import report
 from benchmarks.measuring import atypical, chat, folder_bytes, texts, timed, typical
 from statekeep_adapters.langgraph import StatekeepSaver
 from support.offline import stay_offline
@@ -127,17 +128,23 @@ def _run(mechanism: Mechanism, root: str, *, is_on: bool) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--docs", action="store_true", help="rewrite the page's table")
+    options = parser.parse_args()
     stay_offline()
     Path("build").mkdir(exist_ok=True)
-    print("| Mechanism | Work, on a folder | With | Without |\n|---|---|---|---|")
+    rows = []
     with tempfile.TemporaryDirectory(dir="build") as root:
         for mechanism in MECHANISMS:
             runs = [[_run(mechanism, root, is_on=on) for on in (True, False)] for _ in range(_RUNS)]
-            cells = []
-            for figures in zip(*runs, strict=True):
-                low, median, high = statistics.quantiles(figures)
-                cells.append(f"{median:.3g} ±{(high - low) / 2 / median:.0%}")
-            print(f"| {mechanism.name} | {mechanism.work} | {' | '.join(cells)} |", flush=True)
+            on, off = zip(*runs, strict=True)
+            cells = report.with_spread(on), report.with_spread(off), report.standing(on, off)
+            rows.append([mechanism.name, mechanism.work, *cells])
+    print(
+        table := report.table(("Mechanism", "Work, on a folder", "With", "Without", "Result"), rows)
+    )
+    if options.docs:
+        report.write_table("mechanisms", table)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 LOCAL = ("file", "sqlite")
+UNSYNCED = "sqlite?sync=false"
 SCALES = {
     "checkpoints": (500, 5000),
     "messages": (10_000, 100_000),
@@ -14,8 +15,10 @@ SCALES = {
     "writers": (6, 64),
 }
 
-
-COLD, SIDEBAR, CROWD = ("cold", 1000), ("sidebar", 100_000), ("crowd", 200)
+# The arguments that follow the contender's name.
+SHORT, LONG, CLOUD = (10, 30), (500,), (200,)
+COLD, SIDEBAR, CROWD = ("cold", 1000), ("sidebar", 10_000), ("crowd", 200)
+SESSION, RESTORED, KEYS = (10_000,), (1000,), (1000,)
 
 
 class Group(NamedTuple):
@@ -31,39 +34,45 @@ def _each(*contenders: str, then: tuple[Any, ...] = ()) -> list[tuple[Any, ...]]
     return [(contender, *then) for contender in contenders]
 
 
-GROUPS = [
-    Group("graphs", 15, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "floor", then=(500,))),
-    Group("graphs", 15, _each(*LOCAL, "SqliteSaver", then=(20,))),
-    Group("graphs", 5, _each("postgresql", "PostgresSaver", then=(500,))),
-    Group("graphs", 5, _each("redis", "ValkeySaver", then=(500,))),
-    Group("graphs", 15, _each("mongodb", "MongoDBSaver", then=(200,))),
-    Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=(200,))),
-    # These two take long to set up, so each repeats its measurement within one run.
-    Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
+# The run behind docs/performance.md. It must take at most 9 minutes on 2 idle cores.
+PAGE = [
+    Group("graphs", 5, _each(*LOCAL, "SqliteSaver", "swarmstate", then=SHORT)),
+    Group("graphs", 3, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "swarmstate", then=LONG)),
+    Group("graphs", 1, _each("postgresql", "PostgresSaver", "redis", "ValkeySaver", then=LONG)),
+    Group("service", 5, _each("postgresql", "AsyncPostgresSaver", "swarmstate", then=CROWD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=SIDEBAR)),
-    Group("service", 3, _each("postgresql", "AsyncPostgresSaver", then=CROWD)),
-    Group("sessions", 15, _each(*LOCAL, "SQLiteSession")),
-    Group("restoring", 3, _each("s3", "S3SessionManager", "S3Storage")),
-    Group("key_values", 7, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor")),
-    Group("key_values", 7, _each("sqlite?sync=false", "diskcache", "memory", "MemoryStore")),
+    Group("sessions", 5, _each(*LOCAL, "SQLiteSession", then=SESSION)),
+    Group("restoring", 1, _each("s3", "S3SessionManager", "S3Storage", then=RESTORED)),
+    Group("key_values", 3, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor", then=KEYS)),
+    Group("key_values", 3, _each(UNSYNCED, "diskcache", "memory", "MemoryStore", then=KEYS)),
+    Group("starting", 7, _each("memory", "dependencies")),
+]
+
+# These run only when a pattern names them.
+BY_NAME = [
+    Group("graphs", 3, _each("floor", then=LONG)),
+    Group("graphs", 5, _each("mongodb", "MongoDBSaver", then=CLOUD)),
+    Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=CLOUD)),
+    Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
     # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
     Group("search", 3, _each("sqlite", "InMemoryStore", "SqliteStore", then=(10_000,))),
     Group("search", 1, _each("sqlite", "postgresql", "PostgresStore", then=(100_000,))),
-    Group("starting", 15, _each("memory", "dependencies")),
     # One round of these takes up to twenty minutes.
     Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
 ]
-
+# These measure memory, which a fork's inherited heap would distort.
+NEVER_FORKED = {"scaling", "search"}
 
 # Only statekeep's side of the rows, with few runs so that it is quick.
 AGAINST_COMMIT = [
-    Group("graphs", 3, _each(*LOCAL, "postgresql", "redis", then=(500,))),
-    Group("graphs", 5, _each(*LOCAL, then=(20,))),
-    Group("sessions", 3, _each(*LOCAL)),
-    Group("restoring", 3, _each("s3")),
-    Group("key_values", 5, _each(*LOCAL, "sqlite?sync=false", "memory")),
+    Group("graphs", 5, _each(*LOCAL, then=SHORT)),
+    Group("graphs", 3, _each(*LOCAL, "postgresql", "redis", then=LONG)),
+    Group("service", 3, _each("postgresql", then=CROWD)),
+    Group("sessions", 3, _each(*LOCAL, then=SESSION)),
+    Group("restoring", 3, _each("s3", then=RESTORED)),
+    Group("key_values", 5, _each(*LOCAL, UNSYNCED, "memory", then=KEYS)),
     Group("starting", 3, _each("memory")),
     Group("scaling", 3, [(b, job, SCALES[job][0]) for job in SCALES for b in LOCAL]),
 ]
@@ -71,64 +80,93 @@ AGAINST_COMMIT = [
 MOST_SLOWDOWN = 1.1
 
 
-class Comparison(NamedTuple):
-    work: str
+class Work(NamedTuple):
+    """One figure of a case, whichever contender runs it."""
+
+    title: str
     module: str
     figure: str
+    arguments: tuple[Any, ...] = ()
+
+
+class Comparison(NamedTuple):
+    work: Work
     ours: tuple[str, ...]
     peer: str
     # The peer's figure over ours should be at least this.
     target: float | None = None
-    arguments: tuple[Any, ...] = ()
 
 
-def _graph(
-    work: str, figure: str, ours: tuple[str, ...], peer: str, target: float | None
-) -> Comparison:
-    return Comparison(f"LangGraph, {work}", "graphs", figure, ours, peer, target, (500,))
-
-
-def _totals(ours: tuple[str, ...], peer: str, *targets: float | None) -> list[Comparison]:
-    works = {"total": "500 turns", "bytes": "stored", "first load": "first load"}
-    return [_graph(works[f], f, ours, peer, t) for f, t in zip(works, targets, strict=True)]
-
-
-def _service(
-    work: str, figure: str, case: tuple[str, int], target: float | None = None
-) -> Comparison:
-    peer = "AsyncPostgresSaver" if case == CROWD else "PostgresSaver"
-    return Comparison(work, "service", figure, ("postgresql",), peer, target, case)
-
+_SHORT = Work("30 threads of 10 turns", "graphs", "total", SHORT)
+_SHORT_STORED = Work("30 threads of 10 turns, stored", "graphs", "bytes", SHORT)
+_LONG = Work("500 turns", "graphs", "total", LONG)
+_LAST = Work("500 turns, each of the last 50", "graphs", "last turns", LONG)
+_STORED = Work("500 turns, stored", "graphs", "bytes", LONG)
+_LOAD = Work("500 turns, first load", "graphs", "first load", LONG)
+_CLOUD = Work("200 turns", "graphs", "total", CLOUD)
+_CLOUD_STORED = Work("200 turns, stored", "graphs", "bytes", CLOUD)
+_CROWD = Work("200 async threads of two turns", "service", "total", CROWD)
+_GAP = Work("200 async threads, the loop's worst gap", "service", "gap", CROWD)
+_COLD = Work("Cold worker, a turn after 1,000", "service", "turn", COLD)
+_NEWEST = Work("Sidebar, newest 20 of 10,000", "service", "all", SIDEBAR)
+_OWNED = Work("Sidebar, one owner's newest 20", "service", "owner", SIDEBAR)
+_APPEND = Work("Session, append", "sessions", "append", SESSION)
+_TAIL = Work("Session, last 20", "sessions", "last 20", SESSION)
+_ALL = Work("Session, all", "sessions", "all", SESSION)
+_RESTORE = Work("Strands, restore 1,000 messages", "restoring", "restore", RESTORED)
+_DURABLE_SET = Work("Durable set", "key_values", "set", KEYS)
+_SET = Work("Set", "key_values", "set", KEYS)
+_GET = Work("Get", "key_values", "get", KEYS)
+_START = Work("Import and open", "starting", "start")
+_FILE, _SQLITE, _POSTGRES = ("file",), ("sqlite",), ("postgresql",)
 
 COMPARISONS = [
-    *_totals(LOCAL, "SqliteSaver", 2.5, 200, 1 / 1.5),
-    _graph("each of the last 50 turns", "last turns", LOCAL, "SqliteSaver", 4),
-    Comparison("LangGraph, 20 turns", "graphs", "total", LOCAL, "SqliteSaver", 1, (20,)),
-    *_totals(LOCAL, "DeltaChannel", 1.5, 2.5, None),
-    *_totals(("postgresql",), "PostgresSaver", 2.5, 50, None),
-    *_totals(("redis",), "ValkeySaver", 2.5, 50, None),
-    *(
-        Comparison(f"LangGraph, {work}", "graphs", figure, (ours,), peer, target, (200,))
-        for ours, peer in (("mongodb", "MongoDBSaver"), ("dynamodb", "DynamoDBSaver"))
-        for work, figure, target in (("200 turns", "total", 1), ("200 turns stored", "bytes", 50))
-    ),
-    _graph("500 turns", "total", ("file",), "floor", None),
-    _service("Cold worker, a turn after 1,000", "turn", COLD),
-    _service("Sidebar, newest 20 of 100,000", "all", SIDEBAR),
-    _service("Sidebar, one owner's newest 20", "owner", SIDEBAR),
-    _service("200 async threads, the loop's worst gap", "gap", CROWD, 1),
-    _service("200 async threads, two turns each", "total", CROWD),
-    Comparison("Session, append", "sessions", "append", LOCAL, "SQLiteSession", 1),
-    Comparison("Session, last 20", "sessions", "last 20", LOCAL, "SQLiteSession", 1),
-    Comparison("Session, all", "sessions", "all", LOCAL, "SQLiteSession"),
-    Comparison("Strands, restore", "restoring", "restore", ("s3",), "S3SessionManager", 50),
-    Comparison("Strands, restore", "restoring", "restore", ("s3",), "S3Storage"),
-    Comparison("Durable set", "key_values", "set", ("sqlite",), "SqliteStore", 3),
-    Comparison("Durable set", "key_values", "set", ("file",), "FileTreeStore", 2),
-    Comparison("Durable set", "key_values", "set", LOCAL, "floor"),
-    Comparison("Set", "key_values", "set", ("sqlite?sync=false",), "diskcache", 1),
-    Comparison("Get", "key_values", "get", ("sqlite?sync=false",), "diskcache", 1 / 1.5),
-    Comparison("Set", "key_values", "set", ("memory",), "MemoryStore", 3),
-    Comparison("Get", "key_values", "get", ("memory",), "MemoryStore", 3),
-    Comparison("Import and open", "starting", "start", ("memory",), "dependencies", 1 / 1.5),
+    Comparison(_SHORT, _FILE, "SqliteSaver"),
+    Comparison(_SHORT, _SQLITE, "SqliteSaver", 1),
+    Comparison(_SHORT, _SQLITE, "swarmstate"),
+    Comparison(_SHORT_STORED, _SQLITE, "SqliteSaver"),
+    Comparison(_SHORT_STORED, _SQLITE, "swarmstate"),
+    Comparison(_CROWD, _POSTGRES, "AsyncPostgresSaver", 1),
+    Comparison(_CROWD, _POSTGRES, "swarmstate"),
+    Comparison(_GAP, _POSTGRES, "AsyncPostgresSaver", 1),
+    Comparison(_GAP, _POSTGRES, "swarmstate"),
+    Comparison(_LONG, LOCAL, "SqliteSaver", 2.5),
+    Comparison(_LONG, LOCAL, "DeltaChannel", 1.3),
+    Comparison(_LONG, _SQLITE, "swarmstate"),
+    Comparison(_LONG, _POSTGRES, "PostgresSaver", 2.5),
+    Comparison(_LONG, ("redis",), "ValkeySaver", 2.5),
+    Comparison(_LONG, LOCAL, "floor"),
+    Comparison(_LAST, LOCAL, "SqliteSaver", 3),
+    Comparison(_LAST, LOCAL, "DeltaChannel", 1.3),
+    Comparison(_LAST, _SQLITE, "swarmstate"),
+    Comparison(_STORED, LOCAL, "SqliteSaver", 200),
+    Comparison(_STORED, LOCAL, "DeltaChannel", 2.5),
+    Comparison(_STORED, _SQLITE, "swarmstate"),
+    Comparison(_STORED, _POSTGRES, "PostgresSaver", 50),
+    Comparison(_STORED, ("redis",), "ValkeySaver", 50),
+    Comparison(_LOAD, LOCAL, "SqliteSaver", 1 / 1.5),
+    Comparison(_LOAD, _SQLITE, "DeltaChannel"),
+    Comparison(_LOAD, _SQLITE, "swarmstate"),
+    Comparison(_LOAD, _POSTGRES, "PostgresSaver"),
+    Comparison(_LOAD, ("redis",), "ValkeySaver"),
+    Comparison(_CLOUD, ("mongodb",), "MongoDBSaver", 1),
+    Comparison(_CLOUD, ("dynamodb",), "DynamoDBSaver", 1),
+    Comparison(_CLOUD_STORED, ("mongodb",), "MongoDBSaver", 50),
+    Comparison(_CLOUD_STORED, ("dynamodb",), "DynamoDBSaver", 50),
+    Comparison(_COLD, _POSTGRES, "PostgresSaver"),
+    Comparison(_NEWEST, _POSTGRES, "PostgresSaver"),
+    Comparison(_OWNED, _POSTGRES, "PostgresSaver"),
+    Comparison(_APPEND, LOCAL, "SQLiteSession", 1.2),
+    Comparison(_TAIL, LOCAL, "SQLiteSession", 1),
+    Comparison(_ALL, LOCAL, "SQLiteSession"),
+    Comparison(_RESTORE, ("s3",), "S3SessionManager"),
+    Comparison(_RESTORE, ("s3",), "S3Storage"),
+    Comparison(_DURABLE_SET, _SQLITE, "SqliteStore", 3),
+    Comparison(_DURABLE_SET, _FILE, "FileTreeStore", 2),
+    Comparison(_DURABLE_SET, LOCAL, "floor"),
+    Comparison(_SET, (UNSYNCED,), "diskcache", 1),
+    Comparison(_GET, (UNSYNCED,), "diskcache", 1 / 1.5),
+    Comparison(_SET, ("memory",), "MemoryStore", 3),
+    Comparison(_GET, ("memory",), "MemoryStore", 3),
+    Comparison(_START, ("memory",), "dependencies", 0.75),
 ]

@@ -1,39 +1,76 @@
-"""Figures as tables and a chart."""
+"""Figures as tables."""
 
-import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import matplotlib
-from matplotlib.figure import Figure
+from typing import NamedTuple
 
 from benchmarks.measuring import Results, case_name
 from benchmarks.plan import COMPARISONS, LOCAL, MOST_SLOWDOWN, SCALES, Comparison
 
+DOCS = Path("docs/performance.md")
 
-def published_cases() -> set[str]:
-    """The names of the cases that the tables show."""
-    return {
-        case_name(row.module, side, *row.arguments)
-        for row in COMPARISONS
-        for side in (*row.ours, row.peer)
-    } | {case_name("scaling", b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]}
+
+class Pair(NamedTuple):
+    """A comparison on one backend, with each side's figure from every run."""
+
+    row: Comparison
+    backend: str
+    ours: list[float]
+    peer: list[float]
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.peer) / statistics.median(self.ours)
+
+    @property
+    def result(self) -> str:
+        # Bytes hardly vary, but one time says nothing of its noise.
+        if len(self.ours) == 1 and not _is_size(self.row.work.figure):
+            return "one run"
+        return standing(self.ours, self.peer)
+
+
+def spread(samples: Sequence[float]) -> float:
+    """Half the interquartile range. Of three samples, that is half their range."""
+    if len(samples) == 1:
+        return 0
+    low, _, high = statistics.quantiles(samples)
+    return (high - low) / 2
+
+
+def standing(ours: Sequence[float], other: Sequence[float]) -> str:
+    """Whether our cost is lower, higher, or within the two spreads of the other."""
+    lead = statistics.median(other) - statistics.median(ours)
+    if abs(lead) <= spread(ours) + spread(other):
+        return "level"
+    return "ahead" if lead > 0 else "**behind**"
+
+
+def with_spread(samples: Sequence[float], scale: float = 1, unit: str = "") -> str:
+    median = statistics.median(samples)
+    noise = f" ±{spread(samples) / median:.0%}" if len(samples) > 1 else ""
+    return f"{rounded(median * scale)}{unit}{noise}"
+
+
+def rounded(number: float) -> str:
+    """Three significant digits, with no exponent."""
+    return f"{float(f'{number:.3g}'):,g}"
 
 
 def _samples(results: Results, figure: str, *case: object) -> list[float]:
     return [run[figure] for run in results.get(case_name(*case), ())]
 
 
-def _pairs(results: Results) -> Iterator[tuple[Comparison, str, list[float], list[float], float]]:
+def pairs(results: Results) -> Iterator[Pair]:
     for row in COMPARISONS:
         for backend in row.ours:
             ours, peer = (
-                _samples(results, row.figure, row.module, side, *row.arguments)
+                _samples(results, row.work.figure, row.work.module, side, *row.work.arguments)
                 for side in (backend, row.peer)
             )
             if ours and peer:
-                yield row, backend, ours, peer, statistics.median(peer) / statistics.median(ours)
+                yield Pair(row, backend, ours, peer)
 
 
 def _is_size(figure: str) -> bool:
@@ -43,28 +80,29 @@ def _is_size(figure: str) -> bool:
 def _cell(figure: str, samples: list[float]) -> str:
     median = statistics.median(samples)
     if _is_size(figure):
-        return f"{median / 1e6:.3g} MB"
-    scale, unit = (1, "s") if median >= 1 else (1e3, "ms") if median >= 1e-3 else (1e6, "µs")
-    if len(samples) == 1:
-        return f"{median * scale:.3g} {unit}"
-    low, _, high = statistics.quantiles(samples)
-    return f"{median * scale:.3g} {unit} ±{(high - low) / 2 / median:.0%}"
+        return f"{rounded(median / 1e6)} MB"
+    factor, unit = (1, " s") if median >= 1 else (1e3, " ms") if median >= 1e-3 else (1e6, " µs")
+    return with_spread(samples, factor, unit)
 
 
-def _table(header: str, rows: list[list[str]]) -> str:
-    names = header.split(",")
-    return "\n".join(f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows))
+def table(names: Sequence[str], rows: list[list[str]]) -> str:
+    """Markdown, or nothing if there are no rows."""
+    lines = (names, ["---"] * len(names), *rows) if rows else ()
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def tables(results: Results) -> dict[str, str]:
-    compared = []
-    for row, backend, ours, peer, ratio in _pairs(results):
-        target = (
-            f"{row.target:.3g}{'' if ratio >= row.target else ', missed'}" if row.target else ""
-        )
-        verdict = f"{ratio:.3g}" if round(ratio, 2) >= 1 else f"**{ratio:.2f}**"
-        cells = _cell(row.figure, ours), row.peer, _cell(row.figure, peer)
-        compared.append([row.work, backend, *cells, verdict, target])
+def peers(results: Results) -> str:
+    rows = []
+    for pair in pairs(results):
+        work, _, peer, least = pair.row
+        target = f"{least:.3g}{'' if pair.ratio >= least else ', missed'}" if least else ""
+        cells = _cell(work.figure, pair.ours), peer, _cell(work.figure, pair.peer)
+        rows.append([work.title, pair.backend, *cells, rounded(pair.ratio), pair.result, target])
+    names = "Work", "On", "statekeep", "Peer", "Its figure", "Ratio", "Result", "Target"
+    return table(names, rows)
+
+
+def scale(results: Results) -> str:
     scaled = []
     for job, sizes in SCALES.items():
         for backend in LOCAL:
@@ -74,16 +112,13 @@ def tables(results: Results) -> dict[str, str]:
                     both = (_samples(results, figure, "scaling", backend, job, n) for n in sizes)
                     line.append(" → ".join(_cell(figure, samples) for samples in both))
                 scaled.append(line)
-    return {
-        "peers": _table("Work,On,statekeep,Peer,Its figure,Ratio,Target", compared),
-        "scale": _table("Size,On,Write,Its memory,Read,Its memory", scaled),
-    }
+    return table(("Size", "On", "Write", "Its memory", "Read", "Its memory"), scaled)
 
 
 def against_commit(ours: Results, theirs: Results) -> tuple[str, int]:
     """A table of every row, and how many of its times are too far above the commit's."""
     compared = {
-        (case_name(row.module, backend, *row.arguments), row.figure)
+        (case_name(row.work.module, backend, *row.work.arguments), row.work.figure)
         for row in COMPARISONS
         for backend in row.ours
     }
@@ -98,33 +133,12 @@ def against_commit(ours: Results, theirs: Results) -> tuple[str, int]:
                 slower += is_slower
                 verdict = f"{ratio:.2f}{', slower' if is_slower else ''}"
                 rows.append([case, figure, _cell(figure, now), _cell(figure, before), verdict])
-    return _table("Case,Figure,Working tree,Commit,Ratio", rows), slower
+    return table(("Case", "Figure", "Working tree", "Commit", "Ratio"), rows), slower
 
 
-def write_docs(results: Results, page: Path) -> None:
-    text = page.read_text("utf-8")
-    for name, table in tables(results).items():
-        start, end = f"<!-- {name} -->\n", f"\n<!-- /{name} -->"
-        text = re.sub(f"(?s){start}.*{end}", start + table + end, text)
-    page.write_text(text, "utf-8")
-    _chart(results, page.with_suffix(".svg"))
-
-
-def _chart(results: Results, path: Path) -> None:
-    bars = {
-        f"{row.work}: {backend} beside {row.peer}": ratio
-        for row, backend, _, _, ratio in _pairs(results)
-        if row.target
-    }
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = Figure((9, 0.24 * len(bars) + 0.8), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#2a7f62" if ratio >= 1 else "#b5533c" for ratio in bars.values()]
-    drawn = axes.barh(list(bars), [ratio - 1 for ratio in bars.values()], left=1, color=colours)
-    axes.bar_label(drawn, [f"{ratio:.3g}" for ratio in bars.values()], padding=3)
-    axes.set(xscale="log", xlim=(0.3, 2000), ylim=(len(bars) - 0.4, -0.6))
-    axes.set_xlabel("The peer's time or bytes over statekeep's. Above 1, statekeep is ahead.")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+def write_table(name: str, markdown: str) -> None:
+    """Replace what stands between the page's two comments of that name."""
+    start, end = f"<!-- {name} -->\n", f"<!-- /{name} -->"
+    before, rest = DOCS.read_text("utf-8").split(start)
+    _, after = rest.split(end)
+    DOCS.write_text(f"{before}{start}{markdown}\n{end}{after}", "utf-8")

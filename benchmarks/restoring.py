@@ -1,4 +1,4 @@
-"""Strands: a new process restores an agent with 10,000 messages from a distant S3."""
+"""Strands: a new process restores an agent's messages from a distant S3."""
 
 import asyncio
 import os
@@ -19,7 +19,6 @@ from benchmarks.measuring import Figures, chat, expect, in_new_process, timed
 from statekeep_adapters.strands import StatekeepStorage
 from support.s3 import minio_server
 
-_LENGTH = 10_000
 _DELAY = 0.02
 
 
@@ -32,8 +31,8 @@ class _Silent(Model):
     update_config = get_config = structured_output = stream = _unused
 
 
-def _messages() -> list[Any]:
-    return [{"role": m["role"], "content": [{"text": m["content"]}]} for m in chat(_LENGTH)]
+def _messages(length: int) -> list[Any]:
+    return [{"role": m["role"], "content": [{"text": m["content"]}]} for m in chat(length)]
 
 
 def _agent(store: str, bucket: str) -> tuple[Agent, Any]:
@@ -47,20 +46,20 @@ def _agent(store: str, bucket: str) -> tuple[Agent, Any]:
     return Agent(_Silent(), session_manager=manager, conversation_manager=whole), manager
 
 
-def _fill(store: str, bucket: str) -> None:
+def _fill(store: str, bucket: str, length: int) -> None:
     agent, manager = _agent(store, bucket)
-    said = _messages()
+    said = _messages(length)
     if store == "S3SessionManager":
         stored = (SessionMessage.from_message(message, n) for n, message in enumerate(said))
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda m: manager.create_message("thread", agent.agent_id, m), stored))
         return
-    for start in range(0, _LENGTH, 100):
+    for start in range(0, length, 100):
         agent.messages += said[start : start + 100]
         asyncio.run(manager.save_snapshot(agent, is_latest=True))
 
 
-def _restore(store: str, bucket: str) -> Figures:
+def _restore(store: str, bucket: str, length: int) -> Figures:
     requests = []
     send = URLLib3Session.send
 
@@ -71,13 +70,13 @@ def _restore(store: str, bucket: str) -> Figures:
 
     URLLib3Session.send = delayed  # type: ignore[method-assign]
     seconds, (agent, _) = timed(lambda: _agent(store, bucket))
-    expect([m["content"] for m in agent.messages], [m["content"] for m in _messages()])
+    expect([m["content"] for m in agent.messages], [m["content"] for m in _messages(length)])
     return {"restore": seconds, "requests": len(requests)}
 
 
-def measure(folder: Path, store: str) -> Figures:
+def measure(folder: Path, store: str, length: int) -> Figures:
     with minio_server(folder) as server:
         os.environ["AWS_ENDPOINT_URL"] = server.endpoint
         bucket = server.new_bucket()
-        in_new_process(_fill, store, bucket)
-        return in_new_process(_restore, store, bucket)
+        in_new_process(_fill, store, bucket, length)
+        return in_new_process(_restore, store, bucket, length)

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,19 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from swarmstate.backends.postgres import PostgresStore
+from swarmstate.integrations.langgraph import SwarmStateSaver
 
 import statekeep
-from benchmarks.graphs import CONFIG, Opener, chat_graph, open_ours, open_postgres, script_of
+from benchmarks.graphs import (
+    CONFIG,
+    Opener,
+    chat_graph,
+    check_copies,
+    open_ours,
+    open_postgres,
+    script_of,
+)
 from benchmarks.measuring import Figures, expect, timed
 from statekeep_adapters.langgraph import StatekeepSaver
 from support.postgres import postgres_server
@@ -79,7 +89,11 @@ def _our_sidebar(server: Any, threads: int) -> Figures:
     server.sql("VACUUM ANALYZE")
     with statekeep.open(server.uri) as keep:
         recent = partial(keep.checkpointer.recent_threads, limit=_PAGE)
-        return _listings(lambda owner: [t.thread_id for t in recent(owner).threads], threads)
+
+        def listing(owner: str | None) -> list[str]:
+            return [each.thread_id for each in (recent(owner) if owner else recent()).threads]
+
+        return _listings(listing, threads)
 
 
 def _peers_sidebar(server: Any, threads: int) -> Figures:
@@ -103,28 +117,33 @@ def _peers_sidebar(server: Any, threads: int) -> Figures:
 
 
 @asynccontextmanager
-async def _async_saver(uri: str, is_ours: bool) -> AsyncIterator[Any]:
-    if is_ours:
+async def _async_saver(uri: str, name: str) -> AsyncIterator[Any]:
+    if name == "postgresql":
         async with StatekeepSaver(uri) as ours:
             yield ours
+    elif name == "swarmstate":
+        store: Any = PostgresStore(uri)
+        with closing(store):
+            yield SwarmStateSaver(store)
     else:
         async with AsyncPostgresSaver.from_conn_string(uri) as peer:
             await peer.setup()
             yield peer
 
 
-async def _crowd(uri: str, is_ours: bool, threads: int) -> Figures:
+async def _crowd(uri: str, contender: str, threads: int) -> Figures:
     script, gaps = dict(script_of(2)), []
 
     async def model(state: MessagesState) -> dict[str, Any]:
         await asyncio.sleep(_MODEL_SECONDS)
         return {"messages": [AIMessage(script[str(state["messages"][-1].content)])]}
 
-    async def converse(name: object) -> None:
+    async def converse(name: object) -> Any:
         for question in script:
             config = {"configurable": {"thread_id": str(name)}}
             state = await graph.ainvoke({"messages": [HumanMessage(question)]}, config)
         expect([m.content for m in state["messages"]], [t for turn in script.items() for t in turn])
+        return state
 
     async def tick() -> None:
         while True:
@@ -132,10 +151,12 @@ async def _crowd(uri: str, is_ours: bool, threads: int) -> Figures:
             await asyncio.sleep(_TICK_SECONDS)
             gaps.append(time.perf_counter() - began)
 
-    async with _async_saver(uri, is_ours) as saver:
+    async with _async_saver(uri, contender) as saver:
         builder: Any = StateGraph(MessagesState).add_node(model).add_edge(START, "model")
         graph = builder.compile(checkpointer=saver)
-        await converse("warm-up")
+        warm_up = await converse("warm-up")
+        load = partial(graph.get_state, {"configurable": {"thread_id": "warm-up"}})
+        await asyncio.to_thread(check_copies, warm_up, load)
         gc.collect()
         ticking = asyncio.create_task(tick())
         await asyncio.sleep(0)
@@ -152,4 +173,4 @@ def measure(folder: Path, saver: str, work: str, size: int) -> Figures:
             return _cold(server, is_ours, size)
         if work == "sidebar":
             return (_our_sidebar if is_ours else _peers_sidebar)(server, size)
-        return asyncio.run(_crowd(server.uri, is_ours, size))
+        return asyncio.run(_crowd(server.uri, saver, size))

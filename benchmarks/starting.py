@@ -10,7 +10,7 @@ from benchmarks.measuring import Figures
 _PROGRAMS = {
     "memory": "import statekeep; statekeep.open('memory://')",
     # pydantic imports next to nothing until it is given a model.
-    "dependencies": "import cachetools, importlib_metadata, ormsgpack, pluggy, pydantic, xxhash, "
+    "dependencies": "import importlib_metadata, ormsgpack, pluggy, pydantic, xxhash, "
     "zstandard\nclass Model(pydantic.BaseModel): field: int",
 }
 
@@ -18,4 +18,4 @@ _PROGRAMS = {
 def measure(folder: Path, program: str) -> Figures:
     source = f"from time import perf_counter as now; began = now()\n{_PROGRAMS[program]}\n"
     command = [sys.executable, "-I", "-c", source + "print(now() - began)"]
-    return {"start": statistics.median(float(subprocess.check_output(command)) for _ in range(9))}
+    return {"start": statistics.median(float(subprocess.check_output(command)) for _ in range(3))}
