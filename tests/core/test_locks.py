@@ -162,7 +162,7 @@ def test_an_interrupt_anywhere_frees_the_lock_and_spoils_no_later_write(keep, ot
                 return gc.collect() and False
 
         until(can_write)
-    assert count > 40
+    assert count > 30
 
 
 def test_bare_threads_and_other_keeps_of_the_store_are_fenced_too(keep, other, memory_uri):

@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from functools import partial
 from itertools import count, product
 from unittest.mock import patch
 
@@ -102,7 +103,8 @@ def test_a_first_write_that_is_on_its_way_never_lands_even_for_a_moment(rig, wri
     seen = []
 
     def step(name, send):
-        if name in ("append", "put") and not seen and is_marked(other):
+        is_write = name in ("append", "put") and is_marked(other)
+        if not seen and (is_write or (name == "commit" and not rig.is_plain)):
             take_over(other)
             try:
                 return send()
@@ -178,14 +180,14 @@ def test_runs_in_many_processes_take_turns(shared_uri):
 
 def freeze_before_next_write(keep):
     """The worst moment: every check has passed, and the request is about to be sent."""
-    logs = keep._engine.logs
+    logs, store = keep._engine.logs, keep._engine.store
 
-    def append(*arguments):
-        del logs.append
+    def freeze(backend, name, *arguments):
+        del logs.append, store.commit
         os.kill(os.getpid(), signal.SIGSTOP)
-        return logs.append(*arguments)
+        return getattr(backend, name)(*arguments)
 
-    logs.append = append
+    logs.append, store.commit = partial(freeze, logs, "append"), partial(freeze, store, "commit")
 
 
 def hold_and_freeze(uri, skew, is_empty):

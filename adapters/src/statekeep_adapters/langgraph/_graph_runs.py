@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -21,7 +21,7 @@ _RUNTIME = "__pregel_runtime"
 _TASK = "__pregel_task_id"
 # Ours, in that same config. LangGraph keeps keys with this prefix out of streams and metadata.
 _RUN = "__pregel_statekeep_run"
-_entered: ContextVar[Mapping[Hashable, "GraphRun"]] = ContextVar("statekeep_graph_runs")
+_entered: ContextVar[Mapping[Hashable, "ref[GraphRun]"]] = ContextVar("statekeep_graph_runs")
 _origin: ContextVar[None] = ContextVar("statekeep_graph_origin")
 
 
@@ -48,13 +48,13 @@ class GraphRun:
         self.has_owner = caller is not None
         self._versions = _versions_of_values(saved.state) if saved else {}
         self._runtime: object = None
-        self._is_cancelled: Callable[[], bool] = caller._is_cancelled if caller else lambda: False
+        self._is_cancelled: Callable[[], bool] = caller._is_cancelled if caller else bool
         self._origin = _origin.set(None)
 
     def __contains__(self, checkpoint_id: object) -> bool:
         """Whether the run may go on from this checkpoint, since it is no other run's turn."""
-        known = (self.loaded.id,), self._saved_ids, self._abandoned
-        return any(checkpoint_id in ids for ids in known)
+        is_own = checkpoint_id == self.loaded.id or checkpoint_id in self._saved_ids
+        return is_own or checkpoint_id in self._abandoned
 
     @staticmethod
     def is_graphs(config: RunnableConfig) -> bool:
@@ -73,7 +73,8 @@ class GraphRun:
 
     @staticmethod
     def entered(name: Hashable) -> "GraphRun | None":
-        return _entered.get({}).get(name)
+        run = _entered.get({}).get(name)
+        return run and run()
 
     def join(self, config: RunnableConfig) -> None:
         """Put this in a run's config, from which LangGraph makes that of each later call."""
@@ -82,14 +83,16 @@ class GraphRun:
 
     def enter(self, name: Hashable) -> None:
         """Count what the graph's nodes write as this run's. Call it in the context of the graph."""
-        thread_id = self.loaded.thread_id
+        thread_id, run = self.loaded.thread_id, ref(self)
 
-        def is_in_a_node() -> bool:
+        def is_in_a_node() -> bool | None:
             fields = (var_child_runnable_config.get() or {}).get("configurable") or {}
-            return _TASK in fields and str(fields.get("thread_id")) == thread_id
+            if _TASK in fields and str(fields.get("thread_id")) == thread_id:
+                return True
+            return None if run() is None else False
 
         self.guard.enter(name, is_in_a_node)
-        _entered.set(WeakValueDictionary({**_entered.get({}), name: self}))
+        _entered.set({key: each for key, each in _entered.get({}).items() if each()} | {name: run})
 
     def watch(self, task: "asyncio.Task[Any]") -> None:
         earlier = task.cancelling()

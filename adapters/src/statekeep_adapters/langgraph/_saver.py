@@ -214,11 +214,12 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        place, threads, guard = self._reach(config)
+        thread, place, keep = self._locate(config)
         pending = Writes().add(task_id, task_path, writes)
-        if run := self._run_of(self._locate(config)[0], place, config):
-            guard.call(run.attach, threads, pending, place, run.has_ended())
+        if run := self._run_of(thread, place, config):
+            run.guard.call(run.attach, keep.checkpointer, pending, place, run.has_ended())
         else:
+            place, threads, guard = self._reach(config)
             guard.call(pending.attach, threads, place)
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:

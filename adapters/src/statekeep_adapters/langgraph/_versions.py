@@ -6,7 +6,7 @@ branches of a thread apart. statekeep's first release wrote ten digits and no fr
 """
 
 import hashlib
-import secrets
+import os
 from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver, ChannelVersions, Checkpoint
@@ -23,7 +23,7 @@ def next_version(current: Version | None) -> Version:
         return current + 1
     count = (current or "0" * _DIGITS).partition(".")[0]
     # `random` would repeat in processes that seed it alike.
-    return _join(str(int(count) + 1).zfill(len(count)), secrets.randbelow(_FRACTIONS))
+    return _join(str(int(count) + 1).zfill(len(count)), int.from_bytes(os.urandom(8)) % _FRACTIONS)
 
 
 class _Channel(NamedTuple):

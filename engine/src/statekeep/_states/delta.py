@@ -5,8 +5,9 @@ bytes, then copy from this offset of the base, this many bytes.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import accumulate
+from typing import Literal
 
 from ormsgpack import packb, unpackb
 
@@ -21,7 +22,7 @@ _AHEAD = 8192
 _BEHIND = 1024
 _MOST_PIECES = 2048
 # The step in which a run ends is compared about twice.
-_LONGEST_STEP = 131_072
+_SHORTEST_STEP, _LONGEST_STEP = 512, 131_072
 
 
 def diff(base: bytes, target: bytes) -> bytes:
@@ -85,29 +86,30 @@ class _Matcher:
 
     def _widen(self, at: int, source: int, gap: int) -> tuple[int, int, int]:
         base, view = self._base, self._view
-        before = _longest(
-            min(gap, source),
-            lambda low, high: base.startswith(view[at - high : at - low], source - high),
-        )
-        after = _longest(
-            min(len(view) - at, len(base) - source),
-            lambda low, high: base.startswith(view[at + low : at + high], source + low),
-        )
+        back = min(gap, source)
+        before = _same_ends(base[source - back : source], view[at - back : at], "big")
+        after, limit = 0, min(len(view) - at, len(base) - source)
+        # Long steps while the two agree. Within the step that differs, ever shorter ones.
+        step, may_grow = _SHORTEST_STEP, True
+        while size := min(step, limit - after):
+            part = view[at + after : at + after + size]
+            if base.startswith(part, source + after):
+                after += size
+                step = min(step * 8, _LONGEST_STEP) if may_grow else step
+            elif size > _SHORTEST_STEP:
+                step, may_grow = max(size // 8, _SHORTEST_STEP), False
+            else:
+                after += _same_ends(base[source + after : source + after + size], part, "little")
+                break
         self._cursor = source + after
         self._unmatched += 8
         return at - before, source - before, before + after
 
 
-def _longest(limit: int, same: Callable[[int, int], bool]) -> int:
-    """The length of a run, up to `limit`, given a test for any part of it."""
-    low, step = 0, 32
-    while low < limit and same(low, high := min(low + step, limit)):
-        low, step = high, min(step * 8, _LONGEST_STEP)
-    high = min(low + step, limit)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if same(low, middle) else (low, middle)
-    return low
+def _same_ends(one: bytes, other: memoryview, order: Literal["little", "big"]) -> int:
+    """Count the equal bytes of two parts of one size: from the start if "little", else the end."""
+    differences = int.from_bytes(one, order) ^ int.from_bytes(other, order)
+    return ((differences & -differences).bit_length() - 1) // 8 if differences else len(one)
 
 
 def apply(base: bytes, deltas: Iterable[bytes]) -> bytes:

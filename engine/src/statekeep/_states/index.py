@@ -108,6 +108,8 @@ class StepIndex:
     def find(self, track: str, checkpoint_id: str | None) -> Step | None:
         """A checkpoint by id, or the latest."""
         if checkpoint_id is None:
+            if self._high == self._journal.length and (order := self._order.get(track)):
+                return self._mentions[track, order[-1]].current
             return next(self.newest_first(track), None)
         return self.mentions(track, checkpoint_id).current
 
@@ -160,7 +162,8 @@ class StepIndex:
                 self.appended(Step.parse(position, body.header))
 
     def _reach(self, enough: Callable[[], bool], expected: int = 64) -> None:
-        self._catch_up()
+        if self._high < self._journal.length:
+            self._catch_up()
         if self._low and not enough():
             for position, body in self._journal.backward(self._low, expected):
                 self._note(Step.parse(position, body.header), is_newest=False)

@@ -26,7 +26,7 @@ from statekeep._storage.held_locks import HeldLock
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
-from statekeep_core import LogSlice
+from statekeep_core import Append, LogSlice
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -56,6 +56,8 @@ class CachedLog:
         self._lock = threading.Lock()
         self._is_cached = False
         self._is_sound = True
+        # What the cache was last told.
+        self._weight = -1
         # Until then, the thread's record is recent enough.
         self._listed_until = 0
         self._written: str | None = None
@@ -134,11 +136,11 @@ class CachedLog:
         """Add records. It counts as activity in the thread catalog."""
         journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
         if guards.held_lock:
-            self._write_locked(guards, journal.append, bodies, Times.now())
+            self._write_locked(guards, bodies, Times.now())
         elif not self._home or (journal.length and clock.now() < self._listed_until):
             journal.append(bodies)
         else:
-            self._write_listed(guards, journal.append, bodies, Times.now())
+            self._write_listed(guards, bodies, Times.now())
         self._written = journal.version
 
     def rewrite(self, bodies: Sequence[Body], times: Times | None = None) -> None:
@@ -148,16 +150,14 @@ class CachedLog:
         """
         guards = self._checked_guards()
         write = self._write_locked if guards.held_lock else self._write_listed
-        write(guards, self.journal.rewrite, bodies, times or Times.now(), may_be_full=True)
+        write(guards, bodies, times or Times.now(), is_rewrite=True)
 
     def fence(self, held_lock: HeldLock | None, even_if_missing: bool) -> None:
         """Change the version and nothing else, so that writes which are on their way fail."""
         if self.journal.length:
             self.journal.append(self._as_appended([self._fence_record()]))
         elif even_if_missing:
-            self._write_listed(
-                Guards(held_lock), self.journal.append, [self._fence_record()], NO_TIMES
-            )
+            self._write_listed(Guards(held_lock), [self._fence_record()], NO_TIMES)
 
     def unfenced_since(self, epoch: object, length: int) -> tuple[bool, tuple[object, int]]:
         """Return whether the cached log only grew since then, with no fence, and its new end."""
@@ -279,13 +279,7 @@ class CachedLog:
             start.logs[self.journal.key] = self.journal.epoch
 
     def _write_locked(
-        self,
-        guards: Guards,
-        write: Callable[[Sequence[Body]], None],
-        bodies: Sequence[Body],
-        times: Times,
-        *,
-        may_be_full: bool = False,
+        self, guards: Guards, bodies: Sequence[Body], times: Times, *, is_rewrite: bool = False
     ) -> None:
         """Call `_write_listed`, only from a version that the log had while the lock was held."""
         held_lock, journal = guards.held_lock, self.journal
@@ -298,37 +292,39 @@ class CachedLog:
                 held_lock.check(RecordUpdater(self.namespace, self.name).read())
             # The thread record was just read, or no other writer has come: trust the cached one.
             self._written = journal.version
-            self._write_listed(guards, write, bodies, times, may_be_full=may_be_full)
+            self._write_listed(guards, bodies, times, is_rewrite=is_rewrite)
             held_lock.known_ends[self.space] = journal.epoch, journal.length
 
         held_lock.write(send)
 
     def _write_listed(
-        self,
-        guards: Guards,
-        write: Callable[[Sequence[Body]], None],
-        bodies: Sequence[Body],
-        times: Times,
-        *,
-        may_be_full: bool = False,
+        self, guards: Guards, bodies: Sequence[Body], times: Times, *, is_rewrite: bool = False
     ) -> None:
-        """Call `write(bodies)`, and update the thread's record before and after it."""
+        """Append `bodies`, or rewrite the log as them, and keep the thread's record correct."""
         updater, journal = RecordUpdater(self.namespace, self.name, times, guards), self.journal
         is_new = not journal.length
+
+        def write() -> None:
+            if updater.needs_commit:
+                journal.append(bodies, lambda *append: updater.commit(Append(*append)))
+            else:
+                (journal.rewrite if is_rewrite else journal.append)(bodies)
+
         if not bodies:
             updater.begin_removal()
         elif is_new:
             updater.begin()
         else:
+            # Any other writer to the log has probably updated the thread's record too.
+            is_ours, active = self._written == journal.version, 0
             # Ignore a failed catalog update, so that pruning works on a full disk.
-            with suppress(BackendError) if may_be_full else nullcontext():
-                # Any other writer to the log has probably updated the thread's record too.
-                active = updater.touch(trust_cache=self._written == journal.version)
-                self._listed_until = active + TIME_RESOLUTION
-            write(bodies)
+            with suppress(BackendError) if is_rewrite else nullcontext():
+                active = updater.touch(trust_cache=is_ours, may_defer=not is_rewrite)
+            write()
+            self._listed_until = active + TIME_RESOLUTION
             return
         try:
-            write(bodies)
+            write()
         except StaleError:
             updater.end()
             raise
@@ -341,6 +337,7 @@ class CachedLog:
         if bodies and is_new:
             updater.end_create(journal.key, partial(journal.rewrite, []))
             self._note_in(guards.starts)
+            self._listed_until = times.active + TIME_RESOLUTION
         else:
             # The write is stored, and failing now would lose the message that a pop returns.
             with suppress(BackendError):
@@ -374,7 +371,7 @@ class CachedLog:
         try:
             if found:
                 journal.adopt(found)
-            elif fresh := fresh or not journal.length:
+            elif fresh := fresh or not (journal.length or journal.was_missing):
                 journal.refresh(tail or self._usual_tail)
             self._follow_journal()
             before, guard = journal.version, current_guard.get()
@@ -410,12 +407,13 @@ class CachedLog:
     def _update_cache(self) -> None:
         """Tell the cache what this weighs now, and flag it as consistent."""
         self._follow_journal()
-        if self._is_cached:
+        if self._is_cached and (weight := self.weight()) != self._weight:
             cache, key = self.namespace.engine.cache.get(), self.journal.key
-            if (weight := self.weight()) > cache.budget // 4:
+            if weight > cache.budget // 4:
                 self.free_memory(cache.budget - _OVERHEAD - len(key))
                 weight = self.weight()
             cache.put(key, self, weight + _OVERHEAD + len(key))
+            self._weight = weight
         self._is_sound = True
 
 

@@ -1,9 +1,10 @@
-"""Keeping a thread's record correct, though no transaction covers both it and the thread.
+"""Keeping a thread's record correct.
 
-A write that may create or remove the thread, or change its info, runs between `begin` and `end`.
-`begin` adds a pending write to the record, and `end` removes only that one. A listing checks a
-record with pending writes against the thread itself, so a crash neither hides a thread nor shows
-one that is gone. Each change of a record is conditional, and whoever loses a race reads again.
+Where the store can commit, the record is written in one step with the thread's log or info.
+Otherwise, and for every removal, the write runs between `begin` and `end`. `begin` adds a pending
+write to the record, and `end` removes only that one. A listing checks a record with pending writes
+against the thread itself, so a crash neither hides a thread nor shows one that is gone.
+Each change of a record is conditional, and whoever loses a race reads again.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,12 +26,12 @@ from statekeep._runtime import clock
 from statekeep._storage import expiries, pending_writes
 from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.rows import NEVER, Row, Rows
+from statekeep._storage.rows import NEVER, Row, Rows, seal_row
 from statekeep._storage.spaces import LOGS, THREADS
 from statekeep._storage.thread_extras import remove_declared
 from statekeep._storage.thread_info import owners_in
 from statekeep._storage.thread_records import REVOKED, Lease, ThreadRecord, ThreadRecords, digest
-from statekeep_core import ANY
+from statekeep_core import ANY, Append, Put
 from statekeep_core._retry import without_pauses
 
 #: A record's time is at most this many microseconds behind its thread's last write.
@@ -90,6 +91,8 @@ class RecordUpdater:
         self.was_damaged = self.is_announced = False
         # What `begin` stored, if the record was known to be correct until then.
         self._begun: ThreadRecord | None = None
+        # What `commit` is to store with the caller's write.
+        self._deferred: ThreadRecord | None = None
 
     def read(self) -> ThreadRecord | None:
         """Read the record from the backend. A damaged one is removed, to be rebuilt."""
@@ -113,13 +116,37 @@ class RecordUpdater:
         else:
             self._put(record)
 
-    def touch(self, *, trust_cache: bool) -> int:
+    @property
+    def needs_commit(self) -> bool:
+        """Whether `touch` or `begin` left the record for `commit`, through which to write."""
+        return self._deferred is not None
+
+    def commit(self, write: Put | Append) -> str:
+        """Store `write` and the record, both or neither, and return their version."""
+        assert self._deferred is not None
+        try:
+            stored = self._records.put(self._deferred, also=write)
+        except ConflictError:
+            # It may be the record that has changed, so the next try needs it.
+            if self.read() is None and self.was_damaged:
+                self.reconcile()
+            raise
+        except BackendError:
+            self._remember(None)
+            raise
+        self._remember(stored)
+        return str(stored.version)
+
+    def touch(self, *, trust_cache: bool, may_defer: bool) -> int:
         """Update the time of last activity, before a write to an existing log. Return it."""
         record = self.without_expiry((self.cached() if trust_cache else None) or self.read())
         retry = without_pauses()
         while record and not (record.is_lock_only or pending_writes.any_dead(record.pending)):
             if record.active + TIME_RESOLUTION > self._times.active:
                 return record.active
+            if may_defer and self._engine.store.can_commit:
+                self._deferred = self._with_times(record)
+                return self._deferred.active
             try:
                 return self._put(self._with_times(record)).active
             except ConflictError:
@@ -128,8 +155,8 @@ class RecordUpdater:
         self.reconcile()
         return self._times.active
 
-    def begin(self, owners: Sequence[str] = ()) -> None:
-        """Announce a write that may create a log, or that stores info with these `owners`."""
+    def begin(self, info: bytes | None = None) -> None:
+        """Announce a write that may create a log, or that stores this `info`."""
         # An erase ends every lock, so under a lock the namespace is known to be listed.
         if not (held_lock := self._held_lock):
             self._namespace.before_create()
@@ -140,10 +167,15 @@ class RecordUpdater:
             if held_lock:
                 held_lock.check(record)
             record = self.without_expiry(record)
+            is_in_doubt = self.was_damaged or (record and record.pending)
+            if self._engine.store.can_commit and not is_in_doubt:
+                record = self._with_times(record)
+                self._deferred = record if info is None else _with_info(record, info)
+                return
             if record and record.pending and not self.refreshed(record):
                 record = _reset(record)
             with suppress(ConflictError):
-                self._announce(record, pending_writes.WRITE, owners)
+                self._announce(record, pending_writes.WRITE, owners_in(info or b""))
                 return
             record = self.read()
 
@@ -180,6 +212,8 @@ class RecordUpdater:
 
     def end(self, *, exists: bool | None = None, info: bytes | None = None) -> None:
         """Finish the announced write. Passing its outcome saves reading the thread."""
+        if self._deferred:
+            return
         if (record := self._begun) and exists is not None:
             with suppress(ConflictError):
                 if not exists:
@@ -201,6 +235,8 @@ class RecordUpdater:
                 self._confirm(key, info)
             except (ErasedError, LockedError):
                 try:
+                    if self._deferred:
+                        self.begin_removal()
                     undo()
                 except StaleError:
                     return  # the write came in time, and a later run or an erase has replaced it
@@ -220,12 +256,13 @@ class RecordUpdater:
             self._erasure = None  # the row's version shows that it has not been erased
         elif self._erasure:
             self._erasure._before_create()
-        self.begin(owners_in(data))
+        self.begin(data)
+        put = Put(key, seal_row(key, data, NEVER), row.version if row else None)
         try:
-            version = Rows(self._namespace, THREADS).replace(self._thread_id, row, data, NEVER)
-        except StaleError:
+            version = self.commit(put) if self._deferred else self._engine.store.put(*put)
+        except ConflictError:
             self.end()
-            raise
+            raise StaleError from None
         self.end_create(key, partial(self._undo_info, key, version, is_new=not row), info=data)
         return version
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from functools import partial
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from statekeep._errors import ConflictError, ErasedError, StaleError, StatekeepError
 from statekeep._storage.journal import Journal
-from statekeep._storage.run_starts import RunStart
+from statekeep._storage.run_starts import IsRunning, RunStart
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -67,9 +66,10 @@ class ErasureGuard:
         """Run `fn`, which makes sync calls on the thread."""
         context = copy_context()
         context.run(current_guard.set, self)
-        call = partial(fn, *args, **kwargs)
+        if self._start:
+            context.run(self._start.join)
         try:
-            return context.run(self._start.call, call) if self._start else context.run(call)
+            return context.run(fn, *args, **kwargs)
         except ConflictError as error:
             if type(error) is ConflictError:
                 self.check()  # a write's condition fails too if its thread has been erased
@@ -77,12 +77,13 @@ class ErasureGuard:
         finally:
             self._is_loading = False
 
-    def enter(self, name: Hashable = None, is_running: Callable[[], bool] | None = None) -> None:
+    def enter(self, name: Hashable = None, is_running: IsRunning | None = None) -> None:
         """Count the caller's later writes, and those of tasks that it starts, as this run's.
 
         That covers what the run's tools write. `is_running` says whether a call is still within
-        the run, which then replaces an earlier one with the same `name`. Without it, the run lasts
-        until the caller begins another, takes a lock, or itself calls `erase`.
+        the run, or gives None once the run is over. The run then replaces an earlier one with the
+        same `name`. Without it, the run lasts until the caller begins another, takes a lock, or
+        itself calls `erase`.
         """
         if self._start:
             self._start.enter(name, is_running)

@@ -31,6 +31,8 @@ _RESENDS = 3
 _RESEND_SECONDS = 8
 _ROUND_TRIP_BYTES = 32_000
 
+_Write = Callable[[str, Sequence[bytes], str | None], str]
+
 
 class Body(NamedTuple):
     """A record without what ties it to one place."""
@@ -51,6 +53,8 @@ class Journal:
     def forget(self) -> None:
         # The version is None if there is no log, and "" if it is known to be out of date.
         self.version: str | None = None
+        #: Whether the last read found that there is no log.
+        self.was_missing = False
         self.length = 0
         self.size = 0
         # Changes whenever what was learned from earlier records stops being true.
@@ -87,6 +91,8 @@ class Journal:
             self.forget()
         if end:
             self._reach_end(end)
+        else:
+            self.was_missing = True
 
     def has(self, position: int) -> bool:
         """Whether this record is in memory."""
@@ -156,9 +162,12 @@ class Journal:
         self._check_chain(start, found.records)
         self._keep(start, found.records)
 
-    def append(self, bodies: Sequence[Body]) -> None:
+    def append(self, bodies: Sequence[Body], through: _Write | None = None) -> None:
+        """`through` takes the place of the backend's `append`."""
         records = self._frame(bodies, self.length, self.size, self._write_id)
-        version = self._send(self.backend.append, records, self.length) if self._backend else ""
+        backend, version = self._backend, ""
+        if backend:
+            version = self._send(through or backend.append, records, self.length)
         self._advance(records, self.length + len(records), version)
 
     def rewrite(self, bodies: Sequence[Body]) -> None:
@@ -200,12 +209,7 @@ class Journal:
             offset += len(records[-1])
         return records
 
-    def _send(
-        self,
-        write: Callable[[str, Sequence[bytes], str | None], str],
-        records: list[bytes],
-        position: int,
-    ) -> str:
+    def _send(self, write: _Write, records: list[bytes], position: int) -> str:
         """Write once. After an unclear failure, look for the records where they would be."""
         if self.version == "":
             raise StaleError

@@ -13,6 +13,8 @@ from statekeep._storage.engine import Engine
 from statekeep._storage.listings import ListingRead
 
 T = TypeVar("T")
+#: Says whether the caller is within a run, or None if it is not and the run is over.
+IsRunning = Callable[[], bool | None]
 
 # A context that lives on, such as a thread pool's, must not collect runs without end.
 _MOST_IN_CONTEXT = 32
@@ -39,24 +41,24 @@ class RunStart:
     def call(self, fn: Callable[[], T]) -> T:
         """Run `fn` as part of this run."""
         context = copy_context()
-        context.run(self.enter, self, _always)
+        context.run(self.join)
         return context.run(fn)
 
-    def enter(self, name: Hashable, is_running: Callable[[], bool] | None) -> None:
+    def join(self) -> None:
+        """Make the rest of this context part of the run. It is for a copy, made for one call."""
+        outer = [each.fixed() for each in _entered.get() if each.is_running and each.is_running()]
+        _entered.set((*outer, _Entry(self, self, _always, None)))
+
+    def enter(self, name: Hashable, is_running: IsRunning | None) -> None:
         """Make the rest of this context part of the run, in place of an earlier one with `name`.
 
-        `is_running` says whether a call is within the run. Without it, the run lasts until the
-        context enters another, or itself erases a namespace.
+        Without `is_running`, the run lasts until the context enters another, or itself erases.
         """
         others = []
         for entry in _entered.get():
-            if entry.is_running and entry.is_running():
-                # The new run is part of this one, however deep it goes.
-                is_fixed = entry.name is entry.start
-                others.append(
-                    entry if is_fixed else _Entry(entry.start, entry.start, _always, None)
-                )
-            elif entry.is_running and entry.name not in (name, entry.start):
+            if is_within := entry.is_running and entry.is_running():
+                others.append(entry.fixed())
+            elif is_within is not None and entry.name not in (name, entry.start):
                 others.append(entry)
         token = None if is_running else _origin.set(None)
         _entered.set((*others[-_MOST_IN_CONTEXT:], _Entry(self, name, is_running, token)))
@@ -68,9 +70,13 @@ class RunStart:
 class _Entry(NamedTuple):
     start: RunStart
     name: Hashable
-    is_running: Callable[[], bool] | None
+    is_running: IsRunning | None
     #: For a run with no known end. Only the context that entered it can use this, and no copy.
     origin: Token[None] | None
+
+    def fixed(self) -> "_Entry":
+        """Return this for a run within it, which is part of it however deep it goes."""
+        return self if self.name is self.start else _Entry(self.start, self.start, _always, None)
 
 
 _entered: ContextVar[tuple[_Entry, ...]] = ContextVar("statekeep_runs", default=())
@@ -81,9 +87,12 @@ def current_starts(engine: Engine) -> tuple[RunStart, ...]:
     """Return the starts of the runs on this store that the caller is within."""
     if not (entries := _entered.get()):
         return ()
-    store_id = engine.marker.id
-    running = (entry.start for entry in entries if not entry.is_running or entry.is_running())
-    return tuple(dict.fromkeys(start for start in running if start.marker.id == store_id))
+    marker, starts = engine.marker, []
+    for start, _, is_running, _ in entries:
+        is_here = start.marker is marker or start.marker.id == marker.id
+        if is_here and start not in starts and (not is_running or is_running()):
+            starts.append(start)
+    return tuple(starts)
 
 
 def end_own_run() -> None:

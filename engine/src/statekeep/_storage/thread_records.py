@@ -8,17 +8,18 @@ newest first. Each record has one entry under `ALL`, and one under its owner.
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from statekeep._errors import CorruptDataError, NewerDataError
+from statekeep._errors import BackendError, ConflictError, CorruptDataError, NewerDataError
 from statekeep._runtime import clock
 from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.headers import optional_fields, pack_header, parse_header
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.secret import hashing_secret
 from statekeep._storage.spaces import RECENT, THREAD_RECORDS
-from statekeep_core import Item, scan_all
+from statekeep_core import Append, Item, Put, StoreBackend, scan_all
 
 ALL = "0" * 32
 BATCH = 500
@@ -155,8 +156,13 @@ class ThreadRecords:
             if len(name := key[len(self._entries) :]) == 86:
                 yield Entry(name)
 
-    def put(self, record: ThreadRecord, *, renew_entries: bool = False) -> ThreadRecord:
-        """Store `record` over the version that it names, and move its entries if it has moved."""
+    def put(
+        self, record: ThreadRecord, *, renew_entries: bool = False, also: Put | Append | None = None
+    ) -> ThreadRecord:
+        """Store `record` over the version that it names, and move its entries if it has moved.
+
+        If the store can commit, `also` is written in the same step, and gets the same version.
+        """
         starts = self.entry_starts(record)
         old, new = record.entries, []
         if renew_entries or starts != [name[:78] for name in old]:
@@ -173,13 +179,18 @@ class ThreadRecords:
         if record.lease:
             fields.append({"lease": list(record.lease)})
         data, store = seal(seed_of(key), pack_header(fields)), self._engine.store
-        if not new:
-            record = record._replace(version=store.put(key, data, record.version))
-            if old and record.is_lock_only:
-                store.discard(self.entry_keys(old))
-            return record
-        added = dict.fromkeys(self.entry_keys(new), ENTRY)
-        version = store.put_indexed(key, data, record.version, added, self.entry_keys(old))
+        put, added = Put(key, data, record.version), self.entry_keys(new)
+        removed = self.entry_keys(old) if new or record.is_lock_only else []
+        if not (added or removed or also):
+            version = store.put(*put)
+        elif store.can_commit:
+            puts = [put, *(Put(entry, ENTRY) for entry in added)]
+            if isinstance(also, Put):
+                version = store.commit([*puts, also], removed)
+            else:
+                version = store.commit(puts, removed, also)
+        else:
+            version = _put_in_steps(store, put, dict.fromkeys(added, ENTRY), removed)
         return record._replace(version=version)
 
     def delete(self, record: ThreadRecord) -> None:
@@ -197,6 +208,30 @@ class ThreadRecords:
     def owner_digest(self, owner: str, *, create: bool = True) -> str:
         """A layer may hide values but never keys, so under one the digest has a secret key."""
         return digest(owner, hashing_secret(self._engine, create=create))
+
+
+def _put_in_steps(
+    store: StoreBackend, put: Put, added: dict[str, bytes], removed: list[str]
+) -> str:
+    """Write a record and its entries in the order that makes a crash between them harmless."""
+    if put.if_version is None:
+        version = store.put(*put)
+        try:
+            store.put_many(added, None)
+        except BackendError as error:
+            error.outcome_unknown = True
+            raise
+    else:
+        store.put_many(added, None)
+        try:
+            version = store.put(*put)
+        except ConflictError:
+            store.discard(list(added))
+            raise
+    # The write is done, and a failure here leaves no more than a crash would.
+    with suppress(BackendError):
+        store.discard(gone)
+    return version
 
 
 def _parse(key: str, item: Item | None) -> ThreadRecord | None:
