@@ -166,9 +166,9 @@ def test_subgraphs_do_not_read_the_owner_again(monkeypatch):
 
 @pytest.mark.parametrize(("pause", "model", "moves"), [(0, 0, 0), (60, 0, 1), (60, 5, 2)])
 def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, moves):
-    import psycopg  # noqa: PLC0415 (not every environment has it)
+    from statekeep_postgres._server import Server  # noqa: PLC0415 (it needs psycopg)
 
-    now, sent, execute = [clock.now()], [], psycopg.Connection.execute
+    now, sent, send = [clock.now()], [], Server.send
     card_written = threading.Event()
 
     def answer(_):
@@ -177,14 +177,14 @@ def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, mov
         now[0] += model * 1_000_000
         return "Yes"
 
-    def counted(link, statement, parameters=None, **options):
+    def counted(server, statement, parameters, size=0):
         sent.append(repr(parameters))
         if "cards/" in repr(parameters):
             card_written.set()
-        return execute(link, statement, parameters, **options)
+        return send(server, statement, parameters, size)
 
     monkeypatch.setattr(clock, "now", lambda: now[0])
-    monkeypatch.setattr(psycopg.Connection, "execute", counted)
+    monkeypatch.setattr(Server, "send", counted)
     with StatekeepSaver(postgres_uri, owner="user_id") as saver:
         graph, trips = chat(saver, answer=answer), []
         for _ in range(2):

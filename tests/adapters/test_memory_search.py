@@ -79,7 +79,12 @@ def test_langchain_embeddings_serve_async_calls():
 
 
 def test_a_page_without_a_query_reads_about_what_it_returns(postgres_uri, monkeypatch):
-    rows, execute = [], PgConnection.execute
+    rows, execute, ask = [], PgConnection.execute, PgConnection.ask
+
+    def asked(*arguments):
+        found = ask(*arguments)
+        rows.append(len(found))
+        return found
 
     def counted(*arguments, **options):
         cursor = execute(*arguments, **options)
@@ -87,6 +92,7 @@ def test_a_page_without_a_query_reads_about_what_it_returns(postgres_uri, monkey
         return cursor
 
     monkeypatch.setattr(PgConnection, "execute", counted)
+    monkeypatch.setattr(PgConnection, "ask", asked)
     with statekeep.open(postgres_uri) as keep:
         store = StatekeepStore(keep)
         store.batch([PutOp(("u", f"{n % 500:03}"), str(n), {"n": n}) for n in range(5000)])

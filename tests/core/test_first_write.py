@@ -12,7 +12,6 @@ from support.formats import as_format_1
 WRITES = {
     "put": lambda c: c.store.put("keys/a", b"x", None),
     "put_many": lambda c: c.store.put_many({"keys/a": b"x"}, None),
-    "put_indexed": lambda c: c.store.put_indexed("keys/a", b"x", None, {"index/a": b""}, []),
     "delete": lambda c: c.store.delete("keys/a", ANY),
     "discard": lambda c: c.store.discard(["keys/a"]),
     "sweep": lambda c: c.store.sweep(),
@@ -43,6 +42,14 @@ def test_reads_change_nothing_and_any_write_upgrades(old_uri, write):
         WRITES[write](connection)
     marker = marker_of(old_uri)
     assert (marker.format, marker.details["upgrading"], marker.is_upgrading) == (2, True, True)
+
+
+def test_a_commit_upgrades_too(sqlite_uri):
+    with closing(connect(as_format_1(sqlite_uri))) as connection:
+        assert connection.store.can_commit
+        assert marker_of(sqlite_uri).format == 1
+        connection.store.commit([], ["keys/a"])
+    assert marker_of(sqlite_uri).format == 2
 
 
 def test_workers_that_upgrade_at_once_agree_on_the_id(old_uri):

@@ -2,12 +2,22 @@
 
 import subprocess
 import sys
+import uuid
 
 import pytest
 
 import statekeep
 import statekeep_core
-from statekeep_core import ANY, CheckpointerBackend, CheckpointerLayer, StoreBackend, StoreLayer
+import statekeep_encryption
+import statekeep_memory
+from statekeep_core import (
+    ANY,
+    CheckpointerBackend,
+    CheckpointerLayer,
+    StoreBackend,
+    StoreLayer,
+    connect,
+)
 from statekeep_memory._backend import MemoryStore
 
 
@@ -23,12 +33,58 @@ class Reversing(StoreLayer):
 def test_no_batch_goes_past_a_layer_that_changes_single_calls():
     inner = MemoryStore()
     layer = Reversing(inner)
-    layer.put_many({"k/a": b"ab"}, ANY)
-    layer.put_indexed("k/b", b"ab", None, {"k/c": b"ab"}, [])
+    layer.put_many(dict.fromkeys(["k/a", "k/b", "k/c"], b"ab"), ANY)
     keys = layer.scan(prefix="k/", after="", limit=9)
     assert [item.data for item in inner.get_many(keys)] == [b"ba"] * 3
     assert [item.data for item in layer.get_many(keys)] == [b"ab"] * 3
-    assert layer.peek_many(keys, 1) == [(b"a", 2)] * 3
+    assert [found[:2] for found in layer.peek_many(keys, 1)] == [(b"a", 2)] * 3
+
+
+class Committing(Reversing):
+    def commit(self, puts, discards, append=None):
+        return self.inner.commit(puts, discards, append)
+
+
+class Deleting(Committing):
+    def delete(self, key, if_version):
+        return False
+
+
+class Appending(CheckpointerLayer):
+    def append(self, key, records, if_version):
+        return self.inner.append(key, [record[::-1] for record in records], if_version)
+
+
+def same(backend):
+    return backend
+
+
+@pytest.mark.parametrize(
+    ("store", "logs", "can_commit"),
+    [
+        (same, same, True),
+        (StoreLayer, CheckpointerLayer, True),
+        (Committing, Appending, True),
+        (Reversing, same, False),
+        (Deleting, same, False),
+        (same, Appending, False),
+        (StoreLayer, Appending, False),
+        (StoreLayer, lambda logs: CheckpointerLayer(logs, before_write=print), False),
+    ],
+)
+def test_no_commit_goes_past_a_layer_that_changes_writes(monkeypatch, store, logs, can_commit):
+    wrap_store, wrap_logs = store, logs
+    for name, hook in {
+        "statekeep_wrap_store": lambda store: wrap_store(store),
+        "statekeep_wrap_checkpointer": lambda checkpointer: wrap_logs(checkpointer),
+    }.items():
+        monkeypatch.setattr(statekeep_encryption, name, statekeep_core.hookimpl(hook))
+    name = uuid.uuid4().hex
+    layered = connect(f"encrypted+memory://{name}", keys=statekeep_encryption.generate_key()).store
+    assert layered.can_commit is can_commit
+    assert statekeep_memory._named[name].can_commit
+    statekeep_memory._named[name].can_commit = False
+    assert not layered.can_commit
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def upgrade_and_die(old, writes):
 
         return write
 
-    for name in ("put", "put_indexed", "delete", "upgrade"):
+    for name in ("put", "commit", "delete", "upgrade"):
         setattr(type(backend), name, dying(getattr(type(backend), name)))
     keep.upgrade()
 

@@ -211,6 +211,33 @@ class RemoteLogs(MemoryStore):
         self.logs = self.Logs()
 
 
+class CommitInSteps(MemoryStore):
+    def commit(self, puts, discards, append=None):
+        for put in puts:
+            super().commit([put], [])
+            time.sleep(0.0005)
+        return super().commit([], discards, append)
+
+
+class CheckThenCommit(MemoryStore):
+    def commit(self, puts, discards, append=None):
+        for put in puts:
+            self._check(put.key, put.if_version)
+        time.sleep(0.0005)
+        version = super().commit([put._replace(if_version=ANY) for put in puts], discards)
+        if append:
+            self.logs._items[append.key] = self.logs._extended(*append), version
+        return version
+
+
+class ResentCommit(MemoryStore):
+    def commit(self, *parts):
+        try:
+            return over_a_socket(lambda: MemoryStore.commit(self, *parts))
+        except BackendError:
+            return over_a_socket(lambda: MemoryStore.commit(self, *parts))
+
+
 _stores = {}
 
 

@@ -35,6 +35,15 @@ LATE_RULES = {
     "RetryWithoutReceipts": "A request that arrives late does not bring back a key",
     "RemoteLogs": "A request that arrives late neither changes a later log nor revives",
 }
+COMMIT_RULES = {
+    "CommitInSteps": [
+        "commit puts, discards and appends, and all that it wrote has the version it returns.",
+        "If any condition of a commit does not hold, it raises ConflictError and does nothing.",
+        "A reader who has seen one part of a commit then sees all the others.",
+    ],
+    "CheckThenCommit": ["Of several commits that expect the same version at once"],
+    "ResentCommit": ["A commit whose reply is lost succeeds once"],
+}
 # The other rules only add time, each with the same verdict.
 WANTED = "atomic or recur or scan or any_name or batch or stale or limits or parts or reply"
 
@@ -63,8 +72,15 @@ def test_the_kit_catches_a_late_request_that_changes_something(tmp_path, fault):
     assert f"Broken rule: {LATE_RULES[fault]}" in result.stdout
 
 
+@pytest.mark.parametrize("fault", COMMIT_RULES)
+def test_the_kit_catches_a_faulty_commit(tmp_path, fault):
+    output = run_kit(tmp_path, fault, "test_commit").stdout
+    assert [rule for rule in COMMIT_RULES[fault] if f"Broken rule: {rule}" not in output] == []
+
+
 @pytest.mark.parametrize(
-    ("backend", "wanted"), [("MemoryStore", WANTED), ("Remote", "late_request or reply")]
+    ("backend", "wanted"),
+    [("MemoryStore", f"{WANTED} or test_commit"), ("Remote", "late_request or reply")],
 )
 def test_the_same_backend_passes_without_its_fault(tmp_path, backend, wanted):
     result = run_kit(tmp_path, backend, wanted)

@@ -377,7 +377,7 @@ def delay_past_a_rotation(backend, method, uri, monkeypatch):
     monkeypatch.setattr(backend.inner, method, slow_write)
 
 
-@pytest.mark.parametrize("method", ["put", "put_many", "put_indexed", "append", "rewrite"])
+@pytest.mark.parametrize("method", ["put", "put_many", "commit", "append", "rewrite"])
 def test_a_write_that_outlasts_a_rotation_needs_no_old_key(uri, monkeypatch, method):
     with statekeep.open(uri, keys=[OLD, NEW]) as slow:
         connection = slow._engine.connection

@@ -382,7 +382,7 @@ def test_a_warm_reader_lists_nothing_and_seldom_looks_twice(tmp_path, monkeypatc
 @pytest.mark.skipif(not hasattr(os, "fdatasync"), reason="macOS syncs through fcntl")
 def test_a_batch_syncs_each_folder_once(tmp_path, monkeypatch):
     store, synced = store_at(tmp_path, sync=True), []
-    version = store.put_indexed("k/a", b"", None, {"index/a": b""}, [])
+    store.put("k/a", b"", None)
     for name in ("fsync", "fdatasync"):
         monkeypatch.setattr(os, name, lambda fd: synced.append(stat.S_ISDIR(os.fstat(fd).st_mode)))
     keys, file, folder = ["k/b", "k/c", "k/d"], False, True
@@ -395,12 +395,8 @@ def test_a_batch_syncs_each_folder_once(tmp_path, monkeypatch):
         (lambda: store.put_many(dict.fromkeys(keys, b""), None), [file, file, file, folder]),
         (put_until_conflict, [file, folder]),
         (lambda: store.discard(keys), [folder]),
-        (
-            lambda: store.put_indexed("k/a", b"", version, {"index/b": b""}, ["index/a"]),
-            [file, folder, file, folder],
-        ),
     ]:
         synced.clear()
         call()
         assert synced == expected
-    assert everything(store, "index/") == ["index/b"]
+    assert everything(store, "k/") == ["k/a", "k/e"]

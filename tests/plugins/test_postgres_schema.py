@@ -4,11 +4,13 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 import statekeep
-from statekeep.backend import NewerDataError, connect
+from statekeep.backend import Append, NewerDataError, Put, connect
 from support.format_archives import restore_dump, unpacked
 from support.programs import but_slow_calls
 from support.proxy import proxy_to
@@ -121,12 +123,49 @@ def test_a_new_log_in_the_old_schema_counts_once(postgres, old_uri):
         assert other.checkpointer.read("new/lost", 0, 9).records == [b"1"]
 
 
-def test_an_indexed_write_works_in_the_old_schema(old_uri):
-    with closing(connect(old_uri, create=False)) as connection:
-        store = connection.store
-        version = store.put_indexed("keys/a", b"1", None, {"index/a": b""}, [])
-        version = store.put_indexed("keys/a", b"2", version, {"index/b": b""}, ["index/a"])
-        assert (store.get("keys/a"), store.scan("index/", "", 9)) == ((b"2", version), ["index/b"])
+@pytest.fixture
+def version_2_uri(postgres, postgres_uri):
+    with statekeep.open(postgres_uri) as keep:
+        keep.conversation("t").add_messages([0])
+    function = Path(__file__).with_name("postgres_write_2.sql").read_text()
+    postgres.sql(f"DROP FUNCTION statekeep_read; {function}", uri=postgres_uri)
+    return postgres_uri
+
+
+def test_version_2_is_updated_under_a_worker_that_cannot_update_it(postgres, version_2_uri):
+    worker_uri = postgres.new_worker(version_2_uri)
+    postgres.sql(
+        "REVOKE ALL ON FUNCTION statekeep_write FROM PUBLIC;"
+        f"GRANT EXECUTE ON FUNCTION statekeep_write TO {urlsplit(worker_uri).username}",
+        uri=version_2_uri,
+    )
+    with statekeep.open(worker_uri) as early:
+        assert not early._engine.store.can_commit
+        early.conversation("t").add_messages([1])
+        early.conversation("early").add_messages([1])
+        statekeep.open(version_2_uri).close()
+        with statekeep.open(worker_uri) as late:
+            assert late._engine.store.can_commit
+            late.conversation("t").add_messages([2])
+            early.conversation("t").add_messages([3])
+            assert late.conversation("t").list_messages() == [0, 1, 2, 3]
+            assert (late.checkpointer.list_threads(), late.verify()) == (["early", "t"], [])
+    rights = "SELECT proacl FROM pg_proc WHERE oid = %s::regproc"
+    read, write = (
+        postgres.sql(rights, [f"statekeep_{name}"], uri=version_2_uri) for name in ("read", "write")
+    )
+    assert set(read[0][0]) == set(write[0][0])
+
+
+def test_a_commit_changes_nothing_on_a_server_with_an_older_schema(postgres, old_uri):
+    (old_function, _) = function_of(postgres, old_uri)
+    with closing(connect(old_uri)) as connection:
+        store, logs = connection.store, connection.checkpointer
+        version = logs.append("logs/a", [b"1"], None)
+        postgres.sql(old_function, uri=old_uri)
+        with pytest.raises(statekeep.StatekeepError):
+            store.commit([Put("keys/a", b"")], [], Append("logs/a", [b"2"], version))
+        assert (store.get("keys/a"), logs.read("logs/a", 0, 9)) == (None, ([b"1"], 1, version))
 
 
 def test_a_read_only_session_opens_the_old_schema(old_uri, caplog):
@@ -157,7 +196,7 @@ def test_workers_update_at_once_while_others_write(postgres, old_uri, caplog):
 
     with ThreadPoolExecutor(8) as pool:
         ((text, _),) = set(list(pool.map(work, range(8)))[2:])
-    assert "Schema version 2" in text
+    assert "Schema version 3" in text
     assert but_slow_calls(caplog.text) == ""
     with statekeep.open(old_uri) as keep:
         assert keep.verify() == []

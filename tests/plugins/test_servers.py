@@ -10,7 +10,7 @@ import pytest
 
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError, NotFoundError
-from statekeep.backend import connect
+from statekeep.backend import Append, Put, connect
 from support.programs import but_slow_calls, free_port
 from support.proxy import proxy_to
 from support.secrets import everything_in
@@ -134,17 +134,26 @@ def test_a_conflict_is_still_one_when_its_reply_is_lost(uri, proxy, other):
     connection.close()
 
 
-def test_an_indexed_write_is_one_round_trip_and_counts_once(uri, proxy):
+def test_a_commit_is_one_round_trip_and_counts_once(uri, proxy):
+    def move(data, version, added, gone):
+        puts = [Put("keys/a", data, version), *(Put(key, b"") for key in added)]
+        return store.commit(puts, gone, Append("logs/a", [data], version))
+
     with closing(connect(proxy.reroute(uri))) as ours, closing(connect(uri)) as theirs:
         store, other = ours.store, theirs.store
         proxy.lose_reply(lambda: other.discard(["index/gone"]))
-        version = store.put_indexed("keys/a", b"1", None, {"index/a": b"", "index/gone": b""}, [])
-        proxy.lose_reply()
-        version = store.put_indexed("keys/a", b"2", version, {"index/b": b""}, ["index/a"])
+        version = move(b"1", None, ["index/a", "index/gone"], [])
+        deliver = proxy.delay_request()
+        version = move(b"2", version, ["index/b"], ["index/a"])
+        deliver()
         assert other.scan("index/", "", 9) == ["index/b"]
+        proxy.lose_reply(lambda: other.discard(["index/b"]))
+        with pytest.raises(ConflictError):
+            store.commit([Put("index/a", b"", None), Put("index/b", b"", None)], [])
         before = proxy.requests
-        version = store.put_indexed("keys/a", b"3", version, {"index/c": b""}, ["index/b"])
+        version = move(b"3", version, ["index/c"], ["index/b"])
         assert other.get("keys/a") == (b"3", version)
+        assert theirs.checkpointer.read("logs/a", 0, None) == ([b"1", b"2", b"3"], 3, version)
         store.discard(["index/c", "keys/a"])
         store.discard([])
         assert proxy.requests - before == 2

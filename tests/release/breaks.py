@@ -37,6 +37,7 @@ BREAKS = {
             "isolation=True",
         )
     ],
+    "`put_indexed`": [("statekeep.backend.StoreBackend.put_indexed", "", None)],
     "`has_catalog`": [("statekeep.adapter.has_catalog", "", None)],
     "`sweep_deleted`": [
         ("statekeep.backend.StoreBackend.sweep_deleted", "", None),

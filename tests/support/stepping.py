@@ -22,7 +22,7 @@ class Stepper:
         monkeypatch.setattr(_connection, "_load", cache(_connection._load))
         self.is_plain = is_plain
         # A database has these as one request each.
-        whole = [] if is_plain else ["put_indexed", "commit", "get_many", "discard"]
+        whole = [] if is_plain else ["commit", "get_many", "discard"]
         for cls, names in (
             (MemoryStore, ["get", "put", "delete", "scan", *whole]),
             (MemoryLogs, ["read", "append", "rewrite", "delete", "scan"]),

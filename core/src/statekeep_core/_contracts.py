@@ -20,14 +20,13 @@ import enum
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import ClassVar, Final, NamedTuple, TypeAlias
 
 import pydantic
 
-from statekeep_core._errors import BackendError, ConflictError, PluginError
+from statekeep_core._errors import ConflictError, PluginError
 from statekeep_core._parallel import in_parallel
 
 
@@ -82,6 +81,8 @@ class Excerpt(NamedTuple):
 
     data: bytes
     size: int
+    #: A value's version. Without it, the value is read whole before it is deleted.
+    version: str = ""
 
 
 class LogExcerpt(NamedTuple):
@@ -208,14 +209,14 @@ class StoreBackend(_Backend):
         return [self.get(key) for key in keys]
 
     def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
-        """As `get_many`, but only the first `width` bytes of each value, and its size.
+        """As `get_many`, but only the first `width` bytes of each value, with its size.
 
         The default reads whole values, a few at a time. Override it if you can read less.
         """
 
         def peek(start: int) -> list[Excerpt | None]:
             items = self.get_many(keys[start : start + 16])
-            return [item and Excerpt(item.data[:width], len(item.data)) for item in items]
+            return [it and Excerpt(it.data[:width], len(it.data), it.version) for it in items]
 
         return list(chain.from_iterable(in_parallel(peek, range(0, len(keys), 16), 4)))
 
@@ -249,39 +250,6 @@ class StoreBackend(_Backend):
         the log then have. Only a store that `is_self_sufficient` and `can_commit` gets this call.
         """
         raise PluginError(f"{type(self).__name__} does not implement commit.")
-
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
-    ) -> str:
-        """`put`, together with the index entries that point at `key`. Return its new version.
-
-        `add` are keys that have never existed, and `remove` are keys to discard. The order of the
-        steps below is what makes a crash between them harmless. A store that `is_self_sufficient`
-        can override this to do all three in one transaction, which saves two round trips.
-        """
-        if if_version is None:
-            version = self.put(key, data, None)
-            try:
-                self.put_many(add, None)
-            except BackendError as error:
-                error.outcome_unknown = True
-                raise
-        else:
-            self.put_many(add, None)
-            try:
-                version = self.put(key, data, if_version)
-            except ConflictError:
-                self.discard(list(add))
-                raise
-        # The write is done, and a failure here leaves no more than a crash would.
-        with suppress(BackendError):
-            self.discard(remove)
-        return version
 
 
 class CheckpointerBackend(_Backend):

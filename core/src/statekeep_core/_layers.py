@@ -66,7 +66,6 @@ class StoreLayer(Layer[StoreBackend], StoreBackend):
     peek_many = _forwarded(StoreBackend.peek_many, unless_own="get")
     put = _forwarded(StoreBackend.put, writes=True)
     put_many = _forwarded(StoreBackend.put_many, writes=True, unless_own="put")
-    put_indexed = _forwarded(StoreBackend.put_indexed, writes=True, unless_own="put")
     commit = _forwarded(StoreBackend.commit, writes=True)
     delete = _forwarded(StoreBackend.delete, writes=True)
     discard = _forwarded(StoreBackend.discard, writes=True, unless_own="delete")

@@ -12,7 +12,7 @@ from statekeep import BackendError, ConfigError, Keep
 from statekeep._storage.spaces import NAMESPACES
 from statekeep_core import Append, Put
 
-_WRITES = ("put", "put_many", "put_indexed", "commit", "discard", "delete", "append", "rewrite")
+_WRITES = ("put", "put_many", "commit", "discard", "delete", "append", "rewrite")
 _READS = ("get", "get_many", "peek_many", "scan", "read", "read_many")
 
 

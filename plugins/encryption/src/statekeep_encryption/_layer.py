@@ -26,7 +26,7 @@ from statekeep_core import (
     StoreBackend,
     StoreLayer,
 )
-from statekeep_encryption._cipher import BackupCipher
+from statekeep_encryption._cipher import OVERHEAD, BackupCipher
 from statekeep_encryption._keyring import Keyring
 
 T = TypeVar("T")
@@ -92,6 +92,21 @@ class EncryptedStore(_Encrypting, StoreLayer):
         found = zip(keys, self.inner.get_many(keys), strict=True)
         return [item and self.opened(key, item) for key, item in found]
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        """A value that is cut short is not authenticated, so never return its start to a user."""
+
+        def opened(key: str, found: Excerpt) -> Excerpt:
+            if key.startswith(CLEAR_SPACE):
+                return found._replace(data=found.data[:width])
+            if len(found.data) < found.size:
+                data = self.keyring.open_start(f"item {key}", found.data)
+            else:
+                [data] = self.keyring.open(f"item {key}", [found.data])
+            return Excerpt(data, found.size - OVERHEAD, found.version)
+
+        starts = zip(keys, self.inner.peek_many(keys, width + OVERHEAD), strict=True)
+        return [found and opened(key, found) for key, found in starts]
+
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         if key.startswith(CLEAR_SPACE):
             return self.inner.put(key, data, if_version)
@@ -110,20 +125,6 @@ class EncryptedStore(_Encrypting, StoreLayer):
 
         keys = (put.key for put in puts)
         return self._write(keys, write, lambda: append and self.logs.renew(append.key))
-
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
-    ) -> str:
-        def write() -> str:
-            sealed = self._sealed(key, data)
-            return self.inner.put_indexed(key, sealed, if_version, self._all_sealed(add), remove)
-
-        return self._write([key, *add], write)
 
     def remains(self, key: str) -> Remains | None:
         try:

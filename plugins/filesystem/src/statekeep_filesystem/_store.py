@@ -1,15 +1,15 @@
 """The Store contract: a file for each key, holding a version and then the bytes."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from io import FileIO
 
 from statekeep_core import (
     ANY,
     Anything,
-    BackendError,
     CorruptDataError,
+    Excerpt,
     Expected,
     Item,
     Remains,
@@ -50,6 +50,9 @@ class FileStore(StoreBackend):
         self.folder.check_present()
         return item
 
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        return [self._peek(key, width) for key in keys]
+
     @translated
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         version = new_version()
@@ -78,21 +81,6 @@ class FileStore(StoreBackend):
     def discard(self, keys: Sequence[str]) -> None:
         self._change_each(keys, self._remove)
 
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
-    ) -> str:
-        version = super().put_indexed(key, data, if_version, add, ())
-        # Not synced, since an old entry that comes back after a power cut is harmless.
-        with suppress(BackendError):
-            for old in remove:
-                self._change(old, self._remove)
-        return version
-
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         return self.folder.scan(_SUFFIX, prefix, after, limit)
 
@@ -105,6 +93,17 @@ class FileStore(StoreBackend):
 
     def upgrade(self) -> None:
         upgrade(self.folder)
+
+    @translated
+    def _peek(self, key: str, width: int) -> Excerpt | None:
+        found = None
+        if file := self.folder.open(key, _SUFFIX):
+            with file:
+                size = os.fstat(file.fileno()).st_size
+                start = file.read(min(_LINE + width, size))
+                found = Excerpt(start[_LINE:], size - _LINE, _version(file, start))
+        self.folder.check_present()
+        return found
 
     def _change_each(self, keys: Iterable[str], change: _Change) -> None:
         """Sync each folder once, at the end, however many of its files have changed."""

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from statekeep_core import (
     Append,
     CheckpointerBackend,
+    Excerpt,
     Expected,
     Item,
     LogSlice,
@@ -121,6 +122,10 @@ class MemoryStore(_Shelf[bytes], StoreBackend):
     def get(self, key: str) -> Item | None:
         found = self._items.get(key)
         return Item._make(found) if found else None
+
+    def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
+        items = self.get_many(keys)
+        return [item and Excerpt(item.data[:width], len(item.data), item.version) for item in items]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         return self._set(key, data, if_version)

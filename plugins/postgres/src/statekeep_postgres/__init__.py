@@ -29,7 +29,7 @@ def statekeep_open_store(options: PostgresOptions, create: bool) -> PostgresStor
 
 @hookimpl
 def statekeep_open_checkpointer(store: PostgresStore) -> PostgresLogs:
-    return PostgresLogs(store.server, store.schema)
+    return store.logs
 
 
 @hookimpl

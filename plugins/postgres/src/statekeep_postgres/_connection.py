@@ -2,15 +2,19 @@
 
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import psycopg
-from psycopg.errors import Diagnostic
+from psycopg.adapt import Transformer
+from psycopg.errors import Diagnostic, error_from_result
+from psycopg.generators import execute
+from psycopg.pq import ExecStatus, Format
 
 from statekeep_core import BackendError, ConfigError, StatekeepError
 from statekeep_postgres._options import PostgresOptions
+from statekeep_postgres._parameters import encoded, numbered
 
 T = TypeVar("T")
 
@@ -41,6 +45,7 @@ class PgConnection(psycopg.Connection[Any]):
     used_at: float
     _opened_read_only: bool
     _doubts: list[str]
+    _loader: Transformer
 
     @classmethod
     def open(cls, options: PostgresOptions) -> Self:
@@ -53,10 +58,27 @@ class PgConnection(psycopg.Connection[Any]):
             conn.opened_at = time.monotonic()
             conn._opened_read_only = conn._refuses_writes()
             conn._doubts = []
+            conn._loader = Transformer(conn.adapters)
             conn.add_notice_handler(partial(_note_doubt, conn._doubts))
             return conn
         # Raised out here, as psycopg's error holds the connection and so the password.
         raise refusal
+
+    def ask(self, statement: str, parameters: Sequence[object]) -> list[Any]:
+        """The rows of a query, at half the cost of `execute`, for the types of `encoded`."""
+        values, formats = encoded(parameters)
+        self.pgconn.send_query_params(numbered(statement), values, None, formats, Format.BINARY)
+        results = self.wait(execute(self.pgconn))
+        # A commit that fails, or a connection that ends, adds a result after the rows.
+        for result in results:
+            if result.status != ExecStatus.TUPLES_OK:
+                raise error_from_result(result)
+        (result,) = results
+        try:
+            self._loader.set_pgresult(result)
+            return self._loader.load_rows(0, result.ntuples, tuple)
+        finally:
+            result.clear()
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **keywords: Any) -> T:
         return super().wait(_impatient(gen, self.patience), *arguments, **keywords)

@@ -13,6 +13,7 @@ SEARCH = "documents", "vectors", "search"
 #: The roles of Supabase's data API.
 _API_ROLES = {"anon", "authenticated"}
 _FUNCTION = "statekeep_write(bigint, bigint, integer, text, text[], bytea[], text, text)"
+_READER = "statekeep_read(text, bigint, bigint, text, bytea)"
 _GRANTS = """
     SELECT DISTINCT oid::regclass::text,
         CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
@@ -21,19 +22,29 @@ _GRANTS = """
         AND (%s OR grantee <> relowner)
 """
 _CALLERS = """
-    SELECT DISTINCT grantee::regrole::text FROM pg_catalog.pg_proc, aclexplode(proacl)
-    WHERE oid = to_regprocedure(%s) AND grantee NOT IN (0, proowner)
+    SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_catalog.pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+    WHERE oid = to_regprocedure(%s) AND (%s OR grantee <> proowner)
 """
 
 
 def close_new_store(conn: PgConnection, schema: str) -> None:
     roles = _revoke(conn, schema, STORE)
-    callers = {role for (role,) in conn.execute(_CALLERS, [f"{schema}.{_FUNCTION}"])}
+    callers = _callers(conn, schema, _FUNCTION) - {"PUBLIC"}
     if roles | callers:
         # Elsewhere PUBLIC keeps this right. It gives nothing, as the caller's own rights apply.
         everyone = ", ".join(["PUBLIC", *callers])
         conn.execute(f"REVOKE ALL ON FUNCTION {schema}.{_FUNCTION} FROM {everyone}")
         _report(schema, roles | callers)
+
+
+def open_reads_to_writers(conn: PgConnection, schema: str) -> None:
+    """Let the same roles call `statekeep_read` as may call `statekeep_write`."""
+    wanted = _callers(conn, schema, _FUNCTION, with_owner=True)
+    if others := _callers(conn, schema, _READER) - wanted:
+        conn.execute(f"REVOKE ALL ON FUNCTION {schema}.{_READER} FROM {', '.join(others)}")
+    if wanted:
+        conn.execute(f"GRANT EXECUTE ON FUNCTION {schema}.{_READER} TO {', '.join(wanted)}")
 
 
 def close_search_tables(conn: PgConnection, schema: str) -> None:
@@ -46,6 +57,12 @@ def close_search_tables(conn: PgConnection, schema: str) -> None:
 def close_to_the_api(conn: PgConnection, schema: str) -> None:
     """In a store that exists, other roles may have been given their rights on purpose."""
     _report(schema, _revoke(conn, schema, STORE + SEARCH, only=_API_ROLES))
+
+
+def _callers(
+    conn: PgConnection, schema: str, function: str, *, with_owner: bool = False
+) -> set[str]:
+    return {role for (role,) in conn.execute(_CALLERS, [f"{schema}.{function}", with_owner])}
 
 
 def _grants(

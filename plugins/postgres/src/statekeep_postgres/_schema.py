@@ -14,10 +14,10 @@ from psycopg import sql
 
 from statekeep_core import BackendError, ConfigError, NewerDataError, NotFoundError
 from statekeep_postgres._connection import PgConnection
-from statekeep_postgres._grants import close_new_store, close_to_the_api
+from statekeep_postgres._grants import close_new_store, close_to_the_api, open_reads_to_writers
 from statekeep_postgres._server import Server
 
-VERSION = 2
+VERSION = 3
 
 _VERSIONS = re.compile(r"Schema version (\d+), usable by releases that know version (\d+)")
 SET_UP_LOCK = int.from_bytes(b"statekee")
@@ -26,7 +26,9 @@ _FIND = """
         pg_has_role(coalesce(proowner, relowner), 'USAGE')
             AND has_schema_privilege(schema.oid, 'CREATE')
             AND NOT current_setting('transaction_read_only')::boolean,
-        EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee = to_regrole('anon'))
+        EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee = to_regrole('anon')),
+        EXISTS (SELECT FROM pg_catalog.pg_proc AS reader WHERE pronamespace = schema.oid
+            AND proname = 'statekeep_read' AND has_function_privilege(reader.oid, 'EXECUTE'))
     FROM unnest(coalesce(%s::name[], current_schemas(false))) WITH ORDINALITY AS path (name, place)
     JOIN pg_catalog.pg_namespace AS schema ON nspname = name
     JOIN pg_catalog.pg_class ON relnamespace = schema.oid AND relname = 'statekeep_items'
@@ -43,6 +45,8 @@ class Schema(NamedTuple):
     may_update: bool
     #: Whether Supabase's anonymous role has rights on it.
     is_exposed: bool = False
+    #: Whether `statekeep_read` is there, and this role may call it.
+    has_reader: bool = True
 
 
 def set_up(server: Server, wanted: str | None, *, create: bool) -> Schema:
@@ -92,7 +96,7 @@ def _find(wanted: str | None, conn: PgConnection, *, must_exist: bool = False) -
                 f"There is no statekeep store in {where} of the database {conn.info.dbname!r}."
             )
         return None
-    name, source, may_update, is_exposed = row
+    name, source, *rights = row
     stated = _VERSIONS.search(source or "")
     version, oldest = map(int, stated.groups()) if stated else (1, 1)
     if oldest > VERSION:
@@ -100,7 +104,7 @@ def _find(wanted: str | None, conn: PgConnection, *, must_exist: bool = False) -
             f"A newer release has updated the schema {name!r} to version {version}, and this "
             f"release knows version {VERSION}. Upgrade statekeep."
         )
-    return Schema(sql.Identifier(name).as_string(conn), version, may_update, is_exposed)
+    return Schema(sql.Identifier(name).as_string(conn), version, *rights)
 
 
 def _begin_set_up(conn: PgConnection) -> None:
@@ -114,10 +118,13 @@ def _create_or_update(wanted: str | None, conn: PgConnection) -> Schema:
     _begin_set_up(conn)
     found = _find(wanted, conn)
     if found is None:
-        found = _install(conn, _make_schema(conn, wanted), "tables.sql", "write.sql")
+        found = _install(conn, _make_schema(conn, wanted), "tables.sql")
         close_new_store(conn, found.quoted_name)
+        open_reads_to_writers(conn, found.quoted_name)
     elif found.version < VERSION and found.may_update:
-        found = _install(conn, found.quoted_name, "separate_logs.sql", "write.sql")
+        repairs = ["separate_logs.sql"] if found.version < 2 else []
+        found = _install(conn, found.quoted_name, *repairs)
+        open_reads_to_writers(conn, found.quoted_name)
     conn.execute("COMMIT")
     return found
 
@@ -134,6 +141,8 @@ def _make_schema(conn: PgConnection, wanted: str | None) -> str:
 
 
 def _install(conn: PgConnection, quoted_name: str, *scripts: str) -> Schema:
-    texts = [files(__package__).joinpath(script).read_text("utf-8") for script in scripts]
+    """Run these scripts, and then make or replace the functions."""
+    names = *scripts, "write.sql", "read.sql"
+    texts = [files(__package__).joinpath(name).read_text("utf-8") for name in names]
     conn.execute("\n".join([f"SET LOCAL search_path = {quoted_name}, pg_temp;", *texts]))
     return Schema(quoted_name, VERSION, may_update=True)

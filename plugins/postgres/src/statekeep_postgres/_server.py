@@ -34,9 +34,7 @@ class Server:
                 self.close()
 
     def send(self, statement: str, parameters: Sequence[object], size: int = 0) -> list[Any]:
-        return self.run(
-            lambda conn: conn.execute(statement, parameters, binary=True).fetchall(), size
-        )
+        return self.run(lambda conn: conn.ask(statement, parameters), size)
 
     def pool_stats(self) -> PoolStats:
         return self._pool.get().stats()

@@ -1,10 +1,13 @@
 """Both contracts. Each call is one statement, and each write is a call of `statekeep_write`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from statekeep_core import (
     ANY,
+    Append,
     BackendError,
     CheckpointerBackend,
     ConflictError,
@@ -16,6 +19,7 @@ from statekeep_core import (
     LogExcerpt,
     LogSlice,
     PoolStats,
+    Put,
     Remains,
     Resender,
     StoreBackend,
@@ -48,10 +52,11 @@ _IS_SYNCED = """
 """
 
 _GET = "SELECT data, version FROM {}.statekeep_items WHERE key = %s"
-_GET_MANY = "SELECT key, data, version FROM {}.statekeep_items WHERE key = ANY (%b)"
+_GET_MANY = "SELECT key, data, version FROM {}.statekeep_items WHERE key = ANY (%s)"
 # The data is stored uncompressed, so the server fetches only the part that is asked for.
 _PEEK_MANY = """
-    SELECT key, substr(data, 1, %s), octet_length(data) FROM {}.statekeep_items WHERE key = ANY (%b)
+    SELECT key, substr(data, 1, %s), octet_length(data), version FROM {}.statekeep_items
+    WHERE key = ANY (%s)
 """
 _READ_MANY = """
     SELECT key, length, version, starts, sizes
@@ -61,7 +66,7 @@ _READ_MANY = """
             array_agg(octet_length(data) ORDER BY position) AS sizes
         FROM {0}.statekeep_records WHERE log = id AND position >= start + from_end * length
     ) AS records
-    WHERE key = ANY (%b) AND %s >= (
+    WHERE key = ANY (%s) AND %s >= (
         SELECT coalesce(sum(least(octet_length(data), width)), 0)
         FROM {0}.statekeep_records WHERE log = id AND position >= start + from_end * length
     )
@@ -75,13 +80,14 @@ _READ = """
     ) AS record ON true
     WHERE key = %s
 """
-_WRITE = "SELECT {}.statekeep_write(%s, %s, %s, %s, %b, %b, %s, %s)"
+_READ_BY_FUNCTION = "SELECT * FROM {}.statekeep_read(%s, %s, %s, %s, %s)"
+_WRITE = "SELECT {}.statekeep_write(%s, %s, %s, %s, %s, %s, %s, %s)"
 # The function of schema version 1 would take a new log's id from the sequence, which a move can
 # leave behind. So this adds an empty log with a random id, and has the function append to it.
 # `unsent` keeps a resent write from adding the log again: ON CONFLICT sees the latest receipt.
 _CREATE_LOG_IN_VERSION_1 = """
     WITH given (writer, serial, seconds, action, keys, data, expected, version) AS (
-        VALUES (%s::bigint, %s::bigint, %s::integer, %s::text, %b::text[], %b::bytea[],
+        VALUES (%s::bigint, %s::bigint, %s::integer, %s::text, %s::text[], %s::bytea[],
             %s::text, %s::text)
     ), unsent AS (
         INSERT INTO {0}.statekeep_receipts AS receipt
@@ -105,7 +111,6 @@ class _Table:
     def __init__(self, server: Server, schema: Schema) -> None:
         self.server = server
         self.schema = schema
-        self._schema = schema.quoted_name.replace("%", "%%")
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
         # "~" follows every character of a key.
@@ -128,13 +133,18 @@ class _Table:
         return deleted
 
     def _select(self, template: str, parameters: Sequence[object]) -> list[Any]:
-        statement = f"SELECT * FROM ({template.format(self._schema)}) AS found {self._where()}"
-        given = *parameters, *self.server.pin
-        return self.server.resender.read(lambda: self.server.send(statement, given))
+        pin = self.server.pin
+        return self._ask(f"SELECT * FROM ({template}) AS found", (*parameters, *pin), bool(pin))
 
-    def _where(self) -> str:
-        """Return a clause that fails if the store was emptied. It takes the server's `pin`."""
-        return f"WHERE {_IS_PINNED.format(self._schema) if self.server.pin else 'true'}"
+    def _read_by_function(self, key: str, start: int | None, stop: int | None) -> list[Any] | None:
+        """The rows of `statekeep_read`, or None if it cannot be used."""
+        if not (self.schema.has_reader and self.server.pin):
+            return None
+        return self._ask(_READ_BY_FUNCTION, (key, start, stop, *self.server.pin), False)
+
+    def _ask(self, template: str, parameters: Sequence[object], pinned: bool) -> list[Any]:
+        statement = _statement(template, self.schema.quoted_name, pinned, False)
+        return self.server.resender.read(lambda: self.server.send(statement, parameters))
 
     def _store(
         self, action: str, keys: list[str], data: Sequence[bytes], expected: str | None
@@ -144,24 +154,45 @@ class _Table:
             raise _conflict()
         return version
 
+    def _commit(self, puts: Sequence[Put], discards: Sequence[str], append: Append | None) -> str:
+        """The action 'commit', whose arguments write.sql describes."""
+        log, records, expected = append or (None, (), None)
+        pin_key, pin = self.server.pin or (None, b"")
+        keys: list[str | None] = [log, expected and _as_text(expected), pin_key]
+        data: list[bytes | None] = [*records, pin]
+        items = [*puts, *((key, None, ANY) for key in discards)]
+        # In one order, so that two commits seldom deadlock. The one that does is sent again.
+        for key, content, wanted in sorted(items, key=itemgetter(0)):
+            keys += (
+                key,
+                "*" if wanted is ANY else None if wanted is None else f"={_as_text(wanted)}",
+            )
+            data.append(content)
+        if not self._write("commit", keys, data, _NO_VERSION, version := new_version()):
+            raise _conflict()
+        return version
+
     def _write(
-        self, action: str, keys: list[str], data: list[bytes], expected: str | None, version: str
+        self,
+        action: str,
+        keys: Sequence[str | None],
+        data: Sequence[bytes | None],
+        expected: str | None,
+        version: str,
     ) -> int:
-        size = sum(map(len, data)) + 8 * len(data)
+        size = sum(map(len, filter(None, data))) + 8 * len(data)
         if size > _MAX_WRITE_BYTES:
             raise LimitError("PostgreSQL takes at most 1 GB in one write.")
         template = _WRITE
         if self.schema.version < 2 and action == "append" and expected is None:
             template = _CREATE_LOG_IN_VERSION_1
-        statement = f"{template.format(self._schema)} {self._where()}"
-        if self.server.sync:
-            statement += f" AND {_IS_SYNCED}"
-        # A caller's version may be any string, and not every string is text to the server.
-        expected = expected and expected.encode("unicode_escape").decode()
+        pin = () if action == "commit" else self.server.pin
+        statement = _statement(template, self.schema.quoted_name, bool(pin), self.server.sync)
+        expected = expected and _as_text(expected)
         rest = Resender.RECEIPT_SECONDS, action, keys, data or None, expected, version
 
         def send(writer: int, serial: int) -> int:
-            given = writer, serial, *rest, *self.server.pin
+            given = writer, serial, *rest, *pin
             return int(self.server.send(statement, given, size)[0][0])
 
         return self.server.resender.write(send)
@@ -171,10 +202,17 @@ class PostgresStore(_Table, StoreBackend):
     is_self_sufficient = True
     _name = "items"
 
+    def __init__(self, server: Server, schema: Schema) -> None:
+        super().__init__(server, schema)
+        self.can_commit = schema.version >= 3
+        self.logs = PostgresLogs(server, schema)
+
     def pool_stats(self) -> PoolStats:
         return self.server.pool_stats()
 
     def get(self, key: str) -> Item | None:
+        if (rows := self._read_by_function(key, None, None)) is not None:
+            return Item(rows[0][1], rows[0][3]) if rows else None
         rows = self._select(_GET, (key,))
         return Item(*rows[0]) if rows else None
 
@@ -185,10 +223,12 @@ class PostgresStore(_Table, StoreBackend):
 
     def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
         rows = self._select(_PEEK_MANY, (_width(width), list(keys))) if keys else []
-        found = {key: Excerpt(data, size) for key, data, size in rows}
+        found = {key: Excerpt(*excerpt) for key, *excerpt in rows}
         return [found.get(key) for key in keys]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
+        if self.can_commit:
+            return self._commit([Put(key, data, if_version)], (), None)
         return self._put([key], [data], if_version)
 
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
@@ -197,21 +237,12 @@ class PostgresStore(_Table, StoreBackend):
             keys = sorted(batch)
             self._put(keys, [batch[key] for key in keys], if_version)
 
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
+    def commit(
+        self, puts: Sequence[Put], discards: Sequence[str], append: Append | None = None
     ) -> str:
-        if self.schema.version < 2:
-            return super().put_indexed(key, data, if_version, add, remove)
-        action = "create indexed" if if_version is None else "replace indexed"
-        keys, contents, version = [key, *add, *remove], [data, *add.values()], new_version()
-        if not self._write(action, keys, contents, if_version or _NO_VERSION, version):
-            raise _conflict()
-        return version
+        if append:
+            return self.logs.writing(append.key, self._commit, puts, discards, append)
+        return self._commit(puts, discards, None)
 
     def discard(self, keys: Sequence[str]) -> None:
         if self.schema.version < 2:
@@ -243,8 +274,9 @@ class PostgresLogs(_Table, CheckpointerBackend):
             # that matches no log, whose commit waits for the synchronous standby.
             self._write("delete logs", [key], [], _NO_VERSION, "")
             self._in_doubt.discard(key)
-        bounds = (*_from_either_end(start), *_from_either_end(_FAR if stop is None else stop))
-        rows = self._select(_READ, (*bounds, key))
+        low, high = _from_either_end(start), _from_either_end(_FAR if stop is None else stop)
+        if (rows := self._read_by_function(key, low[0], high[0])) is None:
+            rows = self._select(_READ, (*low, *high, key))
         if not rows:
             return None
         # Sorting is cheaper here than on the server, which would copy the records.
@@ -271,22 +303,36 @@ class PostgresLogs(_Table, CheckpointerBackend):
         return Remains.of_log(sorted(row[:2] for row in rows if row[0] is not None))
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self._store_log("append", key, records, if_version)
+        if self.schema.version >= 3:
+            return self.writing(key, self._commit, (), (), Append(key, records, if_version))
+        return self.writing(key, self._store, "append", [key], records, if_version)
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         # An append deletes nothing, even if the server is swapped for one with schema version 1.
         action = "append" if if_version is None else "rewrite"
-        return self._store_log(action, key, records, if_version)
+        return self.writing(key, self._store, action, [key], records, if_version)
 
-    def _store_log(
-        self, action: str, key: str, records: Sequence[bytes], expected: str | None
-    ) -> str:
+    def writing(self, key: str, write: Callable[..., str], *arguments: object) -> str:
+        """Call `write`, which changes the log `key`."""
         try:
-            return self._store(action, [key], records, expected)
+            return write(*arguments)
         except BackendError as error:
             if error.outcome_unknown:
                 self._in_doubt.add(key)
             raise
+
+
+@lru_cache(256)
+def _statement(template: str, quoted_schema: str, pinned: bool, synced: bool) -> str:
+    """One that is `pinned` fails if the store was emptied. It takes the server's `pin` last."""
+    conditions = " AND ".join([_IS_PINNED] * pinned + [_IS_SYNCED] * synced)
+    schema = quoted_schema.replace("%", "%%")
+    return template.format(schema) + (conditions and f" WHERE {conditions.format(schema)}")
+
+
+def _as_text(version: str) -> str:
+    """A caller's version may be any string, and not every string is text to the server."""
+    return version.encode("unicode_escape").decode()
 
 
 def _from_either_end(position: int) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from statekeep_core import (
     ANY,
+    Append,
     CheckpointerBackend,
     ConflictError,
     CorruptDataError,
@@ -19,6 +20,7 @@ from statekeep_core import (
     LogExcerpt,
     LogSlice,
     PoolStats,
+    Put,
     Remains,
     StoreBackend,
     batches,
@@ -48,9 +50,6 @@ class _Keys:
         names = self._look(_SCAN, [], *bounds, min(limit, _FAR))
         return [name.decode("latin-1") for name in names]
 
-    def delete(self, key: str, if_version: Expected) -> bool:
-        return self._write("delete", [key], [], if_version, "") > 0
-
     def remains(self, key: str) -> Remains:
         stored = self._keys([key])[1]
         kind = self.server.ask("TYPE", stored)
@@ -67,15 +66,23 @@ class _Keys:
 
     def _write(
         self,
-        action: str,
-        names: Sequence[str],
-        contents: Sequence[bytes],
-        if_version: Expected,
-        version: str,
+        version: str = "",
+        puts: Sequence[Put] = (),
+        removals: Sequence[tuple[str, Expected]] = (),
+        log: tuple[str, str, Sequence[bytes], Expected] | None = None,
     ) -> int:
-        condition = "*" if if_version is ANY else "" if if_version is None else ascii(if_version)
-        arguments = self._kind, action, condition, version, *contents
-        outcome = self.server.write(_WRITE, self._keys(names), arguments)
+        """Run write.lua. `log` is what to do to a log, then its key, records and condition."""
+        prefix, head = self.server.prefix, version.encode()
+        items = [*((put.key, put.if_version) for put in puts), *removals]
+        keys = [f"{prefix}:items:{key}" for key, _ in items]
+        conditions = [_condition(if_version) for _, if_version in items]
+        action, key, records, if_version = log or ("", "", (), None)
+        if log:
+            keys += f"{prefix}:logs", f"{prefix}:logs:{key}"
+            conditions.append(_condition(if_version))
+        contents = [head + put.data for put in puts]
+        arguments = action, version, len(puts), *conditions, *contents, *records
+        outcome = self.server.write(_WRITE, keys, arguments)
         if outcome == _CONFLICT:
             raise ConflictError("The stored version is not the expected one.")
         if outcome == _DAMAGED:
@@ -85,6 +92,8 @@ class _Keys:
 
 class RedisStore(_Keys, StoreBackend):
     is_self_sufficient = True
+    # In a Cluster too, where the prefix always has a hash tag.
+    can_commit = True
     _kind = "items"
 
     def pool_stats(self) -> PoolStats:
@@ -98,43 +107,31 @@ class RedisStore(_Keys, StoreBackend):
 
     def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
         found = self._look(_PEEK, keys, min(width, _FAR))
-        return [each and Excerpt(_split(each[0]).data, each[1]) for each in found]
+        return [each and _excerpt(*each) for each in found]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
-        return self._put({key: data}, if_version)
+        return self.commit([Put(key, data, if_version)], ())
 
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
         for batch in batches(items):
-            self._put(batch, if_version)
+            self.commit([Put(key, data, if_version) for key, data in batch.items()], ())
 
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
+    def commit(
+        self, puts: Sequence[Put], discards: Sequence[str], append: Append | None = None
     ) -> str:
-        return self._put({key: data, **add}, if_version, "indexed", remove)
+        removals = [(key, ANY) for key in discards]
+        self._write(version := new_version(), puts, removals, append and ("append", *append))
+        return version
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        return self._write(removals=[(key, if_version)]) > 0
 
     def discard(self, keys: Sequence[str]) -> None:
         for batch in batches(dict.fromkeys(keys, b"")):
-            self._write("delete", list(batch), [], ANY, "")
+            self.commit((), list(batch))
 
     def close(self) -> None:
         self.server.close()
-
-    def _put(
-        self,
-        items: Mapping[str, bytes],
-        if_version: Expected,
-        action: str = "put",
-        remove: Sequence[str] = (),
-    ) -> str:
-        version = new_version()
-        contents = [version.encode() + data for data in items.values()]
-        self._write(action, [*items, *remove], contents, if_version, version)
-        return version
 
 
 class RedisLogs(_Keys, CheckpointerBackend):
@@ -160,18 +157,30 @@ class RedisLogs(_Keys, CheckpointerBackend):
         }
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        self._write("append", [key], records, if_version, version := new_version())
+        self._write(version := new_version(), log=("append", key, records, if_version))
         return version
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        self._write("rewrite", [key], records, if_version, version := new_version())
+        self._write(version := new_version(), log=("rewrite", key, records, if_version))
         return version
+
+    def delete(self, key: str, if_version: Expected) -> bool:
+        return self._write(log=("delete", key, (), if_version)) > 0
+
+
+def _condition(if_version: Expected) -> str:
+    return "*" if if_version is ANY else "" if if_version is None else ascii(if_version)
 
 
 def _split(stored: bytes | int) -> Item:
     if isinstance(stored, int) or not (version := _VERSION.match(stored)):
         raise _damaged()
     return Item(stored[version.end() :], version[0].decode())
+
+
+def _excerpt(start: bytes | int, size: int = 0) -> Excerpt:
+    data, version = _split(start)
+    return Excerpt(data, size, version)
 
 
 def _damaged() -> CorruptDataError:

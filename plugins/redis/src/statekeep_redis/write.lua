@@ -1,37 +1,43 @@
--- Every write. KEYS: the writer's receipt, the index, then the items or the log to change.
--- ARGV: the six below, then each item's content or the log's records. Items beyond the
--- contents are removed. For the action 'indexed', the condition is on the first item alone.
--- The outcome is how many keys changed, -1 for a conflict, or -2 for damage. The answer is that,
--- how many replicas to wait for, and the risk that durability.lua found.
-local serial, receipt_seconds, kind, action, condition, version = unpack(ARGV, 1, 6)
-local receipt, index = KEYS[1], KEYS[2]
+-- Every write. KEYS: the writer's receipt, the items to put, those to remove, and then, if there is
+-- an action ('append', 'rewrite' or 'delete'), the index of logs and the log to do it to.
+-- ARGV: the five below, a condition for each item and the log, each put's content, and the records.
+-- The outcome is how many keys were removed, -1 for a conflict, or -2 for damage. The answer is
+-- that, how many replicas to wait for, and the risk that durability.lua found.
+local serial, receipt_seconds, action, version, puts = unpack(ARGV, 1, 5)
+local receipt, log, log_names = KEYS[1], nil, nil
+if action ~= '' then
+  log = table.remove(KEYS)
+  log_names = table.remove(KEYS)
+end
+puts = tonumber(puts)
+local items = #KEYS - 1
+local last_condition = 5 + items + (log and 1 or 0)
 
-local function name(key)
+local function name(index, key)
   return key:sub(#index + 2)
 end
 
 -- The condition is '*' for any version, '' for none, or the version in single quotes.
-local function objection(key)
+local function objection(index, key, condition)
   if condition == '*' then
     return nil
   end
   if redis.call('EXISTS', key) == 0 then
-    return redis.call('ZSCORE', index, name(key)) and -2 or condition ~= '' and -1
+    return redis.call('ZSCORE', index, name(index, key)) and -2 or condition ~= '' and -1
   end
-  local head = kind == 'logs' and redis.pcall('LINDEX', key, 0)
-    or redis.pcall('GETRANGE', key, 0, 23)
+  local head = key == log and redis.pcall('LINDEX', key, 0) or redis.pcall('GETRANGE', key, 0, 23)
   if type(head) ~= 'string'
-    or kind == 'logs' and tonumber(head:sub(25)) ~= redis.call('LLEN', key) - 1 then
+    or key == log and tonumber(head:sub(25)) ~= redis.call('LLEN', key) - 1 then
     return -2
   end
   return condition ~= ("'%s'"):format(head:sub(1, 24)) and -1
 end
 
-local function extend(log)
-  local length = #ARGV - 6
-  if condition == '' then
+local function extend()
+  local length = #ARGV - last_condition - puts
+  if ARGV[last_condition] == '' then
     redis.call('RPUSH', log, version .. length)
-    redis.call('ZADD', index, 0, name(log))
+    redis.call('ZADD', log_names, 0, name(log_names, log))
   elseif action == 'append' then
     redis.call('LSET', log, 0, version .. (redis.call('LLEN', log) - 1 + length))
   else
@@ -39,35 +45,40 @@ local function extend(log)
     -- a Cluster node that is handing over the slot would refuse to make it again.
     redis.call('LTRIM', log, 0, 0)
     redis.call('LSET', log, 0, version .. length)
-    redis.call('ZADD', index, 0, name(log))
+    redis.call('ZADD', log_names, 0, name(log_names, log))
   end
-  for first = 7, #ARGV, 1000 do
+  for first = #ARGV - length + 1, #ARGV, 1000 do
     redis.call('RPUSH', log, unpack(ARGV, first, math.min(first + 999, #ARGV)))
   end
 end
 
+local function remove(index, key)
+  return math.max(redis.call('UNLINK', key), redis.call('ZREM', index, name(index, key)))
+end
+
 local function write()
-  for i = 3, action == 'indexed' and 3 or #KEYS do
-    local outcome = objection(KEYS[i])
-    if outcome then
-      return outcome
-    end
+  local refused = log and objection(log_names, log, ARGV[last_condition])
+  for i = 1, items do
+    refused = refused or objection(item_names, KEYS[1 + i], ARGV[5 + i])
   end
-  if kind == 'logs' and action ~= 'delete' then
-    extend(KEYS[3])
-    return 1
+  if refused then
+    return refused
   end
-  local changed = #ARGV - 6
-  for i = 3, #KEYS do
-    local key, content = KEYS[i], ARGV[i + 4]
-    if content then
-      redis.call('SET', key, content)
-      redis.call('ZADD', index, 0, name(key))
-    else
-      changed = changed + math.max(redis.call('UNLINK', key), redis.call('ZREM', index, name(key)))
-    end
+  -- Removals come last, so that a full server refuses the rest before anything has changed.
+  for i = 1, puts do
+    redis.call('SET', KEYS[1 + i], ARGV[last_condition + i])
+    redis.call('ZADD', item_names, 0, name(item_names, KEYS[1 + i]))
   end
-  return changed
+  local removed = 0
+  if action == 'delete' then
+    removed = remove(log_names, log)
+  elseif log then
+    extend()
+  end
+  for i = puts + 1, items do
+    removed = removed + remove(item_names, KEYS[1 + i])
+  end
+  return removed
 end
 
 local writer = receipt:match('%x+$')
@@ -80,13 +91,18 @@ if seen and tonumber(seen) >= tonumber(serial) then
   return {tonumber(earlier), replicas, risk}
 end
 -- An erase records itself in a few bytes of the store's settings, and must work on any server.
-local is_setting = not is_new and kind == 'items' and name(KEYS[3]):find('^meta/')
-local refused = refusal(action == 'delete' or is_setting)
+local is_setting = not is_new and not log and items > 0 and name(item_names, KEYS[2]):find('^meta/')
+local refused = refusal(action == 'delete' or not log and puts == 0 or is_setting)
 if refused then
   return refused
 end
 -- Nothing is rolled back in Redis, so an index of the wrong type has to fail before any write.
-redis.call('ZCARD', index)
+if items > 0 then
+  redis.call('ZCARD', item_names)
+end
+if log then
+  redis.call('ZCARD', log_names)
+end
 if is_setting then
   redis.call('EXPIRE', receipt, receipt_seconds) -- after any write, a full server takes the rest
 end

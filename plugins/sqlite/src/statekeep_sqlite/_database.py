@@ -94,13 +94,18 @@ class Database:
 
         def truncate(cursor: Cursor) -> None:
             with suppress(*() if insist else (sqlite3.OperationalError,)):
-                if not _wal.truncate(cursor, self._guard(cursor)):
-                    # The pragma gives as a row what every other statement raises.
-                    busy = sqlite3.OperationalError("database is locked")
-                    busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
-                    raise busy
+                _wal.truncate(cursor, self._guard(cursor))
 
         self.write(truncate)
+
+    def scrub(self) -> bool:
+        """Zero what is left of deleted rows in the file. False if only `VACUUM` can do that."""
+        from statekeep_sqlite._scrub import scrub  # noqa: PLC0415 (only an erase needs it)
+
+        def work(cursor: Cursor) -> bool:
+            return _wal.past_the_wal(cursor, self._guard(cursor), lambda: scrub(cursor, self._file))
+
+        return self.write(work)
 
     def pool_stats(self) -> PoolStats:
         return self._pool.stats()

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 from statekeep_core import (
     ANY,
+    Append,
     BackendError,
     CheckpointerBackend,
     ConflictError,
@@ -20,6 +21,7 @@ from statekeep_core import (
     LogExcerpt,
     LogSlice,
     PoolStats,
+    Put,
     Remains,
     StoreBackend,
     check_version,
@@ -41,7 +43,7 @@ _KEYS_IN_A_STATEMENT = 990
 _GET = "SELECT CAST(data AS BLOB), version FROM statekeep_items WHERE key = ?"
 _GET_MANY = "SELECT key, CAST(data AS BLOB), version FROM statekeep_items WHERE key IN ({})"
 _PEEK_MANY = """
-    SELECT key, substr(CAST(data AS BLOB), 1, ?), length(data) FROM statekeep_items
+    SELECT key, substr(CAST(data AS BLOB), 1, ?), length(data), version FROM statekeep_items
     WHERE key IN ({})
 """
 _DISCARD = "DELETE FROM statekeep_items WHERE key = ?"
@@ -121,6 +123,7 @@ class _Table:
 
 class SqliteStore(_Table, StoreBackend):
     is_self_sufficient = True
+    can_commit = True
     _name = "statekeep_items"
 
     def __init__(self, database: Database, *, vacuum: bool) -> None:
@@ -140,37 +143,21 @@ class SqliteStore(_Table, StoreBackend):
 
     def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
         rows = self._rows_of(_PEEK_MANY, keys, min(width, _WIDEST))
-        found = {key: _excerpt(data, size) for key, data, size in rows}
+        found = {key: _excerpt(*excerpt) for key, *excerpt in rows}
         return [found.get(key) for key in keys]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
         if len(data) < _LARGE:
-            return self.database.run(_put, (key, data, if_version), True)
-        return self.database.transact(_put, key, data, if_version)
+            return self.database.run(_put, (key, data, if_version, new_version()), True)
+        return self.database.transact(_put, key, data, if_version, new_version())
 
     def put_many(self, items: Mapping[str, bytes], if_version: Expected) -> None:
-        def put_each(cursor: Cursor) -> None:
-            for key, data in items.items():
-                _put(cursor, key, data, if_version)
+        self.commit([Put(key, data, if_version) for key, data in items.items()], ())
 
-        self.database.transact(put_each)
-
-    def put_indexed(
-        self,
-        key: str,
-        data: bytes,
-        if_version: str | None,
-        add: Mapping[str, bytes],
-        remove: Sequence[str],
+    def commit(
+        self, puts: Sequence[Put], discards: Sequence[str], append: Append | None = None
     ) -> str:
-        def put_all(cursor: Cursor) -> str:
-            version = _put(cursor, key, data, if_version)
-            for entry, content in add.items():
-                _put(cursor, entry, content, ANY)
-            _discard(cursor, remove)
-            return version
-
-        return self.database.transact(put_all)
+        return self.database.transact(_commit, puts, discards, append)
 
     def discard(self, keys: Sequence[str]) -> None:
         if keys:
@@ -181,7 +168,8 @@ class SqliteStore(_Table, StoreBackend):
 
     def sweep(self, places: Sequence[str] | None = None) -> None:
         # secure_delete zeroes a row, but not the copies left in pages that it moved out of.
-        if self._vacuum:
+        # A sweep of the whole store is also the time to give back space.
+        if self._vacuum and (places is None or not self.database.scrub()):
             self.database.write(fetch, "VACUUM")
         self.database.empty_wal(insist=True)
 
@@ -223,22 +211,35 @@ class SqliteLogs(_Table, CheckpointerBackend):
         return None
 
     def append(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self.database.transact(_extend, key, records, if_version, False)
+        return self.database.transact(_extend, key, records, if_version, new_version())
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
-        return self._shrinking(_extend, key, records, if_version, True)
+        return self._shrinking(_extend, key, records, if_version, new_version(), True)
 
     def delete(self, key: str, if_version: Expected) -> bool:
         return self._shrinking(_delete_log, key, if_version)
 
 
-def _put(cursor: Cursor, key: str, data: bytes, if_version: Expected) -> str:
+def _commit(
+    cursor: Cursor, puts: Sequence[Put], discards: Sequence[str], append: Append | None
+) -> str:
+    version = new_version()
+    if append:
+        _extend(cursor, *append, version)
+    # First, so that what is put can take their place without splitting a page.
+    if discards:
+        _discard(cursor, discards)
+    for put in puts:
+        _put(cursor, *put, version)
+    return version
+
+
+def _put(cursor: Cursor, key: str, data: bytes, if_version: Expected, version: str) -> str:
     if len(data) >= _LARGE:
-        version = _put(cursor, key, b"", if_version)
+        _put(cursor, key, b"", if_version, version)
         (row,) = _find(cursor, "rowid FROM statekeep_items", key, ANY)
         _fill(cursor, "statekeep_items", row, data)
         return version
-    version = new_version()
     if isinstance(if_version, str):
         changed = if_version.isascii() and change(
             cursor, _REPLACE, (version, data, key, if_version)
@@ -276,9 +277,13 @@ def _delete_log(cursor: Cursor, key: str, if_version: Expected) -> bool:
 
 
 def _extend(
-    cursor: Cursor, key: str, records: Sequence[bytes], if_version: str | None, replace: bool
+    cursor: Cursor,
+    key: str,
+    records: Sequence[bytes],
+    if_version: str | None,
+    version: str,
+    replace: bool = False,
 ) -> str:
-    version = new_version()
     if found := _find(cursor, "id, length FROM statekeep_logs", key, if_version):
         log, length = found
         if replace:
@@ -307,9 +312,9 @@ def _fill(cursor: Cursor, table: str, row: int, data: bytes) -> None:
         blob.write(data)
 
 
-def _excerpt(data: bytes | None, size: int) -> Excerpt:
+def _excerpt(data: bytes | None, size: int, version: str = "") -> Excerpt:
     # substr gives NULL for an empty blob.
-    return Excerpt(data or b"", size)
+    return Excerpt(data or b"", size, version)
 
 
 def _checked(length: object) -> int:

@@ -7,7 +7,8 @@ So automatic ones are off, and ours run while a second connection, the guard, ha
 open that rules the race out.
 """
 
-from sqlite3 import Cursor
+from collections.abc import Callable
+from sqlite3 import SQLITE_BUSY, Cursor, OperationalError
 
 
 def checkpoint(cursor: Cursor, guard: Cursor) -> None:
@@ -18,11 +19,33 @@ def checkpoint(cursor: Cursor, guard: Cursor) -> None:
         cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def truncate(cursor: Cursor, guard: Cursor) -> bool:
-    """Empty the WAL's file. False if another connection is in the way."""
+def truncate(cursor: Cursor, guard: Cursor) -> None:
+    """Empty the WAL's file."""
     checkpoint(cursor, guard)
     with guard.connection:
         # Truncating takes the write lock itself, so here the guard reads. A reader of a WAL that
         # is wholly copied stops all further copying, and a reader of any other stops a reset.
         guard.executescript("BEGIN; PRAGMA schema_version")
-        return not cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
+        _copy_all(cursor, "TRUNCATE")
+
+
+def past_the_wal(cursor: Cursor, guard: Cursor, change: Callable[[], bool]) -> bool:
+    """Call `change` while the database's own file has every commit, and nobody can write."""
+    with guard.connection:
+        guard.execute("BEGIN IMMEDIATE")
+        _copy_all(cursor, "PASSIVE")
+        result = change()
+        # A write that changes nothing. Every other connection then drops its cached pages, which
+        # would undo the change, and the next checkpoint syncs the file.
+        ((version,),) = guard.execute("PRAGMA user_version").fetchall()
+        guard.execute(f"PRAGMA user_version = {version}")
+    return result
+
+
+def _copy_all(cursor: Cursor, mode: str) -> None:
+    ((is_busy, frames, copied),) = cursor.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+    if is_busy or copied != frames:
+        # The pragma gives as a row what every other statement raises.
+        busy = OperationalError("database is locked")
+        busy.sqlite_errorcode = SQLITE_BUSY
+        raise busy

@@ -1,6 +1,7 @@
 """The rules, a module for each subject. A test's docstring is the rule that it checks."""
 
 from statekeep.testing._rules.checkpoints import CheckpointRules
+from statekeep.testing._rules.commits import CommitRules
 from statekeep.testing._rules.contracts import ContractRules
 from statekeep.testing._rules.conversations import ConversationRules
 from statekeep.testing._rules.graphs import GraphRules
@@ -11,7 +12,7 @@ from statekeep.testing._rules.sharing import SharingRules
 from statekeep.testing._rules.stores import StoreRules
 
 
-class QuickConformance(ContractRules, ServiceRules, LateRules):
+class QuickConformance(ContractRules, CommitRules, ServiceRules, LateRules):
     """The rules on the contracts and on faults, which take under a minute. Use as `Conformance`."""
 
 

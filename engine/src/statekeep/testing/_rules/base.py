@@ -103,3 +103,8 @@ def unless_conflict(call: Callable[..., T], *args: Any, **kwargs: Any) -> T | No
         return call(*args, **kwargs)
     except statekeep.ConflictError:
         return None
+
+
+def contents(store: StoreBackend, prefix: str) -> dict[str, bytes | None]:
+    keys = store.scan(prefix, "", 100)
+    return {key: item and item.data for key, item in zip(keys, store.get_many(keys), strict=True)}

@@ -10,12 +10,11 @@ from statekeep.backend import (
     ANY,
     CheckpointerBackend,
     ConflictError,
-    Excerpt,
     Item,
     StoreBackend,
     scan_all,
 )
-from statekeep.testing._rules.base import Rules, at_once, unless_conflict
+from statekeep.testing._rules.base import Rules, at_once, contents, unless_conflict
 from statekeep.testing._rules.samples import noise
 
 KEY = "keys/a"
@@ -34,11 +33,6 @@ def _records(logs: CheckpointerBackend, start: int = 0, stop: int | None = None)
     found = logs.read(LOG, start, stop)
     assert found is not None
     return list(found.records)
-
-
-def _contents(store: StoreBackend, prefix: str) -> dict[str, bytes | None]:
-    keys = store.scan(prefix, "", 100)
-    return {key: item and item.data for key, item in zip(keys, store.get_many(keys), strict=True)}
 
 
 def _check_scans(backend: StoreBackend | CheckpointerBackend) -> None:
@@ -134,14 +128,18 @@ class ContractRules(Rules):
         assert [item and item.data for item in found] == [b"b", None, b"new", b"new"]
 
     def test_peek_many_gives_the_start_and_the_size(self, store: StoreBackend) -> None:
-        """peek_many gives the first `width` bytes of each value and its whole size, or None."""
+        """peek_many gives the first `width` bytes of each value, its size and version, or None."""
         values = {f"keys/{size}": noise(size, size) for size in (0, 1, 15, 16, 17, 70_000)}
         store.put_many({**values, KEY: b"deleted"}, None)
         store.delete(KEY, ANY)
         keys = [KEY, *values, "keys/missing", "keys/1"]
+        items = store.get_many(keys)
         for width in (1, 16, 100_000):
-            excerpts = {key: Excerpt(data[:width], len(data)) for key, data in values.items()}
-            assert store.peek_many(keys, width) == [excerpts.get(key) for key in keys]
+            excerpts = {key: (data[:width], len(data)) for key, data in values.items()}
+            found = store.peek_many(keys, width)
+            assert [each and each[:2] for each in found] == [excerpts.get(key) for key in keys]
+            for each, item in zip(found, items, strict=True):
+                assert not each or each.version in ("", item and item.version)
         assert store.peek_many([], 16) == []
 
     def test_discard_removes_only_its_keys(self, store: StoreBackend) -> None:
@@ -149,41 +147,8 @@ class ContractRules(Rules):
         store.put_many({KEY: b"a", "keys/a0": b"a0", "keys/b": b"b"}, None)
         store.discard([])
         store.discard(["keys/missing", KEY, "keys/b"])
-        assert _contents(store, "keys/") == {"keys/a0": b"a0"}
+        assert contents(store, "keys/") == {"keys/a0": b"a0"}
         assert store.get_many([KEY, "keys/b"]) == [None, None]
-
-    def test_put_indexed_moves_the_entries(self, store: StoreBackend) -> None:
-        """put_indexed stores the key as put does, adds `add` and discards `remove`."""
-        version = store.put_indexed(KEY, b"1", None, {"index/a": b"", "index/b": b"b"}, [])
-        assert store.get(KEY) == Item(b"1", version)
-        assert _contents(store, "index/") == {"index/a": b"", "index/b": b"b"}
-        version = store.put_indexed(KEY, b"2", version, {"index/c": b"c"}, ["index/a", "index/x"])
-        assert _contents(store, "index/") == {"index/b": b"b", "index/c": b"c"}
-        version = store.put_indexed(KEY, b"3", version, {}, ["index/b", "index/c"])
-        assert (store.get(KEY), _contents(store, "index/")) == (Item(b"3", version), {})
-
-    def test_put_indexed_honours_its_condition(self, store: StoreBackend) -> None:
-        """A put_indexed whose if_version does not hold adds and removes no entry."""
-        first = store.put_indexed(KEY, b"1", None, {"index/a": b"a"}, [])
-        second = store.put_indexed(KEY, b"2", first, {}, [])
-        stale = [(KEY, None), (KEY, first), (KEY, ""), ("keys/b", second), ("keys/b", "")]
-        for number, (key, version) in enumerate(stale):
-            with pytest.raises(ConflictError):
-                store.put_indexed(key, b"3", version, {f"index/{number}": b""}, ["index/a"])
-        assert store.get_many([KEY, "keys/b"]) == [Item(b"2", second), None]
-        assert _contents(store, "index/") == {"index/a": b"a"}
-
-    def test_put_indexed_has_one_winner(self, store: StoreBackend) -> None:
-        """Of several put_indexed that expect the same version, only one leaves its entries."""
-        version = None
-        for turn in range(4):
-            entries, old = [f"index/{turn}{n}" for n in range(4)], store.scan("index/", "", 10)
-            put = partial(unless_conflict, store.put_indexed, KEY, b"x", version, remove=old)
-            results = at_once(*(partial(put, add={entry: b""}) for entry in entries))
-            winners = {entry: won for entry, won in zip(entries, results, strict=True) if won}
-            assert len(winners) == 1
-            assert store.scan("index/", "", 10) == list(winners)
-            (version,) = winners.values()
 
     def test_log_reads_any_slice(self, logs: CheckpointerBackend) -> None:
         """read gives records[start:stop] as Python would, with the log's length and version."""
@@ -212,7 +177,7 @@ class ContractRules(Rules):
                 assert whole is not None
                 assert (length, version) == (whole.length, whole.version)
                 assert sum(len(record.data) for record in records) <= 10_000
-                for (data, size), record in zip(records, whole.records, strict=True):
+                for (data, size, _), record in zip(records, whole.records, strict=True):
                     assert size == len(record)
                     assert data in (record, record[:width])
         assert logs.read_many([], 0, 10_000, None) == {}

@@ -18,11 +18,10 @@ _WRITES: dict[str, Callable[[StoreBackend, str, str | None], object]] = {
     "put": lambda store, key, version: store.put(key, b"old", version),
     "put any": lambda store, key, _: store.put(key, b"old", ANY),
     "put_many any": lambda store, key, _: store.put_many({key: b"old"}, ANY),
-    "put_indexed": lambda store, key, version: store.put_indexed(key, b"old", version, {}, []),
     "delete": lambda store, key, version: store.delete(key, version),
     "delete any": lambda store, key, _: store.delete(key, ANY),
 }
-_OF_NEW_KEYS = ["put", "put any", "put_many any", "put_indexed"]
+_OF_NEW_KEYS = ["put", "put any", "put_many any"]
 _LOG_WRITES: dict[str, Callable[[CheckpointerBackend, str, str | None], object]] = {
     "append": lambda logs, key, version: logs.append(key, [b"old"], version),
     "rewrite": lambda logs, key, version: logs.rewrite(key, [b"old"], version),
@@ -30,7 +29,7 @@ _LOG_WRITES: dict[str, Callable[[CheckpointerBackend, str, str | None], object]]
 }
 
 
-def _check_each_request(
+def check_each_request(
     prepare: Callable[[str], Any],
     write: Callable[[str, Any], object],
     overtake: Callable[[str], object],
@@ -74,7 +73,7 @@ class LateRules(Rules):
                 if is_new:
                     other.delete(f"keys/{name}", version)
 
-            _check_each_request(
+            check_each_request(
                 lambda name: None if is_new else store.put(f"keys/{name}", b"first", None),
                 lambda name, version: _WRITES[write](store, f"keys/{name}", version),
                 overtake,
@@ -84,7 +83,7 @@ class LateRules(Rules):
     def test_a_late_request_revives_no_discarded_key(self, store: StoreBackend) -> None:
         """A request that arrives late does not bring back a key that was discarded."""
         store.put("keys/first", b"", None)
-        _check_each_request(
+        check_each_request(
             lambda _: None,
             lambda name, _: store.put_many({f"keys/{name}a": b"", f"keys/{name}b": b""}, None),
             lambda name: store.discard([f"keys/{name}a", f"keys/{name}b"]),
@@ -115,7 +114,7 @@ class LateRules(Rules):
                 found = other.read(f"states/{name}", 0, None)
                 return found and list(found.records), other.scan("states/", "", 100)
 
-            _check_each_request(
+            check_each_request(
                 lambda name: None if is_new else logs.append(f"states/{name}", [b"first"], None),
                 lambda name, version: _LOG_WRITES[write](logs, f"states/{name}", version),
                 overtake,
