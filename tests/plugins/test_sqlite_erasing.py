@@ -59,7 +59,7 @@ def everything(connection):
 
 
 @pytest.mark.parametrize("layout", ["", "PRAGMA page_size = 1024; CREATE TABLE theirs (a)"])
-def test_no_copy_is_left_and_none_comes_back(sqlite_uri, path, layout):
+def test_no_copy_is_left(sqlite_uri, path, layout):
     with closing(sqlite3.connect(path)) as application:
         application.executescript(layout)
     choose, gone, missed = random.Random(0), set(), set()
@@ -70,15 +70,26 @@ def test_no_copy_is_left_and_none_comes_back(sqlite_uri, path, layout):
             gone.update(THREADS[turn::5])
             theirs.store.sweep(places := delete(ours, THREADS[turn::5]))
             missed |= left_of(gone, path)
-            # This also fills the other connection's cache with the pages that have the copies.
             before = everything(theirs)
             ours.store.sweep(places)
             assert not left_of(gone, path)
             assert everything(theirs) == before
             grow(theirs, choose, sorted({*THREADS} - gone), 300)
-            assert not left_of(gone, path)
         assert ours.store.database.query("PRAGMA integrity_check") == [("ok",)]
     assert missed >= {"r", "n"}, "secure_delete alone was enough, so this shows too little"
+
+
+def test_no_copy_comes_back_from_the_cache_of_a_writer(sqlite_uri, path):
+    uri, choose = f"{sqlite_uri}?sync=false", random.Random(0)
+    with closing(connect(uri)) as ours, closing(connect(uri)) as theirs:
+        grow(ours, choose, THREADS, 1000)
+        delete(ours, THREADS[::3])
+        everything(theirs)
+        # The two steps of a sweep, and between them writes to pages that were cached before.
+        assert ours.store.database.scrub()
+        grow(theirs, choose, THREADS[1::3], 100)
+        ours.store.database.empty_wal(insist=True)
+        assert not left_of(THREADS[::3], path)
 
 
 def test_the_file_is_rebuilt_where_its_pages_are_out_of_reach(sqlite_uri, path, monkeypatch):
