@@ -80,10 +80,16 @@ class PostgresSearch(SearchBackend):
         search = Search(collection, query)
         sample = search.sample(self._select(ready, search.sampling())[0])
         indexed_as = None if sample.is_small else ready.indexed_as
-        rows = self._select(ready, search.statement(sample, indexed_as), query.limit)
-        # The graph gives up after so many steps, which a narrow filter can use up.
-        if indexed_as and sum(row[4] for row in rows) < query.limit:
-            rows = self._select(ready, search.statement(sample, None))
+        nearest = query.limit
+        while True:
+            rows = self._select(ready, search.statement(sample, indexed_as, nearest), nearest)
+            if not indexed_as or sum(row[4] for row in rows) >= query.limit:
+                break
+            if rows and rows[0][5] == nearest:
+                nearest *= 4  # some documents have several of them
+            else:
+                # The graph gives up after so many steps, which a narrow filter can use up.
+                indexed_as = None
         start = len(collection)
         return [Candidate(row[0][start:], row[1], row[2], (row[3] or "")[start:]) for row in rows]
 

@@ -90,19 +90,24 @@ class Search:
         having = {lexeme: n for lexeme, n in zip(self._lexemes, counts, strict=True) if n}
         return Sample(max([size, *counts]), average or 1.0, having, in_range <= _EXACT_UP_TO)
 
-    def statement(self, sample: Sample, indexed_as: str | None) -> str:
-        """A candidate keeps the score that it was chosen by, and only the other is worked out."""
+    def statement(self, sample: Sample, indexed_as: str | None, nearest: int) -> str:
+        """A candidate keeps the score that it was chosen by, and only the other is worked out.
+
+        The graph gives the `nearest` vectors. Each row ends with whether one of them is its own,
+        and with how many there were.
+        """
         vector, words = self._query.vector, _bm25(sample)
-        meaning = _nearest(len(vector) // 4) if vector else "NULL"
+        dims = len(vector or b"") // 4
         return f"""
             WITH asked AS MATERIALIZED (
                 SELECT {sql.quote(vector and vector_text(vector))}::vector AS vector
             ), best AS MATERIALIZED ((
                 SELECT *, {words} AS words, NULL::float8 AS meaning
                 FROM ({self._by_terms(sample)}) AS d ORDER BY words DESC LIMIT {self._query.limit}
-            ) {f"UNION ALL ({self._by_vector(len(vector) // 4, indexed_as)})" if vector else ""})
-            SELECT DISTINCT ON (key) key, coalesce(words, {words}), coalesce(meaning, {meaning}),
-                previous, meaning IS NOT NULL
+            ) {f"UNION ALL ({self._by_vector(dims, indexed_as, nearest)})" if vector else ""})
+            SELECT DISTINCT ON (key) key, coalesce(words, {words}),
+                coalesce(meaning, {_meaning(dims) if vector else "NULL"}), previous,
+                meaning IS NOT NULL, (SELECT count(meaning) FROM best)
             FROM (
                 SELECT * FROM best UNION ALL
                 SELECT {_COLUMNS}, NULL, NULL FROM statekeep_documents
@@ -140,11 +145,11 @@ class Search:
             )
         """
 
-    def _by_vector(self, dims: int, indexed_as: str | None) -> str:
+    def _by_vector(self, dims: int, indexed_as: str | None, nearest: int) -> str:
         if indexed_as is None:
             return f"""
                 SELECT {_COLUMNS}, NULL::float8, meaning
-                FROM statekeep_documents AS d, LATERAL {_nearest(dims)} AS nearest (meaning)
+                FROM statekeep_documents AS d, LATERAL {_meaning(dims)} AS scored (meaning)
                 WHERE {self._in_range} AND {self._is_wanted} AND meaning IS NOT NULL
                 ORDER BY meaning DESC LIMIT {self._query.limit}
             """
@@ -156,12 +161,11 @@ class Search:
                 WHERE d.key = own.key AND {self._is_wanted} OFFSET 0
             ) AS d
             WHERE dims = {dims}
-            ORDER BY embedding::{kind} <#> (SELECT vector::{kind} FROM asked)
-            LIMIT {self._query.limit}
+            ORDER BY embedding::{kind} <#> (SELECT vector::{kind} FROM asked) LIMIT {nearest}
         """
 
 
-def _nearest(dims: int) -> str:
+def _meaning(dims: int) -> str:
     """The largest inner product with a vector of the document `d`."""
     return f"""(
         SELECT -min(embedding <#> (SELECT vector FROM asked))
