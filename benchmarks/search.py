@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -101,13 +102,30 @@ def _samples(size: int) -> tuple[dict[str, str], list[str], Embed]:
     return items, queries, lambda asked: [known[text].tolist() for text in asked]
 
 
+def _fill(uri: str, put: Put, items: dict[str, str]) -> None:
+    """On PostgreSQL, the store's own HNSW index is built last, which takes far less time."""
+    if not uri.startswith("postgresql"):
+        put(items)
+        return
+    put(dict(islice(items.items(), 1)))
+    with psycopg.connect(uri, autocommit=True) as connection:
+        graphs = "SELECT indexname, indexdef FROM pg_indexes WHERE indexdef LIKE '%USING hnsw%'"
+        [(name, definition)] = connection.execute(graphs).fetchall()
+        connection.execute(f"DROP INDEX {name}")
+        put(dict(islice(items.items(), 1, None)))
+        connection.execute("SET maintenance_work_mem = '1GB'")
+        try:
+            connection.execute(definition)
+        except psycopg.errors.DiskFull:  # a container may lack the shared memory for workers
+            connection.execute("SET max_parallel_maintenance_workers = 0")
+            connection.execute(definition)
+        connection.execute("VACUUM ANALYZE")
+
+
 def _times(contender: str, uri: str, size: int) -> Figures:
     items, queries, embed = _samples(size)
     with _opened(contender, uri, embed, "user") as (put, find):
-        put(items)
-        if uri.startswith("postgresql"):
-            with psycopg.connect(uri, autocommit=True) as connection:
-                connection.execute("VACUUM ANALYZE")
+        _fill(uri, put, items)
         find(queries[0])
         runs = [timed(partial(find, query)) for query in queries[1:]]
     warm = statistics.median(seconds for seconds, _ in runs)
