@@ -15,18 +15,18 @@ class SqliteOptions(Options):
 
     path: Path
     sync: bool = Field(True, description="Whether a write survives a power cut")
-    vacuum: bool = Field(True, description="Whether erase and sweep rebuild the file")
+    vacuum: bool = Field(True, description="Whether erase and sweep clear every old copy")
     timeout: float = Field(30, ge=0, le=86_400, description="Seconds to wait for a lock")
 
     @property
     def checkpoint_writes(self) -> int:
         """Writes between checkpoints. A short WAL is soon reused, and then syncs faster."""
-        return 50 if self.sync else 400
+        return 100 if self.sync else 400
 
     @property
     def wal_bytes(self) -> int:
         """A WAL that grows past this is checkpointed sooner, and cut back."""
-        return 1_000_000 if self.sync else 5_000_000
+        return 2_000_000 if self.sync else 5_000_000
 
     @classmethod
     def from_uri(cls, uri: Uri) -> dict[str, Any]:
