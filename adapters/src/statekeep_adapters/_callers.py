@@ -19,8 +19,3 @@ def callers(*modules: str) -> Iterator[FrameType]:
         if frame.f_globals.get("__name__", "").startswith(modules):
             yield frame
         frame = frame.f_back
-
-
-def caller_names(*modules: str) -> set[str]:
-    """The names of the functions of `callers`."""
-    return {frame.f_code.co_name for frame in callers(*modules)}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from statekeep import ConflictError, Conversation, CorruptDataError, Lenient, NewerDataError
 from statekeep.adapter import Retry
 from statekeep_adapters._builtins import as_builtin
-from statekeep_adapters._callers import caller_names
+from statekeep_adapters._callers import callers
 from statekeep_adapters._ids import as_name
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import KeepOwner, Where, needs_extra, optional
@@ -65,7 +65,8 @@ class StatekeepSession(KeepOwner, SessionABC):
         self.session_id = session_id
         self.session_settings = _as_settings(session_settings or SessionSettings())
         super().__init__(where, store_excluded=store_excluded)
-        self._data.conversation(self._name)  # refuses a bad id now
+        self._open_conversation = self._data.conversation(self._name)  # refuses a bad id now
+        self._opened_for = self.keep, session_id
         self._has_read = False
         #: Once a compaction session has read the history, the ids of the items that it knows.
         self._known: list[str] | None = None
@@ -78,7 +79,11 @@ class StatekeepSession(KeepOwner, SessionABC):
         if window := getattr(self, "_take_history_window", lambda: None)():
             window.limit = limit
         last = None if limit is None or limit < 0 else limit
-        runner, compaction = caller_names("agents.run", "agents.tool"), caller_names(_COMPACTION)
+        runner: set[str] = set()
+        compaction: set[str] = set()
+        for frame in callers("agents.run", "agents.tool", _COMPACTION):
+            is_compaction = frame.f_globals["__name__"] == _COMPACTION
+            (compaction if is_compaction else runner).add(frame.f_code.co_name)
         reader = self._read_to_compact if _READS_TO_COMPACT in compaction else self._read
         read = partial(reader, last)
         is_mid_run = (runner and not runner & _BEGINS_A_RUN) or _READS_TO_ROLL_BACK in compaction
@@ -192,7 +197,10 @@ class StatekeepSession(KeepOwner, SessionABC):
 
     @property
     def _conversation(self) -> Conversation:
-        return self._data.conversation(self._name)
+        # A program may replace `keep` or `session_id`.
+        if self._opened_for != (key := (self.keep, self.session_id)):
+            self._open_conversation, self._opened_for = self._data.conversation(self._name), key
+        return self._open_conversation
 
     def _read(self, last: int | None) -> list[TResponseInputItem]:
         return self._conversation.list_messages(last=last)

@@ -128,7 +128,7 @@ class Limits:
                 raise PluginError(f"A backend's {name} must be at least {least}, not {value}.")
 
 
-class PoolStats(pydantic.BaseModel, frozen=True):
+class PoolStats(pydantic.BaseModel, frozen=True, defer_build=True):
     """A backend's connections."""
 
     #: The most that it will open, or None if it opens one for each call under way.

@@ -27,7 +27,7 @@ class Plugin:
 
     def __init__(self, entry: importlib_metadata.EntryPoint) -> None:
         self.scheme: str = entry.name.lower()
-        self.package = package_of(entry)
+        self._entry = entry
         # A manager of its own, so that a broken plugin cannot affect the others.
         self._manager = pluggy.PluginManager("statekeep")
         self._manager.add_hookspecs(Hooks)
@@ -59,9 +59,8 @@ class Plugin:
         return opened
 
     def broken(self, cause: str) -> PluginError:
-        return PluginError(
-            f"The scheme {self.scheme!r}, from the package {self.package}, is broken: {cause}"
-        )
+        where = f"The scheme {self.scheme!r}, from the package {package_of(self._entry)}"
+        return PluginError(f"{where}, is broken: {cause}")
 
     def _implements(self, hook: str) -> bool:
         return bool(getattr(self._manager.hook, hook).get_hookimpls())

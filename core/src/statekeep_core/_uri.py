@@ -11,7 +11,7 @@ from statekeep_core._errors import ConfigError, WrongTypeError
 
 # Not urlsplit, which drops tabs, cuts at "#", and can put a password in its errors.
 _URI = re.compile(r"([a-z][a-z0-9+._-]*)://([^/?]*)([^?]*)(?:\?(.*))?", re.I | re.S)
-_MEANT_AS_URI = re.compile(r"[a-z][a-z0-9+._-]+:|[^/]*://|[a-z0-9+]+//|.*\bpassword\s*=", re.I)
+_MEANT_AS_URI = r"(?i)[a-z][a-z0-9+._-]+:|[^/]*://|[a-z0-9+]+//|.*\bpassword\s*="
 _STRAY_PASSWORD = re.compile(r"[&;\s](?:ssl_?)?password=", re.I)
 _PORTS = re.compile(r"(?:(?:\[[^\]]*\]|[^:,\[\]]*)(?::\d*)?(?:,|$))*|[a-z]:", re.I)
 
@@ -44,7 +44,7 @@ class Uri:
             raise ConfigError("The URI is empty. Leave it out to use the default folder.")
         if text == ":memory:":
             raise ConfigError("For a store in memory, write 'memory://'.")
-        if _MEANT_AS_URI.match(text):
+        if re.match(_MEANT_AS_URI, text):
             raise ConfigError(
                 "This is neither a URI nor plainly a path. A URI starts with a scheme and '://', "
                 "with no quotes around it. If it is a folder, start it with './'."

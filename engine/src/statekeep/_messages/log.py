@@ -123,6 +123,8 @@ class MessageLog(IndexedLog):
         self._indexed = 0
         self._longest_id = 0
         self._count = 0, 0
+        # The log's length after this Keep last added a message, and that message's id and time.
+        self._last_added: tuple[int, str | bytes, int] = -1, "", 0
         self._tail = _Tail()
         self._whole: list[bytes] = []
         self._whole_weight = 0
@@ -244,6 +246,8 @@ class MessageLog(IndexedLog):
             count = count + 1 if limit.most is None else min(count + 1, limit.most)
             changes.append(_record(ADD, count, line))
         self._commit(changes, count)
+        if added:
+            self._last_added = self.journal.length, added[-1].stored_id, added[-1].created
 
     def delete(self, message_id: str) -> bool:
         if line := self.find(message_id):
@@ -291,6 +295,9 @@ class MessageLog(IndexedLog):
         return line.created if kind == ADD else 0
 
     def newest_id(self) -> tuple[str, int] | None:
+        length, stored_id, created = self._last_added
+        if length == self.journal.length:
+            return expand_id(stored_id), created
         return next(((line.id, line.created) for line in self.lines(-1)), None)
 
     def has_id(self, last_seen_id: tuple[str, int]) -> bool:

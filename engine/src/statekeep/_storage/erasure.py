@@ -27,6 +27,7 @@ class _Log(Protocol):
 class _Seen(NamedTuple):
     #: While the journal has this epoch, the log has only grown.
     epoch: object
+    length: int
     #: The id of the log's newest checkpoint or message.
     last_seen_id: Any
     subject: str
@@ -107,19 +108,20 @@ class ErasureGuard:
         self.check()
 
     def _saw(self, log: _Log, *, has_written: bool) -> None:
-        key = log.journal.key
-        if self._start and self._is_loading and log.journal.length:
-            self._start.logs[key] = log.journal.epoch
+        journal = log.journal
+        key, end = journal.key, (journal.epoch, journal.length)
+        if self._start and self._is_loading and journal.length:
+            self._start.logs[key] = journal.epoch
+        if (seen := self._thread.seen.get(key)) and seen[:2] == end:
+            return
         if (has_written or self._is_in(log)) and not self._thread.gone:
             # A write that is stored must not fail, or be repeated, because this read failed.
             with suppress(StaleError, StatekeepError):
                 if (last_seen_id := log.newest_id()) is None:
                     self._thread.seen.pop(key, None)
                 else:
-                    find = seen.find if (seen := self._thread.seen.get(key)) else log.finder()
-                    self._thread.seen[key] = _Seen(
-                        log.journal.epoch, last_seen_id, log.subject, find
-                    )
+                    find = seen.find if seen else log.finder()
+                    self._thread.seen[key] = _Seen(*end, last_seen_id, log.subject, find)
 
     def _is_in(self, log: _Log) -> bool:
         seen = self._thread.seen.get(log.journal.key)
