@@ -210,9 +210,7 @@ class ThreadRecords:
         return digest(owner, hashing_secret(self._engine, create=create))
 
 
-def _put_in_steps(
-    store: StoreBackend, put: Put, added: dict[str, bytes], removed: list[str]
-) -> str:
+def _put_in_steps(store: StoreBackend, put: Put, added: dict[str, bytes], gone: list[str]) -> str:
     """Write a record and its entries in the order that makes a crash between them harmless."""
     if put.if_version is None:
         version = store.put(*put)
