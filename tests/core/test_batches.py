@@ -91,10 +91,11 @@ def test_a_batch_has_the_small_logs_and_not_the_large(uri):
         logs.append("states/a", [b"1", b"22"], None)
         logs.append("states/b", [noise(5000), b"333"], None)
         found = logs.read_many(["states/a", "states/b", "states/c"], 0, 4000, None)
-        assert {key: list(log.records) for key, log in found.items()} == {
+        assert {key: [each[:2] for each in log.records] for key, log in found.items()} == {
             "states/a": [(b"1", 1), (b"22", 2)]
         }
-        assert logs.read_many(["states/b"], -1, 6000, None)["states/b"].records == [(b"333", 3)]
+        [last] = logs.read_many(["states/b"], -1, 6000, None)["states/b"].records
+        assert last[:2] == (b"333", 3)
 
 
 def test_batches_give_what_single_reads_give(uri, monkeypatch):

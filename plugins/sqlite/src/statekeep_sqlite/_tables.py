@@ -42,9 +42,12 @@ _KEYS_IN_A_STATEMENT = 990
 # A column takes any type, and the cast leaves it to the core's checksum to refuse a wrong one.
 _GET = "SELECT CAST(data AS BLOB), version FROM statekeep_items WHERE key = ?"
 _GET_MANY = "SELECT key, CAST(data AS BLOB), version FROM statekeep_items WHERE key IN ({})"
+# `substr` loads a whole value, so a large one gives NULL here and is read through a blob handle.
 _PEEK_MANY = """
-    SELECT key, substr(CAST(data AS BLOB), 1, ?), length(data), version FROM statekeep_items
-    WHERE key IN ({})
+    SELECT key, rowid, length(data), version,
+        CASE WHEN length(data) < 32000 OR typeof(data) != 'blob'
+        THEN coalesce(substr(CAST(data AS BLOB), 1, ?), x'') END
+    FROM statekeep_items WHERE key IN ({})
 """
 _DISCARD = "DELETE FROM statekeep_items WHERE key = ?"
 _INSERT = "INSERT INTO statekeep_items VALUES (?, ?, ?) ON CONFLICT (key) DO "
@@ -142,8 +145,13 @@ class SqliteStore(_Table, StoreBackend):
         return [found.get(key) for key in keys]
 
     def peek_many(self, keys: Sequence[str], width: int) -> list[Excerpt | None]:
-        rows = self._rows_of(_PEEK_MANY, keys, min(width, _WIDEST))
-        found = {key: _excerpt(*excerpt) for key, *excerpt in rows}
+        found: dict[str, Excerpt | None] = {}
+        width = min(width, _WIDEST)
+        for key, _, size, version, data in self._rows_of(_PEEK_MANY, keys, width):
+            if data is None:
+                found[key] = self.database.run(_peek_large, (key, width), False)
+            else:
+                found[key] = Excerpt(data, size, version)
         return [found.get(key) for key in keys]
 
     def put(self, key: str, data: bytes, if_version: Expected) -> str:
@@ -312,9 +320,21 @@ def _fill(cursor: Cursor, table: str, row: int, data: bytes) -> None:
         blob.write(data)
 
 
-def _excerpt(data: bytes | None, size: int, version: str = "") -> Excerpt:
+def _peek_large(cursor: Cursor, key: str, width: int) -> Excerpt | None:
+    # One transaction, so that the bytes are those of the version.
+    with cursor.connection:
+        cursor.execute("BEGIN")
+        for _, row, size, version, data in fetch(cursor, _PEEK_MANY.format("?"), (width, key)):
+            if data is not None:
+                return Excerpt(data, size, version)
+            with cursor.connection.blobopen("statekeep_items", "data", row, readonly=True) as blob:
+                return Excerpt(blob.read(width), size, version)
+    return None
+
+
+def _excerpt(data: bytes | None, size: int) -> Excerpt:
     # substr gives NULL for an empty blob.
-    return Excerpt(data or b"", size, version)
+    return Excerpt(data or b"", size)
 
 
 def _checked(length: object) -> int:
