@@ -10,6 +10,7 @@ import pytest
 
 import statekeep
 from statekeep import ConfigError, CorruptDataError, NotFoundError
+from statekeep.backend import Append, Put, connect
 from support.backends import require_plugin
 from support.docs import run_page
 from support.samples import texts
@@ -391,6 +392,16 @@ def test_a_write_that_outlasts_a_rotation_needs_no_old_key(uri, monkeypatch, met
     with statekeep.open(uri, keys=NEW) as keep:
         assert keep.verify() == []
         assert (len(keep.store), keep.checkpointer.load_state("t")) == (3, 2)
+
+
+def test_a_commit_that_outlasts_a_rotation_renews_its_log_too(uri, monkeypatch):
+    with closing(connect(uri, keys=[OLD, NEW])) as slow:
+        delay_past_a_rotation(slow.store, "commit", uri, monkeypatch)
+        slow.store.commit([Put("space/a", b"value")], [], Append("space/b", [b"record"], None))
+        assert b"record" not in slow.checkpointer.inner.read("space/b", 0, 1).records[0]
+    with closing(connect(uri, keys=NEW)) as later:
+        assert later.store.get("space/a").data == b"value"
+        assert later.checkpointer.read("space/b", 0, None).records == [b"record"]
 
 
 def test_such_a_write_is_not_acknowledged_without_the_new_key(uri, monkeypatch):

@@ -79,6 +79,21 @@ def test_no_copy_is_left(sqlite_uri, path, layout):
     assert missed >= {"r", "n"}, "secure_delete alone was enough, so this shows too little"
 
 
+def test_no_copy_is_left_of_records_whose_places_a_rewrite_took(sqlite_uri, path):
+    choose, versions = random.Random(0), {}
+    with closing(connect(sqlite_uri, sync=False)) as connection:
+        logs = connection.checkpointer
+        for thread in choose.choices(THREADS[:60], k=2000):
+            record = f"zq{thread}r".encode() * choose.choice([1, 1, 1, 2, 100])
+            versions[thread] = logs.append(f"space/{thread}", [record], versions.get(thread))
+        for thread in (rewritten := THREADS[:60:2]):
+            logs.rewrite(f"space/{thread}", [b"-" * 6] * 60, versions[thread])
+        connection.store.database.empty_wal(insist=True)
+        assert left_of(rewritten, path)
+        connection.store.sweep(["space/"])
+        assert not left_of(rewritten, path)
+
+
 def test_no_copy_comes_back_from_the_cache_of_a_writer(sqlite_uri, path):
     uri, choose = f"{sqlite_uri}?sync=false", random.Random(0)
     with closing(connect(uri)) as ours, closing(connect(uri)) as theirs:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 import psycopg
+import psycopg.abc
 from psycopg.adapt import Transformer
 from psycopg.errors import Diagnostic, error_from_result
 from psycopg.generators import execute
@@ -45,7 +46,7 @@ class PgConnection(psycopg.Connection[Any]):
     used_at: float
     _opened_read_only: bool
     _doubts: list[str]
-    _loader: Transformer
+    _loader: psycopg.abc.Transformer
 
     @classmethod
     def open(cls, options: PostgresOptions) -> Self:

@@ -21,12 +21,12 @@ class SqliteOptions(Options):
     @property
     def checkpoint_writes(self) -> int:
         """Writes between checkpoints. A short WAL is soon reused, and then syncs faster."""
-        return 100 if self.sync else 400
+        return 50 if self.sync else 400
 
     @property
     def wal_bytes(self) -> int:
         """A WAL that grows past this is checkpointed sooner, and cut back."""
-        return 2_000_000 if self.sync else 5_000_000
+        return 1_000_000 if self.sync else 5_000_000
 
     @classmethod
     def from_uri(cls, uri: Uri) -> dict[str, Any]:

@@ -24,8 +24,6 @@ _HEAD = re.compile(rb"[\0-\x7f]([\x80-\xff]{4,7}[\0-\x7f])[\x03-\x07]\0[\x80-\xf
 # Old cell pointers and the headers of free blocks are numbers below 4,096, so never have this.
 _NOT_A_NUMBER = re.compile(rb"[\x10-\xff]{2}")
 _MOST_BYTES_OF_NUMBERS = 32
-# A record's data may also be followed by a page's number, or a head that was cut short.
-_LONGEST_HEAD = 12
 
 
 class _UnknownLayoutError(Exception):
@@ -98,8 +96,7 @@ def _has_only_live_records(cursor: Cursor, gap: bytes) -> bool:
     while True:
         # The first byte of a head may have matched the record before it, by chance.
         head = _HEAD.search(gap, end - 1)
-        between = gap[end : max(0, head.start() - 1) if head else None]
-        if not (_is_numbers(between) or (end and _not_zero(between) <= _LONGEST_HEAD)):
+        if not _is_numbers(gap[end : max(0, head.start() - 1) if head else None]):
             return False
         if head is None:
             return True
@@ -110,11 +107,7 @@ def _has_only_live_records(cursor: Cursor, gap: bytes) -> bool:
 
 
 def _is_numbers(data: bytes) -> bool:
-    return _not_zero(data) <= _MOST_BYTES_OF_NUMBERS and not _NOT_A_NUMBER.search(data)
-
-
-def _not_zero(data: bytes) -> int:
-    return len(data) - data.count(0)
+    return len(data) - data.count(0) <= _MOST_BYTES_OF_NUMBERS and not _NOT_A_NUMBER.search(data)
 
 
 def _common_length(first: bytes, second: bytes) -> int:

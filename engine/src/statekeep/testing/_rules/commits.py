@@ -24,7 +24,7 @@ class _Committer:
         self.store, self.logs = connection.store, connection.checkpointer
 
     def commit(self, puts: Sequence[Put], discards: Sequence[str], append: Append) -> str:
-        return self.store.commit(puts, discards, self.logs and append)
+        return self.store.commit(puts, discards, append if self.logs else None)
 
     def check_log(self, records: list[bytes], version: str) -> None:
         if self.logs:
