@@ -72,8 +72,8 @@ class IdempotentStore(Retrying[StoreBackend], StoreLayer):
             size = found.size - len(found.data) + len(item.data)
             return Excerpt(item.data[:width], size, item.version)
 
-        peek = partial(self._forward, self.inner.peek_many)
-        starts = (start for batch in self.batches(keys) for start in peek(batch, width + OVERHEAD))
+        peek, batches = self.inner.peek_many, self.batches(keys)
+        starts = (start for b in batches for start in self._forward(peek, b, width + OVERHEAD))
         return list(map(cut, keys, starts))
 
     def scan(self, prefix: str, after: str, limit: int) -> list[str]:
