@@ -10,7 +10,7 @@ import statekeep
 from statekeep._storage.catalog import RecordUpdater
 from support.proxy import proxy_to
 
-REQUESTS = ["get", "get_many", "scan", "put", "put_indexed", "delete", "discard", "read", "append"]
+REQUESTS = ["get", "get_many", "scan", "put", "commit", "delete", "discard", "read", "append"]
 
 
 @pytest.fixture(autouse=True)
@@ -111,8 +111,8 @@ def test_what_the_catalog_adds_to_a_write(sqlite_uri, monkeypatch):
         chat.add_messages(["after another"])
         with counting(keep) as at_once:
             chat.add_messages(["within the second"])
-    assert first == ["read", "put_indexed", "append", "put"]
-    assert (later, at_once) == (["put_indexed", "append"], ["append"])
+    assert first == ["read", "commit"]
+    assert (later, at_once) == (["commit"], ["append"])
 
 
 def test_verify_checks_several_threads_at_once(memory_uri, monkeypatch):
