@@ -13,12 +13,15 @@ PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pypr
 PACKAGES = ["core", "engine", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
-# These build packages or fail over real servers, and would take `nox` past ten minutes.
+# These build packages or fail over real servers, and would take `nox` past six minutes.
 DEPLOYMENT_TESTS = [
     "tests/test_installing.py",
     "tests/release",
     "tests/plugins/test_postgres_failover.py",
     "tests/plugins/test_redis_failover.py",
+]
+OF_OTHER_SESSIONS = [
+    f"--ignore={path}" for path in [*FRAMEWORK_TESTS, *DEPLOYMENT_TESTS, "tests/clouds"]
 ]
 # With `STATEKEEP_CLOUDS` set, these run on DynamoDB, MongoDB and Azure Blob.
 CLOUD_TESTS = [
@@ -29,6 +32,11 @@ CLOUD_TESTS = [
 # Thousands of requests each, which other backends and smaller tests also cover.
 BULK = "many_threads or many_expired or beside_an_image or processes or 50_real"
 LEFT_FOR_BULK = f"(test_conformance.py or test_example.py) and (s3 or minio or valkey) and ({BULK})"
+# Races, kills and fuzzing, and the slower servers where other backends run the same test.
+THOROUGH = (
+    "reliability or test_catches_faults or eight_workers or killed_and_repeated "
+    "or ((s3 or minio or valkey) and not plugins)"
+)
 # Tests often wait for a server, so there is one more worker than there are cores.
 IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=worksteal"]
 OLDEST_TESTS = [
@@ -106,15 +114,22 @@ def imports(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """All but frameworks, deployment and clouds, on nox's Python (or on `--force-python`)."""
+    """The tests that no other session has, on nox's Python (or on `--force-python`)."""
     install(session, "test", "embedder")
-    ignored = [f"--ignore={path}" for path in [*FRAMEWORK_TESTS, *DEPLOYMENT_TESTS, "tests/clouds"]]
-    pytest(session, *IN_PARALLEL, *ignored, "-k", f"not ({LEFT_FOR_BULK})")
+    pytest(session, *IN_PARALLEL, *OF_OTHER_SESSIONS, "-k", f"not ({THOROUGH})")
+
+
+@nox.session
+def thorough(session: nox.Session) -> None:
+    """The slow half of the tests, which `tests` leaves out to stay under six minutes."""
+    install(session, "test", "embedder")
+    wanted = f"({THOROUGH}) and not ({LEFT_FOR_BULK})"
+    pytest(session, *IN_PARALLEL, *OF_OTHER_SESSIONS, "-k", wanted)
 
 
 @nox.session
 def bulk(session: nox.Session) -> None:
-    """The longest tests on S3 and Valkey, which `tests` leaves out to stay under ten minutes."""
+    """The longest tests on S3 and Valkey, which CI leaves out."""
     install(session, "test")
     files = "tests/test_conformance.py", "tests/test_example.py"
     pytest(session, *IN_PARALLEL, "-k", LEFT_FOR_BULK, *files)

@@ -199,7 +199,7 @@ def test_round_trips_of_a_warm_turn(postgres_uri, monkeypatch, pause, model, mov
             assert sum("cards/" in each or "threads/" in each for each in sent) == moves
         assert owners(saver) == {"t": "ann"}
     # A read, three saves and two attachments. Some share an append, but timing decides which.
-    assert max(trips) <= 6 + moves
+    assert max(trips) <= 6
 
 
 def test_concurrent_async_writes_share_appends(monkeypatch):

@@ -15,8 +15,8 @@ import pytest
 
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError
-from statekeep._runtime import retry as retry_module
 from statekeep.adapter import Retry, adapt, twin, watch
+from statekeep_core import _retry as retry_module
 from statekeep_core._calls import current_call
 from support.interrupts import Interrupter
 

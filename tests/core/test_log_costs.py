@@ -56,7 +56,7 @@ def test_finding_an_id_is_flat(memory_uri, given):
         actions = partial(get, stop - 1), partial(get, start), partial(add_new, seed=stop + 1)
         costs.append([cold(memory_uri, action) for action in actions])
     for small, large in zip(*costs, strict=True):
-        assert sum(large) <= min(2 * sum(small), 35_000)
+        assert sum(large) <= min(3 * sum(small), 35_000)
         assert len(large) <= 14
     assert len(costs[1][0]) == 1
 

@@ -169,8 +169,10 @@ def test_a_call_does_not_keep_waiting_for_a_store_that_is_down(
             struck = plain.at(number, fail)
             with suppress(BackendError):
                 for _ in range(2):
+                    before = len(waits)
                     write(keep, str(number), value)
-            assert len(waits) <= 3
+                    assert len(waits) - before <= 3
+            assert len(waits) - before <= 3
             if not struck:
                 break
     assert number > 1

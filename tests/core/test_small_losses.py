@@ -76,3 +76,15 @@ def test_namespaces_that_were_stored_deeper_open_and_can_be_erased(keep, monkeyp
     keep.namespace("n").erase()
     assert keep.namespaces() == []
     assert list(keep.dump()) == []
+
+
+@pytest.mark.parametrize("first", ["state", "info"])
+def test_a_threads_second_part_is_stored_with_no_cache(first):
+    with statekeep.open("memory://", cache_bytes=0) as keep:
+        saver = keep.checkpointer
+        writes = [lambda: saver.save_state("t", 1), lambda: saver.update_thread("t", owner="ann")]
+        for write in writes if first == "state" else reversed(writes):
+            write()
+        keep.conversation("t").add_messages(["hi"])
+        assert [each.thread_id for each in saver.recent_threads("ann").threads] == ["t"]
+        assert keep.verify() == []

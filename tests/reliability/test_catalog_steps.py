@@ -19,7 +19,7 @@ from support.stepping import Stepper
 
 OWNERS = ["ada", "bob"]
 READS = ["get", "get_many", "scan", "read"]
-ADDS = ["put", "put_indexed", "append", "rewrite"]
+ADDS = ["put", "commit", "append", "rewrite"]
 
 
 def fill(keep, parts):
@@ -333,7 +333,8 @@ def test_a_lock_that_is_taken_during_an_expiry_sees_the_thread_whole_or_gone(rig
     assert len(outcomes) == 2
 
 
-def test_an_erase_leaves_no_card_of_a_writer_that_died(rig):
+def test_an_erase_leaves_no_card_of_a_writer_that_died(monkeypatch):
+    rig = Rig(monkeypatch, is_plain=True)  # with transactions, a writer leaves all or nothing
     for call in ("erase thread", "erase"):
         names = requests_of(rig, "give", "nothing")
         rig.start("nothing")

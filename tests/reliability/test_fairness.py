@@ -15,7 +15,7 @@ from statekeep_core._retry import Retry
 @pytest.fixture
 def store(memory_uri, monkeypatch):
     monkeypatch.setattr(fairness, "_CLAIM_AFTER_SECONDS", 0)
-    monkeypatch.setattr(fairness, "_LOOK_EVERY_SECONDS", 0)
+    monkeypatch.setattr(fairness, "_CHECK_EVERY_SECONDS", 0)
     return connect(memory_uri).store
 
 

@@ -302,7 +302,6 @@ class CachedLog:
     ) -> None:
         """Append `bodies`, or rewrite the log as them, and keep the thread's record correct."""
         updater, journal = RecordUpdater(self.namespace, self.name, times, guards), self.journal
-        is_new = not journal.length
 
         def write() -> None:
             if updater.needs_commit:
@@ -310,10 +309,30 @@ class CachedLog:
             else:
                 (journal.rewrite if is_rewrite else journal.append)(bodies)
 
+        def write_or_end() -> None:
+            try:
+                write()
+            except StaleError:
+                updater.end()
+                raise
+            except BackendError as error:
+                # A pending write that stays is harmless, so do not wait for a server that is down.
+                if not (error.retryable or error.outcome_unknown):
+                    with suppress(BackendError):
+                        updater.end()
+                raise
+
         if not bodies:
             updater.begin_removal()
-        elif is_new:
-            updater.begin()
+            write_or_end()
+            # The write is stored, and failing now would lose the message that a pop returns.
+            with suppress(BackendError):
+                updater.end()
+        elif not journal.length:
+            updater.create(write_or_end)
+            updater.end_create(journal.key, partial(journal.rewrite, []))
+            self._note_in(guards.starts)
+            self._listed_until = times.active + TIME_RESOLUTION
         else:
             # Any other writer to the log has probably updated the thread's record too.
             is_ours, active = self._written == journal.version, 0
@@ -322,26 +341,6 @@ class CachedLog:
                 active = updater.touch(trust_cache=is_ours, may_defer=not is_rewrite)
             write()
             self._listed_until = active + TIME_RESOLUTION
-            return
-        try:
-            write()
-        except StaleError:
-            updater.end()
-            raise
-        except BackendError as error:
-            # A pending write that stays is harmless, so do not wait for a server that is down.
-            if not (error.retryable or error.outcome_unknown):
-                with suppress(BackendError):
-                    updater.end()
-            raise
-        if bodies and is_new:
-            updater.end_create(journal.key, partial(journal.rewrite, []))
-            self._note_in(guards.starts)
-            self._listed_until = times.active + TIME_RESOLUTION
-        else:
-            # The write is stored, and failing now would lose the message that a pop returns.
-            with suppress(BackendError):
-                updater.end()
 
     def _retry(self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], tail: int) -> T:
         def attempt() -> T:

@@ -1,7 +1,7 @@
 """Keeping a thread's record correct.
 
 Where the store can commit, the record is written in one step with the thread's log or info.
-Otherwise, and for every removal, the write runs between `begin` and `end`. `begin` adds a pending
+Otherwise, and for every removal, the write is announced first. That adds a pending
 write to the record, and `end` removes only that one. A listing checks a record with pending writes
 against the thread itself, so a crash neither hides a thread nor shows one that is gone.
 Each change of a record is conditional, and whoever loses a race reads again.
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from statekeep._errors import (
     BackendError,
@@ -33,6 +33,8 @@ from statekeep._storage.thread_info import owners_in
 from statekeep._storage.thread_records import REVOKED, Lease, ThreadRecord, ThreadRecords, digest
 from statekeep_core import ANY, Append, Put
 from statekeep_core._retry import without_pauses
+
+T = TypeVar("T")
 
 #: A record's time is at most this many microseconds behind its thread's last write.
 TIME_RESOLUTION = 1_000_000
@@ -89,10 +91,12 @@ class RecordUpdater:
         self._own_write = ""
         self._is_removal = False
         self.was_damaged = self.is_announced = False
-        # What `begin` stored, if the record was known to be correct until then.
+        # What `create` or `begin_removal` stored, if the record was known to be correct until then.
         self._begun: ThreadRecord | None = None
         # What `commit` is to store with the caller's write.
         self._deferred: ThreadRecord | None = None
+        # The record that `commit` found, where `create` had assumed that there is none.
+        self._overlooked: ThreadRecord | None = None
 
     def read(self) -> ThreadRecord | None:
         """Read the record from the backend. A damaged one is removed, to be rebuilt."""
@@ -118,7 +122,7 @@ class RecordUpdater:
 
     @property
     def needs_commit(self) -> bool:
-        """Whether `touch` or `begin` left the record for `commit`, through which to write."""
+        """Whether `touch` or `create` left the record for `commit`, through which to write."""
         return self._deferred is not None
 
     def commit(self, write: Put | Append) -> str:
@@ -128,8 +132,8 @@ class RecordUpdater:
             stored = self._records.put(self._deferred, also=write)
         except ConflictError:
             # It may be the record that has changed, so the next try needs it.
-            if self.read() is None and self.was_damaged:
-                self.reconcile()
+            record = self.read() or (self.reconcile() if self.was_damaged else None)
+            self._overlooked = record if self._deferred.version is None else None
             raise
         except BackendError:
             self._remember(None)
@@ -155,12 +159,23 @@ class RecordUpdater:
         self.reconcile()
         return self._times.active
 
-    def begin(self, info: bytes | None = None) -> None:
-        """Announce a write that may create a log, or that stores this `info`."""
+    def create(self, write: Callable[[], T], info: bytes | None = None) -> T:
+        """Begin and make a write that may create a log, or that stores this `info`."""
+        self._begin(info)
+        try:
+            return write()
+        except StaleError:
+            if not self._overlooked:
+                raise
+        self._begin(info)
+        return write()
+
+    def _begin(self, info: bytes | None) -> None:
+        self._deferred = None
         # An erase ends every lock, so under a lock the namespace is known to be listed.
         if not (held_lock := self._held_lock):
             self._namespace.before_create()
-        record = self.cached()
+        record = self._overlooked or self.cached()
         if held_lock and not held_lock.owns(record):
             record = self.read()
         for _ in without_pauses():
@@ -256,13 +271,16 @@ class RecordUpdater:
             self._erasure = None  # the row's version shows that it has not been erased
         elif self._erasure:
             self._erasure._before_create()
-        self.begin(data)
         put = Put(key, seal_row(key, data, NEVER), row.version if row else None)
-        try:
-            version = self.commit(put) if self._deferred else self._engine.store.put(*put)
-        except ConflictError:
-            self.end()
-            raise StaleError from None
+
+        def write() -> str:
+            try:
+                return self.commit(put) if self._deferred else self._engine.store.put(*put)
+            except ConflictError:
+                self.end()
+                raise StaleError from None
+
+        version = self.create(write, data)
         self.end_create(key, partial(self._undo_info, key, version, is_new=not row), info=data)
         return version
 

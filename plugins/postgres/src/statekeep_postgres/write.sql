@@ -13,7 +13,7 @@ SET search_path FROM CURRENT
 -- Plans are kept, and one made while a table was small would otherwise scan it as it grows.
 SET enable_seqscan = off SET jit = off
 AS $$
--- Schema version 3, usable by releases that know version 1.
+-- Schema version 3, usable by releases that know version 3.
 -- That line is parsed. It is here and not in a row, so that it moves with the code it describes:
 -- a dump of the schema alone has it, and logical replication does not copy it.
 DECLARE
@@ -90,12 +90,9 @@ BEGIN
     ELSIF _action = 'put' AND _expected IS NULL THEN
         INSERT INTO statekeep_items SELECT unnest(_keys), _version, unnest(_data)
             ON CONFLICT (key) DO NOTHING;
-    ELSIF _action IN ('put', 'replace indexed') THEN
+    ELSIF _action = 'put' THEN
         UPDATE statekeep_items SET version = _version, data = _data[1]
             WHERE key = _keys[1] AND version = _expected;
-    ELSIF _action = 'create indexed' THEN
-        INSERT INTO statekeep_items VALUES (_keys[1], _version, _data[1])
-            ON CONFLICT (key) DO NOTHING;
     ELSIF _action = 'discard' THEN
         DELETE FROM statekeep_items WHERE key = ANY (_keys);
     ELSIF _action = 'delete items' THEN
@@ -119,14 +116,6 @@ BEGIN
                 ON CONFLICT (key) DO UPDATE SET version = _version, data = excluded.data;
         END IF;
     END LOOP;
-    -- Workers that know version 2 send these while the schema is updated under them. After the
-    -- first key come the index entries: those to add have data, and the rest go.
-    IF _changed = 1 AND _action IN ('create indexed', 'replace indexed') THEN
-        INSERT INTO statekeep_items
-            SELECT unnest(_keys[2:cardinality(_data)]), _version, unnest(_data[2:])
-            ON CONFLICT (key) DO UPDATE SET version = _version, data = excluded.data;
-        DELETE FROM statekeep_items WHERE key = ANY (_keys[cardinality(_data) + 1:]);
-    END IF;
     IF _log IS NOT NULL
         AND (_action = 'delete logs' OR _action = 'rewrite' AND _expected IS NOT NULL) THEN
         DELETE FROM statekeep_records WHERE log = _log;

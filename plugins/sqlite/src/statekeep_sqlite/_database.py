@@ -131,7 +131,10 @@ class Database:
         inode = wal.st_ino if wal else None
         if cursor.wal_inode not in (None, inode):
             raise _RemovedError(os.fsdecode(self._pool.wal_file))
-        cursor.wal_inode = inode
+        # Until it has read in WAL mode, it has no WAL open, and the last to close may remove that.
+        if cursor.wal_inode is None and fetch(cursor, "PRAGMA journal_mode") == [("wal",)]:
+            fetch(cursor, "PRAGMA schema_version")
+            cursor.wal_inode = (wal := stat(self._pool.wal_file)) and wal.st_ino
         return wal.st_size if wal else 0
 
     def _guard(self, cursor: Cursor) -> Cursor:
