@@ -170,5 +170,12 @@ def as_bulk_work(work: Callable[[], T]) -> T:
     return context.run(work)
 
 
+def outside_locks(work: Callable[[], T]) -> T:
+    """Run work whose writes belong to no lock, unless it takes one itself."""
+    context = copy_context()
+    context.run(_in_context.set, {})
+    return context.run(as_bulk_work, work)
+
+
 def _place(namespace: Namespace, thread_id: str) -> _Place:
     return namespace.engine.marker.id, namespace.path, thread_id

@@ -32,7 +32,9 @@ ENTRY = b"1"
 class Lease(NamedTuple):
     """Who holds a thread's lock. Times are in microseconds."""
 
+    #: A random id, which is new each time that the lock is taken.
     holder: str
+    #: How long each renewal lasts.
     ttl: int = 0
     #: By the holder's clock.
     until: int = 0
@@ -41,6 +43,7 @@ class Lease(NamedTuple):
 
     @property
     def is_live(self) -> bool:
+        """Whether it has yet to run out, by this machine's clock."""
         return self.until > clock.now()
 
 
