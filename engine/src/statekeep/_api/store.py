@@ -136,14 +136,15 @@ class Store:
             yield key, self._rows.decode(key, row, as_type, raw)
 
     def entries(
-        self, prefix: str = "", *, raw: bool = False
+        self, prefix: str = "", *, after: str | None = None, raw: bool = False
     ) -> Iterator[tuple[str, Entry | StatekeepError]]:
         """As `items`, with each key's `Entry`, and without stopping at a key that cannot be read.
 
         Such a key comes with its error in place of an entry: it is damaged, newer than this
         release, under an encryption key that was not given, or of a class that is missing.
+        With `after`, it starts after that key.
         """
-        for key, row in self._rows.each_or_error(self._namespace.names(KEYS, prefix)):
+        for key, row in self._rows.each_or_error(self._namespace.names(KEYS, prefix, after)):
             try:
                 found = self._entry(key, row, None, raw) if isinstance(row, Row) else row
             except (ConfigError, CorruptDataError, EncodingError) as error:
