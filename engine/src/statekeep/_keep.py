@@ -309,16 +309,18 @@ class Keep:
         self,
         idle_for: float | timedelta,
         *,
+        where: Mapping[str, Any] | None = None,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Expiry:
         """Erase the threads, here and below, that have had no activity for `idle_for` seconds.
 
         A write that comes while this runs finds its thread whole, and keeps it, or finds it gone.
+        `where` filters on metadata as in `recent_threads`, and spares what does not match.
         With `dry_run` it only counts.
         """
         cutoff = clock.now() - clock.duration(idle_for, "idle_for")
-        return _admin.expiry.expire(self._namespace, cutoff, dry_run, progress)
+        return _admin.expiry.expire(self._namespace, cutoff, where, dry_run, progress)
 
     def upgrade(self, *, progress: Progress | None = None) -> int:
         """Bring a store that the first release made up to date, and return how many threads it has.

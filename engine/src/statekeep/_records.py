@@ -79,6 +79,10 @@ class ThreadInfo(BaseModel):
     __hash__ = None  # type: ignore[assignment]
 
 
+Status = Literal["running", "waiting", "failed", "crashed", "cancelled", "finished"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
 class ThreadSummary(_Record):
     """A thread as `recent_threads` lists it."""
 
@@ -91,6 +95,10 @@ class ThreadSummary(_Record):
     active_at: datetime
     #: Whether a run holds its lock.
     running: bool = False
+    #: How its latest run stands, or None if that is not known.
+    status: Status | None = None
+    #: Below the Keep that was asked.
+    namespace: tuple[str, ...] = ()
 
 
 class ThreadPage(_Record):
@@ -115,6 +123,8 @@ class DumpRecord(_Record):
     data: bytes = Field(default=b"", repr=False)
     #: When its thread was made and last active, in microseconds since 1970.
     times: tuple[int, int] | None = Field(default=None, exclude_if=lambda times: times is None)
+    #: With a log, its thread's status. A run that has not ended is "crashed" in a copy.
+    status: Status | None = Field(default=None, exclude_if=lambda status: status is None)
     expires_at: datetime | None = None
     #: If `kind` is a space that a later release has added, the traits that it is declared with.
     traits: tuple[str, ...] | None = Field(default=None, exclude_if=lambda traits: traits is None)

@@ -1,7 +1,7 @@
 """What an adapter for a framework needs beside `statekeep` itself."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from statekeep._api import thread_owner
 from statekeep._api.store import Store
@@ -9,6 +9,7 @@ from statekeep._codec import PLAIN
 from statekeep._codec.rules import Rules
 from statekeep._codec.unknown import with_packed_values
 from statekeep._errors import (
+    ConfigError,
     ConflictError,
     CorruptDataError,
     WrongTypeError,
@@ -16,24 +17,28 @@ from statekeep._errors import (
 )
 from statekeep._keep import Keep
 from statekeep._limits import check_counts
-from statekeep._records import Entry
+from statekeep._records import STATUSES, Entry
 from statekeep._runtime.cache import remembered
 from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.jsonable import jsonable
 from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.watching import watch
+from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.erasure import ErasureGuard, guard_from
+from statekeep._storage.guards import guards_of
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.removal import remove_parts
 from statekeep._storage.run_starts import RunStart
 from statekeep._storage.spaces import THREADS
+from statekeep._storage.statuses import Report, current_report, with_report, with_run_status
 from statekeep._storage.thread_info import OWNERS_FILLED_IN
-from statekeep._storage.thread_records import ThreadRecords, digest
+from statekeep._storage.thread_records import ThreadRecord, ThreadRecords, digest
 from statekeep_core import Retry
 
 __all__ = [
     "ErasureGuard",
     "Lookups",
+    "Report",
     "Retry",
     "WrongTypeError",
     "adapt",
@@ -43,16 +48,22 @@ __all__ = [
     "compile_filter",
     "delete_thread_info",
     "fill_in_owners",
+    "get_status",
     "is_lost_race",
     "is_running",
     "lookups",
     "owner_at_load",
     "remembered",
+    "report_status",
+    "reporting",
+    "set_status",
     "stream_twin",
     "twin",
     "undecoded_entry",
     "watch",
 ]
+
+_REPORTS = ("working", "started", "finished", "waiting", "failed", "cancelled", None)
 
 
 def adapt(
@@ -126,6 +137,68 @@ def is_running(keep: Keep, thread_id: str) -> bool:
         record = ThreadRecords(keep._namespace).get(digest(thread_id))
         return bool(record and record.is_running)
     return False
+
+
+@contextmanager
+def reporting(status: Report | Callable[[], Report]) -> Iterator[None]:
+    """Give a thread this status with each save, attachment or message that the block writes.
+
+    On a database it is part of the same commit, and a status that does not change costs nothing.
+    A function is called just before each write, and must not use the Keep.
+
+    The status is "finished", "waiting", "failed", "cancelled", or None if it is not known.
+    "working" says that a run is under way, which ends any status but "finished". If you would not
+    see that run fail, say "started": it also ends a "finished" that is over a second old.
+    """
+    if not callable(status):
+        _check_status(status, _REPORTS)
+    token = current_report.set(status if callable(status) else lambda: status)
+    try:
+        yield
+    finally:
+        current_report.reset(token)
+
+
+def report_status(keep: Keep, thread_id: str, status: Report) -> None:
+    """As `reporting`, for an outcome that comes with no write."""
+    _check_status(status, _REPORTS)
+    lock = guards_of(keep._namespace, thread_id).held_lock
+    _change(keep, thread_id, lambda record: with_report(record, status, lock.id if lock else None))
+
+
+def set_status(keep: Keep, thread_id: str, status: str) -> str:
+    """Say that a run is "running" or how it ended, within its lock. Return the status that holds.
+
+    "finished" leaves a "waiting" or "failed" that an adapter reported during the run. A run that
+    never says how it ended is "crashed" once its lock is free. This makes no thread.
+
+    Raises:
+        LockedError: The caller has lost the thread's lock.
+    """
+    _check_status(status, tuple(each for each in STATUSES if each != "crashed"))
+    record = _change(keep, thread_id, lambda record: with_run_status(record, status))
+    return record.status if record and record.status and not record.run else status
+
+
+def get_status(keep: Keep, thread_id: str) -> str | None:
+    """Return the status that `recent_threads` would show for a thread. It costs one read."""
+    keep._namespace.key(THREADS, thread_id)  # refuses a bad id
+    record = ThreadRecords(keep._namespace).get(digest(thread_id))
+    return record.shown_status if record else None
+
+
+def _change(
+    keep: Keep, thread_id: str, change: Callable[[ThreadRecord], ThreadRecord]
+) -> ThreadRecord | None:
+    namespace = keep._namespace
+    namespace.key(THREADS, thread_id)  # refuses a bad id
+    guards = guards_of(namespace, thread_id)
+    return RecordUpdater(namespace, thread_id, guards=guards).change(change)
+
+
+def _check_status(status: object, allowed: tuple[str | None, ...]) -> None:
+    if status not in allowed:
+        raise ConfigError(f"status must be one of {allowed}, not {status!r}.")
 
 
 def lookups(keep: Keep) -> Lookups:

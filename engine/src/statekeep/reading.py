@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from statekeep._messages.readers import readers as _readers
+from statekeep._records import STATUSES
 
 if TYPE_CHECKING:
+    from statekeep._keep import Keep
     from statekeep_readers._chat_files import Chat, ChatFile
     from statekeep_readers._formats.fields import as_text
     from statekeep_readers._formats.messages import is_message
@@ -18,6 +20,7 @@ else:
     __getattr__ = _readers.__getattr__
 
 __all__ = [
+    "STATUSES",
     "Chat",
     "ChatFile",
     "Match",
@@ -30,9 +33,21 @@ __all__ = [
     "ThreadView",
     "ToolUse",
     "as_text",
+    "count_by_status",
     "find",
     "is_message",
     "read_item",
     "read_message",
     "texts_in",
 ]
+
+
+def count_by_status(keep: "Keep", limit: int = 1000) -> dict[str, int]:
+    """Count the threads here and below that have each status, up to `limit` for each.
+
+    At the root it scans keys, and reads only the records of threads that may be running. So where
+    the store has no transactions, a writer's crash may add one to a count until the next sweep.
+    """
+    from statekeep._api import recent  # noqa: PLC0415 (many never list)
+
+    return recent.count_by_status(keep._namespace, limit)

@@ -11,6 +11,7 @@ from statekeep._storage.namespace import Namespace
 from statekeep._storage.secret import SECRET_KEY
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_records import ENTRY, ThreadRecord, ThreadRecords, digest
+from statekeep._storage.wide_index import INDEXED
 from statekeep_core import ANY
 
 
@@ -84,7 +85,12 @@ def _is_whole(thread: Part, record: ThreadRecord, actual: ThreadRecord) -> bool:
         record, create=False
     ) != [name[:78] for name in record.entries]:
         return False
-    entries = thread.namespace.engine.store.get_many(records.entry_keys(record.entries))
+    engine = thread.namespace.engine
+    if record.path is None and INDEXED in engine.marker.details:
+        return False
+    if records.wide_starts(record, create=False) != [name[:-8] for name in record.wide]:
+        return False
+    entries = engine.store.get_many(records.entry_keys(record.entries, record.wide))
     return all(entry and entry.data == ENTRY for entry in entries)
 
 

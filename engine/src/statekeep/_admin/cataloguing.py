@@ -7,6 +7,7 @@ from itertools import islice
 
 from statekeep._admin.inventory import each_result
 from statekeep._errors import BackendError, ConflictError
+from statekeep._storage import wide_index
 from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.held_locks import held_lock_on
 from statekeep._storage.namespace import Namespace
@@ -18,6 +19,7 @@ from statekeep_core import ANY
 
 def sweep(namespace: Namespace) -> None:
     """Remove what dead writers left: pending writes, entries, and locks with no thread."""
+    is_indexed = wide_index.INDEXED in namespace.engine.marker.details
     records = ThreadRecords(namespace)
     for _, record in records.all():
         with suppress(BackendError, ConflictError):  # a full store must still be swept
@@ -25,6 +27,8 @@ def sweep(namespace: Namespace) -> None:
                 RecordUpdater(namespace, record.thread_id).reconcile()
             elif isinstance(record, ThreadRecord) and record.is_lock_only and not record.is_running:
                 records.delete(record)
+            elif isinstance(record, ThreadRecord) and is_indexed:
+                wide_index.add(namespace, record)
     for _record in records_of(namespace, records.entries()):
         pass
 

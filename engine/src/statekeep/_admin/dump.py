@@ -6,7 +6,7 @@ A log travels whole, so that a thread is never seen half restored.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ormsgpack import packb
 
@@ -22,7 +22,7 @@ from statekeep._errors import (
     StaleError,
     WrongTypeError,
 )
-from statekeep._records import Damage, DumpRecord
+from statekeep._records import Damage, DumpRecord, Status
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._storage.catalog import RecordUpdater, Times, info_times
@@ -33,7 +33,7 @@ from statekeep._storage.row_ownership import portable, unwrap
 from statekeep._storage.rows import NEVER, Rows
 from statekeep._storage.spaces import KEYS, LOGS, NAMESPACES, STATES, THREADS, Declared
 from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
-from statekeep._storage.thread_records import ThreadRecords, digest
+from statekeep._storage.thread_records import ThreadRecord, ThreadRecords, digest
 from statekeep_core import Retry
 from statekeep_core._format import FORMAT
 
@@ -69,10 +69,12 @@ def fetch(part: Part, *, even_if_orphaned: bool = False) -> tuple[Content | None
 def counterpart(top: Namespace, part: Part | DumpRecord) -> Part:
     """The same place as `part`, below `top`."""
     path = part.path if isinstance(part, Part) else part.namespace
-    times = _listed_times(part) if isinstance(part, Part) else part.times
+    times, status = _listed(part) if isinstance(part, Part) else (part.times, part.status)
     declared = part.declared if isinstance(part, Part) else _declared(part)
     namespace = reduce(Namespace.child, path, top)
-    return Part(namespace, path, part.kind, part.name, times=times, declared=declared)
+    return Part(
+        namespace, path, part.kind, part.name, times=times, status=status, declared=declared
+    )
 
 
 def put(part: Part, content: Content, overwrite: bool) -> bool:
@@ -94,6 +96,8 @@ def put(part: Part, content: Content, overwrite: bool) -> bool:
         # Restoring over damage is what a backup is for.
         part.remove()
         is_written = write(part, content, overwrite)  # type: ignore[arg-type]
+    if part.kind in LOGS and (is_written or overwrite):
+        _put_status(part, trust_cache=is_written)
     if part.kind == KEYS:
         Lookups(part.namespace)._outdate()
     # A thread from format 1 comes without times, and has no owner until its adapter fills that in.
@@ -120,8 +124,8 @@ def would_write(part: Part, content: Content, overwrite: bool) -> bool:
 
 
 def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | Damage]:
-    def read(part: Part) -> tuple[Content | None, Times | None]:
-        return fetch(part)[0], _listed_times(part)
+    def read(part: Part) -> tuple[Content | None, Times | None, Status | None]:
+        return fetch(part)[0], *_listed(part)
 
     for part, result in survey(read, Inventory(top, declared=True), progress):
         if isinstance(result, Damage):
@@ -135,6 +139,7 @@ def records(top: Namespace, progress: Progress | None) -> Iterator[DumpRecord | 
                 name=part.name,
                 data=value.data,
                 times=result[1] and (result[1].created, result[1].active),
+                status=result[2],
                 expires_at=clock.to_datetime(value.expires) if value.expires else None,
                 traits=part.declared.traits if part.declared else None,
             )
@@ -254,6 +259,18 @@ def _put_log(part: Part, bodies: list[Body], overwrite: bool) -> bool:
     return log.write(write)
 
 
+def _put_status(part: Part, trust_cache: bool) -> None:
+    def change(record: ThreadRecord) -> ThreadRecord:
+        if record.is_running:
+            return record  # a run in the destination has its own
+        is_open = part.status in ("running", "crashed")
+        return record._replace(status=None if is_open else part.status, run="-" * is_open)
+
+    updater = RecordUpdater(part.namespace, part.name)
+    if not (trust_cache and (record := updater.cached()) and change(record) == record):
+        updater.change(change)
+
+
 def _leads_to(present: Content, content: Content) -> bool:
     """Whether a write loses nothing: it is the same, or a log that has only grown since."""
     return present == (content if isinstance(content, Value) else content[: len(present)])
@@ -266,12 +283,12 @@ def _differs(part: Part) -> ConflictError:
     )
 
 
-def _listed_times(part: Part) -> Times | None:
-    """The times on the record of the thread that `part` belongs to, if it has one."""
+def _listed(part: Part) -> tuple[Times | None, Status | None]:
+    """The times on the record of the thread that `part` belongs to, and for a log its status."""
     if part.kind in (*LOGS, THREADS):
         with suppress(CorruptDataError, NewerDataError):
             record = ThreadRecords(part.namespace).get(digest(part.name))
-            return (
-                Times(record.created, record.active) if record and not record.is_lock_only else None
-            )
-    return None
+            if record and not record.is_lock_only:
+                status = cast(Status | None, "crashed" if record.run else record.status)
+                return Times(record.created, record.active), status if part.is_log else None
+    return None, None

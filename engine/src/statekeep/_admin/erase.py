@@ -9,6 +9,7 @@ from typing import TypeVar
 from statekeep._admin import cataloguing
 from statekeep._admin.inventory import DATA, KINDS
 from statekeep._errors import BackendError, ConflictError, CorruptDataError
+from statekeep._storage import wide_index
 from statekeep._storage.engine import Engine
 from statekeep._storage.listings import Closed, end_leases
 from statekeep._storage.namespace import Namespace, names_in
@@ -52,6 +53,7 @@ def _free(top: Namespace, erased: dict[tuple[str, ...], Namespace]) -> None:
     engine = top.engine
     if not top.path:
         _erase_strays(top)
+        wide_index.sweep(engine)
         engine.sweep()
         return
     if _sweep_namespaces(engine, list(erased.values())):

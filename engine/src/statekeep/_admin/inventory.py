@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from statekeep._admin.plugin_data import log_class
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._messages.log import MessageLog
-from statekeep._records import Damage, Kind, Location
+from statekeep._records import Damage, Kind, Location, Status
 from statekeep._states.log import StateLog
 from statekeep._storage.bulk import pages
 from statekeep._storage.cached_log import CachedLog
@@ -40,6 +40,8 @@ class Part(NamedTuple):
     in_pool: bool = False
     #: In a copy, the times that the original's thread has in its catalog.
     times: tuple[int, int] | None = None
+    #: In a copy, the status of the original's thread.
+    status: Status | None = None
     #: If `kind` is a plugin's space, how that is declared.
     declared: Declared | None = None
 

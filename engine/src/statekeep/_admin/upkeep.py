@@ -12,6 +12,7 @@ from statekeep._records import Damage, Kind, Pruning, Usage
 from statekeep._states import retention
 from statekeep._states.log import StateLog
 from statekeep._states.retention import Pruned, Rules
+from statekeep._storage import wide_index
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import KEYS, MESSAGES, NAMESPACES, STATES
@@ -70,6 +71,8 @@ def prune(
         for namespace in top.walk():
             counts["expired_keys"] += plugin_data.sweep(namespace)
             cataloguing.sweep(namespace)
+        if not top.path:
+            wide_index.sweep(top.engine)
         top.engine.sweep()
     return Pruning(**counts, damaged=damaged)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
-from statekeep._api.recent import recent_page
 from statekeep._api.thread_owner import owner_changed
 from statekeep._errors import CorruptDataError, WrongTypeError
 from statekeep._limits import check_counts, check_id, check_mapping
@@ -60,6 +59,8 @@ class Threads:
         limit: int = 50,
         cursor: str | None = None,
         *,
+        status: str | None = None,
+        recursive: bool = False,
         raw: bool = False,
     ) -> ThreadPage:
         """A page of threads, the one with the latest activity first.
@@ -69,16 +70,21 @@ class Threads:
         Leave `owner` out to list everyone's: None is refused, since a missing user id gives it.
         A thread that is written to while you page moves to the first page, and is never repeated.
 
+        `status` is "running", "waiting", "failed", "crashed", "cancelled" or "finished".
+        `recursive` includes the namespaces below. The first call that needs the store-wide index
+        builds it, which reads every thread's record.
+
         Raises:
-            ConfigError: The owner, the cursor or filter is not valid.
+            ConfigError: The owner, the status, the cursor or filter is not valid.
         """
+        from statekeep._api.recent import recent_page  # noqa: PLC0415 (many never list)
+
         if owner is None:
             raise WrongTypeError(
                 "recent_threads was given owner=None. To list everyone's threads, leave owner out."
             )
-        return recent_page(
-            self._namespace, None if owner is ANY else owner, where, limit, cursor, raw
-        )
+        wanted = None if owner is ANY else owner
+        return recent_page(self._namespace, wanted, where, limit, cursor, status, recursive, raw)
 
     def update_thread(
         self,

@@ -30,6 +30,7 @@ from statekeep._storage.key_index import IndexedLog, key_hash
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import check_condition
 from statekeep._storage.spaces import STATES
+from statekeep._storage.statuses import current_report
 from statekeep_core import ANY, Expected
 
 # A subgraph's result repeats the whole state, so large attachments are deltas too.
@@ -233,7 +234,8 @@ class StateLog(IndexedLog):
         """Store `attachment`, in another call's write if one takes it. This takes the lock."""
         fairness, key = self.namespace.engine.fairness, self.journal.key
         try:
-            self.batch.join(attachment)
+            if not current_report.get():  # another call's write would not carry the status
+                self.batch.join(attachment)
             with suppress(StaleError):
                 self._try_attach(attachment, fresh=False)
             if not attachment.is_done:

@@ -26,6 +26,7 @@ from statekeep._storage.held_locks import HeldLock
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
+from statekeep._storage.statuses import current_report
 from statekeep_core import Append, LogSlice
 
 T = TypeVar("T")
@@ -61,6 +62,8 @@ class CachedLog:
         # Until then, the thread's record is recent enough.
         self._listed_until = 0
         self._written: str | None = None
+        # Whether the cached record has the status of every write to this log so far.
+        self._knows_status = False
         self._epoch = journal.epoch
         self.reset()
 
@@ -137,7 +140,10 @@ class CachedLog:
         journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
         if guards.held_lock:
             self._write_locked(guards, bodies, Times.now())
-        elif not self._home or (journal.length and clock.now() < self._listed_until):
+        elif not self._home or (
+            journal.length and clock.now() < self._listed_until and not current_report.get()
+        ):
+            self._knows_status &= self._written == journal.version
             journal.append(bodies)
         else:
             self._write_listed(guards, bodies, Times.now())
@@ -291,7 +297,7 @@ class CachedLog:
             ):
                 held_lock.check(RecordUpdater(self.namespace, self.name).read())
             # The thread record was just read, or no other writer has come: trust the cached one.
-            self._written = journal.version
+            self._written, self._knows_status = journal.version, True
             self._write_listed(guards, bodies, times, is_rewrite=is_rewrite)
             held_lock.known_ends[self.space] = journal.epoch, journal.length
 
@@ -301,7 +307,8 @@ class CachedLog:
         self, guards: Guards, bodies: Sequence[Body], times: Times, *, is_rewrite: bool = False
     ) -> None:
         """Append `bodies`, or rewrite the log as them, and keep the thread's record correct."""
-        updater, journal = RecordUpdater(self.namespace, self.name, times, guards), self.journal
+        journal, report = self.journal, current_report.get() if bodies and times.active else None
+        updater = RecordUpdater(self.namespace, self.name, times, guards, report=report)
 
         def write() -> None:
             if updater.needs_commit:
@@ -332,15 +339,22 @@ class CachedLog:
             updater.create(write_or_end)
             updater.end_create(journal.key, partial(journal.rewrite, []))
             self._note_in(guards.starts)
-            self._listed_until = times.active + TIME_RESOLUTION
+            self._listed_until, self._knows_status = times.active + TIME_RESOLUTION, True
         else:
             # Any other writer to the log has probably updated the thread's record too.
-            is_ours, active = self._written == journal.version, 0
+            is_ours = self._written == journal.version and (self._knows_status or not report)
+            active = 0
             # Ignore a failed catalog update, so that pruning works on a full disk.
             with suppress(BackendError) if is_rewrite else nullcontext():
                 active = updater.touch(trust_cache=is_ours, may_defer=not is_rewrite)
             write()
             self._listed_until = active + TIME_RESOLUTION
+            self._knows_status |= not is_ours or updater.needs_commit
+        updater.end_report(self._is_unchanged)
+
+    def _is_unchanged(self) -> bool:
+        found = self.journal.backend.read(self.journal.key, 0, 0)
+        return found is not None and found.version == self.journal.version
 
     def _retry(self, operation: Callable[[*Ts], T], arguments: tuple[*Ts], tail: int) -> T:
         def attempt() -> T:

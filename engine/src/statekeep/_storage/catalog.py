@@ -28,9 +28,17 @@ from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows, seal_row
 from statekeep._storage.spaces import LOGS, THREADS
+from statekeep._storage.statuses import Report, with_report
 from statekeep._storage.thread_extras import remove_declared
 from statekeep._storage.thread_info import owners_in
-from statekeep._storage.thread_records import REVOKED, Lease, ThreadRecord, ThreadRecords, digest
+from statekeep._storage.thread_records import (
+    INDEXING,
+    REVOKED,
+    Lease,
+    ThreadRecord,
+    ThreadRecords,
+    digest,
+)
 from statekeep_core import ANY, Append, Put
 from statekeep_core._retry import without_pauses
 
@@ -67,7 +75,8 @@ def info_times(updated_at: object) -> Times:
 class RecordUpdater:
     """Keeps one thread's record correct around one write, whose `times` it copies there.
 
-    With `ends_lock`, a removal takes the thread's lock from its holder.
+    With `ends_lock`, a removal takes the thread's lock from its holder. `report` gives the status
+    that the write shows.
     """
 
     def __init__(
@@ -78,7 +87,9 @@ class RecordUpdater:
         guards: Guards = UNGUARDED,
         *,
         ends_lock: bool = False,
+        report: Callable[[], Report] | None = None,
     ) -> None:
+        self._has_report, self._report = report is not None, report() if report else None
         self._held_lock, self._erasure = guards.held_lock, guards.erasure
         self._ends_lock = ends_lock
         self._namespace = namespace
@@ -120,6 +131,41 @@ class RecordUpdater:
         else:
             self._put(record)
 
+    def change(self, change: Callable[[ThreadRecord], ThreadRecord]) -> ThreadRecord | None:
+        """Store what `change` makes of the record, if there is one. It starts from the cache."""
+        record, held_lock = self.cached(), self._held_lock
+        if not record or change(record) == record or (held_lock and not held_lock.owns(record)):
+            record = self.read()
+        retry = without_pauses()
+        while True:
+            if held_lock:
+                held_lock.check_open()
+                held_lock.check(record)
+            with suppress(ConflictError):
+                return self._put(new) if record and (new := change(record)) != record else record
+            retry.after_conflict()
+            record = self.read()
+
+    def end_report(self, is_last_write: Callable[[], bool]) -> None:
+        """Store the status after the write, unless it was committed with it or is the same.
+
+        Before the write, the status of a run that is then refused could replace the winner's.
+        """
+        if not self._has_report or self._deferred:
+            return
+        # The write is stored, so its caller must not see a failure. The next report mends it.
+        with suppress(BackendError, ConflictError, CorruptDataError, NewerDataError):
+            record = self.cached() or self.read()
+            for _ in without_pauses():
+                if not record or record.is_lock_only or self._with_report(record) == record:
+                    return
+                with suppress(ConflictError):
+                    self._put(self._with_report(record))
+                    return
+                record = self.read()
+                if not is_last_write():
+                    return
+
     @property
     def needs_commit(self) -> bool:
         """Whether `touch` or `create` left the record for `commit`, through which to write."""
@@ -146,11 +192,15 @@ class RecordUpdater:
         record = self.without_expiry((self.cached() if trust_cache else None) or self.read())
         retry = without_pauses()
         while record and not (record.is_lock_only or pending_writes.any_dead(record.pending)):
-            if record.active + TIME_RESOLUTION > self._times.active:
-                return record.active
-            if may_defer and self._engine.store.can_commit:
-                self._deferred = self._with_times(record)
+            is_recent = record.active + TIME_RESOLUTION > self._times.active
+            if self._report == "started" and record.status == "finished" and not is_recent:
+                record = record._replace(status=None)  # free, since the record is moving anyway
+            new = self._with_report(record)
+            if may_defer and self._engine.store.can_commit and (new != record or not is_recent):
+                self._deferred = self._with_times(new)
                 return self._deferred.active
+            if is_recent:
+                return record.active
             try:
                 return self._put(self._with_times(record)).active
             except ConflictError:
@@ -184,7 +234,7 @@ class RecordUpdater:
             record = self.without_expiry(record)
             is_in_doubt = self.was_damaged or (record and record.pending)
             if self._engine.store.can_commit and not is_in_doubt:
-                record = self._with_times(record)
+                record = self._with_report(self._with_times(record))
                 self._deferred = record if info is None else _with_info(record, info)
                 return
             if record and record.pending and not self.refreshed(record):
@@ -235,7 +285,7 @@ class RecordUpdater:
                     self._remove(record)
                     return
                 record = record if info is None else _with_info(record, info)
-                self._put(record._replace(pending=[]), may_fail=True)
+                self._put(self._with_report(record)._replace(pending=[]), may_fail=True)
                 return
         self.reconcile(has_written=True)
 
@@ -355,6 +405,11 @@ class RecordUpdater:
         created = min(created, times.created or created)
         return record._replace(created=created, active=max(record.active, times.active))
 
+    def _with_report(self, record: ThreadRecord) -> ThreadRecord:
+        if not self._has_report:
+            return record
+        return with_report(record, self._report, self._held_lock.id if self._held_lock else None)
+
     def _has_log(self, space: str) -> bool:
         try:
             key = self._namespace.key(space, self._thread_id)
@@ -366,6 +421,7 @@ class RecordUpdater:
         self, record: ThreadRecord | None, kind: str, owners: Sequence[str] = ()
     ) -> ThreadRecord:
         self._own_write = self._own_write or pending_writes.new(kind)
+        may_be_new = not record or record.is_lock_only or not record.version or record.pending
         record = _with_owners(self._with_times(record), owners)
         others = self._other_writes(record)
         # With a pending write it may lack its entries, if the writer that created it has died.
@@ -373,6 +429,9 @@ class RecordUpdater:
             record._replace(pending=[*others, self._own_write]), renew_entries=bool(record.pending)
         )
         self.is_announced = True
+        # After the put: either this sees that the index is wanted, or its builder sees the record.
+        if may_be_new and stored.path is None and INDEXING in self._engine.marker.refresh()[0]:
+            stored = self._put(stored._replace(path=self._namespace.path))
         self._begun = None if record.pending or self.was_damaged else stored
         return stored
 
@@ -380,6 +439,8 @@ class RecordUpdater:
         self._is_removal = True
         if record and record.lease and self._ends_lock:
             record = record._replace(lease=REVOKED)
+        if record and self._times.active:
+            record = record._replace(status=None)  # the log that showed it is being cleared
         try:
             self._announce(record, kind)
         except ConflictError:
@@ -412,7 +473,7 @@ class RecordUpdater:
 
     def _delete(self, record: ThreadRecord) -> None:
         if record.lease and record.lease.holder:
-            self._put(record._replace(created=0, active=0, info=b"", owners=(), pending=()))
+            self._put(_reset(record)._replace(created=0, owners=(), pending=()))
         else:
             self._remember(None)
             self._records.delete(record)
@@ -428,8 +489,9 @@ class RecordUpdater:
         if record is None:
             cache.drop(self._key)
         else:
-            names = len(record.thread_id) + sum(map(len, record.owners))
-            cache.put(self._key, record, 1200 + len(record.info or b"") + 4 * names)
+            names = sum(map(len, (record.thread_id, *record.owners, *(record.path or ()))))
+            size = 1250 + len(record.info or b"") + 200 * len(record.wide) + 4 * names
+            cache.put(self._key, record, size)
         return record
 
 
@@ -444,4 +506,5 @@ def _with_owners(record: ThreadRecord, owners: Sequence[str]) -> ThreadRecord:
 
 def _reset(record: ThreadRecord) -> ThreadRecord:
     """Clear the record of a thread that is gone, for a new thread with the same id."""
-    return record._replace(created=clock.now(), active=0, info=b"")
+    run = record.run if record.lease and record.lease.holder == record.run else ""
+    return record._replace(created=clock.now(), active=0, info=b"", status=None, run=run)

@@ -37,7 +37,7 @@ class Namespace:
             (parent.key(NAMESPACES, name), *parent.chain) if parent else ()
         )
         # Of fixed length however deep the path, and too costly for a tenant to collide.
-        self._digest = hashlib.sha256(self.chain[0].encode()).hexdigest()[:40] if parent else ""
+        self.digest = hashlib.sha256(self.chain[0].encode()).hexdigest()[:40] if parent else ""
 
     def child(self, name: str) -> "Namespace":
         self.engine.uses_namespaces = True
@@ -77,11 +77,11 @@ class Namespace:
         return self.engine.spaces[space]
 
     def prefix(self, space: str) -> str:
-        return f"{space}{self._digest}/"
+        return f"{space}{self.digest}/"
 
     def key(self, space: str, name: str) -> str:
         noun = self.engine.spaces[space].noun
-        return f"{space}{self._digest}/{check_name(name, noun).hex()}"
+        return f"{space}{self.digest}/{check_name(name, noun).hex()}"
 
     def subject(self, space: str, name: str) -> str:
         where = f" in the namespace {'/'.join(self.path)!r}" if self.path else ""

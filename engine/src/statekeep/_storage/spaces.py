@@ -43,7 +43,12 @@ RECENT: Final = "recent"
 SEGMENTS: Final = "segments"
 WRITE_CLAIMS: Final = "turns"
 SECRET: Final = "secret"
-OWN: Final = {*SPACES, THREAD_RECORDS, RECENT, SEGMENTS, WRITE_CLAIMS, SECRET, "meta", "parts"}
+#: The store-wide index of threads. No plugin can have declared a name with a digit.
+WIDE: Final = "recent0"
+OWN: Final = {
+    *SPACES,
+    *(THREAD_RECORDS, RECENT, SEGMENTS, WRITE_CLAIMS, SECRET, WIDE, "meta", "parts"),
+}
 
 #: The marker's detail `space:<name>` declares a space, and is a list of its traits.
 DECLARATION: Final = "space:"

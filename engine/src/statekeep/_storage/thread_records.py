@@ -3,6 +3,10 @@
 A record is at `cards<namespace>/<thread digest>`. An entry is a key of the form
 `recent<namespace>/<owner digest><inverted time><thread digest><nonce>`, so a scan gives threads
 newest first. Each record has one entry under `ALL`, and one under its owner.
+
+A record that has its namespace's `path` also has entries in the store-wide index, whose names are
+`<group><inverted time><thread digest><namespace digest><nonce>`. A group is `ALL`, an owner or a
+status. Threads at the root are there only by status, since their own entries serve for the rest.
 """
 
 import hashlib
@@ -18,13 +22,19 @@ from statekeep._storage.checksum import seal, seed_of, unseal
 from statekeep._storage.headers import optional_fields, pack_header, parse_header
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.secret import hashing_secret
-from statekeep._storage.spaces import RECENT, THREAD_RECORDS
+from statekeep._storage.spaces import RECENT, THREAD_RECORDS, WIDE
 from statekeep_core import Append, Item, Put, StoreBackend, scan_all
 
 ALL = "0" * 32
+#: Stands for the root's digest, which is empty, in the store-wide index.
+ROOT = "0" * 40
+#: The marker's detail which says that every new record must be in the store-wide index.
+INDEXING = "indexing"
 BATCH = 500
 _END_OF_TIME = 16**14 - 1
 _FIELDS = (str, int, int, (bytes, type(None)), list, list, list)
+_OUTCOMES = (None, "finished", "waiting", "failed", "cancelled")
+_UNKNOWN = "its record in the catalog has an unknown form"
 # Only an entry's key matters, but an empty value would look like damage.
 ENTRY = b"1"
 
@@ -69,6 +79,14 @@ class ThreadRecord(NamedTuple):
     entries: Sequence[str] = ()
     version: str | None = None
     lease: Lease | None = None
+    #: How its last run ended, or what an adapter has reported of the present one.
+    status: str | None = None
+    #: The lock's holder, from when a run says that it is running until it says how it ended.
+    run: str = ""
+    #: Its namespace, if it is in the store-wide index.
+    path: tuple[str, ...] | None = None
+    #: The names of its entries there.
+    wide: Sequence[str] = ()
 
     @property
     def is_lock_only(self) -> bool:
@@ -77,6 +95,10 @@ class ThreadRecord(NamedTuple):
     @property
     def is_running(self) -> bool:
         return self.lease is not None and self.lease.is_live
+
+    @property
+    def shown_status(self) -> str | None:
+        return "running" if self.is_running else "crashed" if self.run else self.status
 
     @property
     def time(self) -> int:
@@ -115,22 +137,23 @@ class ThreadRecords:
 
     def __init__(self, namespace: Namespace) -> None:
         self._engine = namespace.engine
+        self._namespace = namespace
         self._records = namespace.prefix(THREAD_RECORDS)
         self._entries = namespace.prefix(RECENT)
 
     def key(self, thread: str) -> str:
         return self._records + thread
 
-    def entry_keys(self, names: Sequence[str]) -> list[str]:
-        return [self._entries + name for name in names]
+    def entry_keys(self, names: Sequence[str], wide: Sequence[str] = ()) -> list[str]:
+        return [self._entries + name for name in names] + [f"{WIDE}/{name}" for name in wide]
 
     def get(self, thread: str) -> ThreadRecord | None:
         """The record with this digest."""
-        return _parse(self.key(thread), self._engine.store.get(self.key(thread)))
+        return parse_record(self.key(thread), self._engine.store.get(self.key(thread)))
 
     def get_many(self, threads: Sequence[str]) -> list[ThreadRecord | None]:
         keys = list(map(self.key, threads))
-        return list(map(_parse, keys, self._engine.store.get_many(keys))) if keys else []
+        return list(map(parse_record, keys, self._engine.store.get_many(keys))) if keys else []
 
     def each(self, threads: Iterable[str]) -> Iterator[tuple[str, ThreadRecord | Exception | None]]:
         """Each digest with its record, or with the reason why that cannot be read."""
@@ -172,18 +195,19 @@ class ThreadRecords:
             # A name is never used twice, so a late discard cannot remove an entry that is in use.
             new = [start + os.urandom(4).hex() for start in starts]
             record = record._replace(entries=new)
-        key = self.key(digest(record.thread_id))
-        fields: list[object] = [
-            *record[:4],
-            list(record.owners),
-            list(record.pending),
-            list(record.entries),
-        ]
-        if record.lease:
-            fields.append({"lease": list(record.lease)})
-        data, store = seal(seed_of(key), pack_header(fields)), self._engine.store
-        put, added = Put(key, data, record.version), self.entry_keys(new)
-        removed = self.entry_keys(old) if new or record.is_lock_only else []
+        key, store = self.key(digest(record.thread_id)), self._engine.store
+        # A commit has no chance to ask whether the index is wanted, but needs no request for it.
+        if record.path is None and (store.can_commit or INDEXING in self._engine.marker.details):
+            record = record._replace(path=self._namespace.path)
+        before = record.wide
+        kept = {} if renew_entries else {name[:-8]: name for name in before}
+        wide = [kept.get(each) or each + os.urandom(4).hex() for each in self.wide_starts(record)]
+        record = record._replace(wide=wide)
+        put = Put(key, seal(seed_of(key), _pack(record)), record.version)
+        added = self.entry_keys(new, [name for name in wide if name not in before])
+        removed = self.entry_keys(
+            old if new or record.is_lock_only else (), [name for name in before if name not in wide]
+        )
         if not (added or removed or also):
             version = store.put(*put)
         elif store.can_commit:
@@ -199,7 +223,7 @@ class ThreadRecords:
     def delete(self, record: ThreadRecord) -> None:
         store = self._engine.store
         store.delete(self.key(digest(record.thread_id)), record.version)
-        store.discard(self.entry_keys(record.entries))
+        store.discard(self.entry_keys(record.entries, record.wide))
 
     def entry_starts(self, record: ThreadRecord, *, create: bool = True) -> list[str]:
         """The names that its entries should have, less their nonces."""
@@ -207,6 +231,21 @@ class ThreadRecords:
             return []
         owners = (self.owner_digest(owner, create=create) for owner in record.owners)
         return [start + record.position for start in (ALL, *owners)]
+
+    def wide_starts(self, record: ThreadRecord, *, create: bool = True) -> list[str]:
+        """The same for the store-wide index."""
+        if record.path is None or record.is_lock_only:
+            return []
+        starts = self.entry_starts(record, create=create) if record.path else []
+        # Only the clock tells a lock that is held from one that has run out, so it has both.
+        statuses = [record.status] if record.status and not record.run else []
+        if record.run or (record.lease and record.lease.holder):
+            statuses.append("running")
+        starts += [self.status_digest(each, create=create) + record.position for each in statuses]
+        return [start + (self._namespace.digest or ROOT) for start in starts]
+
+    def status_digest(self, status: str, *, create: bool = True) -> str:
+        return self.owner_digest(f"\0{status}", create=create)
 
     def owner_digest(self, owner: str, *, create: bool = True) -> str:
         """A layer may hide values but never keys, so under one the digest has a secret key."""
@@ -235,15 +274,36 @@ def _put_in_steps(store: StoreBackend, put: Put, added: dict[str, bytes], gone: 
     return version
 
 
-def _parse(key: str, item: Item | None) -> ThreadRecord | None:
+def _pack(record: ThreadRecord) -> bytes:
+    fields = [*record[:4], list(record.owners), list(record.pending), list(record.entries)]
+    optional: dict[str, object] = {}
+    if record.lease:
+        optional["lease"] = list(record.lease)
+    if record.status or record.run:
+        optional["status"] = [record.status, record.run]
+    if record.path is not None:
+        optional["wide"] = [list(record.path), list(record.wide)]
+    return pack_header([*fields, optional] if optional else fields)
+
+
+def parse_record(key: str, item: Item | None) -> ThreadRecord | None:
     if item is None:
         return None
     data = bytes(unseal(seed_of(key), item.data))
-    fields = parse_header(data, _FIELDS)
-    if all(type(name) is str for name in (*fields[4], *fields[5], *fields[6])):
-        match optional_fields(data).get("lease") if b"lease" in data else None:
-            case None:
-                return ThreadRecord._make((*fields, item.version, None))
-            case [str(holder), int(ttl), int(until), int(beat)]:
-                return ThreadRecord._make((*fields, item.version, Lease(holder, ttl, until, beat)))
-    raise NewerDataError("its record in the catalog has an unknown form")
+    record = ThreadRecord._make(
+        (*parse_header(data, _FIELDS), item.version, None, None, "", None, ())
+    )
+    for field in optional_fields(data).items():
+        match field:
+            case "lease", [str(holder), int(ttl), int(until), int(beat)]:
+                record = record._replace(lease=Lease(holder, ttl, until, beat))
+            case "status", [str() | None as status, str(run)] if status in _OUTCOMES:
+                record = record._replace(status=status, run=run)
+            case "wide", [list(path), list(wide)]:
+                record = record._replace(path=tuple(path), wide=wide)
+            case "lease" | "status" | "wide", _:
+                raise NewerDataError(_UNKNOWN)
+    names = (*record.owners, *record.pending, *record.entries, *(record.path or ()), *record.wide)
+    if any(type(name) is not str for name in names):
+        raise NewerDataError(_UNKNOWN)
+    return record
