@@ -238,6 +238,16 @@ class ResentCommit(MemoryStore):
             return over_a_socket(lambda: MemoryStore.commit(self, *parts))
 
 
+class OneNotification(MemoryStore):
+    class Logs(MemoryLogs):
+        def watch(self, hear):
+            super().watch(lambda topics: hear(topics) and not topics)
+
+    def __init__(self):
+        super().__init__()
+        self.logs = self.Logs()
+
+
 _stores = {}
 
 

@@ -64,6 +64,11 @@ def test_the_kit_names_the_rule_that_a_faulty_backend_breaks(tmp_path, fault):
     assert f"Broken rule: {RULES[fault]}" in result.stdout
 
 
+def test_the_kit_catches_a_watch_that_stops_listening(tmp_path):
+    result = run_kit(tmp_path, "OneNotification", "hears_notify")
+    assert "Broken rule: Once watch has called hear, it hears each notify" in result.stdout
+
+
 @pytest.mark.parametrize("fault", LATE_RULES)
 def test_the_kit_catches_a_late_request_that_changes_something(tmp_path, fault):
     result = run_kit(tmp_path, fault, "late_request")

@@ -19,7 +19,7 @@ Rules for both:
 import enum
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import ClassVar, Final, NamedTuple, TypeAlias
@@ -278,6 +278,16 @@ class CheckpointerBackend(_Backend):
         logs if this raises `CorruptDataError`.
         """
         return {}
+
+    def notify(self, topic: str) -> None:
+        """Send 32 hex digits to each `watch` on this store. Try once: a loss only costs time."""
+
+    def watch(self, hear: Callable[[Sequence[str]], bool]) -> None:
+        """Pass the topics of `notify` to `hear` until it returns False. This has its own thread.
+
+        Also call it with none, once you listen and about ten times a second. If you cannot listen,
+        return. If the connection fails, raise `BackendError`, and this is called again.
+        """
 
 
 def new_version() -> str:

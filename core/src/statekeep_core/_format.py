@@ -113,18 +113,15 @@ class Marker:
                 return
 
     def _put(self, details: dict[str, Any], if_version: str | None) -> None:
-        self._store.put(_KEY, _encode(FORMAT, self.layers, details), if_version)
+        # The check tells a changed digit from a later format. The first release has it too.
+        marker = {"format": FORMAT, "layers": self.layers, "check": _check(FORMAT, self.layers)}
+        marker |= {"details": details, "details_check": _check(details)}
+        self._store.put(_KEY, json.dumps(marker).encode(), if_version)
         self.details, self.format = details, FORMAT
 
 
 def _check(*fields: object) -> str:
     return xxh32_hexdigest(json.dumps(fields).encode())
-
-
-def _encode(number: int, layers: list[str], details: dict[str, Any]) -> bytes:
-    # The check tells a changed digit from a later format. The first release has it too.
-    marker = {"format": number, "layers": layers, "check": _check(number, layers)}
-    return json.dumps(marker | {"details": details, "details_check": _check(details)}).encode()
 
 
 def _decode(data: bytes, where: str) -> tuple[int, list[str], dict[str, Any]]:
@@ -144,8 +141,7 @@ def _decode(data: bytes, where: str) -> tuple[int, list[str], dict[str, Any]]:
         raise NewerDataError(
             f"The store at {where} has format {number}. {reads} Upgrade statekeep."
         )
-    if number == FORMAT and (
-        "details" not in marker or marker.get("details_check") != _check(details)
-    ):
+    has_details = "details" in marker and marker.get("details_check") == _check(details)
+    if number == FORMAT and not has_details:
         raise damaged
     return number, layers, details

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any, Generic, TypeVar, cast
 
-from statekeep_core._contracts import CheckpointerBackend, StoreBackend
+from statekeep_core._contracts import CheckpointerBackend, StoreBackend, _Backend
 
 B = TypeVar("B", bound=StoreBackend | CheckpointerBackend)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,7 +28,7 @@ def _forwarded(method: F, *, writes: bool = False, unless_own: str | None = None
     return cast(F, update_wrapper(call, method, updated=()))  # not abstract, even if `method` is
 
 
-class Layer(Generic[B]):
+class Layer(_Backend, Generic[B]):
     def __init__(self, inner: B, before_write: Callable[[], None] | None = None) -> None:
         """`inner` is the backend below. `before_write` is called before a write is passed on."""
         self.inner: B = inner
@@ -40,6 +40,12 @@ class Layer(Generic[B]):
 
     def _forward(self, call: Callable[[], T]) -> T:
         return call()
+
+    delete = _forwarded(_Backend.delete, writes=True)
+    scan = _forwarded(_Backend.scan)
+    sweep = _forwarded(_Backend.sweep, writes=True)
+    upgrade = _forwarded(_Backend.upgrade, writes=True)
+    close = _forwarded(_Backend.close)
 
 
 class StoreLayer(Layer[StoreBackend], StoreBackend):
@@ -67,14 +73,9 @@ class StoreLayer(Layer[StoreBackend], StoreBackend):
     put = _forwarded(StoreBackend.put, writes=True)
     put_many = _forwarded(StoreBackend.put_many, writes=True, unless_own="put")
     commit = _forwarded(StoreBackend.commit, writes=True)
-    delete = _forwarded(StoreBackend.delete, writes=True)
     discard = _forwarded(StoreBackend.discard, writes=True, unless_own="delete")
-    scan = _forwarded(StoreBackend.scan)
     remains = _forwarded(StoreBackend.remains)
-    sweep = _forwarded(StoreBackend.sweep, writes=True)
-    upgrade = _forwarded(StoreBackend.upgrade, writes=True)
     pool_stats = _forwarded(StoreBackend.pool_stats)
-    close = _forwarded(StoreBackend.close)
 
 
 class CheckpointerLayer(Layer[CheckpointerBackend], CheckpointerBackend):
@@ -82,14 +83,11 @@ class CheckpointerLayer(Layer[CheckpointerBackend], CheckpointerBackend):
 
     read = _forwarded(CheckpointerBackend.read)
     read_many = _forwarded(CheckpointerBackend.read_many, unless_own="read")
+    notify = _forwarded(CheckpointerBackend.notify)
+    watch = _forwarded(CheckpointerBackend.watch)
     append = _forwarded(CheckpointerBackend.append, writes=True)
     rewrite = _forwarded(CheckpointerBackend.rewrite, writes=True)
-    delete = _forwarded(CheckpointerBackend.delete, writes=True)
-    scan = _forwarded(CheckpointerBackend.scan)
     remains = _forwarded(CheckpointerBackend.remains, unless_own="read")
-    sweep = _forwarded(CheckpointerBackend.sweep, writes=True)
-    upgrade = _forwarded(CheckpointerBackend.upgrade, writes=True)
-    close = _forwarded(CheckpointerBackend.close)
 
 
 def beside(log: object, store: StoreBackend, below: StoreBackend) -> StoreBackend:

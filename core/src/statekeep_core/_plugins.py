@@ -17,7 +17,6 @@ from statekeep_core._options import Options
 with suppress(RuntimeError):
     import concurrent.futures.thread  # noqa: F401
 
-_GROUP = "statekeep.backends"
 # Each entry point in this group is a mapping, from schemes to sentences on how to install them.
 _HINTS_GROUP = "statekeep.install_hints"
 
@@ -68,7 +67,7 @@ class Plugin:
 
 def installed() -> dict[str, list[importlib_metadata.EntryPoint]]:
     claims: dict[str, list[importlib_metadata.EntryPoint]] = {}
-    for entry in importlib_metadata.entry_points(group=_GROUP):
+    for entry in importlib_metadata.entry_points(group="statekeep.backends"):
         claims.setdefault(entry.name.lower(), []).append(entry)
     return claims
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from statekeep._api import owner_checks
+from statekeep._api.log_gauge import LogGauge
 from statekeep._api.owner_checks import OwnerGoneError
 from statekeep._api.store import expiry
 from statekeep._errors import (
@@ -26,23 +27,26 @@ from statekeep._messages.log import MessageLog
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.twins import stream_twin, twin
+from statekeep._runtime.waiting import Waiter
 from statekeep._runtime.watching import watch
 from statekeep._runtime.workers import Workers
 from statekeep._storage import row_ownership, rows
 from statekeep._storage.compression import compress, decompress
-from statekeep._storage.held_locks import subject_of
+from statekeep._storage.held_locks import outside_locks, subject_of
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.row_ownership import Owner, RowLinks
 from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.saved_index import Head, SavedIndex, index_of
 from statekeep._storage.secret import hashing_secret
 from statekeep._storage.spaces import INDEXES, LIVES, LOOKUPS, MESSAGES, Declared
+from statekeep._storage.thread_records import Lease, ThreadRecords, digest
 from statekeep._storage.thread_rows import remove_rows
 from statekeep_core import ANY, Expected, SearchBackend, in_parallel
 
 __all__ = [
     "Head",
     "Host",
+    "Lease",
     "Logs",
     "Owner",
     "OwnerGoneError",
@@ -98,6 +102,15 @@ class Host:
         """Call `fn`. Once its namespace has been erased, its writes raise `ErasedError`."""
         starts = current_starts(self._engine)
         return (starts[0] if starts else RunStart(self._engine)).call(partial(fn, *args))
+
+    def outside_locks(self, fn: Callable[..., T], /, *args: Any) -> T:
+        """Call `fn`. No lock that this process holds, or has lost, can refuse its writes."""
+        return outside_locks(partial(fn, *args))
+
+    def lease(self, thread_id: str) -> Lease | None:
+        """Return the lease on a thread's lock, which may have lapsed, or None if there is none."""
+        record = ThreadRecords(self._namespace).get(digest(thread_id))
+        return record and record.lease
 
     def owner(
         self, thread_id: str, message_id: str | None = None, *, must_exist: bool = True
@@ -170,6 +183,7 @@ class Host:
         found: T = _shared.setdefault(self._engine.cache.get(), {}).setdefault(make, make())
         return found
 
+    alease = twin(lease)
     aowner = twin(owner)
     amessages = twin(messages)
     ahasher = twin(hasher)
@@ -201,6 +215,11 @@ class _Space:
         cursor = self._start + after if after else self._start or "\0g"
         for name in self._namespace.names(self._space.name, self._start + prefix, cursor, page):
             yield name[len(self._start) :]
+
+    def pinned(self, thread: Owner) -> Self:
+        """Make this handle write for the thread as `Host.owner` gave it, and return the handle."""
+        self._thread = thread
+        return self
 
     def _name(self, name: str) -> str:
         if check_name(name, "name").startswith(b"\0"):
@@ -377,10 +396,17 @@ class Rows(_Space):
 
 
 class Logs(_Space):
-    """Lists that only grow, by name in a plugin's `space`. They are owned as `Rows` are."""
+    """Lists that only grow, by name in a plugin's `space`. They are owned as `Rows` are.
 
-    def __init__(self, keep: Keep, space: str, thread_id: str | None = None) -> None:
+    With `watched`, each write notifies those who `wait_past`, which costs one more request on
+    PostgreSQL and Redis. Give it to the writers and the waiters alike.
+    """
+
+    def __init__(
+        self, keep: Keep, space: str, thread_id: str | None = None, *, watched: bool = False
+    ) -> None:
         super().__init__(keep, space, thread_id, log=True)
+        self._is_watched = watched
 
     def append(
         self, name: str, values: Iterable[Any], *, ttl: _Ttl = None, if_length: int | None = None
@@ -413,7 +439,10 @@ class Logs(_Space):
                 journal.rewrite([])
 
         write, undoing = lambda: self._run(name, append), lambda: self._run(name, undo)
-        return owner_checks.write_for(namespace, [owner] if owner else [], write, undoing)
+        length = owner_checks.write_for(namespace, [owner] if owner else [], write, undoing)
+        if bodies:
+            self._notify(name)
+        return length
 
     def read(self, name: str, start: int = 0, limit: int | None = None) -> list[Any]:
         """Return up to `limit` values from position `start` on, and read no earlier ones."""
@@ -435,6 +464,45 @@ class Logs(_Space):
         """Remove a log."""
         owner_checks.check_locks(self._namespace, [self._thread_id] if self._thread_id else [])
         self._namespace.remove(self._space.name, self._name(name))
+        self._notify(name)
+
+    def wait_past(self, name: str, length: int, timeout: _Ttl = None) -> int:
+        """Wait while a log has `length` values, for at most `timeout`, and return its length.
+
+        That is 0 if it has expired or gone. The waiters on one log share a poll, which backs off
+        while the log is idle, so after a timeout the length may be a few seconds old.
+        """
+        waiter, seconds = self._waiter(name, length, timeout)
+        found = self._engine.waiters.get().wait(waiter, seconds)
+        return self.length(name) if found is None else found
+
+    async def await_past(self, name: str, length: int, timeout: _Ttl = None) -> int:
+        """The async form of `wait_past`. It holds no worker while it waits."""
+        waiter, seconds = self._waiter(name, length, timeout)
+        found = await self._engine.waiters.get().await_(waiter, seconds)
+        return await self.alength(name) if found is None else found
+
+    def _waiter(self, name: str, length: int, timeout: _Ttl) -> tuple[Waiter, float | None]:
+        if not isinstance(length, int) or length < 0:
+            raise ConfigError(f"length must be a whole number from 0 up, not {length!r}.")
+        seconds = None if timeout is None else clock.duration(timeout, "timeout") / 1e6
+        self._engine.check_open()
+        key, subject = self._key(name), self._namespace.subject(self._space.name, name)
+        gauge = LogGauge(self._namespace, key, subject)
+        return Waiter(self._topic(key), length, gauge, self._is_watched), seconds
+
+    def _notify(self, name: str) -> None:
+        if self._is_watched:
+            self._engine.waiters.get().notify(self._topic(self._key(name)))
+
+    def _topic(self, key: str) -> str:
+        """A server may let anyone listen. Without the store's id, they cannot even test a guess."""
+        return hashlib.blake2b(
+            f"{self._engine.marker.id} {key}".encode(), digest_size=16
+        ).hexdigest()
+
+    def _key(self, name: str) -> str:
+        return self._namespace.key(self._space.name, self._name(name))
 
     def _length(self, journal: Journal) -> int:
         last = journal.length and journal.body(journal.length - 1)
@@ -444,7 +512,7 @@ class Logs(_Space):
 
     def _run(self, name: str, operation: Callable[[Journal], T]) -> T:
         """Run an operation on the log as it is stored, again if another writer gets in between."""
-        key = self._namespace.key(self._space.name, self._name(name))
+        key = self._key(name)
 
         def attempt() -> T:
             (journal := Journal(key, self._engine.logs)).refresh(1)

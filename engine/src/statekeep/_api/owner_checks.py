@@ -93,10 +93,13 @@ def log_header(owner: Owner | None, expires: int) -> bytes:
     return wrap(owner or Owner(""), expires.to_bytes(8, "little"))
 
 
+def has_expired(last_header: bytes) -> bool:
+    rest = unwrap("", last_header)[1]
+    return rest != last_header and 0 < int.from_bytes(rest, "little") <= clock.now()
+
+
 def is_dead_log(namespace: Namespace, last_header: bytes) -> bool:
-    owner, rest = unwrap("", last_header)
-    has_expired = rest != last_header and 0 < int.from_bytes(rest, "little") <= clock.now()
-    return has_expired or bool(gone(namespace, [owner]))
+    return has_expired(last_header) or bool(gone(namespace, [unwrap("", last_header)[0]]))
 
 
 def threads_of(owners: Mapping[str, Owner | None]) -> dict[str, str]:

@@ -18,6 +18,7 @@ from statekeep_core import CheckpointerBackend, Connection, PerProcess, StoreBac
 from statekeep_core._format import Marker
 
 if TYPE_CHECKING:
+    from statekeep._runtime.waiting import Waiters
     from statekeep._storage.probes import Probes
 
 
@@ -39,6 +40,7 @@ class Engine:
         self.renewer = PerProcess(Renewer)
         self._workers = PerProcess(partial(Workers, settings.workers))
         self._logs = connection.checkpointer or _logs_on_store(connection, self.cache)
+        self.waiters = PerProcess(partial(_waiters, self._logs, not connection.checkpointer))
         self._closing = False
         self._closed = False
 
@@ -100,6 +102,8 @@ class Engine:
     def close(self) -> None:
         """Let the async calls that have started finish, then close the backends."""
         self._closing = True
+        if self.waiters.made:
+            self.waiters.made.close()
         if self._workers.made:
             self._workers.made.close()
         if not self._closed:
@@ -119,6 +123,12 @@ def _probes(marker: Marker) -> "Probes":
     from statekeep._storage.probes import Probes  # noqa: PLC0415 (only ping needs it)
 
     return Probes(marker)
+
+
+def _waiters(logs: CheckpointerBackend, is_slow: bool) -> "Waiters":
+    from statekeep._runtime.waiting import Waiters  # noqa: PLC0415 (only plugins wait)
+
+    return Waiters(logs, is_slow=is_slow)
 
 
 def _log_spaces(marker: Marker) -> list[str]:

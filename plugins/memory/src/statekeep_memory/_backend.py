@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import call
+from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from statekeep_core import (
@@ -87,6 +88,10 @@ class _Shelf(Generic[T]):
 class MemoryLogs(_Shelf[tuple[list[bytes], int]], CheckpointerBackend):
     """A log is a list and a length, so an append takes effect in one step, even across a fork."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._listeners = PerProcess[set[SimpleQueue[str]]](set)
+
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
         if (found := self._items.get(key)) is None:
             return None
@@ -109,6 +114,22 @@ class MemoryLogs(_Shelf[tuple[list[bytes], int]], CheckpointerBackend):
 
     def rewrite(self, key: str, records: Sequence[bytes], if_version: str | None) -> str:
         return self._set(key, (list(records), len(records)), if_version)
+
+    def notify(self, topic: str) -> None:
+        for listener in self._listeners.get().copy():
+            listener.put(topic)
+
+    def watch(self, hear: Callable[[Sequence[str]], bool]) -> None:
+        listener, topics = SimpleQueue[str](), list[str]()
+        self._listeners.get().add(listener)
+        try:
+            while hear(topics):
+                try:
+                    topics = [listener.get(timeout=0.1)]
+                except Empty:
+                    topics = []
+        finally:
+            self._listeners.get().remove(listener)
 
 
 class MemoryStore(_Shelf[bytes], StoreBackend):

@@ -17,17 +17,17 @@ _SLOWEST_BYTES_A_SECOND = 2_000_000
 class Server:
     def __init__(self, options: PostgresOptions) -> None:
         self.resender = Resender(options.timeout)
+        self.options = options
         self.sync = options.sync
         #: Once the store is open: the key of the item that identifies it, and what that contains.
         self.pin: tuple[str, bytes] | tuple[()] = ()
-        self._timeout = options.timeout
         self._closed = False
         self._pool = PerProcess(partial(Pool, options))
 
     def run(self, work: Callable[[PgConnection], T], size: int = 0) -> T:
         """Call `work` with a connection, once. `size` is how many bytes it has the server store."""
         try:
-            return self._pool.get().run(work, self._timeout + size / _SLOWEST_BYTES_A_SECOND)
+            return self._pool.get().run(work, self.options.timeout + size / _SLOWEST_BYTES_A_SECOND)
         finally:
             # A call that was under way at `close` must not leave its connection open.
             if self._closed:

@@ -28,6 +28,7 @@ from statekeep_core import (
     span,
 )
 from statekeep_postgres._connection import GONE
+from statekeep_postgres._notifications import channel_of, listen
 from statekeep_postgres._schema import Schema
 from statekeep_postgres._server import Server
 
@@ -267,6 +268,7 @@ class PostgresLogs(_Table, CheckpointerBackend):
         super().__init__(server, schema)
         #: The logs with a write that may be on the primary alone.
         self._in_doubt: set[str] = set()
+        self._channel = channel_of(schema.quoted_name)
 
     def read(self, key: str, start: int, stop: int | None) -> LogSlice | None:
         if key in self._in_doubt:
@@ -311,6 +313,12 @@ class PostgresLogs(_Table, CheckpointerBackend):
         # An append deletes nothing, even if the server is swapped for one with schema version 1.
         action = "append" if if_version is None else "rewrite"
         return self.writing(key, self._store, action, [key], records, if_version)
+
+    def notify(self, topic: str) -> None:
+        self.server.send("SELECT true FROM pg_notify(%s, %s)", (self._channel, topic))
+
+    def watch(self, hear: Callable[[Sequence[str]], bool]) -> None:
+        listen(self.server.options, self._channel, hear)
 
     def writing(self, key: str, write: Callable[..., str], *arguments: object) -> str:
         """Call `write`, which changes the log `key`."""

@@ -101,6 +101,12 @@ class RedisConnection:
         """Send a command, once. redis-py's client would repeat it without a receipt."""
         return self._attempt(self._exchange, command, sends=True)
 
+    def receive(self, seconds: float) -> Any:
+        """What a subscription brings within that time, or None."""
+        if not self._attempt(self._connection.can_read, seconds, sends=False):
+            return None
+        return self._attempt(self._connection.read_response, sends=False)
+
     def has_ended(self) -> bool:
         """Whether the server hung up while this was idle. Asking first keeps an outcome known."""
         try:

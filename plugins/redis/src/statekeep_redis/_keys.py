@@ -5,7 +5,7 @@ version, then the data. `prefix:logs:name` is a list: a version and a length, th
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from statekeep_core import (
@@ -166,6 +166,12 @@ class RedisLogs(_Keys, CheckpointerBackend):
 
     def delete(self, key: str, if_version: Expected) -> bool:
         return self._write(log=("delete", key, (), if_version)) > 0
+
+    def notify(self, topic: str) -> None:
+        self.server.publish(topic)
+
+    def watch(self, hear: Callable[[Sequence[str]], bool]) -> None:
+        self.server.subscribe(hear)
 
 
 def _condition(if_version: Expected) -> str:

@@ -2,7 +2,9 @@
 
 import logging
 import re
+import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -16,6 +18,9 @@ from statekeep_redis._scripts import Script
 _logger = logging.getLogger("statekeep")
 _HASH_TAG = re.compile(r"[^{]*\{[^}]+\}")
 _UNFIT = {"FORGETS", "SILENT", "EVICTS"}
+_TICK_SECONDS = 0.1
+# A connection that only listens would not notice a dead server.
+_PING_SECONDS = 30
 
 
 class Server:
@@ -73,6 +78,27 @@ class Server:
             if is_opening and isinstance(error, RefusalError) and error.code in _UNFIT:
                 raise ConfigError(str(error)) from None
             raise
+
+    def publish(self, topic: str) -> None:
+        self._once(RedisConnection.ask, "PUBLISH", self._channel, topic)
+
+    def subscribe(self, hear: Callable[[Sequence[str]], bool]) -> None:
+        """The contract's `watch`, on a connection outside the pool.
+
+        Any node will do, since a Cluster and a primary both pass on what is published.
+        """
+        with closing(self._route.connect()) as conn:
+            reply, pinged_at = conn.ask("SUBSCRIBE", self._channel), time.monotonic()
+            while hear([reply[2].decode("latin-1")] if reply and reply[0] == b"message" else []):
+                if time.monotonic() - pinged_at > _PING_SECONDS:
+                    reply, pinged_at = conn.ask("PING"), time.monotonic()
+                else:
+                    reply = conn.receive(_TICK_SECONDS)
+
+    @property
+    def _channel(self) -> str:
+        # Channels, unlike keys, are shared by all databases.
+        return f"{self.prefix}:changes:{self._options.db}"
 
     def pool_stats(self) -> PoolStats:
         idle, in_use = len(self._idle.get()), len(self._in_use.get())

@@ -10,9 +10,10 @@ from statekeep.testing._rules.late import LateRules
 from statekeep.testing._rules.services import ServiceRules
 from statekeep.testing._rules.sharing import SharingRules
 from statekeep.testing._rules.stores import StoreRules
+from statekeep.testing._rules.watching import WatchRules
 
 
-class QuickConformance(ContractRules, CommitRules, ServiceRules, LateRules):
+class QuickConformance(ContractRules, CommitRules, WatchRules, ServiceRules, LateRules):
     """The rules on the contracts and on faults, which take under a minute. Use as `Conformance`."""
 
 
