@@ -15,7 +15,7 @@ from copy import copy
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from statekeep._errors import BackendError
+from statekeep._errors import BackendError, StatekeepError
 from statekeep._runtime.listener import REFUSED_SECONDS, Listener
 from statekeep._runtime.workers import closed
 from statekeep_core import CheckpointerBackend, in_parallel
@@ -108,7 +108,7 @@ class Waiters:
 
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Outcome] = loop.create_future()
-        waiter.wake = partial(loop.call_soon_threadsafe, future.set_result)
+        waiter.wake = lambda outcome: loop.call_soon_threadsafe(future.set_result, outcome)
         leave = partial(self._leave, waiter)
         try:
             self._enter(waiter)
@@ -126,9 +126,10 @@ class Waiters:
         if time.monotonic() >= self._silent_until:
             try:
                 self._backend.notify(topic)
-            except BackendError as error:
+            except StatekeepError as error:
                 logger.debug("Others must poll, since they cannot be notified: %s", error)
-                self._silent_until = time.monotonic() + (1 if error.retryable else REFUSED_SECONDS)
+                may_pass = isinstance(error, BackendError) and error.retryable
+                self._silent_until = time.monotonic() + (1 if may_pass else REFUSED_SECONDS)
 
     def close(self) -> None:
         """Fail the waiters, and give the polls under way a moment to end."""
