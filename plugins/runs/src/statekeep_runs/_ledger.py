@@ -130,9 +130,11 @@ class Ledger:
 
     def change(self, edit: Callable[[State], T]) -> T:
         """Store what `edit` does to the ledger, and return its result. It may be called again."""
+        result: T
         for _ in Retry():
             state, version = self._read()
-            before, result = state.model_dump(), edit(state)
+            before = state.model_dump()
+            result = edit(state)
             if (after := state.model_dump()) == before:
                 break
             row = Row(after, expires=0 if state.running else _expiry(state.last))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from statekeep import BackendError, ConfigError, ErasedError, Lock, LockedError, StatekeepError
 from statekeep.adapter import set_status
@@ -274,7 +274,7 @@ class Run:
         elif error is not None:
             status = "failed"
         # The adapter may have seen the run pause or fail, and then that status stays.
-        status = set_status(self.keep, ledger.thread_id, status)
+        status = cast(Status, set_status(self.keep, ledger.thread_id, status))
 
         def end(state: State) -> Record | None:
             if (run := state.running) is None or run.id != self.id:
