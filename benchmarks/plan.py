@@ -59,6 +59,8 @@ BY_NAME = [
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
     Group("search", 3, _each("sqlite", "InMemoryStore", "SqliteStore", then=(10_000,))),
     Group("search", 1, _each("sqlite", "postgresql", "PostgresStore", then=(100_000,))),
+    # These are printed as they run, for docs/runs.md.
+    Group("following", 1, _each(*LOCAL, "postgresql", "redis")),
     # One round of these takes up to twenty minutes.
     Group("scaling", 3, [(b, job, n) for job in SCALES for b in LOCAL for n in SCALES[job]]),
 ]

@@ -130,7 +130,6 @@ class Ledger:
 
     def change(self, edit: Callable[[State], T]) -> T:
         """Store what `edit` does to the ledger, and return its result. It may be called again."""
-        result: T
         for _ in Retry():
             state, version = self._read()
             before = state.model_dump()
@@ -146,7 +145,7 @@ class Ledger:
 
     def change_unlocked(self, edit: Callable[[State], T]) -> T:
         """`change`, for a caller that is not the lock's holder."""
-        return self.host.outside_locks(self.change, edit)
+        return self.host.outside_locks(lambda: self.change(edit))
 
     def archive(self, run: Record) -> None:
         self.rows.put_row(_slot(run.number), Row(run.model_dump(), expires=_expiry(run)))
