@@ -27,7 +27,7 @@ OF_OTHER_SESSIONS = [
 CLOUD_TESTS = [
     "tests/clouds",
     "tests/test_conformance.py",
-    *(f"tests/reliability/test_{name}.py" for name in ("races", "crashes", "fencing")),
+    *(f"tests/reliability/test_{name}.py" for name in ("races", "crashes", "fencing", "runs")),
 ]
 # Thousands of requests each, which other backends and smaller tests also cover.
 BULK = "many_threads or many_expired or beside_an_image or processes or 50_real"

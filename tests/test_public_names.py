@@ -20,6 +20,7 @@ MODULES = [
     "statekeep.values",
     "statekeep_encryption",
     "statekeep_otel",
+    "statekeep_runs",
     "statekeep_search",
 ]
 # These follow another library's design, or pytest's, so describing each class is enough.
