@@ -11,8 +11,9 @@ import pytest
 import statekeep
 from statekeep import BackendError, ConfigError, ConflictError
 from statekeep._storage.pending_writes import LIFETIME
+from statekeep.adapter import get_status, reporting, set_status
 from statekeep.backend import ANY, connect
-from support.catalog import assert_catalog_is_true, catalog_keys
+from support.catalog import assert_catalog_is_true, assert_index_is_true, catalog_keys, wide_keys
 from support.formats import as_format_1
 from support.scale import scaled
 from support.stepping import Stepper
@@ -24,7 +25,8 @@ ADDS = ["put", "commit", "append", "rewrite"]
 
 def fill(keep, parts):
     if "state" in parts:
-        keep.checkpointer.save_state("t", "old", checkpoint_id="old")
+        with nullcontext() if "format 1" in parts else reporting("finished"):
+            keep.checkpointer.save_state("t", "old", checkpoint_id="old")
     if "messages" in parts:
         keep.conversation("t").add_messages(["old"], ids=["old"])
     if "info" in parts:
@@ -39,6 +41,15 @@ def backup():
         return list(source.dump())
 
 
+def index(keep):
+    keep.checkpointer.recent_threads(recursive=True)
+
+
+def save(keep):
+    with reporting("waiting"):
+        keep.checkpointer.save_state("t", "new", checkpoint_id="new")
+
+
 STARTS = {
     "nothing": [],
     "messages": ["messages"],
@@ -49,7 +60,7 @@ STARTS = {
 }
 CALLS = {
     "append": lambda keep: keep.conversation("t").add_messages(["new"], ids=["new"]),
-    "save": lambda keep: keep.checkpointer.save_state("t", "new", checkpoint_id="new"),
+    "save": save,
     "give": lambda keep: keep.checkpointer.update_thread("t", owner="bob"),
     "rename": lambda keep: keep.checkpointer.update_thread("t", name="New"),
     "delete": lambda keep: keep.checkpointer.delete_thread("t"),
@@ -82,6 +93,8 @@ class Rig(Stepper):
         fill(self.observer, parts)
         if "format 1" in parts:
             self.observer = statekeep.open(as_format_1(self.uri))
+        else:
+            index(self.observer)
         if "damage" in parts and self.is_plain:
             store.put("messages/74", b"junk", ANY)
         elif "damage" in parts:
@@ -97,6 +110,7 @@ class Rig(Stepper):
         marker.refresh()
         if not marker.is_upgrading:
             assert_catalog_is_true(self.observer, OWNERS)
+            assert_index_is_true(self.observer, OWNERS)
 
     def assert_sweep_leaves_no_trace(self):
         self.now += LIFETIME
@@ -104,7 +118,8 @@ class Rig(Stepper):
         self.check()
         assert self.observer.verify() == []
         threads = self.observer.checkpointer.recent_threads().threads
-        assert len(catalog_keys(self.uri)) == sum(2 + bool(each.owner) for each in threads)
+        keys = sum(2 + bool(each.owner) + bool(each.status) for each in threads)
+        assert len(catalog_keys(self.uri)) == keys
 
     def contents(self):
         saver = self.observer.checkpointer
@@ -331,6 +346,121 @@ def test_a_lock_that_is_taken_during_an_expiry_sees_the_thread_whole_or_gone(rig
         rig.check()
         outcomes.add(info)
     assert len(outcomes) == 2
+
+
+@pytest.mark.parametrize("start", ["info", "whole"])
+def test_a_thread_that_is_pinned_during_an_expiry_stays_unless_it_had_begun_to_go(rig, start):
+    def expire(step):
+        with statekeep.open(rig.uri) as keep, rig.stepping(step):
+            keep.expire_threads(50, where={"pinned": {"$ne": True}})
+
+    outcomes = set()
+    for at in range(len(requests_of(rig, "expire", start)) + 2):
+        rig.start(start)
+        number, before, seen = count(), rig.contents(), []
+
+        def step(_, send, at=at, number=number, seen=seen):
+            if next(number) == at:
+                seen.append(rig.contents())
+                rig.observer.checkpointer.update_thread("t", metadata={"pinned": True})
+            return send()
+
+        expire(step)
+        assert rig.contents() == (before if seen == [before] else ([], [], (None, None))), at
+        outcomes.add(seen == [before])
+        rig.check()
+    assert outcomes == {True, False}
+
+
+def run_in(user):
+    with user.lock("t", ttl=10**6):
+        set_status(user, "t", "running")
+        save(user)
+        set_status(user, "t", "finished")
+
+
+USERS_CALLS = {
+    "new": lambda keep: save(keep.namespace("bob")),
+    "save": lambda keep: save(keep.namespace("ada")),
+    "give": lambda keep: CALLS["give"](keep.namespace("ada")),
+    "delete": lambda keep: CALLS["delete"](keep.namespace("ada")),
+    "run": lambda keep: run_in(keep.namespace("ada")),
+    "erase": lambda keep: keep.namespace("ada").erase(),
+    "index": index,
+    "sweep": CALLS["sweep"],
+}
+SPECIAL |= {f"user {name}": call for name, call in USERS_CALLS.items()}
+
+
+@pytest.fixture
+def no_lease_waits(monkeypatch):
+    """All the workers are one process, whose leases an erase ends at once."""
+    monkeypatch.setattr("statekeep._storage.listings._WAIT_FACTOR", 0)
+
+
+def start_with_a_user(rig, is_indexed):
+    store = rig.new_store()
+    rig.observer = statekeep.open(rig.uri)
+    store.can_commit = False  # so that its records are not in the index, as an earlier release's
+    fill(rig.observer.namespace("ada"), STARTS["whole"])
+    store.can_commit = not rig.is_plain
+    assert wide_keys(rig.uri) == []
+    if is_indexed:
+        index(rig.observer)
+    rig.now += 100_000_000
+
+
+def users_requests(rig, call, is_indexed):
+    names = []
+    start_with_a_user(rig, is_indexed)
+    rig.run(call, lambda name, send: (names.append(name), send())[1])
+    return names
+
+
+def assert_erased_users_leave_no_trace(rig):
+    assert_index_is_true(rig.observer, OWNERS)
+    for name in OWNERS:
+        rig.observer.namespace(name).erase()
+    rig.observer.sweep()
+    assert wide_keys(rig.uri) == []
+
+
+@pytest.mark.parametrize("name", [name for name in USERS_CALLS if name != "sweep"])
+@pytest.mark.usefixtures("no_lease_waits")
+def test_a_kill_at_any_write_leaves_the_store_wide_index_true(rig, name):
+    call, is_indexed = f"user {name}", name != "index"
+    for at, request in enumerate(users_requests(rig, call, is_indexed)):
+        if request not in READS:
+            start_with_a_user(rig, is_indexed)
+            with pytest.raises(Killed):
+                rig.run(call, failing("killed", at))
+            # With transactions, the status is stored with the state that it is about.
+            if name == "save" and not rig.is_plain:
+                ada = rig.observer.namespace("ada")
+                is_saved = ada.checkpointer.load_state("t") == "new"
+                assert get_status(ada, "t") == ("waiting" if is_saved else "finished")
+            assert_erased_users_leave_no_trace(rig)
+
+
+@pytest.mark.timeout(scaled(300, 3600))
+@pytest.mark.usefixtures("no_lease_waits")
+def test_the_store_wide_index_is_true_after_two_calls_interleaved_at_any_request(rig):
+    choose, runs = random.Random(0), []
+    for first, second in product(USERS_CALLS, repeat=2):
+        pair = {first, second}
+        if ("run" in pair and not pair <= {"run", "index", "sweep"}) or pair == {"run"}:
+            continue  # the run would be refused
+        calls, is_indexed = [f"user {first}", f"user {second}"], "index" not in pair
+        length = len(users_requests(rig, calls[0], is_indexed))
+        runs += product([calls], [is_indexed], range(length), [False, True])
+    # A new thread is the one write that a builder may not see, so try each of its requests.
+    racing = [run for run in runs if run[0] == ["user new", "user index"] and not run[3]]
+    for calls, is_indexed, at, alternate in racing + choose.sample(runs, scaled(40, 1000)):
+        print(calls, at, alternate)
+        start_with_a_user(rig, is_indexed)
+        rest = choose.choices([0, 1], k=300) if alternate else [1] * 300
+        interleave(rig, calls, iter([0] * at + rest), check_each_write=False)
+        assert_erased_users_leave_no_trace(rig)
 
 
 def test_an_erase_leaves_no_card_of_a_writer_that_died(monkeypatch):

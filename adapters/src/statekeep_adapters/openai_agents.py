@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from statekeep import ConflictError, Conversation, CorruptDataError, Lenient, NewerDataError
-from statekeep.adapter import Retry
+from statekeep.adapter import Report, Retry, reporting
 from statekeep_adapters._builtins import as_builtin
 from statekeep_adapters._callers import callers
 from statekeep_adapters._ids import as_name
@@ -98,7 +98,8 @@ class StatekeepSession(KeepOwner, SessionABC):
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append all of `items` or none. If cancelled, it first waits for the outcome."""
         add = self._guarded(self._name, self._conversation.add_messages, _storable(items))
-        ids = await self._settled(add)
+        with reporting(_status(items)):
+            ids = await self._settled(add)
         if self._known is not None:
             self._known += ids
 
@@ -234,6 +235,31 @@ class StatekeepSession(KeepOwner, SessionABC):
                 with suppress(asyncio.CancelledError):
                     await asyncio.shield(outcome)
             raise
+
+
+def _status(items: Any) -> Report:
+    """What a batch of items shows of its run. The runner adds a tool's call with its output."""
+    unanswered: set[object] = set()
+    last: dict[str, Any] = {}
+    for item in items if isinstance(items, list | tuple) else ():
+        last = item if isinstance(item, dict) else {}
+        kind = str(last.get("type"))
+        if kind == "mcp_approval_request":
+            unanswered.add(str(last.get("id")))
+        elif kind.endswith("_call") and "call_id" in last:
+            unanswered.add(str(last["call_id"]))
+        elif unanswered:
+            unanswered.discard(str(last.get("call_id") or last.get("approval_request_id")))
+    if unanswered:
+        return "waiting"
+    if last.get("role") == "assistant":
+        return "finished"
+    # A resumed run adds only the outputs of the calls that were decided, and others may still wait.
+    for frame in callers("agents.run") if "call_id" in last else ():
+        step = getattr(frame.f_locals.get("turn_result"), "next_step", None)
+        if type(step).__name__ == "NextStepInterruption":
+            return "waiting"
+    return "started"
 
 
 def _storable(items: list[TResponseInputItem]) -> Any:

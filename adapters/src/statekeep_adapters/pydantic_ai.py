@@ -8,13 +8,14 @@ The work is sync, so that cancelling a task cannot stop it between two writes.
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import statekeep
-from statekeep.adapter import ErasureGuard, Retry, twin
+from statekeep.adapter import ErasureGuard, Report, Retry, reporting, twin
 from statekeep_adapters._callers import callers
 from statekeep_adapters._catalog import EVERY_THREAD, Label, Labels, as_owner, ensure_owners
 from statekeep_adapters._ids import as_id, as_name
@@ -154,8 +155,10 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
             for _ in Retry():
                 if stored:
                     record = replace(record, **{key: getattr(stored, key) for key in _DETAILS})
-                if self._swap(name, record, latest):
-                    break
+                has_moved = not stored or stored.head_id != record.head_id
+                with reporting(_status(new_entries)) if has_moved else nullcontext():
+                    if self._swap(name, record, latest):
+                        break
                 stored, latest = self._expect(name, expected_revision)
         except (ConversationConflict, statekeep.EncodingError):
             for entry in new_entries:
@@ -291,6 +294,22 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
                 name, _storable(state, "record"), if_latest=latest
             )
         return None
+
+
+def _status(entries: Sequence[ConversationEntry]) -> Report:
+    """How the run that added these has ended."""
+    if entries and getattr(entries[-1].message, "state", None) == "interrupted":
+        return "failed"
+    answered: set[str | None] = set()
+    for message in (entry.message for entry in reversed(entries)):
+        parts: Sequence[Any] = message.parts
+        if message.kind == "response":
+            calls = {part.tool_call_id for part in parts if part.part_kind == "tool-call"}
+            return "waiting" if calls - answered else "finished"
+        if not all(part.part_kind == "tool-return" for part in parts):
+            break  # the model has yet to reply
+        answered.update(part.tool_call_id for part in parts)
+    return None
 
 
 def _label(record: ConversationRecord) -> Label:

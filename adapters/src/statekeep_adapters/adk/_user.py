@@ -8,7 +8,7 @@ All of this is sync, so that cancelling a task cannot stop it between two writes
 """
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import partial
@@ -18,7 +18,7 @@ from google.adk.events import Event
 from google.adk.sessions import State
 
 import statekeep
-from statekeep.adapter import ErasureGuard, is_lost_race
+from statekeep.adapter import ErasureGuard, Report, is_lost_race, reporting
 from statekeep_adapters._catalog import as_owner
 from statekeep_adapters._ids import as_name
 from statekeep_adapters._reading import or_plain, skipping_unreadable
@@ -144,7 +144,9 @@ class User:
             for scope in scopes:
                 scope.announce(append)
             new = [storable(without_temp(event), "event") for event in events]
-            guard.call(conversation.add_messages, new, if_version=version)
+            status = next(filter(None, map(_status, reversed(events))), None)
+            with reporting(status) if status else nullcontext():
+                guard.call(conversation.add_messages, new, if_version=version)
         except statekeep.ConflictError as error:
             for scope in scopes:
                 with suppress(statekeep.ConflictError):
@@ -198,6 +200,22 @@ class User:
         read = user.keep.conversation(append.session_id).list_messages
         events = or_plain(partial(read, offset=append.offset, limit=len(append.event_ids)), Event)
         return events if tuple(event.id for event in events) == append.event_ids else []
+
+
+def _status(event: Event) -> Report:
+    """What an event shows of its run, or None if it shows nothing, as a change of state does."""
+    actions = event.actions
+    if event.error_code:
+        return "failed"
+    if (
+        event.long_running_tool_ids
+        or actions.requested_auth_configs
+        or getattr(actions, "requested_tool_confirmations", None)
+    ):
+        return "waiting"
+    if not event.content:
+        return "started" if getattr(actions, "rewind_before_invocation_id", None) else None
+    return "finished" if event.author != "user" and event.is_final_response() else "started"
 
 
 def shared(state: dict[str, Any]) -> dict[str, Any]:

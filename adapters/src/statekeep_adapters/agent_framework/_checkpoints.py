@@ -8,7 +8,7 @@ from typing import TypeVar
 from agent_framework import WorkflowCheckpoint, WorkflowCheckpointException
 
 import statekeep
-from statekeep.adapter import Retry
+from statekeep.adapter import Report, Retry, reporting
 from statekeep_adapters._reading import each_readable
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
@@ -42,12 +42,13 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
         if checkpoint.previous_checkpoint_id is None and checkpoint.iteration_count:
             # This is no new run, but one whose last save failed.
             guard = self._runs.guard(name)
-        if guard:
-            self._runs.mark(name, checkpoint.checkpoint_id, guard)
-            await self._queued(name, guard.call, save)
-        else:
-            _, guard = await self._queued(name, self._runs.start, name, save)
-            self._runs.mark(name, checkpoint.checkpoint_id, guard)
+        with reporting(_status(checkpoint)):
+            if guard:
+                self._runs.mark(name, checkpoint.checkpoint_id, guard)
+                await self._queued(name, guard.call, save)
+            else:
+                _, guard = await self._queued(name, self._runs.start, name, save)
+                self._runs.mark(name, checkpoint.checkpoint_id, guard)
         self._enter(checkpoint)
         self._last_name = name
         return checkpoint.checkpoint_id
@@ -149,3 +150,9 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
             yield self._last_name
         for name in await self._data.checkpointer.alist_threads():
             yield name
+
+
+def _status(checkpoint: WorkflowCheckpoint) -> Report:
+    if checkpoint.pending_request_info_events:
+        return "waiting"
+    return "started" if any(checkpoint.messages.values()) else "finished"

@@ -15,6 +15,7 @@ from statekeep.adapter import ErasureGuard, Retry
 from statekeep_adapters._recent import Recent
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters.langgraph._layout import Draft, Place, Writes, is_checkpoint
+from statekeep_adapters.langgraph._status import RunStatus
 
 # LangGraph makes one of these for each run of a graph, and puts it in the run's own config.
 _RUNTIME = "__pregel_runtime"
@@ -38,6 +39,7 @@ class GraphRun:
     ) -> None:
         """`abandoned` has the checkpoints that runs saved after their end. Those may be hidden."""
         self.guard = guard
+        self.status = RunStatus()
         self._abandoned = abandoned
         self.loaded = place.at(saved.checkpoint.id if saved else None)
         #: It named the checkpoint to start from, and so means to leave later ones behind.

@@ -3,7 +3,7 @@
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -21,7 +21,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from statekeep import Checkpointer, ConfigError, Keep, NotFoundError, SavedState
-from statekeep.adapter import ErasureGuard, owner_at_load, twin
+from statekeep.adapter import ErasureGuard, Report, owner_at_load, reporting, twin
 from statekeep_adapters._recent import Recent
 from statekeep_adapters._setup import Where
 from statekeep_adapters.langgraph import _transcripts
@@ -40,6 +40,7 @@ from statekeep_adapters.langgraph._layout import (
 )
 from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
+from statekeep_adapters.langgraph._status import has_nodes_due, shown_by
 from statekeep_adapters.langgraph._strict_source import strict
 from statekeep_adapters.langgraph._tenants import NamespaceSource, checked_source, thread_in
 from statekeep_adapters.langgraph._thread_owners import (
@@ -123,6 +124,8 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
             saved = load()  # a run may look around after it has begun
         else:
             saved, run = self._begin(thread, place, config, load)
+            if GraphRun.is_graphs(config) and not place.track:
+                run.status.watch_end(keep, place.thread_id, run)
         if self._owner is not None:
             owner = owner_at_load(keep, place.thread_id)
             check_owner(place.thread_id, owner, self._user(config))
@@ -137,6 +140,8 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         found = await self._aget_tuple(config)
         if (run := GraphRun.of(config)) and not run.loaded.track:
             run.enter((id(self), _by_config(self, config)))
+            _, place, keep = self._locate(config)
+            run.status.watch_end(keep, place.thread_id, run)
             if task := asyncio.current_task():
                 run.watch(task)
         return found
@@ -197,7 +202,12 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
                 store(draft)
                 return
             run.has_owner = True
-            run.save(threads, run.with_unknown_channels(threads, draft), store, has_ended)
+            # An `update_state` runs nothing, so what it leaves due waits for the next run.
+            due: Report = "working" if GraphRun.is_graphs(config) else "waiting"
+            status = due if has_nodes_due(checkpoint) else "finished"
+            is_silent = parent.track or has_ended
+            with nullcontext() if is_silent else reporting(run.status.note(new_id, status)):
+                run.save(threads, run.with_unknown_channels(threads, draft), store, has_ended)
 
         if (run or parent.id or parent.track) and (guard := self._guard(thread, config, run)):
             # Marked first, so that what builds on a refused checkpoint is refused too.
@@ -217,7 +227,10 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
         thread, place, keep = self._locate(config)
         pending = Writes().add(task_id, task_path, writes)
         if run := self._run_of(thread, place, config):
-            run.guard.call(run.attach, keep.checkpointer, pending, place, run.has_ended())
+            has_ended = run.has_ended()
+            status = None if place.track or has_ended else shown_by(writes, task_path)
+            with reporting(run.status.note(place.id or "", status)) if status else nullcontext():
+                run.guard.call(run.attach, keep.checkpointer, pending, place, has_ended)
         else:
             place, threads, guard = self._reach(config)
             guard.call(pending.attach, threads, place)

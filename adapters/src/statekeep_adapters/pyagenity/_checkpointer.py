@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import statekeep
-from statekeep.adapter import Retry, twin
+from statekeep.adapter import Report, Retry, reporting, twin
 from statekeep_adapters._runs import losing_a_race
 from statekeep_adapters._setup import Where
 from statekeep_adapters._values import lenient
@@ -71,7 +71,8 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         # can tell of a conflict.
         first, second = ("", _CACHE) if run and _CACHE not in run.built_on else (_CACHE, "")
         self._save(config, state, first)
-        self._data.checkpointer.save_state(name, storable(state, "state"), track=second)
+        with reporting(_status(state)):
+            self._data.checkpointer.save_state(name, storable(state, "state"), track=second)
         if run and not state.is_running():
             run.has_ended = True
         return state
@@ -193,6 +194,13 @@ class StatekeepCheckpointer(Messages, CacheValues, BaseCheckpointer[_State]):
         return self._data.checkpointer.load_checkpoint(
             thread_of(config), track=track, as_type=None if bound is AgentState else bound
         )
+
+
+def _status(state: AgentState) -> Report:
+    status = str(getattr(state.execution_meta.status, "value", state.execution_meta.status))
+    if status.startswith("interrupted"):
+        return "cancelled" if state.is_stopped_requested() else "waiting"
+    return "finished" if status == "completed" else "failed" if status == "error" else "working"
 
 
 def _asks_to_stop(state: AgentState) -> bool:

@@ -17,7 +17,7 @@ from strands.hooks import BeforeInvocationEvent, BeforeMultiAgentInvocationEvent
 from strands.session import SessionManager
 
 from statekeep import ANY, ConflictError, ErasedError, Keep, LockedError, SavedState
-from statekeep.adapter import ErasureGuard, Retry
+from statekeep.adapter import ErasureGuard, Report, Retry, reporting
 from statekeep_adapters._callers import callers
 from statekeep_adapters._recent import Recent
 from statekeep_adapters._runs import Runs
@@ -25,6 +25,11 @@ from statekeep_adapters.strands._keys import Place
 
 # An agent archives tool results as it goes along, and not through its session manager.
 _invoked: ContextVar["_Session | None"] = ContextVar("strands_session", default=None)
+_ORCHESTRATORS: dict[str, Report] = {
+    "completed": "finished",
+    "interrupted": "waiting",
+    "failed": "failed",
+}
 
 
 class _Session:
@@ -101,12 +106,14 @@ class _Session:
             return
         # A delta leaves the old snapshot stored, which is right only if its content stays anyway.
         old = None if self._latest is ANY else self._data
-        stays = old is not None and (old == self._immutable or _only_adds(old, data))
+        new = _parsed(data)
+        stays = old is not None and (old == self._immutable or _only_adds(_parsed(old), new))
         sent, self._sent = self._sent, data
         try:
-            saved = checkpointer.save_state(
-                thread_id, data, track=track, if_latest=self._latest, keep_history=stays
-            )
+            with reporting(_status(new)):
+                saved = checkpointer.save_state(
+                    thread_id, data, track=track, if_latest=self._latest, keep_history=stays
+                )
         except ConflictError:
             self._sent = sent
             raise
@@ -198,11 +205,31 @@ def _overwrite(keep: Keep, place: Place, data: bytes) -> None:
     save(thread_id, data, track=track, checkpoint_id=name, keep_history=name is not None)
 
 
-def _only_adds(old: bytes, new: bytes) -> bool:
+def _parsed(snapshot: bytes) -> Any:
+    try:
+        return json.loads(snapshot)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _status(snapshot: Any) -> Report:
+    """What an agent's or an orchestrator's snapshot shows of its run."""
+    match snapshot:
+        case {"data": {"interrupt_state": {"activated": True}}}:
+            return "waiting"
+        case {"data": {"messages": [*_, {"role": "assistant", "content": list(parts)}]}}:
+            is_calling = any(isinstance(part, dict) and "toolUse" in part for part in parts)
+            return "started" if is_calling else "finished"
+        case {"data": {"state": {"status": str(status)}}} if snapshot.get("scope") != "agent":
+            return _ORCHESTRATORS.get(status, "started")
+    return "started"
+
+
+def _only_adds(old: Any, new: Any) -> bool:
     """Whether the snapshot `new` holds all that `old` does, apart from the time of saving."""
     try:
-        return _holds(json.loads(new), json.loads(old) | {"created_at": None})
-    except (ValueError, TypeError, RecursionError):
+        return _holds(new, old | {"created_at": None})
+    except (TypeError, RecursionError):
         return False
 
 
