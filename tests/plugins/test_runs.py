@@ -538,6 +538,48 @@ def test_a_reader_that_may_not_write_still_sees_a_crash(runs, other):
             assert statuses(other) == ["crashed"]
 
 
+def test_a_follower_that_may_not_write_gets_the_end_of_a_crashed_run(runs, other):
+    denied = {"side_effect": BackendError("Denied.")}
+    with runs.start("t") as run:
+        run.emit("a")
+        run.flush()
+        with (
+            clock_ahead(31),
+            patch.object(Ledger, "_take_and_release_lock", **denied),
+            patch.object(Ledger, "end_events", **denied),
+        ):
+            events = list(other.follow("t"))
+            assert shown(events) == [{}, "a", "crashed"]
+            assert shown(other.follow("t", events[-1].cursor)) == ["crashed"]
+
+
+@in_a_loop
+async def test_a_start_and_a_cancel_arrive_although_nobody_announces_them(runs, other, monkeypatch):
+    monkeypatch.setattr(_ledger, "RECHECK_SECONDS", 0.02)
+    monkeypatch.setattr(Ledger, "announce", lambda _: None)
+    first = asyncio.ensure_future(anext(other.afollow("t", across_runs=True)))
+    await asyncio.to_thread(settled, other.keep, 1)
+
+    async def wait_for_a_model():
+        async with runs.start("t"):
+            await asyncio.Event().wait()
+
+    running = asyncio.create_task(wait_for_a_model())
+    assert (await first).kind == "start"
+    assert await other.acancel("t", wait=None)
+    with pytest.raises(RunCancelledError):
+        await running
+
+
+def test_a_late_stop_does_not_bring_an_erased_user_back(keep):
+    ann = keep.namespace("ann")
+    with Runs(ann).start("t") as run:
+        pass
+    ann.erase()
+    assert not Runs(ann).cancel("t", run.id)
+    assert list(keep.namespaces()) == []
+
+
 def test_a_run_outlasts_a_failure_that_passes(keep, runs, other, monkeypatch):
     monkeypatch.setattr(_writer, "_RETRY_SECONDS", 0)
     with (

@@ -107,6 +107,13 @@ class Host:
         """Call `fn`. No lock that this process holds, or has lost, can refuse its writes."""
         return outside_locks(partial(fn, *args))
 
+    def is_erased(self) -> bool:
+        """Whether this namespace was erased within the last 30 days, and not written to since."""
+        chain = self._namespace.chain
+        if not chain or self._engine.listings.exists(chain[0]):
+            return False
+        return self._engine.erasure_times.last_of(chain) > 0
+
     def lease(self, thread_id: str) -> Lease | None:
         """Return the lease on a thread's lock, which may have lapsed, or None if there is none."""
         record = ThreadRecords(self._namespace).get(digest(thread_id))
@@ -183,6 +190,7 @@ class Host:
         found: T = _shared.setdefault(self._engine.cache.get(), {}).setdefault(make, make())
         return found
 
+    ais_erased = twin(is_erased)
     alease = twin(lease)
     aowner = twin(owner)
     amessages = twin(messages)

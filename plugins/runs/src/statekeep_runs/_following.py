@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from statekeep import ConfigError
+from statekeep import BackendError, ConfigError
 from statekeep.plugin import Host
-from statekeep_runs._ledger import POLL_SECONDS, Ledger, Record
+from statekeep_runs._ledger import POLL_SECONDS, Ledger, Record, end_event
 from statekeep_runs._records import RunEvent
 from statekeep_runs._steps import Wait
 
@@ -23,6 +23,8 @@ class _CrashCheck:
     def __init__(self) -> None:
         self._looking = threading.Lock()
         self._due = 0
+        #: The run's end event, if this Keep is not allowed to store it.
+        self.unstored_end: list[Any] | None = None
 
     def run_if_due(self, ledger: Ledger, run: Record) -> float:
         """Give the run its end event if it cannot. Return the seconds until the next check."""
@@ -33,9 +35,17 @@ class _CrashCheck:
                 else:
                     run = ledger.find(ledger.read(), run.number, run.id)
                     if run.status != "running":
-                        ledger.end_events(run)
+                        self._end(ledger, run)
                     self._due = Host.now() + int(POLL_SECONDS * 1e6)
             return max(0.01, (self._due - Host.now()) / 1e6)
+
+    def _end(self, ledger: Ledger, run: Record) -> None:
+        try:
+            ledger.end_events(run)
+        except BackendError as error:
+            if error.retryable:
+                raise
+            self.unstored_end = end_event(run)
 
 
 class _CrashChecks(weakref.WeakValueDictionary[str, _CrashCheck]):
@@ -79,26 +89,28 @@ def _events(
     checks = ledger.host.shared(_CrashChecks)
     check = checks.setdefault(ledger.rows.store_key(run.id), _CrashCheck())
     while True:
+        unstored_end = check.unstored_end
         records = ledger.logs.read(run.id, position, _PAGE)
+        if unstored_end and not records:
+            # With the last stored position, since only that can be resumed from.
+            yield [_event(ledger.host, run, position - 1, unstored_end, raw)]
+            return
         yield [
-            RunEvent(
-                cursor=f"{run.id}.{run.number}.{at}",
-                run_id=run.id,
-                kind=record[0],
-                data=_data(ledger.host, record, raw),
-            )
+            _event(ledger.host, run, at, record, raw)
             for at, record in enumerate(records, position)
             if record[0] != "alive"
         ]
         if records and records[-1][0] == "end":
             return
         length = position = position + len(records)
-        while length == position and len(records) < _PAGE:
+        while length == position and len(records) < _PAGE and not check.unstored_end:
             yield (wait := Wait(ledger.logs, run.id, position, check.run_if_due(ledger, run)))
             if not (length := wait.length):
                 raise ledger.events_gone()
 
 
-def _data(host: Host, record: list[Any], raw: bool) -> Any:
+def _event(host: Host, run: Record, at: int, record: list[Any], raw: bool) -> RunEvent:
     data = record[1] and host.decode(record[1], "an event of a run", raw=raw)
-    return {"status": record[2], "reason": data} if record[0] == "end" else data
+    if record[0] == "end":
+        data = {"status": record[2], "reason": data}
+    return RunEvent(cursor=f"{run.id}.{run.number}.{at}", run_id=run.id, kind=record[0], data=data)

@@ -21,6 +21,8 @@ T = TypeVar("T")
 MOST_RECORDS = 100
 #: How often to look for a change that nobody will announce.
 POLL_SECONDS = 0.25
+#: How often to look for a change whose announcement may have been lost.
+RECHECK_SECONDS = 5.0
 _RECORD_SECONDS = 90 * 24 * 3600
 # Cancels of runs that have not been seen yet.
 _MOST_UNKNOWN = 50
@@ -188,12 +190,12 @@ class Ledger:
             if not last or last[-1][0] == "end":
                 return
             with _unless_raced():
-                self._append(run.id, ["end", run.reason, run.status], run.keep_events, length)
+                self._append(run.id, end_event(run), run.keep_events, length)
                 return
 
-    def next_change(self, timeout: float | None = None) -> Wait:
+    def next_change(self) -> Wait:
         """Return a wait for the next announcement. Get it before you read the ledger."""
-        return Wait(self.logs, _CHANGES, self.logs.length(_CHANGES), timeout)
+        return Wait(self.logs, _CHANGES, self.logs.length(_CHANGES), RECHECK_SECONDS)
 
     def announce(self) -> None:
         """Wake whoever waits for the ledger to change. If this fails, they only learn later."""
@@ -224,6 +226,10 @@ class Ledger:
     def _take_and_release_lock(self) -> None:
         with self.keep.lock(self.thread_id):
             pass
+
+
+def end_event(run: Record) -> list[object]:
+    return ["end", run.reason, run.status]
 
 
 @contextmanager

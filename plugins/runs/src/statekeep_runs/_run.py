@@ -168,7 +168,7 @@ class Run:
                 pause = max(0.01, (until - Host.now()) / 1e6)
             if (left := deadline - time.monotonic()) <= 0:
                 raise self._rejection()
-            change.timeout = min(pause, left, settings.ttl / 3)
+            change.timeout = min(pause, left, settings.ttl / 3, change.timeout)
             yield change
 
     def _queue(self, state: State) -> tuple[State, list[str]]:
@@ -224,7 +224,7 @@ class Run:
 
     def _open(self, task: "asyncio.Task[object] | None") -> None:
         self._stop = local_stops(self._ledger.host)[self.id] = Stop(task)
-        watch = partial(self._stop.watch, self._ledger, self.id, self._settings.ttl)
+        watch = partial(self._stop.watch, self._ledger, self.id)
         for work in (self._writer.serve, watch):
             run = copy_context().run
             threading.Thread(target=run, args=[work], name="statekeep", daemon=True).start()

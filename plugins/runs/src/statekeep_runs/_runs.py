@@ -148,9 +148,10 @@ class Runs:
                 state.cancel([chosen])
             return chosen if chosen in state.ids else None
 
-        ledger.read()
+        # A late cancel must not bring an erased user back by leaving a note for its run.
+        is_erased = ledger.read() == State() and self._host.is_erased()
         try:
-            found = ledger.change_unlocked(cancel)
+            found = None if is_erased else ledger.change_unlocked(cancel)
         except ErasedError:
             found = None
         if found:
@@ -165,7 +166,8 @@ class Runs:
                     f"The run on thread {thread_id!r} is cancelled, but has not ended after "
                     f"{seconds:g} s. A sync run stops only at its next emit."
                 )
-            change.timeout = min(left, ledger.pause_for(run) if state.running else POLL_SECONDS)
+            pause = ledger.pause_for(run) if state.running else POLL_SECONDS
+            change.timeout = min(left, pause, change.timeout)
             yield change
         yield found is not None
 

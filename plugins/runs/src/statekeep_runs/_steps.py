@@ -22,7 +22,7 @@ class Wait:
     logs: Logs
     name: str
     length: int
-    timeout: float | None
+    timeout: float
 
     def block(self) -> None:
         self.length = self.logs.wait_past(self.name, self.length, self.timeout)

@@ -6,7 +6,7 @@ import time
 import weakref
 from contextlib import suppress
 
-from statekeep import BackendError, StatekeepError
+from statekeep import ErasedError, StatekeepError
 from statekeep.plugin import Host
 from statekeep_runs._ledger import Ledger
 from statekeep_runs._records import RunCancelledError
@@ -46,11 +46,11 @@ class Stop:
             return self._task.uncancel() <= self._earlier_cancellations
         return False
 
-    def watch(self, ledger: Ledger, run_id: str, every: float) -> None:
+    def watch(self, ledger: Ledger, run_id: str) -> None:
         """Wait until the run is cancelled or has ended. It runs on its own OS thread."""
         while not (self.is_closed or self._is_requested):
             try:
-                change = ledger.next_change(every)
+                change = ledger.next_change()
                 state = ledger.peek()
                 if run_id in state.cancelled:
                     self.request()
@@ -58,9 +58,9 @@ class Stop:
                     change.block()
                 else:
                     return
-            except StatekeepError as error:
-                if not (isinstance(error, BackendError) and error.retryable):
-                    return
+            except ErasedError:
+                return
+            except StatekeepError:
                 time.sleep(1)
 
     def _interrupt(self, task: "asyncio.Task[object]") -> None:
