@@ -68,6 +68,8 @@ def test_a_sidebar_on_every_backend(uri, clock):
             "created_at": START + timedelta(seconds=2),
             "active_at": clock.now,
             "running": False,
+            "status": None,
+            "namespace": (),
         }
         assert listed(other, owner="u10") == ["b"]
         assert other.expire_threads(idle_for=3).threads == 1

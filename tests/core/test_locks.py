@@ -236,7 +236,7 @@ def test_a_running_thread_does_not_expire_but_a_dead_holders_does(keep, other, m
     with keep.lock("t"), keep.lock("never written"):
         elsewhere(other.sweep)
         assert elsewhere(other.expire_threads, 0).threads == 0
-        assert len(catalog_keys(memory_uri)) == 3
+        assert len(catalog_keys(memory_uri)) == 4
         with clock_ahead(60):
             assert running(other) == {"t": False}
             assert elsewhere(other.expire_threads, 0).threads == 1
@@ -286,7 +286,8 @@ def test_a_failed_renewal_or_release_is_logged_and_fails_no_run(keep, monkeypatc
     caplog.set_level(logging.WARNING, "statekeep")
     with keep.lock("t", ttl=0.03):
         turn(keep)
-        monkeypatch.setattr(keep._engine.store, "put", fail)
+        for write in ("put", "commit"):
+            monkeypatch.setattr(keep._engine.store, write, fail)
         until(lambda: "was not renewed: The server is away" in caplog.text)
     assert "was not released, and will run out" in caplog.text
     monkeypatch.undo()

@@ -330,6 +330,20 @@ def test_a_repair_puts_lost_entries_back(keep, memory_uri):
     assert keep.verify() == []
 
 
+def test_an_erase_that_is_repeated_after_a_crash_clears_the_index(keep, memory_uri, monkeypatch):
+    def crash(_):
+        raise KeyboardInterrupt
+
+    save(ada := keep.namespace("ada"), "waiting")
+    with monkeypatch.context() as patch:
+        patch.setattr(keep._engine.store, "discard", crash)
+        with pytest.raises(KeyboardInterrupt):
+            ada.erase()
+    assert (listed(keep), len(wide_keys(memory_uri))) == ([], 2)
+    ada.erase()
+    assert wide_keys(memory_uri) == []
+
+
 def test_expiry_spares_what_does_not_match(keep, clock):
     ada = keep.namespace("ada")
     for name, metadata in (("pinned", {"pinned": True}), ("loose", {"pinned": False})):

@@ -297,8 +297,8 @@ def test_an_interrupted_rotation_resumes(uri, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             rotate(uri, keys=[NEW, OLD])
     assert contents(uri, [NEW, OLD]) == before
-    # Of seven items and logs, and eight cards and entries, two are done.
-    assert rotate(uri, keys=[NEW, OLD]) == 13
+    # Of seven items and logs, and ten cards and entries, two are done.
+    assert rotate(uri, keys=[NEW, OLD]) == 15
     assert contents(uri, NEW) == before
 
 

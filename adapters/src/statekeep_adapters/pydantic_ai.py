@@ -298,8 +298,8 @@ class StatekeepConversationStore(ModelKeepOwner, ConversationStore):
 
 def _status(entries: Sequence[ConversationEntry]) -> Report:
     """How the run that added these has ended."""
-    if entries and getattr(entries[-1].message, "state", None) == "interrupted":
-        return "failed"
+    if entries and getattr(entries[-1].message, "state", "complete") != "complete":
+        return None  # an error and a cancellation leave the same
     answered: set[str | None] = set()
     for message in (entry.message for entry in reversed(entries)):
         parts: Sequence[Any] = message.parts

@@ -80,6 +80,7 @@ class ThreadInfo(BaseModel):
 
 
 Status = Literal["running", "waiting", "failed", "crashed", "cancelled", "finished"]
+#: Every status that a listing can show of a thread.
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 

@@ -76,7 +76,7 @@ class GraphRun:
     @staticmethod
     def entered(name: Hashable) -> "GraphRun | None":
         run = _entered.get({}).get(name)
-        return run and run()
+        return run() if run else None
 
     def join(self, config: RunnableConfig) -> None:
         """Put this in a run's config, from which LangGraph makes that of each later call."""

@@ -81,7 +81,10 @@ def erase(namespace: Namespace) -> None:
 
     for _ in each_result(remove, records.all()):
         pass
-    for _record in records_of(namespace, records.entries()):
+    # Entries that are still here are from a crash or damage, which may have left some there too.
+    if left := list(records.entries()):
+        wide_index.sweep(namespace.engine)
+    for _record in records_of(namespace, iter(left)):
         pass
 
 

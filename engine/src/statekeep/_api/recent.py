@@ -189,7 +189,7 @@ def _summaries(
     top: Namespace, batch: list[_Found], raw: bool
 ) -> Iterator[tuple[str, ThreadSummary]]:
     large = sorted((each for each in batch if each.record.info is None), key=_path)
-    rows = {}
+    rows: dict[tuple[tuple[str, ...], str], bytes] = {}
     for path, group in groupby(large, _path):
         homes, names = zip(
             *((each.namespace, each.record.thread_id) for each in group), strict=True
