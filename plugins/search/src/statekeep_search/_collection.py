@@ -54,8 +54,10 @@ class MemoryCollection:
     def read(self, names: Iterable[str]) -> dict[str, Record]:
         return {name: cast(Record, row.value) for name, row in self.rows.get_many(names).items()}
 
-    def records(self, start: str, page_size: int = 500) -> Iterator[Record]:
-        for page in pages(self.rows.names(start), page_size):
+    def records(
+        self, start: str, page_size: int = 500, after: str | None = None
+    ) -> Iterator[Record]:
+        for page in pages(self.rows.names(start, after), page_size):
             yield from self.read(page).values()
 
     def index(self, settings: Settings) -> Index:

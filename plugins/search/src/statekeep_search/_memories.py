@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 
 from statekeep import ConfigError, ErasedError, Keep
-from statekeep.adapter import Retry, compile_filter, twin, watch
+from statekeep.adapter import Retry, compile_filter, stream_twin, twin, watch
 from statekeep.backend import Query
 from statekeep_search import _checks, _settings
 from statekeep_search._collection import MemoryCollection, Text, Ttl
@@ -50,6 +50,18 @@ class Hit:
     thread_id: str | None
     #: The cosine of the query and its nearest text, or None without an embedder.
     similarity: float | None
+    #: What was indexed. Several texts are joined by line breaks.
+    text: str
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A memory as `Memories.entries` lists it."""
+
+    key: str
+    value: Any
+    #: The thread that it came from, if any.
+    thread_id: str | None
     #: What was indexed. Several texts are joined by line breaks.
     text: str
 
@@ -167,6 +179,17 @@ class Memories:
         start = self._collection.start + short_prefix(_checks.text(prefix, "prefix"))
         records = self._collection.records(start)
         return sorted(record["key"] for record in records if record["key"].startswith(prefix))
+
+    def entries(
+        self, prefix: str = "", *, after: str | None = None, raw: bool = False
+    ) -> Iterator[Memory]:
+        """The memories whose keys start with `prefix`, lazily. Pass a key as `after` to go on."""
+        start = self._collection.start + short_prefix(_checks.text(prefix, "prefix"))
+        cursor = None if after is None else self._collection.row_name(after)
+        for record in self._collection.records(start, 64, cursor):
+            if (key := record["key"]).startswith(prefix):
+                value = self._rows.decode(key, record["value"], raw=raw)
+                yield Memory(key, value, record["thread_id"], "\n".join(record["texts"]))
 
     def delete(self, key: str) -> bool:
         """Remove `key`, and say whether it was there."""
@@ -308,6 +331,7 @@ class Memories:
     aget = twin(get)
     aget_many = twin(get_many)
     akeys = twin(keys)
+    aentries = stream_twin(entries)
     adelete = twin(delete)
     adelete_many = twin(delete_many)
     aadd_thread = _embedding_twin(add_thread)
