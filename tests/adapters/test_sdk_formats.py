@@ -227,7 +227,7 @@ def test_gemini_and_adk():
     assert (first.name, first.extra) == ("coder", {"actions": {"transfer_to_agent": "billing"}})
     assert (second.name, second.parts[0].text) == ("billing", "RESOURCE_EXHAUSTED: Quota")
     assert all(use.call and use.result for use in keep.view("t").tool_uses(keep.transcript("t")))
-    assert seen(keep).count("print(42)") == seen(keep).count("forty-two") == 2
+    assert seen(keep).count("code print(42)") == seen(keep).count("forty-two") == 2
 
 
 def test_langchain():

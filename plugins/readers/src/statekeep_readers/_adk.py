@@ -7,7 +7,7 @@ from statekeep import ErrorPart, SavedState, ToolCallPart
 from statekeep.adapter import remembered
 from statekeep.reading import Reader, RunStatus, Stored, read_message
 from statekeep_readers._data import as_dict, as_list, has_fields
-from statekeep_readers._records import from_entries
+from statekeep_readers._records import Question, from_entries, waiting_on
 
 
 class AdkReader(Reader):
@@ -29,20 +29,19 @@ class AdkReader(Reader):
         answered = set()
         # A request for a confirmation is followed by its tool's provisional result.
         for back, event in enumerate(reversed(self.conversation.list_messages(last=2, raw=True))):
-            author = as_dict(event).get("author")
-            for part in (part for message in read_message(event) for part in message.parts):
-                if isinstance(part, ErrorPart) and not back:
-                    return RunStatus(state="failed", node=str(author), reason=part.text)
-                if part.type == "tool_result":
-                    answered.add(part.call_id)
-                elif isinstance(part, ToolCallPart) and part.id not in answered:
-                    is_long = part.id in as_list(as_dict(event).get("long_running_tool_ids"))
-                    if is_long or not back:
-                        reason = f"The call of {part.name} has no result yet."
-                        detail = part.arguments
-                        return RunStatus(
-                            state="waiting", node=str(author), reason=reason, detail=detail
-                        )
+            author = str(as_dict(event).get("author"))
+            parts = [part for message in read_message(event) for part in message.parts]
+            if not back and (errors := [part for part in parts if isinstance(part, ErrorPart)]):
+                return RunStatus(state="failed", node=author, reason=errors[0].text)
+            answered |= {part.call_id for part in parts if part.type == "tool_result"}
+            calls = [p for p in parts if isinstance(p, ToolCallPart) and p.id not in answered]
+            deferred = as_list(as_dict(event).get("long_running_tool_ids"))
+            if asked := [call for call in calls if call.id in deferred]:
+                questions = [Question(author, call.arguments) for call in asked]
+                return waiting_on(questions, f"The call of {asked[0].name} has no result yet.")
+            if calls and not back:
+                reason = f"The call of {calls[0].name} has no result."
+                return RunStatus(state="stopped", node=author, reason=reason)
             if not (back or answered):
                 return None if author == "user" else RunStatus(state="finished")
         return None

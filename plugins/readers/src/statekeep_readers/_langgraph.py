@@ -6,14 +6,19 @@ from typing import Any
 from statekeep import SavedState
 from statekeep.reading import MemoryItem, Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, has_fields
-from statekeep_readers._langgraph_channels import is_own_channel, replayed, with_writes
+from statekeep_readers._langgraph_channels import (
+    chat_channel,
+    is_own_channel,
+    replayed,
+    with_writes,
+)
 from statekeep_readers._langgraph_tasks import Task, has_pending_start, pending_tasks, written_tasks
+from statekeep_readers._records import Question, waiting_on
 
 _STOPPED = (
-    "The run has not got past this node. It is at a breakpoint, or has reached its recursion "
-    "limit, or its process has ended or is still at work without a lock."
+    "The run has not got past this node, and nothing stored says why. Its process may have ended, "
+    "or still be at work without a lock."
 )
-_PRECEDENCE = "failed", "interrupted", "cancelled", "pending"
 
 
 class LangGraphReader(Reader):
@@ -79,10 +84,14 @@ class LangGraphReader(Reader):
         before, after = (as_dict(each and self.values(each)) for each in (parent, saved))
         # A DeltaChannel has a version, and no value.
         written = (name for name in new if is_own_channel(name) and new[name] != old.get(name))
-        return [n for n in written if n not in after or repr(after[n]) != repr(before.get(n, ...))]
+        return [
+            str(n) for n in written if n not in after or repr(after[n]) != repr(before.get(n, ...))
+        ]
 
     def _messages_at(self, saved: SavedState) -> list[Any]:
-        return self.messages_in(self.values(with_writes(self.restore(saved))))
+        channel = chat_channel(saved := self.restore(saved))
+        values = self.values(with_writes(saved, channel))
+        return self.messages_in(values) or self.messages_in({"messages": values.get(channel)})
 
     def _unfinished(self, saved: SavedState) -> Iterator[SavedState]:
         for task in pending_tasks(saved):
@@ -106,25 +115,48 @@ class LangGraphReader(Reader):
                         yield inner
 
     def _status(self, saved: SavedState) -> RunStatus:
-        track = saved.checkpoint.track
-        if not (tasks := pending_tasks(saved)):
-            if has_pending_start(saved):
-                return RunStatus(state="waiting", node="__start__", reason=_STOPPED, track=track)
+        tasks, track = pending_tasks(saved), saved.checkpoint.track
+        # A `@task`'s error stops the run only if its node fails too.
+        nodes = [task for task in tasks if not task.is_call]
+        if failed := next((task for task in nodes if task.outcome == "failed"), None):
+            return self._failure(saved, failed, tasks)
+        if questions := list(self._questions(saved).values()):
+            return waiting_on(questions, "It asked a question, and waits for the answer.")
+        for task in nodes:
+            for inner in map(self._status, self._called(saved, task)):
+                if inner.state == "stopped":
+                    return _inside(task, inner)
+        if not (tasks or has_pending_start(saved)):
             return RunStatus(state="finished", track=track)
-        # A task's error or question is repeated by the node that called it.
-        task = min(tasks, key=lambda task: (_PRECEDENCE.index(task.outcome), not task.is_call))
-        node = task.node + task.label
-        for inner in map(self._status, self._called(saved, task)):
-            if inner.state != "finished" and (inner.state == "failed") == (
-                task.outcome == "failed"
-            ):
-                return inner.model_copy(update={"node": f"{node} > {inner.node}"})
-        if task.outcome in ("failed", "cancelled"):
-            return RunStatus(state="failed", node=node, reason=str(task.detail), track=track)
-        if task.outcome == "interrupted":
-            reason = "It asked a question, and waits for the answer."
-            return RunStatus(
-                state="waiting", node=node, reason=reason, track=track, detail=task.detail
-            )
-        node = ", ".join(dict.fromkeys(task.node for task in tasks))
-        return RunStatus(state="waiting", node=node, reason=_STOPPED, track=track)
+        node = ", ".join(dict.fromkeys(task.node for task in tasks)) if tasks else "__start__"
+        return RunStatus(state="stopped", node=node, reason=_STOPPED, track=track)
+
+    def _failure(self, saved: SavedState, node: Task, tasks: list[Task]) -> RunStatus:
+        """A node repeats the error that stopped it. Any other below it is one that it caught."""
+        reason = str(node.detail)
+        calls = (t for t in reversed(tasks) if t.is_call and t.node == node.node)
+        task = next((call for call in calls if call.detail == node.detail), node)
+        called = sorted(self._called(saved, task), key=lambda each: each.checkpoint.created_at)
+        for inner in map(self._status, reversed(called)):
+            if (inner.state, inner.reason) == ("failed", reason):
+                return _inside(task, inner)
+        where = task.node + task.label
+        return RunStatus(state="failed", node=where, reason=reason, track=saved.checkpoint.track)
+
+    def _questions(self, saved: SavedState) -> dict[str, Question]:
+        """By id, each where it was asked. The nodes that led there repeat it."""
+        found: dict[str, Question] = {}
+        for task in sorted(pending_tasks(saved), key=lambda task: (not task.is_call, task.node)):
+            if task.outcome != "interrupted":
+                continue
+            node = task.node + task.label
+            for inner in self._called(saved, task):
+                for name, question in self._questions(inner).items():
+                    found.setdefault(name, question._replace(node=f"{node} > {question.node}"))
+            for name, detail in task.detail.items():
+                found.setdefault(name, Question(node, detail, saved.checkpoint.track))
+        return found
+
+
+def _inside(task: Task, inner: RunStatus) -> RunStatus:
+    return inner.model_copy(update={"node": f"{task.node}{task.label} > {inner.node}"})

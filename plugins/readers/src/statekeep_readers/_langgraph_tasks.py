@@ -27,7 +27,7 @@ class Task(NamedTuple):
     id: str = ""
     #: "done", "failed", "cancelled", "interrupted" or "pending".
     outcome: str = "pending"
-    #: Its error, or what it asks.
+    #: Its error, or what it asks by the id of each interrupt.
     detail: Any = None
     #: Which of the step's Sends it is, from 0.
     send: int | None = None
@@ -60,9 +60,11 @@ def written_tasks(saved: SavedState) -> list[Task]:
             outcome = "cancelled" if str(value).startswith("CancelledError") else "failed"
             task = task._replace(outcome=outcome, detail=value)
         elif channel == "__interrupt__":
-            asked = [as_dict(each).get("value", each) for each in as_list(value)]
-            detail = asked[0] if len(asked) == 1 else asked
-            task = task._replace(outcome="interrupted" if asked else "pending", detail=detail)
+            asked = {
+                str(as_dict(each).get("id") or each): as_dict(each).get("value", each)
+                for each in as_list(value)
+            }
+            task = task._replace(outcome="interrupted" if asked else "pending", detail=asked)
         elif channel not in _UNFINISHED:
             task = task._replace(outcome="done")
         tasks[task_id] = task

@@ -5,11 +5,12 @@ from heapq import merge
 from operator import attrgetter
 from typing import NamedTuple
 
-from statekeep import SavedState, ToolCallPart
+from statekeep import SavedState
 from statekeep.adapter import remembered
-from statekeep.reading import Reader, RunStatus, Stored, read_message
+from statekeep.reading import Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, has_fields
-from statekeep_readers._records import from_entries
+from statekeep_readers._records import Question, from_entries, waiting_on
+from statekeep_readers._transcript import numbered, paired
 
 
 class _Branches(NamedTuple):
@@ -34,16 +35,14 @@ class PydanticAiReader(Reader):
     def status(self) -> RunStatus | None:
         if not (live := self._branches.live):
             return None
-        last = as_dict(live[-1].value)
-        parts = [part for message in read_message(last) for part in message.parts]
-        calls = [part for part in parts if isinstance(part, ToolCallPart)]
-        if last.get("state") == "interrupted":
-            return RunStatus(state="failed", reason="The run was cut short.")
-        if calls and not any(part.type == "tool_result" for part in parts):
-            reason = "A tool call waits for an approval or a result."
-            return RunStatus(
-                state="waiting", node=calls[0].name, reason=reason, detail=calls[0].arguments
-            )
+        if as_dict(live[-1].value).get("state") == "interrupted":
+            return RunStatus(state="stopped", reason="The run was cut short.")
+        # The results of the tools that needed no approval follow the model's last response.
+        kinds = [as_dict(each.value).get("kind") for each in reversed(live)]
+        messages = numbered(live[~kinds.index("response") :] if "response" in kinds else [])
+        calls = [use.call for use in paired(messages) if use.call and not use.result]
+        if questions := [Question(call.name, call.arguments) for call in calls]:
+            return waiting_on(questions, "A tool call waits for an approval or a result.")
         return RunStatus(state="finished")
 
     @remembered

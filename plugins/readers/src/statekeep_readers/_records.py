@@ -1,6 +1,6 @@
 """What reading a thread gives."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -27,15 +27,35 @@ def from_entries(entries: Iterable[MessageEntry]) -> list[Stored]:
 class RunStatus(BaseModel, frozen=True, extra="forbid", defer_build=True):
     """How a thread's last run stands."""
 
-    state: Literal["running", "waiting", "failed", "finished"]
+    #: "stopped" means that it did not finish, and nothing stored says why. Only a run that
+    #: `Runs` started can be known to have crashed or been cancelled.
+    state: Literal["running", "waiting", "failed", "finished", "stopped", "crashed", "cancelled"]
     #: Where, from the outermost graph in, as in "billing > approve".
     node: str | None = None
     #: Why, as a sentence.
     reason: str | None = None
     #: The track of the innermost graph.
     track: str | None = None
-    #: What an interrupt asks, as plain data.
+    #: What an interrupt asks, as plain data. If several wait, a list with what each asks.
     detail: Any = None
+
+
+class Question(NamedTuple):
+    """An interrupt, a request or a tool call that a run waits on."""
+
+    node: str | None
+    detail: Any
+    track: str | None = None
+
+
+def waiting_on(questions: Sequence[Question], reason: str) -> RunStatus:
+    """`reason` is said of a single question."""
+    nodes = ", ".join(dict.fromkeys(each.node for each in questions if each.node)) or None
+    _, detail, track = questions[0]
+    if questions[1:]:
+        reason = f"It waits for {len(questions)} answers."
+        detail = [each.detail for each in questions]
+    return RunStatus(state="waiting", node=nodes, reason=reason, track=track, detail=detail)
 
 
 class Place(NamedTuple):
@@ -58,7 +78,7 @@ class Match(NamedTuple):
     """Text that a search found, with a little of what is around it."""
 
     thread_id: str
-    where: Literal["info", "message", "state"]
+    where: Literal["info", "message", "status", "state"]
     before: str
     text: str
     after: str

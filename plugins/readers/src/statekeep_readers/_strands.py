@@ -9,6 +9,7 @@ from typing import Any
 from statekeep import SavedState
 from statekeep.reading import Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, as_list
+from statekeep_readers._records import Question, waiting_on
 
 _TRACK = re.compile(r"(?:\w+/)?scopes/(?:agent|multiAgent)/([^/]+)/(.*)", re.DOTALL)
 
@@ -30,16 +31,15 @@ class StrandsReader(Reader):
         return self.with_conversation(found)
 
     def status(self) -> RunStatus | None:
+        questions, reason = [], ""
         for name, track, data in self._agents():
             state = as_dict(data.get("interrupt_state"))
             asked = map(as_dict, as_dict(state.get("interrupts")).values())
             for interrupt in asked if state.get("activated") else ():
-                reason = f"The interrupt {interrupt.get('name')!r} waits for an answer."
-                detail = interrupt.get("reason")
-                return RunStatus(
-                    state="waiting", node=name, reason=reason, track=track, detail=detail
-                )
-        return None
+                if interrupt.get("response") is None:
+                    reason = f"The interrupt {interrupt.get('name')!r} waits for an answer."
+                    questions.append(Question(name, interrupt.get("reason"), track))
+        return waiting_on(questions, reason) if questions else None
 
     def restore(self, saved: SavedState) -> SavedState:
         with suppress(TypeError, ValueError, RecursionError):

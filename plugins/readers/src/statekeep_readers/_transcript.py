@@ -1,6 +1,6 @@
 """From stored messages to those of a transcript, and from tool calls to their results."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,18 +8,40 @@ from xxhash import xxh3_64_hexdigest
 
 from statekeep import ToolCallPart, ToolResultPart, TranscriptMessage
 from statekeep.adapter import comparable
-from statekeep_readers._formats.messages import own_id, parse
+from statekeep_readers._data import as_dict
+from statekeep_readers._formats.messages import Parsed, own_id, parse
 from statekeep_readers._formats.pairing import Pairing
 from statekeep_readers._records import Place, Stored, ToolUse
+
+# Requests and responses alternate, so the last request is within this many messages.
+LOOK_BACK = 2
 
 
 def read_message(value: Any) -> list[TranscriptMessage]:
     """Plain data in any format, as one message for each role that it speaks in."""
-    return as_messages(Stored(value), 0)
+    return _as_messages(Stored(value), parse(value), 0)
 
 
-def as_messages(stored: Stored, number: int) -> list[TranscriptMessage]:
-    parsed = parse(stored.value)
+def as_messages(stored: Stored, number: int, before: Sequence[Stored]) -> list[TranscriptMessage]:
+    """Without bookkeeping, and without instructions that the last request in `before` gave too."""
+    if (parsed := parse(stored.value)).is_bookkeeping:
+        return []
+    messages = _as_messages(stored, parsed, number)
+    earlier = next(filter(None, map(instructions, reversed(before))), None)
+    if earlier and instructions(stored) == earlier and messages[0].role == "system":
+        rest = messages[0].parts[1:]
+        if rest or messages[1:]:
+            messages[:1] = [messages[0].model_copy(update={"parts": rest})] if rest else []
+    return messages
+
+
+def instructions(stored: Stored) -> str | None:
+    """pydantic-ai stores them again with each request."""
+    found = as_dict(stored.value).get("instructions")
+    return found if type(found) is str else None
+
+
+def _as_messages(stored: Stored, parsed: Parsed, number: int) -> list[TranscriptMessage]:
     name = stored.id or parsed.id or ""
     return [
         TranscriptMessage.model_construct(
@@ -36,8 +58,15 @@ def as_messages(stored: Stored, number: int) -> list[TranscriptMessage]:
     ]
 
 
-def numbered(stored: Iterable[Stored], offset: int = 0) -> list[TranscriptMessage]:
-    return [m for n, each in enumerate(stored, offset + 1) for m in as_messages(each, n)]
+def numbered(
+    stored: Iterable[Stored], offset: int = 0, before: Sequence[Stored] = ()
+) -> list[TranscriptMessage]:
+    """`before` are the `LOOK_BACK` messages that precede these."""
+    found, recent = [], deque(before, LOOK_BACK)
+    for number, each in enumerate(stored, offset + 1):
+        found += as_messages(each, number, recent)
+        recent.append(each)
+    return found
 
 
 def with_ids(messages: Iterable[Stored]) -> list[Stored]:

@@ -1,16 +1,31 @@
 """One thread, as whichever reader recognises it sees it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
-from statekeep import Checkpoint, Keep, NotFoundError, SavedState, TranscriptMessage
-from statekeep.adapter import check_counts, is_running, remembered, stream_twin, twin
+from statekeep import (
+    Checkpoint,
+    CorruptDataError,
+    Keep,
+    NotFoundError,
+    SavedState,
+    TranscriptMessage,
+)
+from statekeep.adapter import check_counts, get_status, remembered, stream_twin, twin
 from statekeep_readers._plugins import installed
 from statekeep_readers._reader import Reader
 from statekeep_readers._records import Match, Place, RunStatus, Stored, ToolUse, from_entries
-from statekeep_readers._search import find, matcher, texts_in, texts_of
+from statekeep_readers._search import find, matcher, texts_in, texts_in_state, texts_of
 from statekeep_readers._steps import Step, read_steps
-from statekeep_readers._transcript import as_messages, numbered, paired, with_ids
+from statekeep_readers._transcript import (
+    LOOK_BACK,
+    as_messages,
+    instructions,
+    numbered,
+    paired,
+    with_ids,
+)
 
 _CONTEXT = 60
 
@@ -58,7 +73,9 @@ class ThreadView:
 
     def messages(self, offset: int = 0, limit: int | None = None) -> list[TranscriptMessage]:
         """The same in one format. `offset` and `limit` count stored messages."""
-        return numbered(self.stored(offset, limit), offset)
+        stored, start = self.stored(offset, limit), max(0, offset - LOOK_BACK)
+        may_repeat = offset and any(map(instructions, stored[:LOOK_BACK]))
+        return numbered(stored, offset, self.stored(start, offset - start) if may_repeat else ())
 
     def abandoned(self) -> list[TranscriptMessage]:
         """Messages that are stored, though the thread has since gone another way."""
@@ -88,40 +105,53 @@ class ThreadView:
     def search(self, query: str, *, everywhere: bool = False) -> Iterator[Match]:
         """The first match in each message, ignoring case, in what a reader sees of it.
 
-        With `everywhere`, also one in the thread's id and info, and one in its latest state if no
-        message has any. Older checkpoints and the content of files are never searched.
+        With `everywhere`, also one in the thread's id and info and, if no message has any, one in
+        its status or else its latest state. Older checkpoints and the content of files are never
+        searched.
         """
         if not query.strip():
             return
         if everywhere:
             info = self._threads.get_thread(self._thread_id, raw=True)
             about = [self._thread_id, *([info.name, info.owner, info.metadata] if info else ())]
-            yield from self._match("info", texts_in(about), query)
+            yield from self._match("info", _texts_of_each(about), query)
         matches, has_match = matcher(query), False
-        for number, stored in enumerate(self.stored(), 1):
-            for message in (
-                as_messages(stored, number) if matches([stored.value, stored.name]) else ()
-            ):
-                each = [*map(texts_of, message.parts), texts_in([message.name, message.extra])]
+        listed = self.stored()
+        for position, stored in enumerate(listed):
+            if not matches([stored.value, stored.name]):
+                continue
+            before = listed[max(0, position - LOOK_BACK) : position]
+            for message in as_messages(stored, position + 1, before):
+                about = [message.name, message.extra]
+                each = [*map(texts_of, message.parts), _texts_of_each(about)]
                 for at, texts in enumerate(each):
                     place = Place(message, at if at < len(message.parts) else -1)
                     if found := self._match("message", texts, query, place):
                         has_match = True
                         yield from found
                         break
-        if everywhere and not has_match and (saved := self.state()):
-            yield from self._match("state", texts_in(self._reader.values(saved)), query)
+        if has_match or not everywhere:
+            return
+        status = self._reader.status()
+        said = [status.node, status.reason, status.detail] if status else []
+        if found := self._match("status", _texts_of_each(said), query):
+            yield from found
+        elif saved := self.state():
+            yield from self._match("state", texts_in_state(self._reader.values(saved)), query)
 
     def status(self) -> RunStatus | None:
-        """Whether its run is under way, waiting, failed or finished. None if nothing says.
+        """How its last run stands, or None if nothing says.
 
         A run is known to be under way only if it holds the thread's lock.
         """
-        stored = self._reader.status()
-        if is_running(self.keep, self._thread_id):
-            where = {"node": stored.node, "track": stored.track} if stored else {}
-            return RunStatus(state="running", **where)
-        return stored
+        stored, recorded = self._reader.status(), None
+        with suppress(CorruptDataError):  # of the catalog, which is no fault of the thread
+            recorded = get_status(self.keep, self._thread_id)
+        # The state says more than the catalog, but does not show how a run ended between steps.
+        if recorded is None or (stored and recorded in (stored.state, "finished")):
+            return stored
+        where = {"node": stored.node, "track": stored.track} if stored else {}
+        return RunStatus.model_validate({"state": recorded, **where})
 
     def state(self, checkpoint_id: str | None = None) -> SavedState | None:
         """A checkpoint of the track, or its latest, as plain data."""
@@ -203,7 +233,7 @@ class ThreadView:
 
     def _match(
         self,
-        where: Literal["info", "message", "state"],
+        where: Literal["info", "message", "status", "state"],
         texts: Iterable[str],
         query: str,
         place: Place | None = None,
@@ -214,3 +244,7 @@ class ThreadView:
                 after = text[stop : stop + _CONTEXT] + "…" * (stop + _CONTEXT < len(text))
                 return [Match(self._thread_id, where, before, text[start:stop], after, place)]
         return []
+
+
+def _texts_of_each(values: Iterable[Any]) -> Iterator[str]:
+    return (text for value in values for text in texts_in(value, as_data=True))

@@ -15,7 +15,8 @@ _BOOKKEEPING = frozenset(
     model_name model_version provider_name provider_url provider_details provider_data extras
     signature thought_signature thoughtSignature encrypted_content protected_data fingerprint
     informational_only hosted execution async node_info long_running_tool_ids turn_complete
-    tool_call_chunks chunk_position format __bytes_encoded__ _identifier""".split()  # noqa: SIM905
+    tool_call_chunks chunk_position format __bytes_encoded__ _identifier
+    pricing_provider canonical_system history_digest tool_kind""".split()  # noqa: SIM905
 )
 _CONTROL_CODES = re.compile("[\0-\x08\x0e-\x1a\x1c-\x1f]")
 _DEEPEST_JSON = 100

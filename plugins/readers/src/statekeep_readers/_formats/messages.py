@@ -18,6 +18,13 @@ _ROLES = {
 }
 _BODIES = "content", "parts", "contents", "value", "text"
 _CALLS = "tool_calls", "tools_calls", "invalid_tool_calls", "function_call"
+# Of an ADK event and its actions. The timeline shows the changes to the state.
+_EVENT_BOOKKEEPING = (
+    *("branch", "isolation_scope", "cache_metadata", "cache_creation_token_count"),
+    *("state_delta", "agent_state", "end_of_agent", "skip_summarization"),
+)
+# The actions of a tool's result that a call also shows.
+_SHOWN_BY_CALLS = "transfer_to_agent", "requested_tool_confirmations", "requested_auth_configs"
 # What a file of bare messages may hold, beside those that are plainly messages.
 _LOOSE_MARKS = {"role"}, {"from", "value"}, {"type", "content"}, {"type", "call_id"}
 
@@ -32,6 +39,8 @@ class Parsed(NamedTuple):
     created_at: datetime | None = None
     #: It is an item of OpenAI's Responses API that the model produced.
     is_output_item: bool = False
+    #: It says nothing, and only records something for its framework.
+    is_bookkeeping: bool = False
 
     @property
     def role(self) -> str:
@@ -85,9 +94,9 @@ def parse(value: Any) -> Parsed:
     grouped = groupby(parts.found, lambda pair: role if is_model else pair[0] or role)
     groups = [(own, [part for _, part in pairs]) for own, pairs in grouped] or [(role, [])]
     is_item = groups[0][0] == "assistant" and (_is_item(value) or value.get("type") == "message")
-    return Parsed(
-        groups, parts.links, parts.extra, name or None, own_id(value), created_at, is_item
-    )
+    is_bookkeeping = parts.has_bookkeeping and not (parts.found or parts.extra)
+    about = name or None, own_id(value), created_at
+    return Parsed(groups, parts.links, parts.extra, *about, is_item, is_bookkeeping)
 
 
 def _from_plugin(value: dict[Any, Any]) -> Parsed | None:
@@ -161,6 +170,14 @@ def _read_event(fields: Fields, parts: Parts) -> tuple[str, str]:
         filter(None, [fields.text("error_code"), fields.text("error_message")])
     ):
         parts.add_error("error", problem)
+    for key in _EVENT_BOOKKEEPING:
+        fields.take(key)
+    if type(actions := fields.data.get("actions")) is dict:
+        fields.take("actions")
+        is_result = {link.kind for link in parts.links} == {"result"}
+        hidden = _EVENT_BOOKKEEPING + _SHOWN_BY_CALLS * is_result
+        parts.note(Fields({"actions": {k: v for k, v in actions.items() if k not in hidden}}))
+    parts.has_bookkeeping = True
     parts.note(fields)
     is_user = author == "user" or (role == "user" and bool(parts.found) and not problem)
     return "user" if is_user else "assistant", "" if author == "user" else author

@@ -43,7 +43,17 @@ _WRAPPERS = {
     **dict.fromkeys(("citationsContent",), "text"),
 }
 # In pydantic-ai's requests, each part has a role of its own.
-_SYSTEM_KINDS = ("system-prompt", "instruction", "retry-prompt", "retry-feedback")
+_SYSTEM_KINDS = (
+    "system-prompt",
+    "instruction",
+    "instruction-delta",
+    "retry-prompt",
+    "retry-feedback",
+)
+# What pydantic-ai records in a request for its own use.
+_BOOKKEEPING_KINDS = re.compile(
+    r"instruction-(baseline|digest)|(tool-availability|capability-load|model-settings)-delta"
+)
 _REASONING = "reasoning", "thinking", "redacted_thinking", "text_reasoning", "reasoning_content"
 _CALL_IDS = "call_id", "tool_call_id", "tool_use_id", "toolUseId", "approval_request_id"
 _STARTS = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
@@ -58,6 +68,8 @@ class Parts:
         self.extra: dict[str, Any] = {}
         #: The tool that the last result names.
         self.tool = ""
+        #: Something was left out that only its framework has a use for.
+        self.has_bookkeeping = False
         self._role: str | None = None
 
     def add(self, body: Any) -> None:
@@ -127,10 +139,14 @@ class Parts:
             self.extra["error"] = error
         # Agent Framework repeats a result's text among its items.
         media = [each for each in _contents(more) if each != from_json(body)] if more else []
-        is_error = bool(fields.take("is_error") or error) or kind == "retry-prompt"
+        is_error = bool(fields.take("is_error") or error)
         is_error |= fields.take("success") is False
         outcome = data.get("status") or data.get("outcome")
-        is_error |= outcome in ("error", "failed", "denied", "OUTCOME_FAILED")
+        is_error |= outcome in ("error", "failed", "denied", "interrupted", "OUTCOME_FAILED")
+        if kind == "retry-prompt" or outcome == "retried":
+            is_error = True
+            fields.take("retry")
+            self.extra.setdefault("retried", []).append(call_id)
         self._keep_result(call_id, body, is_error, media)
         self.note(fields)
 
@@ -156,7 +172,9 @@ class Parts:
             outer, kind = fields, _WRAPPERS[wrapper]
             fields = Fields(outer.take(wrapper))
             self.note(outer)
-        if RESULT.fullmatch(kind) or (kind == "retry-prompt" and part.get("tool_name")):
+        if _BOOKKEEPING_KINDS.fullmatch(kind):
+            self.has_bookkeeping = True
+        elif RESULT.fullmatch(kind) or (kind == "retry-prompt" and part.get("tool_name")):
             self.add_result(fields, kind)
         elif CALL.fullmatch(kind):
             self.add_call(part, kind, fields if wrapper else None)
@@ -180,7 +198,11 @@ class Parts:
             self.add_error("refusal", fields.take("refusal") or "")
         elif kind == "error" and "message" in part:
             self.add_error("error", fields.take("message") or "")
+        elif kind == "instruction-delta":
+            fields.take("source"), fields.take("base_hash")
+            self.add(fields.take("content") or f"The instruction {part.get('id')} is withdrawn.")
         elif kind.startswith("retry-"):
+            fields.take("retry")
             self.add_error("retry", fields.take("content") or "")
         elif _FILE.fullmatch(kind) and (file := _file(fields)):
             self._keep(file)
