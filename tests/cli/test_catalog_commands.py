@@ -27,7 +27,7 @@ def add_chats(keep, ages=AGES):
 
 
 def found(*options):
-    return "".join(row["thread_id"] for row in run_json("threads", *options))
+    return "".join(row["thread_id"] for row in run_json("threads", "--no-recursive", *options))
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_threads_by_activity_and_by_owner(chats):
 
 
 def test_names_and_owners_are_shown(chats):
-    assert re.search(r"\nc +Chat c +u10 +1 +(59|60) d ago", run("threads", "--recent").out)
+    assert re.search(r"\n +c +Chat c +u10 +1 +(59|60) d ago", run("threads", "--recent").out)
     row = run_json("threads")[2]
     assert (row["name"], row["owner"]) == ("Chat c", "u10")
     assert "owner u10" in run("show", "c").out
@@ -116,6 +116,16 @@ def test_erase_idle_counts_and_asks_first(chats):
     day = (datetime.now(UTC) - timedelta(10)).date()
     assert run_json("erase", "--idle", day, "--yes")["threads"] == 4
     assert found() == found("-n", "acme") == "b"
+
+
+def test_erase_idle_spares_what_the_filter_leaves_out(chats):
+    chats.checkpointer.update_thread("a", metadata={"pinned": True})
+    unpinned = '{"pinned": {"$ne": true}}'
+    for wrong in ("", "null", "pinned"):
+        assert "--where" in run("erase", "--idle", "30d", "--where", wrong, "-y", status=2).err
+    assert "--idle" in run("erase", "a", "--where", unpinned, "-y", status=2).err
+    asked = run("erase", "--idle", "30d", "--where", unpinned, stdin=b"y\n").err
+    assert ("Erase 3 threads" in asked, unpinned in asked, found()) == (True, True, "abd")
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_threads_are_listed_and_searched(keep):
     )
 
     def found(*options):
-        return [row["thread_id"] for row in run_json("threads", *options)]
+        return [row["thread_id"] for row in run_json("threads", "--no-recursive", *options)]
 
     assert found() == ["graph", "old", "trip"]
     assert found("--recent") == ["graph", "trip", "old"]
@@ -57,7 +57,7 @@ def test_threads_are_listed_and_searched(keep):
     assert found("-s", "hello") == found("-s", "U-7") == found("-s", "rip") == ["trip"]
     assert found("-s", "hotel") == ["graph"]
     assert found("-n", "acme", "-n", "eu") == []
-    result = run("threads")
+    result = run("threads", "--no-recursive")
     assert re.search(r"\ntrip +A trip +2 +\d+ B +(just now|\d+ s ago) +assistant: Hi\n", result.out)
     assert "'acme', 'acme-corp'" in result.err
 

@@ -15,44 +15,14 @@ from statekeep import ThreadInfo
 from statekeep_cli._inspector.app import create_app
 from statekeep_cli._wording import relative
 from statekeep_memory._backend import MemoryLogs
-from support.browser import chromium, inspector, new_page
+from support.browser import inspector, new_page, texts
 from support.command import run
+from support.inspecting import assert_the_inspector_works
 from support.samples import airline_conversations, airline_file
 from support.showcase import fill_desk, png
 from support.stores import ODD_NAMES, damage, under_two_keys
 
 MARKUP = '<img src=x onerror="document.title=1"><b id="bold">&amp;</b>'
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("inspected")
-    with statekeep.open(folder, sync=False) as keep:
-        fill_desk(keep)
-        with inspector(folder) as address:
-            yield keep, address
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
-
-
-@pytest.fixture
-def page(browser, served):
-    """It fails its test if it logs an error, or asks for anything from elsewhere."""
-    address, faults = served[1].partition("?")[0], []
-    with new_page(browser, served[1]) as page:
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", faults.append)
-        page.on("request", lambda sent: sent.url.startswith(address) or faults.append(sent.url))
-        yield page
-    assert faults == []
-
-
-def texts(page, selector):
-    return page.locator(selector).all_inner_texts()
 
 
 def test_from_a_search_to_a_chat_with_its_tools_and_images(page):
@@ -246,9 +216,10 @@ def test_pages_of_ten_thousand_read_only_what_they_show(monkeypatch):
 
     monkeypatch.setattr(MemoryLogs, "read", counting)
     client = create_app(keep).test_client()
+    last_page = f"/?after={keep.checkpointer.recent_threads(limit=9950, recursive=True).cursor}"
     for path, shown, hidden in [
         ("/", "t9951", "t9950"),
-        ("/?page=200", "t0001", "t0000"),
+        (last_page, "t0001", "t0000"),
         ("/?q=777", "thread=t9777", "t0001"),
         ("/chat?thread=z", "said 9900.", "said 9899."),
         ("/chat?thread=z&page=2", "said 199.", "said 200."),
@@ -354,18 +325,9 @@ def test_one_fields_history_is_one_page(page):
     assert texts(page, "pre.after") == ['"shipping"', '"triage"']
 
 
-@pytest.mark.parametrize("kind", ["redis", "minio"])
+@pytest.mark.parametrize("kind", ["redis", "minio", "pgvector"])
 def test_it_works_on_a_server(browser, request, kind):
-    uri = request.getfixturevalue(f"{kind}_uri")
-    with statekeep.open(uri) as keep, inspector(uri) as address, keep.lock("ticket-4821"):
-        fill_desk(keep)
-        with new_page(browser, address) as page:
-            page.goto("/?q=stoneware&deep=1&status=running")
-            page.click("a.row")
-            assert (page.inner_text("#at mark"), page.inner_text(".status")) == (
-                "Stoneware",
-                "Running.",
-            )
+    assert_the_inspector_works(browser, request.getfixturevalue(f"{kind}_uri"))
 
 
 @pytest.mark.parametrize(
@@ -373,8 +335,9 @@ def test_it_works_on_a_server(browser, request, kind):
     [
         ("/?ns=acem", "There is no namespace &#39;acem&#39;. Did you mean &#39;acme&#39;?"),
         ("/timeline?thread=ticket-4821&track=typo", "no checkpoints on the track &#39;typo&#39;"),
-        ("/?page=2", "The last is page 1."),
-        ("/keys?page=9", "The last is page 1."),
+        ("/memories?collection=typo", "There is no collection"),
+        ("/memory?collection=default&memory=gone", "There is no memory"),
+        ("/timeline?thread=ticket-4821&field=notes&after=gone", "has been removed"),
         ("/chat?thread=ticket-4821&page=2", "The last is page 1."),
         ("/chat?thread=ticket-4821&message=gone", "no longer in the thread"),
     ],
@@ -402,7 +365,8 @@ def test_keys_show_memories_bytes_and_what_cannot_be_read(keep, folder):
     client = create_app(keep).test_client()
     listed = client.get("/keys?q=cat").text
     assert all(
-        text in listed for text in ("users / ada", ">pet</a>", "Has a <mark>cat", "Cannot be read")
+        text in listed
+        for text in (">users</a> / <a", ">pet</a>", "Has a <mark>cat", "Cannot be read")
     )
     assert ">pet</a>" not in client.get("/keys?q=ttl").text
     for path in ("/key?key=b", "/chat?thread=t"):

@@ -35,6 +35,10 @@ def new_page(browser, link, **options):
     return page
 
 
+def texts(page, selector):
+    return page.locator(selector).all_inner_texts()
+
+
 @contextmanager
 def chromium():
     require("playwright")

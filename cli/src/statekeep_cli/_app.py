@@ -16,6 +16,7 @@ from statekeep_cli._commands import (
     keys,
     listing,
     prune,
+    runs,
     search,
     setup,
     show,
@@ -34,6 +35,7 @@ app = typer.Typer(
 
 _PANELS: dict[str, list[Any]] = {
     "Threads": [listing.threads, show.show, history.history, history.diff],
+    "Runs": [runs.follow, runs.cancel],
     "The Store": [keys.keys, keys.get, keys.set_, keys.delete, search.search],
     "Moving data": [transfer.copy, transfer.export, transfer.import_],
     "Upkeep": [upkeep.du, prune.prune, verify.verify, erase.erase, upkeep.upgrade],

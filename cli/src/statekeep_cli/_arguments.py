@@ -1,8 +1,9 @@
-"""The options that commands share, and their lengths of time."""
+"""The options that commands share, and their lengths of time and filters."""
 
+import json
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +26,18 @@ TrackName = Annotated[
 ]
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def as_filter(text: str | None) -> dict[str, Any] | None:
+    """The value of --where."""
+    if text is None:
+        return None
+    try:
+        if isinstance(wanted := json.loads(text), dict):
+            return wanted
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"it is not JSON: {error}.", param_hint="--where") from None
+    raise typer.BadParameter('give a JSON object, as in {"plan": "free"}.', param_hint="--where")
 
 
 def duration(text: str, option: str) -> timedelta:

@@ -1,6 +1,8 @@
 """Finding checkpoints, and comparing their states."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
 from statekeep import NotFoundError, SavedState
 from statekeep.reading import Step, ThreadView, is_message
@@ -42,17 +44,27 @@ def compare(view: ThreadView, old: SavedState | None, new: SavedState) -> Compar
     return own, bookkeeping
 
 
-def field_history(view: ThreadView, path: str) -> Iterator[tuple[Step, list[Change]]]:
-    """The steps that changed the field at `path`, such as `cart.total`, newest first."""
-    values = view.reader().values
-    for step in view.steps():
-        if step.fields is not None and not any(_is_within(path, name) for name in step.fields):
+def field_history(
+    view: ThreadView, path: str, stop: int | None = None
+) -> Iterator[tuple[Step, list[Change]]]:
+    """The steps before `stop` that changed the field at `path`, newest first.
+
+    The path starts at the program's own fields, as in `cart.total`, or is one that a diff shows.
+    """
+    values, latest = view.reader().values, view.state()
+    state, own = (latest.state, values(latest)) if latest else (None, None)
+    is_of_state = _starts_in(path, state) and not _starts_in(path, own)
+    if is_of_state:
+        values = _whole_state
+    for step in view.steps(0, stop):
+        can_tell = step.fields is not None and isinstance(own, dict) and not is_of_state
+        if can_tell and not any(_is_within(path, name) for name in step.fields or ()):
             continue
         if (new := view.state(step.checkpoint.id)) is None:
             continue
         old = parent_of(view, new)
         after = values(new)
-        before = values(old) if old else {} if isinstance(after, dict) else None
+        before = values(old) if old else type(after)() if isinstance(after, dict | list) else None
         found = [
             each
             for change in changes(before, after, split_above=path)
@@ -63,9 +75,18 @@ def field_history(view: ThreadView, path: str) -> Iterator[tuple[Step, list[Chan
             yield step, found
 
 
+def _whole_state(saved: SavedState) -> Any:
+    return saved.state
+
+
+def _starts_in(path: str, state: Any) -> bool:
+    return isinstance(state, dict) and any(_is_within(path, str(name)) for name in state)
+
+
 def _is_within(path: str, outer: str) -> bool:
-    quoted = f'["{outer}"]'
-    return path in (outer, quoted) or path.startswith((f"{outer}.", f"{outer}[", quoted))
+    """`outer` is a path, or the name of a top-level field."""
+    brackets = f"[{json.dumps(outer, ensure_ascii=False)}]", f"[{outer}]"
+    return path == outer or path.startswith((f"{outer}.", f"{outer}[", *brackets))
 
 
 def _by_message(change: Change) -> list[Change]:

@@ -43,6 +43,11 @@ def say(*spans: Span) -> None:
     _print(spans, stderr=False)
 
 
+def say_piece(text: str) -> None:
+    """Print at once, and leave the line open."""
+    print(safe(text, lines=True), end="", flush=True)
+
+
 def note(*spans: Span) -> None:
     """Print to standard error, so that a program that reads the output does not see it."""
     _print(spans, stderr=True)
@@ -77,6 +82,10 @@ def fail_for(left_out: Sequence[Damage]) -> None:
 
 def say_json(value: Any) -> None:
     print(json.dumps(jsonable(value), indent=2))
+
+
+def say_json_line(value: Any) -> None:
+    print(json.dumps(jsonable(value)), flush=True)
 
 
 def say_json_list(values: Iterable[Any]) -> None:

@@ -7,6 +7,8 @@ from statekeep import DataPart, FilePart, ToolCallPart, ToolResultPart, Transcri
 from statekeep.reading import ToolUse, read_message
 from statekeep_cli._wording import clipped, one_line, size
 
+_RETRIED = "retried"
+
 
 class Piece(NamedTuple):
     at: int
@@ -18,6 +20,8 @@ class Piece(NamedTuple):
 class Turn(NamedTuple):
     message: TranscriptMessage
     pieces: list[Piece]
+    #: The message's extra fields that no piece shows.
+    extra: dict[str, Any]
 
 
 def turns(messages: Sequence[TranscriptMessage], uses: Sequence[ToolUse] = ()) -> list[Turn]:
@@ -33,9 +37,18 @@ def turns(messages: Sequence[TranscriptMessage], uses: Sequence[ToolUse] = ()) -
             called_at = use.called_at if use and isinstance(part, ToolResultPart) else None
             if not (called_at and called_at.message.id in shown):
                 pieces.append(Piece(at, part, use))
-        if pieces or message.extra or not message.parts:
-            found.append(Turn(message, pieces))
+        extra = {name: value for name, value in message.extra.items() if name != _RETRIED}
+        if pieces or extra or not message.parts:
+            found.append(Turn(message, pieces, extra))
     return found
+
+
+def outcome(result: ToolResultPart, message: TranscriptMessage) -> str:
+    """Whether a result in `message` is a "result", an "error", or asks the model for a "retry"."""
+    retried = message.extra.get(_RETRIED)
+    if isinstance(retried, list) and result.call_id in retried:
+        return "retry"
+    return "error" if result.is_error else "result"
 
 
 def contents(result: ToolResultPart) -> list[Any]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 from rich.filesize import decimal
@@ -13,6 +13,7 @@ from statekeep.reading import RunStatus, as_text
 
 UNCUT = 10**12
 
+_CONTEXT = 40
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _PARTS = {
     "namespaces": "namespace",
@@ -60,20 +61,15 @@ def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def around(text: str, start: int, stop: int) -> tuple[str, str, str]:
+    """A little of what is before a match, the match, and a little of what follows."""
+    before = "…" * (start > _CONTEXT) + text[max(0, start - _CONTEXT) : start]
+    return before, text[start:stop], clipped(text[stop:], 3 * _CONTEXT)
+
+
 def one_line(value: Any, length: int = 80) -> str:
     """A value as compact JSON."""
     return clipped(json.dumps(jsonable(legible(value)), ensure_ascii=False), length)
-
-
-def differing(before: Any, after: Any, length: int) -> tuple[str, str]:
-    """Two values in a line each. Long ones are cut around the place where they begin to differ."""
-    old, new = one_line(before, UNCUT), one_line(after, UNCUT)
-    if old == new:
-        old, new = f"{old} ({type(before).__name__})", f"{new} ({type(after).__name__})"
-    same = sum(takewhile(bool, map(str.__eq__, old, new)))
-    if max(len(old), len(new)) > length and (skip := same - length // 4) > 0:
-        old, new = f"…{old[skip:]}", f"…{new[skip:]}"
-    return clipped(old, length), clipped(new, length)
 
 
 def legible(value: Any) -> Any:

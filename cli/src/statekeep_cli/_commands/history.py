@@ -12,13 +12,12 @@ from statekeep_cli._changes import Change
 from statekeep_cli._opening import opened
 from statekeep_cli._states import compare, field_history, find, parent_of
 from statekeep_cli._terminal import hint, note, safe, say, say_json, say_table
+from statekeep_cli._text_changes import differing
 from statekeep_cli._turns import gist_of
 from statekeep_cli._wording import (
     UNCUT,
     a_few,
-    clipped,
     counted,
-    differing,
     moment,
     one_line,
     size,
@@ -56,7 +55,7 @@ def history(
             moment(step.checkpoint.created_at),
             size(step.checkpoint.size),
             ", ".join(step.nodes),
-            clipped(", ".join(step.fields or ()), 48),
+            ", ".join(step.fields or ()),
             step.checkpoint.parent_id or "" if step.is_fork else "",
             "abandoned" if step.is_abandoned else "",
             one_line(step.checkpoint.metadata) if step.checkpoint.metadata else "",
@@ -122,7 +121,14 @@ def diff(
 def _say_changes(found: list[Change], length: int) -> None:
     for kind, path, before, after in found:
         if kind == "changed":
-            say((safe(f"~ {path}: {' → '.join(differing(before, after, length))}"), "yellow"))
+            old, new = (
+                [
+                    (safe(text), "yellow reverse" if is_changed else "yellow")
+                    for text, is_changed in side
+                ]
+                for side in differing(before, after, length)
+            )
+            say((safe(f"~ {path}: "), "yellow"), *old, (" → ", "yellow"), *new)
         elif kind == "added":
             say((safe(f"+ {path}: {_gist(after, length)}"), "green"))
         else:

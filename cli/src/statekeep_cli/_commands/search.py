@@ -1,13 +1,12 @@
 """search."""
 
-import json
 import pkgutil
 from typing import Annotated, Any
 
 import typer
 
 from statekeep import ConfigError
-from statekeep_cli._arguments import Json, Namespace, Uri
+from statekeep_cli._arguments import Json, Namespace, Uri, as_filter
 from statekeep_cli._opening import existing, point_below
 from statekeep_cli._terminal import note, say_json, say_table
 from statekeep_cli._wording import clipped, within
@@ -27,7 +26,7 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Search memories by words and, with an embedder, by meaning."""
-    wanted, embedder = where and _filter(where), embed and _embedder(embed)
+    wanted, embedder = as_filter(where), embed and _embedder(embed)
     with existing(uri, namespace) as keep:
         names = keep.memories().collections()
         if collection is not None and collection not in names:
@@ -37,7 +36,7 @@ def search(
             (name, hit)
             for name in ([collection] if collection else names)
             for hit in keep.memories(embedder or None, collection=name).search(
-                query, wanted or None, prefix, limit, raw=True
+                query, wanted, prefix, limit, raw=True
             )
         ]
         if as_json:
@@ -59,13 +58,6 @@ def search(
         elif not hits and limit:
             note("No memories match.")
     return None
-
-
-def _filter(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise typer.BadParameter(f"it is not JSON: {error}.", param_hint="--where") from None
 
 
 def _embedder(name: str) -> Any:

@@ -6,13 +6,21 @@ from typing import Annotated, Any
 
 import typer
 
-from statekeep import DataPart, ErrorPart, FilePart, SavedState, ToolCallPart, ToolResultPart
-from statekeep_cli import _catalog
+from statekeep import (
+    DataPart,
+    ErrorPart,
+    FilePart,
+    SavedState,
+    ToolCallPart,
+    ToolResultPart,
+    TranscriptMessage,
+)
+from statekeep_cli import _catalog, _runs
 from statekeep_cli._arguments import Full, Json, Namespace, Thread, TrackName, Uri
 from statekeep_cli._opening import opened
 from statekeep_cli._states import find
 from statekeep_cli._terminal import Span, hint, note, safe, say, say_json
-from statekeep_cli._turns import Piece, Turn, about_file, contents, turns
+from statekeep_cli._turns import Piece, Turn, about_file, contents, outcome, turns
 from statekeep_cli._wording import (
     UNCUT,
     clipped,
@@ -65,7 +73,8 @@ def show(
                 messages = [each for each in view.messages(offset) if each.number in wanted]
             if as_json or not view.count():
                 saved = view.state()
-        record, status = keep.checkpointer.get_thread(thread_id, raw=True), view.status()
+        record = keep.checkpointer.get_thread(thread_id, raw=True)
+        status = _runs.explained(keep, thread_id, view.status())
         if as_json:
             return say_json(
                 result | (vars(saved) if saved else {}) | {"record": record, "run": status}
@@ -96,23 +105,26 @@ def _turn(turn: Turn, length: int) -> Iterator[Span]:
     yield f"\n{safe(message.role)}", f"bold {_COLORS.get(message.role, 'magenta')}"
     facts = f"#{message.number}", message.name, message.track, moment(message.created_at)
     yield "  " + safe("  ".join(filter(None, facts))), "dim"
-    lines = [line for piece in turn.pieces for line in _piece(piece, length)]
-    if message.extra:
-        lines.append((one_line(message.extra, length), "dim"))
+    lines = [line for piece in turn.pieces for line in _piece(piece, message, length)]
+    if turn.extra:
+        lines.append((one_line(turn.extra, length), "dim"))
     for text, style in lines:
         # Indented, so that no stored line can pass for the start of another message.
         yield "\n" + indent(safe(text, lines=True), "  "), style
 
 
-def _piece(piece: Piece, length: int) -> Iterator[tuple[str, str]]:
+def _piece(piece: Piece, message: TranscriptMessage, length: int) -> Iterator[tuple[str, str]]:
     match piece.part:
         case ToolCallPart(name=name, arguments=arguments):
             yield f"→ {name}({one_line(arguments, length) if arguments else ''})", "yellow"
-            result = piece.use and piece.use.result
-            yield from _piece(Piece(0, result), length) if result else [("← no result", "dim")]
+            if piece.use and (answer := piece.use.answered_at):
+                yield from _piece(Piece(0, piece.use.result), answer.message, length)
+            else:
+                yield "← no result", "dim"
         case ToolResultPart() as result:
             text = " ".join(_value(value, length) for value in contents(result))
-            yield (f"← error: {text}", "red") if result.is_error else (f"← {text}", "dim")
+            kind = outcome(result, message)
+            yield (f"← {text}", "dim") if kind == "result" else (f"← {kind}: {text}", "red")
         case FilePart() as file:
             yield _value(file, length), "blue"
         case DataPart(value=value):

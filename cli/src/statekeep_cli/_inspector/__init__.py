@@ -16,7 +16,7 @@ def serve(keep: Keep, port: int, ready: Callable[[str], None]) -> None:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     gate = TokenGate(create_app(keep))
     try:
-        server = create_server(gate, host="127.0.0.1", port=port, threads=6)
+        server = create_server(gate, host="127.0.0.1", port=port, threads=12)
     except OSError as error:
         raise ConfigError(
             f"Port {port} cannot be used: {error.strerror}. Choose another with --port."

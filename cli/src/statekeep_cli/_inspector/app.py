@@ -17,8 +17,8 @@ from statekeep import (
     StatekeepError,
 )
 from statekeep.reading import find
-from statekeep_cli import _catalog, _terminal, _turns, _wording
-from statekeep_cli._inspector import chat, links, lists, timeline, values
+from statekeep_cli import _catalog, _terminal, _text_changes, _turns, _wording
+from statekeep_cli._inspector import chat, links, lists, live, threads, timeline, values
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -35,16 +35,16 @@ def create_app(top: Keep) -> Flask:
     app = Flask(__package__)
     # A page on another site can point its own name at 127.0.0.1, but cannot forge this header.
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
-    for module in (lists, chat, timeline, values):
+    for module in (threads, lists, chat, live, timeline, values):
         for path, page in module.PAGES.items():
             app.add_url_rule(path, view_func=page)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _encodable}
-    for function in (links.link, links.token, links.back, links.to_part, _wording.differing):
+    for function in (links.link, links.token, links.back, links.to_part, _turns.outcome):
         app.add_template_global(function)
-    app.jinja_env.globals["store"] = _store_name(top)
+    app.jinja_env.globals.update(store=_store_name(top), differing=_text_changes.differing)
     app.jinja_env.tests.update(
         file=lambda value: isinstance(value, FilePart),
-        found=lambda value: bool(g.mark) and _catalog.mentions(value, g.mark),
+        found=lambda value: bool(g.mark) and _catalog.mentions([value], g.mark),
     )
     app.jinja_env.filters.update(
         {name: getattr(_wording, name) for name in ("size", "counted", "moment", "relative")},
@@ -56,6 +56,7 @@ def create_app(top: Keep) -> Flask:
         in_words=_wording.in_words,
         contents=_turns.contents,
         about_file=_turns.about_file,
+        token=links.token,
         picture=chat.picture,
         marked=_marked,
     )

@@ -9,9 +9,9 @@ from werkzeug import Response
 from statekeep import FilePart, NotFoundError, ToolResultPart
 from statekeep.reading import Place, ThreadView
 from statekeep_cli import _catalog
-from statekeep_cli._inspector import chart
+from statekeep_cli._inspector import chart, live
 from statekeep_cli._inspector.links import given, link, number
-from statekeep_cli._inspector.paging import Paging, check_page, render
+from statekeep_cli._inspector.paging import numbered, render
 from statekeep_cli._inspector.values import download
 from statekeep_cli._turns import contents, turns
 
@@ -22,15 +22,16 @@ _IMAGES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": 
 def thread() -> Response:
     """Redirect to the thread's chat or to its timeline, whichever has something to show."""
     view = g.keep.view(thread_id := given("thread"))
-    return redirect(
-        link("chat" if view.count() or not view.latest() else "timeline", thread=thread_id)
-    )
+    is_running = live.recorded_status(g.keep, thread_id) == "running"
+    page = "chat" if view.count() or not view.latest() or is_running else "timeline"
+    return redirect(link(page, thread=thread_id, mark=g.mark))
 
 
 def chat() -> str:
     thread_id, track, query = given("thread"), given("track"), given("q").strip()
     view = _catalog.require(g.keep, thread_id, track or None)
-    shown: dict[str, Any] = {"target": None}
+    # The version comes first, so that a write made while the page is read is seen as a change.
+    shown: dict[str, Any] = {"target": None, "version": live.version(g.keep, thread_id, track)}
     matches = list(view.search(query))
     total = len(matches) if query else view.count()
     last = max(1, -(-total // _MESSAGES))
@@ -41,14 +42,14 @@ def chat() -> str:
         uses = [use for use in view.tool_uses([target.message]) if use.answered_at == target]
         at = uses[0].called_at if uses and not given("raw") else None
         page = ((at or target).message.number - 1) // _MESSAGES + 1
-    check_page(page, last)
+    paging = numbered(page, last)
     start = (page - 1) * _MESSAGES
     if query:
         shown["matches"] = matches[start : start + _MESSAGES]
     elif given("raw"):
         messages = {each.number: each for each in reversed(view.messages(start, _MESSAGES))}
         stored = enumerate(view.stored(start, _MESSAGES), start + 1)
-        shown["raw"] = [(messages[n], each.value) for n, each in stored if n in messages]
+        shown["raw"] = [(n, messages.get(n), each.value) for n, each in stored]
     else:
         listed = view.messages(start, _MESSAGES)
         shown["turns"] = turns(listed, view.tool_uses(listed))
@@ -61,7 +62,7 @@ def chat() -> str:
         track=track,
         total=total,
         from_state=view.is_from_state(),
-        paging=Paging(page, page < last, last),
+        paging=paging,
         bars=chart.bars(recent[::-1], len(recent) - 1),
         **shown,
     )

@@ -1,72 +1,22 @@
-"""The lists of threads, namespaces and keys."""
+"""The lists of namespaces, keys and memories."""
 
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from flask import abort, g
+from flask import g, request
 
-from statekeep import Entry, NewerDataError, StatekeepError
-from statekeep.reading import MemoryItem, find, read_item, texts_in
-from statekeep_cli import _catalog
-from statekeep_cli._catalog import mentions
-from statekeep_cli._inspector.links import given
-from statekeep_cli._inspector.paging import ROWS, page_of, render
-
-_STATUSES = get_args(_catalog.Status)
-_CONTEXT = 40
-
-
-def threads() -> str:
-    query, owner, status = given("q").strip(), given("owner").strip(), given("status")
-    if status and status not in _STATUSES:
-        abort(400, f"A status is one of: {', '.join(_STATUSES)}.")
-    deep, active_at = bool(given("deep")), dict[str, datetime]()
-
-    def from_catalog() -> Iterator[str]:
-        for thread in _catalog.recent(g.keep, owner or None, ROWS + 1):
-            active_at[thread.thread_id] = thread.active_at
-            about = [thread.thread_id, thread.name, thread.owner, thread.metadata]
-            if deep or mentions(about, query):
-                yield thread.thread_id
-
-    def from_ids() -> Iterator[str]:
-        for name in _catalog.thread_ids(g.keep):
-            try:
-                info = g.keep.checkpointer.get_thread(name, raw=True) if query or owner else None
-            except _catalog.UNREADABLE:
-                yield name
-                continue
-            about = [name, *([info.name, info.owner, info.metadata] if info else ())]
-            if (deep or mentions(about, query)) and owner in ("", info and info.owner):
-                yield name
-
-    def listing(ids: Iterator[str], unordered: str = "") -> str:
-        if status or (deep and query):
-            rows, paging = page_of(_catalog.summaries(g.keep, ids, query * deep, status or None))
-        else:
-            names, paging = page_of(ids)
-            rows = list(_catalog.summaries(g.keep, names))
-        for row in rows:
-            row.updated_at = row.updated_at if unordered else active_at[row.thread_id]
-        filters = {"deep": int(deep), "owner": owner, "status": status}
-        return render(
-            "threads.html",
-            rows=rows,
-            paging=paging,
-            filters=filters,
-            statuses=_STATUSES,
-            unordered=unordered,
-        )
-
-    try:
-        return listing(from_catalog())
-    except _catalog.UNREADABLE as error:
-        return listing(from_ids(), str(error))
+from statekeep import Entry, NewerDataError, NotFoundError, PluginError, StatekeepError
+from statekeep.reading import MemoryItem, read_item
+from statekeep_cli._catalog import first_match, mentions
+from statekeep_cli._inspector.links import given, name
+from statekeep_cli._inspector.paging import cursor, page_of, render
+from statekeep_cli._wording import around
 
 
 def namespaces() -> str:
-    names, paging = page_of(name for name in g.keep.namespaces() if mentions(name, given("q")))
+    after, query = cursor(), given("q")
+    found = (each for each in g.keep.namespaces() if each > after and mentions([each], query))
+    names, paging = page_of(found, str)
     return render("namespaces.html", names=names, paging=paging)
 
 
@@ -84,27 +34,55 @@ class KeyRow(NamedTuple):
 
 
 def keys() -> str:
-    query = given("q").strip()
+    query, levels = given("q").strip(), tuple(map(name, request.args.getlist("level")))
 
     def rows() -> Iterator[KeyRow]:
-        for key, entry in g.keep.store.entries(raw=True):
+        for key, entry in g.keep.store.entries(after=cursor() or None, raw=True):
             if not isinstance(entry, Entry):
                 yield KeyRow(key, problem=entry)  # it may hold the text
                 continue
             memory = read_item(key, entry.value)
-            context = _context(memory.content if memory else entry.value, query) if query else ""
-            if context or mentions([*memory.namespace, memory.key] if memory else key, query):
+            if levels and not (memory and memory.namespace[: len(levels)] == levels):
+                continue
+            context = _context([memory.content if memory else entry.value], query)
+            names = [" / ".join([*memory.namespace, memory.key])] if memory else [key]
+            if context or mentions(names, query):
                 yield KeyRow(key, entry, memory, context)
 
-    found, paging = page_of(rows())
-    return render("keys.html", rows=found, paging=paging)
+    found, paging = page_of(rows(), lambda row: row.key)
+    return render("keys.html", rows=found, paging=paging, levels=levels)
 
 
-def _context(value: Any, query: str) -> str:
-    for text in texts_in(value):
-        for start, stop in find(text, query):
-            return "…" * (start > _CONTEXT) + text[max(0, start - _CONTEXT) : stop + 3 * _CONTEXT]
-    return ""
+def memories() -> str:
+    """A search reads them one by one, since a ranked search would store its index."""
+    query, wanted = given("q").strip(), given("collection")
+    try:
+        collections = g.keep.memories().collections()
+    except PluginError as error:
+        return render("memories.html", problem=str(error))
+    if wanted and wanted not in collections:
+        raise NotFoundError(f"There is no collection {wanted!r}.")
+    if not collections:
+        return render("memories.html")
+    collection = wanted or collections[0]
+    entries = g.keep.memories(collection=collection).entries(after=cursor() or None, raw=True)
+    rows, paging = page_of(
+        (
+            (memory, context)
+            for memory in entries
+            if (context := _context([memory.text, memory.value], query))
+            or mentions([memory.key, memory.thread_id], query)
+        ),
+        lambda row: row[0].key,
+    )
+    return render(
+        "memories.html", rows=rows, paging=paging, collections=collections, collection=collection
+    )
 
 
-PAGES = {"/": threads, "/namespaces": namespaces, "/keys": keys}
+def _context(values: list[Any], query: str) -> str:
+    found = first_match(values, query) if query else None
+    return "".join(around(*found)) if found else ""
+
+
+PAGES = {"/namespaces": namespaces, "/keys": keys, "/memories": memories}

@@ -9,7 +9,7 @@ from statekeep.reading import is_message, read_message
 from statekeep_cli import _catalog
 from statekeep_cli._inspector import chart, tree
 from statekeep_cli._inspector.links import given
-from statekeep_cli._inspector.paging import page_of, render
+from statekeep_cli._inspector.paging import cursor, page_of, render
 from statekeep_cli._inspector.values import addresser, fingerprint, parts_of
 from statekeep_cli._states import compare, field_history, find, parent_of
 from statekeep_cli._turns import Turn, turns
@@ -30,7 +30,11 @@ def timeline() -> str:
     if not latest:
         return render("timeline.html", saved=None, **shown)
     if field := given("field").strip():
-        found, paging = page_of(field_history(view, field))
+        ids = [step.id for step in view.history()]
+        if (after := cursor()) and after not in ids:
+            raise NotFoundError("The checkpoint that this page starts from has been removed.")
+        steps = field_history(view, field, ids.index(after) if after else None)
+        found, paging = page_of(steps, lambda pair: pair[0].checkpoint.id)
         return render("field.html", field=field, found=found, paging=paging, **shown)
     saved, history = find(view, thread_id, given("at") or None), view.history()
     at = next((n for n, step in enumerate(history) if step.id == saved.checkpoint.id), None)

@@ -23,6 +23,14 @@ def key() -> str:
     return render("key.html", key=name, entry=entry, memory=memory, nodes=nodes)
 
 
+def memory() -> str:
+    where = {name: given(name) for name in ("collection", "memory")}
+    found = _memory(where)
+    nodes = tree.branch(found.value, addresser({**where, "v": _digest(found.value)}))
+    has_thread = found.thread_id is not None and _catalog.exists(g.keep, found.thread_id)
+    return render("memory.html", memory=found, nodes=nodes, has_thread=has_thread)
+
+
 def branch() -> str:
     """The HTML for one branch of a tree, which inspector.js fetches when it is opened."""
     where, path = _where(), given("path")
@@ -48,15 +56,27 @@ def parts_of(saved: SavedState) -> dict[str, Any]:
 
 def fingerprint(saved: SavedState) -> str:
     """A checkpoint can be replaced, and its attachments can change."""
-    return hashlib.sha256(ascii(parts_of(saved)).encode()).hexdigest()[:16]
+    return _digest(parts_of(saved))
 
 
 def addresser(where: dict[str, str]) -> tree.Addresser:
     return lambda page, path, start: link(page, None, path=path, start=start, **where)
 
 
+def _digest(value: Any) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
 def _where() -> dict[str, str]:
-    return {name: given(name) for name in ("key", "thread", "track", "at", "part", "v")}
+    names = "key", "collection", "memory", "thread", "track", "at", "part", "v"
+    return {name: given(name) for name in names}
+
+
+def _memory(where: dict[str, str]) -> Any:
+    memories, key = g.keep.memories(collection=where["collection"]), where["memory"]
+    if found := next((each for each in memories.entries(key, raw=True) if each.key == key), None):
+        return found
+    raise NotFoundError(f"There is no memory {key!r}.")
 
 
 def _value(where: dict[str, str]) -> Any:
@@ -65,6 +85,8 @@ def _value(where: dict[str, str]) -> Any:
         entry = _catalog.entry(g.keep, where["key"])
         memory = read_item(where["key"], entry.value) if where["part"] else None
         value, version = memory.content if memory else entry.value, entry.version
+    elif where["memory"]:
+        version = _digest(value := _memory(where).value)
     else:
         view = g.keep.view(where["thread"], where["track"] or None)
         saved = find(view, where["thread"], where["at"] or None)
@@ -74,4 +96,4 @@ def _value(where: dict[str, str]) -> Any:
     return tree.descend(value, given("path"))
 
 
-PAGES = {"/key": key, "/branch": branch, "/bytes": whole_bytes}
+PAGES = {"/key": key, "/memory": memory, "/branch": branch, "/bytes": whole_bytes}

@@ -30,12 +30,14 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
-document.addEventListener("change", ({ target }) => {
-  if (target.matches("select, [type=checkbox]")) target.form.submit();
+// Back may restore what was typed into a form, which would describe another page than this.
+addEventListener("pageshow", () => {
+  for (const form of document.forms) form.reset();
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.target.matches("input, select") || event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.target.closest("form, .choices, .scroll")) return;
+  if (event.altKey || event.ctrlKey || event.metaKey || (event.shiftKey && event.key !== "/")) return;
   if (event.key === "/") {
     event.preventDefault();
     document.querySelector("[type=search]")?.focus();
@@ -52,3 +54,72 @@ if (step) {
 
 // A match may be far down in a long result, which scrolls by itself.
 addEventListener("load", () => document.querySelector("#at mark")?.scrollIntoView({ block: "center" }));
+
+// Following a thread: its run's events as they come, and the page's parts as the thread changes.
+const live = document.querySelector("#live");
+const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 40;
+
+async function get(url) {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(response.statusText);
+  return response;
+}
+
+// Without what time and the reader change, so that a part which is the same keeps its state.
+function essence(element) {
+  const copy = element.cloneNode(true);
+  for (const time of copy.querySelectorAll("time")) time.textContent = "";
+  for (const fold of [copy, ...copy.querySelectorAll("details")]) fold.removeAttribute("open");
+  return copy.outerHTML;
+}
+
+async function refresh() {
+  const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
+  for (const region of document.querySelectorAll("[data-refresh]")) {
+    const [shown, fresh] = [region, page.getElementById(region.id)].map((each) => [...each.children]);
+    fresh.forEach((part, at) => {
+      if (!shown[at]) region.append(part);
+      else if (essence(part) !== essence(shown[at])) shown[at].replaceWith(part);
+    });
+    for (const part of shown.slice(fresh.length)) part.remove();
+  }
+}
+
+function showEvents(events) {
+  const output = live.querySelector("pre");
+  const follows = isAtEnd(output);
+  for (const { kind, text, is_piece: isPiece } of events) {
+    if (kind === "start") output.replaceChildren();
+    const isMidLine = output.lastChild?.data.endsWith("\n") === false;
+    if (kind !== "data") live.querySelector("h2 span").textContent = text;
+    else if (text) output.append((isMidLine && !isPiece ? "\n" : "") + text);
+    live.hidden = false;
+  }
+  if (follows) output.scrollTop = output.scrollHeight;
+}
+
+async function follow() {
+  let after = "";
+  for (;;) {
+    let wait = 1;
+    try {
+      if (!document.hidden) {
+        const news = await (await get(`${live.dataset.source}&after=${encodeURIComponent(after)}`)).json();
+        const root = document.documentElement;
+        const follows = root.scrollTop > 0 && isAtEnd(root);
+        showEvents(news.events);
+        after = news.after;
+        if (news.version !== live.dataset.version) await refresh();
+        live.dataset.version = news.version;
+        if (follows) root.scrollTop = root.scrollHeight;
+        if (after) wait = 0;
+      }
+    } catch {
+      wait = 5; // The inspector or its store is away, and may come back.
+    }
+    await pause(wait);
+  }
+}
+
+if (live) pause(0.2).then(follow);
