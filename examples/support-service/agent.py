@@ -1,68 +1,54 @@
-"""The shop's agent. Its model follows a script, so it needs no key and no network."""
+"""The shop's agent. Its default model follows a script, so it needs no key and no network."""
 
 import asyncio
-import logging
 import os
 import re
-import time
 import uuid
 from typing import Annotated, Any, Self
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.tools import InjectedToolCallId, tool
-from langgraph.graph.state import CompiledStateGraph
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolErrorMiddleware
+from langchain_core.language_models.fake_chat_models import FakeChatModel
+from langchain_core.messages import AIMessageChunk, ToolCall
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.tools import InjectedToolCallId
 
 import statekeep
 from statekeep_adapters.langgraph import StatekeepSaver
 
-# How long the model and the payment provider take, so that you can act during a run.
-DELAY_SECONDS = float(os.environ.get("SUPPORT_DELAY", "2"))
-
-Agent = CompiledStateGraph[Any, Any, Any, Any]
-logger = logging.getLogger("support")
+DELAY = float(os.environ.get("SUPPORT_DELAY", "0.3"))
 
 
-class ScriptedModel(BaseChatModel):
-    """Asks for a refund when the customer names an order. Put your own model in its place."""
-
-    @property
-    def _llm_type(self) -> str:
-        return "scripted"
-
+class ScriptedModel(FakeChatModel):
     def bind_tools(self, *_: Any, **__: Any) -> Self:
         return self
 
-    def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
-        time.sleep(DELAY_SECONDS)
-        last = messages[-1]
-        if isinstance(last, ToolMessage):
-            reply = AIMessage(last.text if last.status == "success" else "No refund was made.")
-        elif order := re.search(r"(?i)refund\D*(\d+)", last.text):
-            call = {"name": "refund", "args": {"order": order[1]}, "id": uuid.uuid4().hex}
-            reply = AIMessage("That needs an approval.", tool_calls=[call])
-        else:
-            reply = AIMessage(f"Noted: {last.text}")
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+    async def _astream(self, messages: Any, *_: Any, **__: Any) -> Any:
+        text, calls = f"Noted: {messages[-1].text}", []
+        if messages[-1].type == "tool":
+            text = "It is refunded." if messages[-1].status == "success" else "It is not refunded."
+        elif order := re.search(r"(?i)refund\D*(\d+)", text):
+            text = "That needs an approval."
+            calls = [ToolCall(name="refund", args={"order": order[1]}, id=uuid.uuid4().hex)]
+        for word in re.findall(r"\s*\S+", text):
+            await asyncio.sleep(DELAY)
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
+        yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_calls=calls))
 
 
-def build_agent(keep: statekeep.Keep) -> Agent:
-    @tool
-    async def refund(order: str, call_id: Annotated[str, InjectedToolCallId]) -> str:
-        """Give the customer's money back."""
-        logger.info("Refunding order %s", order)
-        # No lock can take back a payment, and a call that a crash cuts short is made again. So the
-        # call's id is the payment's idempotency key. The Store stands in for the provider.
-        await keep.store.aset(f"payments/{call_id}", {"order": order})
-        await asyncio.sleep(DELAY_SECONDS)
-        return f"Order {order} is refunded."
+async def refund(order: str, call_id: Annotated[str, InjectedToolCallId]) -> str:
+    """Give the customer's money back."""
+    # A call that a crash or Stop cuts short is made again, so its id is the idempotency key.
+    await keep.store.aset(f"payments/{call_id}", {"order": order})  # Your payment provider
+    await asyncio.sleep(DELAY)
+    return f"Order {order} is refunded."
 
-    return create_agent(
-        ScriptedModel(),
-        tools=[refund],
-        middleware=[HumanInTheLoopMiddleware({"refund": True})],
-        checkpointer=StatekeepSaver(keep, namespace="user"),
-    )
+
+keep = statekeep.open(os.environ.get("STATEKEEP_URI", "sqlite:///support.db"))
+tell_model_of_errors = ToolErrorMiddleware(lambda error, _: f"Failed: {type(error).__name__}")
+agent: Any = create_agent(
+    os.environ.get("SUPPORT_MODEL") or ScriptedModel(),
+    tools=[refund],
+    middleware=[HumanInTheLoopMiddleware({"refund": True}), tell_model_of_errors],
+    checkpointer=StatekeepSaver(keep, namespace="user"),
+)

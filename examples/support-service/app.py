@@ -1,160 +1,135 @@
-"""A support chat that any number of workers can serve. Run this file to start one."""
+"""A support chat that any number of workers can serve."""
 
-import asyncio
-import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from datetime import timedelta
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import uvicorn
-from agent import Agent, build_agent
-from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
-from fastapi.responses import FileResponse, JSONResponse
-from langchain_core.messages import HumanMessage
-from langchain_core.runnables import RunnableConfig
+from agent import agent, keep
+from fastapi import Body, Depends, FastAPI, Header, Request
+from fastapi.responses import JSONResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.types import Command, StateSnapshot
 
 import statekeep
+from statekeep_runs import RunCancelledError, Runs
 
-URI = os.environ.get("STATEKEEP_URI", "sqlite:///support.db")
-RETENTION = timedelta(days=float(os.environ.get("SUPPORT_RETENTION_DAYS", "30")))
-LOCK_SECONDS = float(os.environ.get("SUPPORT_LOCK_SECONDS", "30"))
-
-logging.basicConfig(level=logging.INFO)
+TTL = float(os.environ.get("SUPPORT_TTL", "30"))
+END_STEP = "HumanInTheLoopMiddleware.after_model"  # An update made as this node ends the turn.
 
 
-@asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with await statekeep.aopen(URI) as keep:
-        app.state.keep, app.state.agent = keep, build_agent(keep)
-        retention = asyncio.create_task(expire_hourly(keep))
-        yield
-        retention.cancel()
+class Chat:
+    """A real service takes the user from its login, never from a URL that anyone can type."""
 
-
-async def expire_hourly(keep: statekeep.Keep) -> None:
-    while True:
-        try:
-            await keep.aexpire_threads(idle_for=RETENTION)
-        except statekeep.BackendError:
-            logging.exception("Idle threads were not removed this time.")
-        await asyncio.sleep(3600)
-
-
-app = FastAPI(lifespan=lifespan)
-
-
-class Customer:
-    """A real service takes the user from its login, never from a header that anyone can set."""
-
-    def __init__(self, x_user: Annotated[str, Header(min_length=1)]) -> None:
-        self.name = x_user
-        self.keep: statekeep.Keep = app.state.keep.namespace(x_user)
-        self.agent: Agent = app.state.agent
-
-    async def state(self, thread_id: str) -> StateSnapshot:
-        return await self.agent.aget_state(self._config(thread_id))
-
-    async def run(self, thread_id: str, given: Any) -> StateSnapshot:
-        # "sync" stores each step before the next begins, so a crash repeats one step at most.
-        await self.agent.ainvoke(given, self._config(thread_id), durability="sync")
-        return await self.state(thread_id)
+    def __init__(self, user: str, thread: str) -> None:
+        self.thread, self.runs = thread, Runs(keep.namespace(user))
+        self.config = {"configurable": {"user": user, "thread_id": thread}}
 
     @asynccontextmanager
-    async def turn(self, thread_id: str) -> AsyncIterator[StateSnapshot]:
-        """Wait for the run under way, and finish one whose worker has died."""
-        async with self.keep.lock(thread_id, ttl=LOCK_SECONDS, wait=60):
-            state = await self.state(thread_id)
-            if state.tasks and not state.interrupts:
-                state = await self.run(thread_id, None)
-            yield state
+    async def turn(self) -> AsyncIterator[StateSnapshot]:
+        """Start a run after the earlier ones, and first finish any step that was cut short."""
+        async with self.runs.start(self.thread, if_running="wait", ttl=TTL) as self.run:
+            self.state = await agent.aget_state(self.config)
+            if self.state.tasks and not self.state.interrupts:
+                await self.answer(None)
+            yield self.state
+            if self.state.interrupts:
+                self.run.pause("A refund needs an approval.")
 
-    def _config(self, thread_id: str) -> RunnableConfig:
-        return {"configurable": {"user": self.name, "thread_id": thread_id}}
+    async def answer(self, given: Any) -> None:
+        # "sync" stores each step before the next begins, so a crash repeats one step at most.
+        options, partial = {"stream_mode": ["values", "messages"], "durability": "sync"}, ""
+        try:
+            async with aclosing(agent.astream(given, self.config, **options)) as parts:
+                async for mode, part in parts:
+                    if mode == "values":
+                        partial = ""
+                        await self.run.aemit({"saved": True})
+                    elif isinstance(part[0], AIMessage):
+                        partial += part[0].text
+                        await self.run.aemit({"id": part[0].id, "text": str(part[0].text)})
+        except BaseException as error:
+            # A stopped or failed run still has the thread, so it can store an ending.
+            state = await agent.aget_state(self.config)
+            if state.next == ("model",):
+                last, text = state.values["messages"][-1], f"{partial} [stopped]".lstrip()
+                if isinstance(error, Exception) and not isinstance(error, RunCancelledError):
+                    text = "Sorry, I could not answer that."
+                    if last.type == "human":  # The model would refuse it in every later turn too.
+                        last = HumanMessage("[left out]", id=last.id, typed=last.text)
+                await agent.aupdate_state(self.config, {"messages": [last, ("ai", text)]}, END_STEP)
+            raise
+        self.state = await agent.aget_state(self.config)
 
 
-Caller = Annotated[Customer, Depends()]
+ThisChat = Annotated[Chat, Depends()]
+Text = Annotated[str, Body(embed=True, min_length=1)]
+app = FastAPI()
+app.frontend("/", directory=Path(__file__).with_name("page"))
 
 
-def shown(state: StateSnapshot) -> dict[str, Any]:
-    messages = state.values.get("messages", [])
+@app.get("/chat")
+async def show(chat: ThisChat) -> dict[str, Any]:
+    state = await agent.aget_state(chat.config)
+    said = [m for m in state.values.get("messages", []) if m.type != "tool" and m.text]
     return {
-        "messages": [{"role": message.type, "text": message.text} for message in messages],
-        "approvals": [
-            {"id": ask.id, **ask.value["action_requests"][0]} for ask in state.interrupts
-        ],
+        "messages": [{"id": m.id, "by": m.type, "text": getattr(m, "typed", m.text)} for m in said],
+        "approval": next(({"id": ask.id, **ask.value} for ask in state.interrupts), None),
+        "run": next(iter(await chat.runs.alist(chat.thread, limit=1)), None),
+        "threads": (await chat.runs.keep.checkpointer.arecent_threads()).threads,
     }
 
 
-@app.get("/")
-async def page() -> FileResponse:
-    return FileResponse(Path(__file__).with_name("page.html"))
+@app.get("/events", response_class=EventSourceResponse)
+async def events(chat: ThisChat, last_event_id: Annotated[str | None, Header()] = None) -> Any:
+    try:
+        async for event in chat.runs.afollow(chat.thread, after=last_event_id, across_runs=True):
+            yield ServerSentEvent(id=event.cursor, data={"kind": event.kind, **(event.data or {})})
+    except (statekeep.NotFoundError, statekeep.ConfigError):
+        yield ServerSentEvent(id="", data={"kind": "end"})  # The browser comes back with no cursor.
 
 
-@app.get("/threads")
-async def sidebar(customer: Caller, cursor: str | None = None) -> statekeep.ThreadPage:
-    return await customer.keep.checkpointer.arecent_threads(limit=20, cursor=cursor)
+@app.put("/messages/{message_id}")
+async def send(chat: ThisChat, message_id: str, text: Text) -> None:
+    """The client chooses the id, and sends again until the chat has it. It is answered once."""
+    async with chat.turn() as state:
+        ids = [each.id for each in state.values.get("messages", [])]
+        if not ids:
+            await chat.runs.keep.checkpointer.aupdate_thread(chat.thread, name=text[:40])
+        if message_id not in ids and not state.interrupts:
+            await chat.answer({"messages": [HumanMessage(text, id=message_id)]})
 
 
-@app.get("/threads/{thread_id}")
-async def thread(customer: Caller, thread_id: str) -> dict[str, Any]:
-    return shown(await customer.state(thread_id))
+@app.put("/approvals/{approval_id}")
+async def decide(chat: ThisChat, approval_id: str, yes: Annotated[bool, Body(embed=True)]) -> None:
+    async with chat.turn() as state:  # Only the first of two answers finds the approval open.
+        if state.interrupts and state.interrupts[0].id == approval_id:
+            calls = state.interrupts[0].value["action_requests"]
+            decisions = [{"type": "approve" if yes else "reject"}] * len(calls)
+            await chat.answer(Command(resume={"decisions": decisions}))
 
 
-@app.put("/threads/{thread_id}/messages/{message_id}")
-async def send(
-    customer: Caller, thread_id: str, message_id: str, text: Annotated[str, Body(embed=True)]
-) -> dict[str, Any]:
-    """The client chooses the id, so a message that it sends twice is answered once."""
-    async with customer.turn(thread_id) as state:
-        earlier = state.values.get("messages", [])
-        if any(message.id == message_id for message in earlier):
-            return shown(state)
-        if state.interrupts:
-            raise HTTPException(409, "Answer the approval first.")
-        if not earlier:
-            await customer.keep.checkpointer.aupdate_thread(thread_id, name=text[:40])
-        return shown(
-            await customer.run(thread_id, {"messages": [HumanMessage(text, id=message_id)]})
-        )
+@app.post("/recover")
+async def recover(chat: ThisChat) -> None:
+    async with chat.turn():
+        pass
 
 
-@app.put("/threads/{thread_id}/approvals/{approval_id}")
-async def decide(
-    customer: Caller, thread_id: str, approval_id: str, approve: Annotated[bool, Body(embed=True)]
-) -> dict[str, Any]:
-    async with customer.turn(thread_id) as state:
-        # Checked under the lock, so that only the first of two answers finds it open.
-        if not any(ask.id == approval_id for ask in state.interrupts):
-            raise HTTPException(409, "This approval has been answered already.")
-        decision = {"type": "approve" if approve else "reject"}
-        return shown(await customer.run(thread_id, Command(resume={"decisions": [decision]})))
+@app.post("/stop/{run_id}")
+async def stop(chat: ThisChat, run_id: str) -> None:
+    await chat.runs.acancel(chat.thread, run_id, wait=10)
 
 
-@app.delete("/me", status_code=204)
-async def forget_me(customer: Caller) -> None:
-    await customer.keep.aerase()
+@app.delete("/me")
+async def forget_me(user: str) -> None:
+    await keep.namespace(user).aerase()
 
 
-@app.get("/health")
-async def health() -> dict[str, Any]:
-    keep: statekeep.Keep = app.state.keep
-    return {"seconds": await keep.aping(timeout=1), **keep.stats().model_dump()}
-
-
-@app.exception_handler(statekeep.StatekeepError)
-async def refuse(_: Request, error: statekeep.StatekeepError) -> JSONResponse:
-    if isinstance(error, statekeep.ConflictError):
-        return JSONResponse({"detail": "This thread is busy, or has been erased."}, 409)
-    if isinstance(error, statekeep.ConfigError | statekeep.LimitError):
-        return JSONResponse({"detail": str(error)}, 400)
-    logging.error("Storage failed: %s", error)
-    return JSONResponse({"detail": "Storage is not available."}, 503)
-
-
-if __name__ == "__main__":
-    port, workers = int(os.environ.get("PORT", "8000")), int(os.environ.get("WORKERS", "1"))
-    uvicorn.run("app:app", host="127.0.0.1", port=port, workers=workers)
+@app.exception_handler(statekeep.ConflictError)
+@app.exception_handler(statekeep.ConfigError)
+@app.exception_handler(statekeep.LimitError)
+@app.exception_handler(RunCancelledError)
+async def refuse(_: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 400 if isinstance(error, ValueError) else 409)

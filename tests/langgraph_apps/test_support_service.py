@@ -1,67 +1,85 @@
-"""examples/support-service, with two workers on one store."""
+"""examples/support-service with several workers: its API on PostgreSQL, its page on SQLite."""
 
 # ruff: noqa: E402
+import json
 import os
+import re
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
 from support.packages import require
 
 require("fastapi")
+require("playwright")
 
 import httpx
+from playwright.sync_api import expect
 
 import statekeep
+from statekeep_runs import Runs
+from support.browser import chromium
+from support.chat_model import chat_model
 from support.programs import ROOT, free_port, running, wait_until
+from support.proxy import proxy_to
 from support.redis import until
 
-APP = ROOT / "examples/support-service/app.py"
+PATIENCE = 60_000
+expect.set_options(timeout=PATIENCE)
 
 
 class Worker:
-    def __init__(self, stack, folder, **settings):
-        port = free_port()
-        self.log = folder / f"{port}.log"
-        env = {name: value for name, value in os.environ.items() if name != "STATEKEEP_URI"}
-        env |= {"PORT": str(port), "SUPPORT_DELAY": "0.05", "SUPPORT_LOCK_SECONDS": "3"} | settings
-        output = stack.enter_context(self.log.open("w"))
-        command = [sys.executable, APP]
-        self.process = stack.enter_context(running(command, cwd=folder, env=env, stderr=output))
+    def __init__(self, stack, folder, settings):
+        self.port = free_port()
+        env = os.environ | {"SUPPORT_DELAY": "0", "SUPPORT_TTL": "3"} | settings
+        log = stack.enter_context((folder / f"{self.port}.log").open("w"))
+        app = ["--app-dir", ROOT / "examples/support-service", "app:app"]
+        command = [sys.executable, "-m", "uvicorn", *app, f"--port={self.port}"]
+        self.process = stack.enter_context(running(command, cwd=folder, env=env, stderr=log))
         self.http = stack.enter_context(
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+            httpx.Client(base_url=f"http://127.0.0.1:{self.port}", timeout=120, trust_env=False)
         )
 
-    def ask(self, method, path, user="ada", **body):
-        return self.http.request(method, path, headers={"X-User": user}, json=body or None)
+    def ready(self):
+        wait_until(lambda: self.http.get("/").raise_for_status(), "the service")
+        return self
+
+    def ask(self, method, path, thread, user="ada", **body):
+        params = {"user": user, "thread": thread}
+        return self.http.request(method, path, params=params, json=body or None)
 
     def send(self, thread, text, user="ada"):
-        return self.ask("PUT", f"/threads/{thread}/messages/{text}", user, text=text)
+        return self.ask("PUT", f"/messages/{text}", thread, user, text=text).status_code
 
-    def approve(self, thread, asked):
-        [approval] = asked.json()["approvals"]
-        return self.ask("PUT", f"/threads/{thread}/approvals/{approval['id']}", approve=True)
+    def approve(self, thread, approval):
+        return self.ask("PUT", f"/approvals/{approval['id']}", thread, yes=True).status_code
+
+    def chat(self, thread, user="ada"):
+        return self.ask("GET", "/chat", thread, user).json()
 
     def texts(self, thread):
-        return [each["text"] for each in self.ask("GET", f"/threads/{thread}").json()["messages"]]
+        return [each["text"] for each in self.chat(thread)["messages"]]
 
-    def sidebar(self, user="ada"):
-        threads = self.ask("GET", "/threads", user).json()["threads"]
-        return {each["thread_id"]: (each["name"], each["running"]) for each in threads}
-
-    def refunds(self, order):
-        return self.log.read_text().count(f"Refunding order {order}\n")
-
-
-@contextmanager
-def workers(folder, *settings):
-    with ExitStack() as stack:
-        started = [Worker(stack, folder, **each) for each in settings]
-        for worker in started:
-            wait_until(lambda w=worker: w.http.get("/health").raise_for_status(), "the service")
-        yield started
+    def events(self, thread, after=None):
+        """Each event's id and data, up to the first end."""
+        headers = {"Last-Event-ID": after} if after else {}
+        params = {"user": "ada", "thread": thread}
+        with self.http.stream("GET", "/events", params=params, headers=headers) as reply:
+            fields = {}
+            for line in reply.iter_lines():
+                if line:
+                    name, _, value = line.partition(":")
+                    fields[name] = value.strip()
+                elif "data" in fields:
+                    data = json.loads(fields.pop("data"))
+                    yield fields["id"], data
+                    if data["kind"] == "end":
+                        return
 
 
 def at_once(*calls):
@@ -69,66 +87,278 @@ def at_once(*calls):
         return list(pool.map(lambda call: call[0](*call[1:]), calls))
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request, tmp_path):
-    """The settings that choose it, and its URI. SQLite needs none."""
-    if request.param == "sqlite":
-        return {}, tmp_path / "support.db"
-    uri = request.getfixturevalue("postgres_uri")
-    return {"STATEKEEP_URI": uri}, uri
+@contextmanager
+def workers(folder, *settings):
+    with ExitStack() as stack:
+        started = [Worker(stack, folder, each) for each in settings]
+        yield [worker.ready() for worker in started]
 
 
-def test_no_turn_is_lost_and_no_approval_runs_twice(store, tmp_path):
-    settings, uri = store
+def test_no_turn_is_lost_and_no_refund_is_made_twice(postgres_uri, tmp_path):
+    settings = {"STATEKEEP_URI": postgres_uri}
     slow = settings | {"SUPPORT_DELAY": "600"}
     with (
-        workers(tmp_path, settings, settings, slow) as (one, two, doomed),
-        statekeep.open(uri if settings else f"sqlite:///{uri}") as keep,
         ThreadPoolExecutor(1) as background,
+        workers(tmp_path, settings, settings, slow) as (one, two, doomed),
+        statekeep.open(postgres_uri) as keep,
     ):
-        assert "Forget me" in one.http.get("/").text
-        for n in range(5):
-            replies = at_once(*((w.send, "chat", f"{x}{n}") for w in (one, two) for x in "ab"))
-            assert {reply.status_code for reply in replies} == {200}
+        for n in range(2):
+            sent = [(worker.send, "chat", f"{x}{n}") for worker in (one, two) for x in "ab"]
+            assert at_once(*sent) == [200] * 4
         said = two.texts("chat")
-        assert sorted(said[::2]) == [f"{x}{n}" for x in "ab" for n in range(5)]
+        assert sorted(said[::2]) == ["a0", "a1", "b0", "b1"]
         assert said[1::2] == [f"Noted: {text}" for text in said[::2]]
 
-        for order in range(10):
-            asked = one.send("refunds", f"refund {order}")
-            assert two.send("refunds", "too early").status_code == 409
-            replies = at_once(*((worker.approve, "refunds", asked) for worker in (one, two)))
-            assert sorted(reply.status_code for reply in replies) == [200, 409]
-            assert one.refunds(order) + two.refunds(order) == 1
+        one.send("stream", "a b c")
+        whole = list(one.events("stream"))
+        assert "".join(data.get("text", "") for _, data in whole) == "Noted: a b c"
+        assert list(two.events("stream", after=whole[3][0])) == whole[4:]
+        assert list(islice(two.events("stream", after="nonsense"), 1)) == [("", {"kind": "end"})]
 
-        asked = one.send("crash", "refund 77")
-        cut_short = background.submit(doomed.approve, "crash", asked)
-        until(lambda: keep.store.count("payments/") == 11)
-        until(lambda: two.sidebar()["crash"] == ("refund 77", True))
+        for order in range(3):
+            one.send("refunds", f"refund {order}")
+            two.send("refunds", "too early")
+            chat = one.chat("refunds")
+            assert chat["run"]["status"] == "waiting"
+            at_once(*((worker.approve, "refunds", chat["approval"]) for worker in (one, two)))
+            turn = [f"refund {order}", "That needs an approval.", "It is refunded."]
+            assert one.texts("refunds")[3 * order :] == turn
+        assert keep.store.count("payments/") == 3
+
+        def refund_slowly(thread):
+            paid = keep.store.count("payments/")
+            one.send(thread, "refund 77")
+            reply = background.submit(doomed.approve, thread, one.chat(thread)["approval"])
+            until(lambda: keep.store.count("payments/") == paid + 1)
+            return reply
+
+        stopped = refund_slowly("stopped")
+        two.ask("POST", f"/stop/{two.chat('stopped')['run']['id']}", "stopped")
+        assert stopped.result() == 409
+        crashed = refund_slowly("crashed")
         doomed.process.kill()
-        assert isinstance(cut_short.exception(), httpx.TransportError)
-        assert one.approve("crash", asked).status_code == 409
-        assert two.send("crash", "thanks").status_code == 200
-        done = "Order 77 is refunded."
-        assert one.texts("crash")[2:] == [done, done, "thanks", "Noted: thanks"]
-        assert keep.store.count("payments/") == 11
+        assert isinstance(crashed.exception(), httpx.TransportError)
+        for thread in ("stopped", "crashed"):
+            assert two.send(thread, "thanks") == 200
+            assert one.texts(thread)[2:] == ["It is refunded.", "thanks", "Noted: thanks"]
+        assert keep.store.count("payments/") == 5
 
-        assert one.send("chat", "hello", user="bob").status_code == 200
-        assert two.sidebar("bob") == {"chat": ("hello", False)}
-        assert two.ask("DELETE", "/me").status_code == 204
-        assert (one.sidebar(), one.texts("chat"), keep.namespaces()) == ({}, [], ["bob"])
-        assert one.send("x" * 401, "hi").status_code == 400
+        assert one.send("chat", "hello", user="bob") == 200
+        assert [each["name"] for each in two.chat("chat", "bob")["threads"]] == ["hello"]
+        stale = one.chat("chat")["run"]["id"]
+        assert two.ask("DELETE", "/me", "chat").status_code == 200
+        assert one.ask("POST", f"/stop/{stale}", "chat").status_code == 200
+        assert (one.chat("chat")["threads"], one.texts("chat")) == ([], [])
+        assert keep.namespaces() == ["bob"]
+        assert one.send("x" * 401, "hi") == 400
+        assert one.ask("PUT", "/messages/empty", "chat", text="").status_code == 422
         assert keep.verify() == []
 
 
-def test_forget_me_during_a_run_and_retention(tmp_path):
-    with statekeep.open(f"sqlite:///{tmp_path}/support.db") as keep:
-        keep.namespace("bob").conversation("idle").add_messages(["long ago"])
-        settings = {"SUPPORT_RETENTION_DAYS": "0", "SUPPORT_DELAY": "5"}
-        with workers(tmp_path, settings) as (worker,), ThreadPoolExecutor(1) as background:
-            until(lambda: worker.sidebar("bob") == {})
-            run = background.submit(worker.send, "chat", "secret")
-            until(lambda: worker.texts("chat") == ["secret"])
-            assert worker.ask("DELETE", "/me").status_code == 204
-            assert run.result().status_code == 409
-        assert keep.namespaces() == ["bob"]
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    with ExitStack() as stack:
+        model = stack.enter_context(chat_model())
+        settings = model.settings | {"SUPPORT_MODEL": "openai:fake"}
+        yield SimpleNamespace(
+            model=model,
+            start=lambda: Worker(stack, folder, settings),
+            workers=[Worker(stack, folder, settings) for _ in range(2)],
+            browser=stack.enter_context(chromium()),
+            keep=stack.enter_context(statekeep.open(f"sqlite:///{folder}/support.db")),
+        )
+
+
+class Visit:
+    """A new customer's page, served by the first worker through a load balancer."""
+
+    def __init__(self, service, front, page):
+        self.model, self.front, self.page = service.model, front, page
+        self.one, self.two = service.workers
+        self.root, self.user = service.keep, uuid.uuid4().hex[:8]
+        page.goto(f"http://127.0.0.1:{front.port}/?user={self.user}&thread=chat")
+
+    def send(self, *texts):
+        for text in texts:
+            self.page.get_by_label("Message").fill(text)
+            self.page.keyboard.press("Enter")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def shows(self, *texts, only=""):
+        expect(self.page.locator(f"#messages p{only}")).to_have_text(list(texts))
+
+    def is_idle(self):
+        expect(self.button("Stop")).to_be_disabled()
+        self.shows(only=":is(.pending, .failed)")
+
+    def statuses(self):
+        return [run.status for run in Runs(self.root.namespace(self.user)).list("chat")][::-1]
+
+
+@pytest.fixture
+def visit(service):
+    service.workers = [w if w.process.poll() is None else service.start() for w in service.workers]
+    one, _ = (worker.ready() for worker in service.workers)
+    with (
+        proxy_to(one.port, b"HTTP/1.1") as front,
+        closing(service.browser.new_context()) as context,
+    ):
+        context.set_default_timeout(PATIENCE)
+        errors = []
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield Visit(service, front, context.new_page())
+        service.model.reset()
+        assert errors == []
+
+
+def test_a_reply_streams_on_through_another_worker_and_a_reload(visit):
+    visit.send("slowly one two")
+    visit.model.say(1)
+    visit.shows("slowly one two", "Noted: slowly")
+    with visit.page.expect_request(re.compile("/events")) as resumed:
+        visit.front.switch_to(visit.two.port)
+    assert resumed.value.all_headers()["last-event-id"]
+    visit.model.say(1)
+    visit.shows("slowly one two", "Noted: slowly one")
+    visit.page.reload()
+    visit.shows("slowly one two", "Noted: slowly one")
+    visit.model.say(1)
+    visit.is_idle()
+    visit.shows("slowly one two", "Noted: slowly one two")
+
+
+def test_stop_on_another_worker_keeps_the_partial_reply_once(visit):
+    def to_two(route):
+        url = route.request.url.replace(f":{visit.front.port}/", f":{visit.two.port}/")
+        route.continue_(url=url)
+
+    visit.page.route("**/stop/*", to_two)
+    visit.send("slowly one two", "next")
+    visit.model.say(2)
+    visit.shows("slowly one two", "Noted: slowly one", "next")
+    visit.button("Stop").click()
+    whole = ["slowly one two", "Noted: slowly one [stopped]", "next", "Noted: next"]
+    visit.shows(*whole)
+    visit.is_idle()
+    assert visit.statuses() == ["cancelled", "finished"]
+    visit.page.reload()
+    visit.shows(*whole)
+
+
+def test_messages_wait_in_order_behind_a_run_and_its_approval(visit):
+    visit.send("slowly refund 1", "a", "b", "c", "d")
+    visit.shows("a", "b", "c", "d", only=".pending")
+    visit.model.say(3)
+    expect(visit.button("Approve")).to_be_visible()
+    visit.page.reload()
+    visit.shows("a", "b", "c", "d", only=".pending")
+    visit.button("Approve").click()
+    answered = [text for each in "abcd" for text in (each, f"Noted: {each}")]
+    visit.shows("slowly refund 1", "Noted: slowly refund 1", "Done.", *answered)
+
+
+def test_messages_sent_while_the_server_is_down_are_kept(visit):
+    visit.send("up")
+    visit.shows("up", "Noted: up")
+    visit.is_idle()
+    visit.front.faults += [lambda *_: None] * 1000
+    visit.send("a", "b", "c")
+    visit.shows("a", only=".failed")
+    visit.shows("b", "c", only=".pending")
+    expect(visit.page.get_by_role("status")).to_have_text("The server cannot be reached.")
+    visit.button("Discard").click()
+    visit.shows("b", only=".failed")
+    visit.front.faults.clear()
+    visit.button("Send again").click()
+    visit.shows("up", "Noted: up", "b", "Noted: b", "c", "Noted: c")
+
+
+def test_the_chat_goes_on_after_the_model_or_a_tool_fails(visit):
+    visit.send("forbidden", "refund unpayable", "hello")
+    visit.button("Approve").click()
+    visit.shows(
+        *("forbidden", "Sorry, I could not answer that."),
+        *("refund unpayable", "Noted: refund unpayable", "Not done."),
+        *("hello", "Noted: hello"),
+    )
+    assert visit.statuses()[0] == "failed"
+
+
+def test_an_approval_keeps_the_focus_and_a_rejection_is_plain(visit):
+    visit.send("refund 1, refund 2")
+    expect(visit.page.get_by_text("Refund order 1 and 2?")).to_be_visible()
+    visit.button("Reject").focus()
+    visit.two.send("other", "elsewhere", visit.user)
+    visit.two.send("chat", "too early", visit.user)
+    expect(visit.page.get_by_role("link", name="elsewhere")).to_be_visible()
+    expect(visit.button("Reject")).to_be_focused()
+    visit.page.keyboard.press("Enter")
+    visit.shows("refund 1, refund 2", "Noted: refund 1, refund 2", "Not done.")
+    expect(visit.button("Reject")).to_be_hidden()
+    expect(visit.page.get_by_label("Message")).to_be_focused()
+
+
+def test_forget_me_asks_and_leaves_nothing_of_queued_messages(visit):
+    page, name = visit.page, f"{visit.user} & <b>é</b>"
+    visit.send("mine")
+    visit.shows("mine", "Noted: mine")
+    page.get_by_label("Customer").fill(name)
+    visit.button("New chat").click()
+    page.wait_for_url(re.compile("%26.*thread="))
+    visit.send("hello")
+    visit.shows("hello", "Noted: hello")
+    visit.is_idle()
+    page.reload()
+    expect(page.get_by_label("Customer")).to_have_value(name)
+    visit.shows("hello", "Noted: hello")
+    visit.send("slowly secret", "queued")
+    visit.shows("hello", "Noted: hello", "slowly secret", "Noted:", "queued")
+
+    asked = []
+    page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.dismiss()))
+    visit.button("Forget me").click()
+    assert name in asked[0]
+    assert name in visit.root.namespaces()
+    page.once("dialog", lambda dialog: dialog.accept())
+    with page.expect_response(re.compile("/messages/")) as cut_short:
+        visit.button("Forget me").click()
+        visit.shows()
+        visit.model.say(2)
+    assert cut_short.value.status == 409
+    expect(page.get_by_role("link")).to_have_count(0)
+    assert name not in visit.root.namespaces()
+    assert visit.user in visit.root.namespaces()
+    assert page.evaluate("localStorage.length") == 0
+
+
+def test_text_stays_text_and_the_page_fits_a_phone(visit):
+    page, text = visit.page, "<img src=x onerror=alert(1)>" + "w" * 300
+    page.set_viewport_size({"width": 360, "height": 640})
+    visit.send(text, f"{text} refund 1")
+    expect(visit.button("Approve")).to_be_in_viewport(ratio=1)
+    visit.shows(text, f"Noted: {text}", f"{text} refund 1", f"Noted: {text} refund 1")
+    expect(page.get_by_role("link")).to_have_text(text[:40])
+    expect(page.locator("img")).to_have_count(0)
+    expect(visit.button("Stop")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#messages p").last).to_be_in_viewport(ratio=0.9)
+    chat = page.get_by_role("main").bounding_box()
+    assert chat["width"] > 320
+    assert chat["height"] > 380
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_another_worker_finishes_the_run_of_one_that_was_killed(visit):
+    with ThreadPoolExecutor(1) as background:
+        background.submit(visit.two.send, "chat", "slowly one", visit.user)
+        visit.model.say(1)
+        visit.shows("slowly one", "Noted: slowly")
+        visit.two.process.kill()
+        visit.two.process.wait()
+    visit.model.reset()
+    visit.model.say(2)
+    visit.shows("slowly one", "Noted: slowly one")
+    visit.is_idle()
+    assert visit.statuses()[:2] == ["crashed", "finished"]

@@ -54,6 +54,12 @@ class Proxy:
         """As a NAT does: whatever the present connections send goes nowhere."""
         self._deaf.update(self._sockets)
 
+    def switch_to(self, server_port):
+        """As a load balancer does: end the present connections, and send new ones elsewhere."""
+        self._server_port = server_port
+        for each in list(self._sockets):
+            _end(each)
+
     def close(self):
         for each in (self._listener, *self._sockets):
             _end(each)
