@@ -64,11 +64,11 @@ def test_the_code_on_a_releases_page_runs(page, tmp_path):
 def test_the_tutorials_commands_print_what_it_says(tmp_path):
     require("langgraph")
     page = (ROOT / "docs/tutorial.md").read_text("utf-8")
-    [code] = re.findall(r'(?ms)^```python title="agent.py"\n(.*?)^```$', page)
-    (tmp_path / "agent.py").write_text(code)
+    for name, code in re.findall(r'(?ms)^```python title="(.*?)"\n(.*?)^```$', page):
+        (tmp_path / name).write_text(code)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    steps = re.findall(r"(?m)^\$ (.*)\n(.*\n)", page)
-    assert len(steps) == 4
+    steps = re.findall(r"(?m)^\$ (.*)\n((?:[^$`].*\n)+)", page)
+    assert len(steps) == 5
     for command, printed in steps:
         assert (
             subprocess.check_output(command, shell=True, cwd=tmp_path, env=env, text=True)
