@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.catalog import assert_index_is_true
 from support.format_2_contents import SAID, check_data, check_store, open_keep
 from support.format_archives import ARCHIVES, SHORT, pages_in, restore
 from support.format_contents import KEY
@@ -17,6 +18,18 @@ def test_all_of_it_reads_back(name, request):
     uri, options = restore("format-2.tar.xz", name, request)
     with open_keep(uri, create=False, **options) as keep:
         check_store(keep, pages_in(name))
+
+
+@pytest.mark.parametrize("name", ["file", "encrypted-sqlite"])
+def test_its_threads_are_listed_across_namespaces_with_no_manual_step(name, request):
+    uri, options = restore("format-2.tar.xz", name, request)
+    with open_keep(uri, create=False, **options) as keep:
+        threads = keep.checkpointer.recent_threads(recursive=True, raw=True).threads
+        assert (("users",), "ann's", None) in [
+            (t.namespace, t.thread_id, t.status) for t in threads
+        ]
+        assert_index_is_true(keep)
+        assert keep.verify() == []
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,8 @@ def _is_whole(thread: Part, record: ThreadRecord, actual: ThreadRecord) -> bool:
     engine = thread.namespace.engine
     if record.path is None and INDEXED in engine.marker.details:
         return False
-    if records.wide_starts(record, create=False) != [name[:-8] for name in record.wide]:
+    own = [name[:78] for name in record.entries]
+    if records.wide_starts(record, own, create=False) != [name[:-8] for name in record.wide]:
         return False
     entries = engine.store.get_many(records.entry_keys(record.entries, record.wide))
     return all(entry and entry.data == ENTRY for entry in entries)

@@ -199,10 +199,11 @@ class ThreadRecords:
         # A commit has no chance to ask whether the index is wanted, but needs no request for it.
         if record.path is None and (store.can_commit or INDEXING in self._engine.marker.details):
             record = record._replace(path=self._namespace.path)
-        before = record.wide
-        kept = {} if renew_entries else {name[:-8]: name for name in before}
-        wide = [kept.get(each) or each + os.urandom(4).hex() for each in self.wide_starts(record)]
-        record = record._replace(wide=wide)
+        before, wide = record.wide, self.wide_starts(record, starts)
+        if before or wide:
+            kept = {} if renew_entries else {name[:-8]: name for name in before}
+            wide = [kept.get(start) or start + os.urandom(4).hex() for start in wide]
+            record = record._replace(wide=wide)
         put = Put(key, seal(seed_of(key), _pack(record)), record.version)
         added = self.entry_keys(new, [name for name in wide if name not in before])
         removed = self.entry_keys(
@@ -232,16 +233,18 @@ class ThreadRecords:
         owners = (self.owner_digest(owner, create=create) for owner in record.owners)
         return [start + record.position for start in (ALL, *owners)]
 
-    def wide_starts(self, record: ThreadRecord, *, create: bool = True) -> list[str]:
-        """The same for the store-wide index."""
+    def wide_starts(
+        self, record: ThreadRecord, own: Sequence[str], *, create: bool = True
+    ) -> list[str]:
+        """The same for the store-wide index, given those in its `own` namespace."""
         if record.path is None or record.is_lock_only:
             return []
-        starts = self.entry_starts(record, create=create) if record.path else []
+        starts = list(own) if record.path else []
         # Only the clock tells a lock that is held from one that has run out, so it has both.
         statuses = [record.status] if record.status and not record.run else []
         if record.run or (record.lease and record.lease.holder):
             statuses.append("running")
-        starts += [self.status_digest(each, create=create) + record.position for each in statuses]
+        starts += [self.status_digest(each, create=create) + own[0][32:] for each in statuses]
         return [start + (self._namespace.digest or ROOT) for start in starts]
 
     def status_digest(self, status: str, *, create: bool = True) -> str:
@@ -290,20 +293,18 @@ def parse_record(key: str, item: Item | None) -> ThreadRecord | None:
     if item is None:
         return None
     data = bytes(unseal(seed_of(key), item.data))
-    record = ThreadRecord._make(
-        (*parse_header(data, _FIELDS), item.version, None, None, "", None, ())
-    )
+    fields = parse_header(data, _FIELDS)
+    lease, outcome, run, path, wide = None, None, "", None, []
     for field in optional_fields(data).items():
         match field:
+            case "wide", [list(names), list(entries)]:
+                path, wide = tuple(names), entries
+            case "status", [str() | None as status, str(holder)] if status in _OUTCOMES:
+                outcome, run = status, holder
             case "lease", [str(holder), int(ttl), int(until), int(beat)]:
-                record = record._replace(lease=Lease(holder, ttl, until, beat))
-            case "status", [str() | None as status, str(run)] if status in _OUTCOMES:
-                record = record._replace(status=status, run=run)
-            case "wide", [list(path), list(wide)]:
-                record = record._replace(path=tuple(path), wide=wide)
+                lease = Lease(holder, ttl, until, beat)
             case "lease" | "status" | "wide", _:
                 raise NewerDataError(_UNKNOWN)
-    names = (*record.owners, *record.pending, *record.entries, *(record.path or ()), *record.wide)
-    if any(type(name) is not str for name in names):
+    if {*map(type, (*fields[4], *fields[5], *fields[6], *(path or ()), *wide))} - {str}:
         raise NewerDataError(_UNKNOWN)
-    return record
+    return ThreadRecord._make((*fields, item.version, lease, outcome, run, path, wide))
