@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import statekeep
 from release import RELEASES
+from statekeep_runs import Runs
 from support.docs import run_page
 from support.packages import require
 from support.programs import ROOT
@@ -38,6 +40,23 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     require(framework)
     run_page(f"docs/{page}", tmp_path, setup=setup)
     assert any(tmp_path.iterdir()), "The page stored nothing."
+
+
+@pytest.mark.parametrize(
+    ("title", "framework"),
+    [("LangGraph", "langgraph"), ("OpenAI Agents SDK", "agents"), ("pydantic-ai", "pydantic_ai")],
+)
+def test_a_frameworks_run_is_streamed_as_the_runs_page_says(title, framework, tmp_path):
+    require(framework)
+    page = (ROOT / "docs/runs.md").read_text("utf-8")
+    [code] = re.findall(rf'(?ms)^```python title="{title}"\n(.*?)^```$', page)
+    (tmp_path / "page.md").write_text(f"```python\n{code}```\n")
+    setup = "import statekeep, statekeep_runs; keep = statekeep.open()\n"
+    run_page(tmp_path / "page.md", tmp_path, setup=setup + "runs = statekeep_runs.Runs(keep)")
+    with statekeep.open(tmp_path / ".statekeep") as keep:
+        _, *pieces, end = (event.data for event in Runs(keep).follow("chat-1"))
+        assert "".join(pieces) == keep.transcript("chat-1")[-1].text == "Hello, Ann."
+        assert end["status"] == keep.checkpointer.recent_threads().threads[0].status == "finished"
 
 
 # What the releases' frameworks.md leaves to the reader.
