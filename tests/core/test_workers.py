@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -194,6 +195,7 @@ def test_calls_that_wait_on_one_thread_hold_up_no_others(monkeypatch, busy, work
 
     hold(keep._engine.logs, "append")
     hold(keep._engine.store, "put")
+    hold(keep._engine.store, "commit")
 
     async def main():
         calls = [asyncio.create_task(BUSY_CALLS[busy](keep, n)) for n in range(100)]
@@ -211,22 +213,23 @@ def test_calls_that_wait_on_one_thread_hold_up_no_others(monkeypatch, busy, work
 
 def test_a_writer_that_pauses_between_tries_holds_no_lock(memory_uri, monkeypatch):
     keep, rival = statekeep.open(memory_uri), statekeep.open(memory_uri)
-    append, seen = keep._engine.logs.append, []
+    seen = []
 
-    def overtaken(*arguments):
+    def overtaken(write, *arguments):
         if len(seen) < 3 and threading.current_thread() is threading.main_thread():
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(rival.conversation("t").add_messages, ["rival"]).result()
-        return append(*arguments)
+        return write(*arguments)
 
     def read_meanwhile(*_, **__):
         seen.append(ThreadPoolExecutor(1).submit(keep.conversation("t").count).result(60))
 
-    monkeypatch.setattr(keep._engine.logs, "append", overtaken)
+    for backend, name in [(keep._engine.logs, "append"), (keep._engine.store, "commit")]:
+        monkeypatch.setattr(backend, name, partial(overtaken, getattr(backend, name)))
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=read_meanwhile)
     monkeypatch.setattr("statekeep_core._retry.time", clock)
     keep.conversation("t").add_messages(["mine"])
-    assert seen == [3, 4, 5]
+    assert seen == [4, 5, 6]
 
 
 LATE = """

@@ -196,7 +196,7 @@ class RecordUpdater:
             if self._report == "started" and record.status == "finished" and not is_recent:
                 record = record._replace(status=None)  # free, since the record is moving anyway
             new = self._with_report(record)
-            if may_defer and self._engine.store.can_commit and (new != record or not is_recent):
+            if may_defer and self._engine.can_commit and (new != record or not is_recent):
                 self._deferred = self._with_times(new)
                 return self._deferred.active
             if is_recent:
@@ -233,7 +233,7 @@ class RecordUpdater:
                 held_lock.check(record)
             record = self.without_expiry(record)
             is_in_doubt = self.was_damaged or (record and record.pending)
-            if self._engine.store.can_commit and not is_in_doubt:
+            if self._engine.can_commit and not is_in_doubt:
                 record = self._with_report(self._with_times(record))
                 self._deferred = record if info is None else _with_info(record, info)
                 return

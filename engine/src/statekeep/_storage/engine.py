@@ -62,6 +62,11 @@ class Engine:
             raise closed()
         return self._workers.get()
 
+    @property
+    def can_commit(self) -> bool:
+        """Whether a record and a log can be written in one step, which needs the plugin's log."""
+        return self.store.can_commit and self.connection.checkpointer is not None
+
     def check_open(self) -> None:
         if self._closed:
             raise closed()
