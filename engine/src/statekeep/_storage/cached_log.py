@@ -26,7 +26,7 @@ from statekeep._storage.held_locks import HeldLock
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
-from statekeep._storage.statuses import current_report
+from statekeep._storage.statuses import current_report, with_report
 from statekeep_core import Append, LogSlice
 
 T = TypeVar("T")
@@ -64,6 +64,7 @@ class CachedLog:
         self._written: str | None = None
         # Whether the cached record has the status of every write to this log so far.
         self._knows_status = False
+        self._record_key = ""
         self._epoch = journal.epoch
         self.reset()
 
@@ -141,7 +142,7 @@ class CachedLog:
         if guards.held_lock:
             self._write_locked(guards, bodies, Times.now())
         elif not self._home or (
-            journal.length and clock.now() < self._listed_until and not current_report.get()
+            journal.length and clock.now() < self._listed_until and self._leaves_status()
         ):
             self._knows_status &= self._written == journal.version
             journal.append(bodies)
@@ -309,6 +310,7 @@ class CachedLog:
         """Append `bodies`, or rewrite the log as them, and keep the thread's record correct."""
         journal, report = self.journal, current_report.get() if bodies and times.active else None
         updater = RecordUpdater(self.namespace, self.name, times, guards, report=report)
+        self._record_key = updater.key
 
         def write() -> None:
             if updater.needs_commit:
@@ -351,6 +353,14 @@ class CachedLog:
             self._listed_until = active + TIME_RESOLUTION
             self._knows_status |= not is_ours or updater.needs_commit
         updater.end_report(self._is_unchanged)
+
+    def _leaves_status(self) -> bool:
+        """Whether the caller's write is known, with no request, to change no status."""
+        if (report := current_report.get()) is None:
+            return True
+        record = self.namespace.engine.cache.get().get(self._record_key)
+        is_known = record and self._knows_status and self._written == self.journal.version
+        return bool(is_known) and with_report(record, report(), None) is record
 
     def _is_unchanged(self) -> bool:
         found = self.journal.backend.read(self.journal.key, 0, 0)

@@ -98,7 +98,7 @@ class RecordUpdater:
         self._times = times
         self._records = ThreadRecords(namespace)
         self._digest = digest(thread_id)
-        self._key = self._records.key(self._digest)
+        self.key = self._records.key(self._digest)
         self._own_write = ""
         self._is_removal = False
         self.was_damaged = self.is_announced = False
@@ -114,13 +114,13 @@ class RecordUpdater:
         try:
             record = self._records.get(self._digest)
         except CorruptDataError:
-            self._engine.store.delete(self._key, ANY)
+            self._engine.store.delete(self.key, ANY)
             self.was_damaged, record = True, None
         return self._remember(record)
 
     def cached(self) -> ThreadRecord | None:
         """Return the record as this Keep last saw it."""
-        record: ThreadRecord | None = self._engine.cache.get().get(self._key)
+        record: ThreadRecord | None = self._engine.cache.get().get(self.key)
         return record
 
     def put_lease(self, record: ThreadRecord | None, lease: Lease | None) -> None:
@@ -487,11 +487,11 @@ class RecordUpdater:
     def _remember(self, record: ThreadRecord | None) -> ThreadRecord | None:
         cache = self._engine.cache.get()
         if record is None:
-            cache.drop(self._key)
+            cache.drop(self.key)
         else:
             names = sum(map(len, (record.thread_id, *record.owners, *(record.path or ()))))
             size = 1250 + len(record.info or b"") + 200 * len(record.wide) + 4 * names
-            cache.put(self._key, record, size)
+            cache.put(self.key, record, size)
         return record
 
 

@@ -28,7 +28,7 @@ def with_report(record: ThreadRecord, report: str | None, holder: str | None) ->
         record = record._replace(status=None, run="")  # it goes on from a run that crashed
     if report in ("working", "started"):
         report = record.status if record.status == "finished" else None
-    return record._replace(status=report)
+    return record if report == record.status else record._replace(status=report)
 
 
 def with_run_status(record: ThreadRecord, status: str | None) -> ThreadRecord:
