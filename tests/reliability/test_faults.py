@@ -16,7 +16,7 @@ import pytest
 import statekeep
 from statekeep import BackendError
 from statekeep.backend import Retry
-from statekeep_memory._backend import MemoryLogs
+from statekeep_memory._backend import MemoryLogs, MemoryStore
 from support.children import in_child
 from support.proxy import proxy_to
 from support.s3 import answer, hang_up, recorded, skip_pauses
@@ -339,21 +339,22 @@ class TestAnUnclearAppendToANativeLog:
     def add(self, memory_uri, monkeypatch):
         keep, rival = statekeep.open(memory_uri), statekeep.open(memory_uri)
         self.conversation = rival.conversation("t")
-        append = MemoryLogs.append
+        append, commit = MemoryLogs.append, MemoryStore.commit
 
         def add(message, *, lands, meanwhile=lambda: None):
             faults = ["one"]
 
-            def unclear(*arguments):
+            def unclear(write, *arguments):
                 if not faults:
-                    return append(*arguments)
+                    return write(*arguments)
                 faults.pop()
                 if lands:
-                    append(*arguments)
+                    write(*arguments)
                 meanwhile()
                 raise BackendError("The connection broke.", retryable=True, outcome_unknown=True)
 
-            monkeypatch.setattr(MemoryLogs, "append", unclear)
+            monkeypatch.setattr(MemoryLogs, "append", lambda *given: unclear(append, *given))
+            monkeypatch.setattr(MemoryStore, "commit", lambda *given: unclear(commit, *given))
             keep.conversation("t").add_messages([message])
 
         return add

@@ -17,6 +17,11 @@ KEY = "keys/a"
 LOG = "states/a"
 
 
+def _same(found: object, expected: object) -> bool:
+    """Compare without pytest's diff, which takes minutes on large values."""
+    return found == expected
+
+
 class _Committer:
     """Commits that have an append only if the plugin has a log of its own."""
 
@@ -30,7 +35,8 @@ class _Committer:
         if self.logs:
             found = self.logs.read(LOG, 0, None)
             assert found is not None
-            assert (list(found.records), *found[1:]) == (records, len(records), version)
+            assert found[1:] == (len(records), version)
+            assert _same(list(found.records), records)
 
     def everything(self) -> object:
         keys, logs = self.store.scan("keys/", "", 100), self.logs
@@ -56,7 +62,8 @@ class CommitRules(Rules):
         store.put_many({"keys/b": b"b", "keys/c": b"c", "keys/e": b"e"}, None)
         puts = [Put("keys/d", b""), Put(KEY, b"1", None), Put("keys/b", large)]
         first = it.commit(puts, ["keys/missing", "keys/c"], Append(LOG, [b"", large], None))
-        assert store.get_many([p.key for p in puts]) == [Item(p.data, first) for p in puts]
+        for put, item in zip(puts, store.get_many([put.key for put in puts]), strict=True):
+            assert _same(item, Item(put.data, first)), put.key
         it.check_log([b"", large], first)
         second = it.commit([Put(KEY, b"2", first)], ["keys/b"], Append(LOG, [b"3"], first))
         it.check_log([b"", large, b"3"], second)
@@ -128,7 +135,7 @@ class CommitRules(Rules):
             counts: list[int] = []
             while not done.is_set():
                 counts += map(count, [KEY, "keys/b", LOG if it.logs else KEY])
-            assert counts == sorted(counts)
+            assert _same(counts, sorted(counts))
 
         at_once(write, read)
 
