@@ -330,18 +330,48 @@ def test_a_repair_puts_lost_entries_back(keep, memory_uri):
     assert keep.verify() == []
 
 
-def test_an_erase_that_is_repeated_after_a_crash_clears_the_index(keep, memory_uri, monkeypatch):
+def kill_at_discard(keep, monkeypatch, call):
     def crash(_):
         raise KeyboardInterrupt
 
-    save(ada := keep.namespace("ada"), "waiting")
     with monkeypatch.context() as patch:
         patch.setattr(keep._engine.store, "discard", crash)
         with pytest.raises(KeyboardInterrupt):
-            ada.erase()
+            call()
+
+
+def test_an_erase_that_is_repeated_after_a_crash_clears_the_index(keep, memory_uri, monkeypatch):
+    save(ada := keep.namespace("ada"), "waiting")
+    kill_at_discard(keep, monkeypatch, ada.erase)
     assert (listed(keep), len(wide_keys(memory_uri))) == ([], 2)
     ada.erase()
     assert wide_keys(memory_uri) == []
+
+
+@pytest.mark.parametrize("tidy", ["sweep", "expiry"])
+@pytest.mark.parametrize("mishap", ["kill", "repair"])
+def test_an_erase_leaves_no_entry_after_upkeep(keep, memory_uri, monkeypatch, clock, mishap, tidy):
+    save(ada := keep.namespace("ada"), "waiting")
+    if mishap == "kill":
+        kill_at_discard(keep, monkeypatch, lambda: ada.checkpointer.delete_thread("t"))
+    else:
+        keep._engine.store.put(next(scan_all(keep._engine.store, "cards")), b"junk", ANY)
+        keep.verify(repair=True)
+    clock.advance(100)
+    ada.sweep() if tidy == "sweep" else keep.expire_threads(50)
+    ada.erase()
+    assert wide_keys(memory_uri) == []
+
+
+def test_an_erase_removes_the_entry_of_a_writer_that_died_in_a_folder(file_uri, monkeypatch):
+    with statekeep.open(file_uri) as keep:
+        save(ada := keep.namespace("acme").namespace("ada"), "finished")
+        save(keep.namespace("bob"), "failed")
+        listed(keep)
+        kill_at_discard(keep, monkeypatch, lambda: set_status(ada, "t", "waiting"))
+        keep.namespace("acme").erase()
+        assert count_by_status(keep) == {name: int(name == "failed") for name in STATUSES}
+    assert len(wide_keys(file_uri)) == 2
 
 
 def test_expiry_spares_what_does_not_match(keep, clock):

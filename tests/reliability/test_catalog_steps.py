@@ -421,7 +421,6 @@ def assert_erased_users_leave_no_trace(rig):
     assert_index_is_true(rig.observer, OWNERS)
     for name in OWNERS:
         rig.observer.namespace(name).erase()
-    rig.observer.sweep()
     assert wide_keys(rig.uri) == []
 
 

@@ -55,8 +55,12 @@ def records_of(
                         # Whoever put these may be about to name them. Make that write fail.
                         records.put(record)
                     stale += unused
-        if stale:
-            namespace.engine.store.discard(records.entry_keys(stale))
+        if keys := records.entry_keys(stale):
+            # If these are still there, they are from a crash or damage, and the only sign that it
+            # may have left entries in the store-wide index too.
+            if any(namespace.engine.store.scan(key, "", 1) for key in keys):
+                wide_index.sweep(namespace.engine, [namespace])
+            namespace.engine.store.discard(keys)
         yield from live
 
 
@@ -81,10 +85,7 @@ def erase(namespace: Namespace) -> None:
 
     for _ in each_result(remove, records.all()):
         pass
-    # Entries that are still here are from a crash or damage, which may have left some there too.
-    if left := list(records.entries()):
-        wide_index.sweep(namespace.engine)
-    for _record in records_of(namespace, iter(left)):
+    for _record in records_of(namespace, records.entries()):
         pass
 
 

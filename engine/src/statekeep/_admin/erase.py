@@ -74,6 +74,9 @@ def _erase_all(top: Namespace) -> dict[tuple[str, ...], Namespace]:
     namespaces = list(top.walk())
     # All at once, so that there is one wait for leases however many namespaces there are.
     closed = top.engine.listings.close([below.chain[0] for below in namespaces if below.chain])
+    if top.path and not top.engine.store.can_commit:
+        # A writer that died as it changed a status has left no sign of that in its namespace.
+        wide_index.sweep(top.engine, namespaces)
     # Children first, so that `_erase` only recurses for those that were made meanwhile.
     return {each.path: each for below in reversed(namespaces) for each in _erase(below, closed)}
 

@@ -100,9 +100,12 @@ def follow(engine: Engine, batch: Sequence[Lead]) -> Iterator[tuple[Namespace, T
                 yield reduce(Namespace.child, record.path, root), record
 
 
-def sweep(engine: Engine) -> None:
-    """Remove the entries that no record names, such as those of a namespace that was erased."""
+def sweep(engine: Engine, only: Sequence[Namespace] | None = None) -> None:
+    """Remove the entries that no record names. It lists all, and with `only` reads just theirs."""
     names = _names(engine, "", "", 1000)
+    if only is not None:
+        digests = {namespace.digest or ROOT for namespace in only}
+        names = (name for name in names if name[78:118] in digests)
     while batch := list(islice(names, BATCH)):
         by_record: defaultdict[str, set[str]] = defaultdict(set)
         for name in batch:
