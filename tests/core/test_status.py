@@ -145,6 +145,15 @@ def test_a_page_at_the_root_takes_4_round_trips(request, kind, clock, encryption
                 assert (len(page.threads), 0 < proxy.requests - before <= 4) == (2, True)
 
 
+def test_threads_that_run_again_cost_a_page_of_finished_ones_one_more_request(keep, clock):
+    fill(keep, range(20), clock)
+    listed(keep)
+    with keep.namespace("user19").lock("t"), counting(keep) as requests:
+        page = keep.checkpointer.recent_threads(status="finished", recursive=True, limit=2)
+    assert [each.namespace for each in page.threads] == [("user18",), ("user17",)]
+    assert [name for name in requests if name != "get"] == ["scan", "get_many", "get_many"]
+
+
 def test_the_cost_is_flat_and_no_state_is_read(keep, clock, monkeypatch):
     keys, get_many = [], keep._engine.store.get_many
     monkeypatch.setattr(keep._engine.store, "get_many", lambda k: (keys.extend(k), get_many(k))[1])

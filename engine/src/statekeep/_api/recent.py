@@ -75,7 +75,9 @@ class _Scope:
         if the thread was active since the scan, or if a writer died before it removed the entry.
         """
         seen: set[str] = set()
-        leads = self.leads(owner, status, after, min(2 * size, _LARGEST_BATCH + 1))
+        # Enough for two batches. A locked thread keeps the entry of its last run's status.
+        page = min((5 if status else 2) * size, _LARGEST_BATCH + 1)
+        leads = self.leads(owner, status, after, page)
 
         def unseen() -> Iterator[Lead]:
             for lead in leads:
