@@ -154,6 +154,18 @@ def test_threads_that_run_again_cost_a_page_of_finished_ones_one_more_request(ke
     assert [name for name in requests if name != "get"] == ["scan", "get_many", "get_many"]
 
 
+def test_large_metadata_costs_a_page_one_more_request(keep):
+    for number in range(8):
+        save(user := keep.namespace(f"user{number}"), "waiting")
+        user.checkpointer.update_thread("t", metadata={"long": str(number) * 5000})
+    listed(keep)
+    with counting(keep) as requests:
+        page = keep.checkpointer.recent_threads(status="waiting", recursive=True)
+    found = {each.namespace: each.metadata["long"] for each in page.threads}
+    assert found == {(f"user{number}",): str(number) * 5000 for number in range(8)}
+    assert [name for name in requests if name != "get"] == ["scan", "get_many", "get_many"]
+
+
 def test_the_cost_is_flat_and_no_state_is_read(keep, clock, monkeypatch):
     keys, get_many = [], keep._engine.store.get_many
     monkeypatch.setattr(keep._engine.store, "get_many", lambda k: (keys.extend(k), get_many(k))[1])

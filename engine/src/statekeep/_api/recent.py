@@ -4,7 +4,7 @@ import heapq
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 from statekeep._api.upgrade import upgrade
@@ -17,7 +17,7 @@ from statekeep._runtime.filters import compile_filter
 from statekeep._storage import wide_index
 from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.namespace import Namespace
-from statekeep._storage.rows import Rows
+from statekeep._storage.rows import rows_at
 from statekeep._storage.spaces import THREADS
 from statekeep._storage.thread_info import check_info
 from statekeep._storage.thread_records import ALL, ROOT, ThreadRecord, ThreadRecords
@@ -190,13 +190,8 @@ def _own_leads(home: Namespace, group: str, after: str, page: int) -> Iterator[L
 def _summaries(
     top: Namespace, batch: list[_Found], raw: bool
 ) -> Iterator[tuple[str, ThreadSummary]]:
-    large = sorted((each for each in batch if each.record.info is None), key=_path)
-    rows: dict[tuple[tuple[str, ...], str], bytes] = {}
-    for path, group in groupby(large, _path):
-        homes, names = zip(
-            *((each.namespace, each.record.thread_id) for each in group), strict=True
-        )
-        rows |= {(path, name): row.data for name, row in Rows(homes[0], THREADS).each(names)}
+    large = ((each.namespace, each.record.thread_id) for each in batch if each.record.info is None)
+    rows = {(home.path, name): row.data for (home, name), row in rows_at(THREADS, large)}
     for position, home, record, status in batch:
         with Naming(home.subject(THREADS, record.thread_id)):
             data = rows.get((home.path, record.thread_id), record.info)
@@ -213,7 +208,3 @@ def _summaries(
             namespace=home.path[len(top.path) :],
         )
         yield position, summary
-
-
-def _path(found: _Found) -> tuple[str, ...]:
-    return found.namespace.path

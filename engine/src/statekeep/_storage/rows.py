@@ -105,11 +105,10 @@ class Rows:
 
     def each(self, names: Iterable[str], *, expired: bool = False) -> Iterator[tuple[str, Row]]:
         """The rows that exist, fetched a page at a time."""
-        pending = iter(names)
-        while page := list(islice(pending, _PAGE)):
-            for name, row in zip(page, self._fetch(page), strict=True):
-                if row and (expired or row.is_live):
-                    yield name, row
+        places = ((self._namespace, name) for name in names)
+        for (_, name), row in rows_at(self._space, places):
+            if expired or row.is_live:
+                yield name, row
 
     def each_or_error(
         self, names: Iterable[str], *, expired: bool = False
@@ -237,13 +236,20 @@ class Rows:
         check_condition(subject, row.version if row and row.is_live else None, if_version)
         return row
 
-    def _fetch(self, names: Sequence[str]) -> list[Row | None]:
-        keys = [self._namespace.key(self._space, name) for name in names]
+
+def rows_at(
+    space: str, places: Iterable[tuple[Namespace, str]]
+) -> Iterator[tuple[tuple[Namespace, str], Row]]:
+    """The stored rows with these names in these namespaces, fetched a page at a time."""
+    pending = iter(places)
+    while page := list(islice(pending, _PAGE)):
+        keys = [namespace.key(space, name) for namespace, name in page]
         try:
-            return list(map(_open, keys, self._engine.store.get_many(keys)))
+            rows = list(map(_open, keys, page[0][0].engine.store.get_many(keys)))
         except CorruptDataError:
             # Singly, so that the error names the key.
-            return [self.stored(name) for name in names]
+            rows = [Rows(namespace, space).stored(name) for namespace, name in page]
+        yield from ((place, row) for place, row in zip(page, rows, strict=True) if row)
 
 
 def check_condition(subject: str, current: str | None, expected: Expected) -> None:
