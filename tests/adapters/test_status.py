@@ -213,6 +213,12 @@ def test_the_openai_agents_sdk(keep):
             await agents.Runner.run(agent, "Again", session=session)
         assert status(keep) is None
 
+        agent.model = Calling([calls[0].model_copy(update={"call_id": "c"})])
+        await agents.Runner.run(agent, "Refund one more", session=session)
+        assert status(keep) == "waiting"
+        assert (await session.pop_item())["call_id"] == "c"
+        assert status(keep) is None
+
     with Clock() as clock:
         asyncio.run(main())
 

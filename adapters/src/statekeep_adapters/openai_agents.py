@@ -105,7 +105,8 @@ class StatekeepSession(KeepOwner, SessionABC):
 
     async def pop_item(self) -> TResponseInputItem | None:
         pop = self._guarded(self._name, self._conversation.pop)
-        item: TResponseInputItem | None = await self._settled(pop)
+        with reporting(None):  # the item may be the one that showed the status
+            item: TResponseInputItem | None = await self._settled(pop)
         return item
 
     async def clear_session(self) -> None:
