@@ -642,6 +642,14 @@ def test_a_run_may_delete_its_own_thread(keep, runs):
     assert runs.list("t") == []
 
 
+def test_a_run_that_deletes_its_thread_and_starts_it_afresh_has_not_crashed(keep, runs):
+    keep.checkpointer.save_state("t", "old")
+    with runs.start("t"):
+        keep.checkpointer.delete_thread("t")
+        keep.checkpointer.save_state("t", "new")
+    assert [each.status for each in keep.checkpointer.recent_threads().threads] == ["finished"]
+
+
 def test_events_expire_and_the_record_stays(keep, runs):
     with Clock() as clock:
         play(runs, *["x" * 50] * 600, keep_events=60)

@@ -261,18 +261,23 @@ class Run:
 
     def _record_end(self, error: BaseException | None) -> None:
         ledger = self._ledger
-        if self.id not in (state := ledger.peek()).ids:
-            if self._stop and state.last:
-                raise LockedError("This run was taken for crashed, since its lock had run out.")
-            return  # it never had a place, or its thread is gone
-        if not (state.running and state.running.id == self.id):
-            ledger.change_unlocked(lambda state: state.forget(self.id))
-            return
+        state = ledger.peek()
         status: Status = "finished" if self._reason is None else "waiting"
         if self.id in state.cancelled or not isinstance(error, Exception | None):
             status = "cancelled"
         elif error is not None:
             status = "failed"
+        if self.id not in state.ids:
+            if self._stop and state.last:
+                raise LockedError("This run was taken for crashed, since its lock had run out.")
+            if self._stop:
+                # If it deleted the thread itself, it has the lock still, and may have made another.
+                with suppress(LockedError, ErasedError):
+                    set_status(self.keep, ledger.thread_id, status)
+            return  # it never had a place, or its thread is gone
+        if not (state.running and state.running.id == self.id):
+            ledger.change_unlocked(lambda state: state.forget(self.id))
+            return
         # The adapter may have seen the run pause or fail, and then that status stays.
         status = cast(Status, set_status(self.keep, ledger.thread_id, status))
 
