@@ -122,6 +122,19 @@ def test_filters_and_cursors_agree_with_a_plain_list(keep, clock, monkeypatch, f
             assert count_by_status(homes[top], limit) == counts
 
 
+def test_damage_to_one_tenant_does_not_stop_anothers_listing(keep, monkeypatch):
+    monkeypatch.setattr("statekeep._api.recent._FEW_NAMESPACES", 1)
+    for name in "ab":
+        save(user := keep.namespace(name).namespace("ada"), "waiting")
+    listed(keep)
+    store = keep._engine.store
+    store.put(next(scan_all(store, user._namespace.prefix("cards"))), b"junk", ANY)
+    assert listed(keep.namespace("a")) == [(("ada",), "t", "waiting")]
+    for top in (keep, keep.namespace("b")):
+        with pytest.raises(statekeep.CorruptDataError, match="--repair"):
+            listed(top)
+
+
 def fill(keep, users, clock):
     for number in users:
         clock.advance(2)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from statekeep._api.upgrade import upgrade
-from statekeep._errors import ConfigError, CorruptDataError
+from statekeep._errors import ConfigError, CorruptDataError, NewerDataError
 from statekeep._limits import check_counts, check_id, check_mapping
 from statekeep._records import STATUSES, ThreadPage, ThreadSummary
 from statekeep._runtime import clock
@@ -95,7 +95,7 @@ class _Scope:
     def read(self, batch: list[Lead], after: str) -> Iterator[_Found]:
         try:
             with Naming("The thread catalog"):
-                found = list(wide_index.follow(self._top.engine, batch))
+                found = self._follow(batch)
         except CorruptDataError as error:
             error.args = (f"{error} No thread is lost: `statekeep verify --repair` rebuilds it.",)
             raise
@@ -105,6 +105,17 @@ class _Scope:
                 updater = RecordUpdater(home, stored.thread_id) if stored.pending else None
                 if record := updater.refreshed(stored) if updater else stored:
                     yield _Found(position, home, record, record.shown_status)
+
+    def _follow(self, batch: list[Lead]) -> list[tuple[Namespace, ThreadRecord]]:
+        try:
+            return list(wide_index.follow(self._top.engine, batch))
+        except (ConfigError, CorruptDataError, NewerDataError):
+            if self.homes or not self._top.path:
+                raise
+        # The record that cannot be read may be another tenant's.
+        own = {namespace.digest for namespace in self._top.walk()}
+        batch = [lead for lead in batch if lead.position[46:] in own]
+        return list(wide_index.follow(self._top.engine, batch)) if batch else []
 
 
 def recent_page(
