@@ -44,16 +44,24 @@ async def openai_calls(keep):
 @pytest.mark.parametrize("calls", [adk_calls, openai_calls])
 def test_a_busy_session_does_not_stall_another(monkeypatch, calls):
     keep, released = statekeep.open("memory://", workers=4), threading.Event()
-    append = keep._engine.logs.append
+    append, commit = keep._engine.logs.append, keep._engine.store.commit
 
-    def held(key, *arguments):
+    def hold(key):
         if key.endswith(b"busy".hex()):
             released.wait()
+
+    def held_append(key, *arguments):
+        hold(key)
         return append(key, *arguments)
+
+    def held_commit(puts, discards, log=None):
+        hold(log.key if log else "")
+        return commit(puts, discards, log)
 
     async def main():
         use_busy, use_other = await calls(keep)
-        monkeypatch.setattr(keep._engine.logs, "append", held)
+        monkeypatch.setattr(keep._engine.logs, "append", held_append)
+        monkeypatch.setattr(keep._engine.store, "commit", held_commit)
         busy = [asyncio.create_task(use_busy()) for _ in range(40)]
         try:
             for count in range(1, 6):
