@@ -175,6 +175,8 @@ class Transfer(_Record):
     only_in_destination: list[Location] = Field(default_factory=list)
     #: What `mirror` removed for that reason.
     removed: list[Location] = Field(default_factory=list)
+    #: What a chat file has that is not imported: "branch_messages", "other_records", "zip_files".
+    left_out: dict[str, int] = Field(default_factory=dict)
 
     @property
     def is_complete(self) -> bool:

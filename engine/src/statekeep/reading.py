@@ -7,7 +7,8 @@ from statekeep._records import STATUSES
 
 if TYPE_CHECKING:
     from statekeep._keep import Keep
-    from statekeep_readers._chat_files import Chat, ChatFile
+    from statekeep_readers._chat import Chat
+    from statekeep_readers._chat_files import ChatFile
     from statekeep_readers._formats.fields import as_text
     from statekeep_readers._formats.messages import is_message
     from statekeep_readers._reader import Reader, read_item

@@ -23,6 +23,12 @@ Decrypt = Annotated[
     bool, typer.Option("--decrypt", help="Allow encrypted data to be written as plain text.")
 ]
 
+_LEFT_OUT = {
+    "branch_messages": ("message", "on other branches. Only each chat's live branch is imported"),
+    "other_records": ("record", "with no message, such as events and snapshots"),
+    "zip_files": ("other file", "in the zip, such as images and account details"),
+}
+
 
 def copy(
     source: Annotated[str, typer.Argument(metavar="SRC", help="A URI. Or give --uri.")],
@@ -199,7 +205,7 @@ def _on_disk(file: str) -> Iterator[Path]:
         nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as pipe,
         TemporaryDirectory() as folder,
     ):
-        with (path := Path(folder, "input")).open("wb") as saved:
+        with (path := Path(folder, ".input")).open("wb") as saved:
             shutil.copyfileobj(pipe, saved)
         yield path
 
@@ -220,6 +226,9 @@ def _tell(
         (note if is_quiet else say)(f"{verb} {counted(report.written, noun)}.{present}")
         for location in report.removed:
             say(safe(f"{'Would remove' if dry_run else 'Removed'} {place(location)}."))
+    for kind, count in report.left_out.items():
+        thing, why = _LEFT_OUT.get(kind, ("item", f"of the kind {kind!r}"))
+        note(("Left out: ", "yellow"), safe(f"{counted(count, thing)} {why}."))
     for damage in report.damaged:
         note(*unreadable(damage))
     for location in report.conflicts:

@@ -5,6 +5,7 @@ carry along, so that importing the file again finds those threads in any store.
 """
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from statekeep._codec import PLAIN
@@ -34,12 +35,19 @@ class ChatIds:
             stored = rows.each(namespace.names(CHAT_KEYS.name))
             self._keys += (PLAIN.decode(row.data) for _, row in stored)
         # Listed, since asking for a plain id would show it to the backend.
-        self._threads = set(namespace.thread_ids("chat-") if self._keys[1:] else ())
+        self._threads = set(namespace.thread_ids("chat-"))
 
     def stored(self, plain_id: str) -> str:
         """Return the id that this chat has from an earlier import, or else its new one."""
-        ids = [f"chat-{_digest(plain_id, k)[:8].hex()}" if k else plain_id for k in self._keys]
-        return next(filter(self._threads.__contains__, ids), ids[0])
+        return next(self.existing([plain_id]), self._forms(plain_id)[0])
+
+    def existing(self, plain_ids: Iterable[str]) -> Iterator[str]:
+        """Yield the threads that earlier imports made for any of these ids."""
+        for plain_id in plain_ids if self._threads else ():
+            yield from filter(self._threads.__contains__, self._forms(plain_id))
+
+    def _forms(self, plain_id: str) -> list[str]:
+        return [f"chat-{_digest(plain_id, k)[:8].hex()}" if k else plain_id for k in self._keys]
 
 
 def _digest(text: str, key: bytes) -> bytes:

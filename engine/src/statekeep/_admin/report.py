@@ -1,5 +1,6 @@
 """Adding up what became of each part of a copy or an import."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from statekeep._admin.inventory import Part
@@ -38,6 +39,7 @@ class Tally:
         self.damaged: list[Damage] = []
         self.only_in_destination: list[Location] = []
         self.removed: list[Location] = []
+        self.left_out: Counter[str] = Counter()
 
     def add(self, outcome: Outcome) -> None:
         if isinstance(outcome, Damage):
@@ -56,4 +58,5 @@ class Tally:
             damaged=self.damaged,
             only_in_destination=self.only_in_destination,
             removed=self.removed,
+            left_out=dict(+self.left_out),
         )

@@ -2,7 +2,8 @@
 
 # mypy: implicit-reexport
 # ruff: noqa: F401
-from statekeep_readers._chat_files import Chat, ChatFile, read_chats
+from statekeep_readers._chat import Chat
+from statekeep_readers._chat_files import ChatFile, read_chats
 from statekeep_readers._formats.fields import as_text
 from statekeep_readers._formats.messages import is_message
 from statekeep_readers._lines import as_chat, as_rows

@@ -1,39 +1,33 @@
-"""Chat files as people have them: JSON Lines or JSON, of conversations or of bare messages."""
+"""Chat files as people have them: JSON Lines, JSON or a zip, of conversations or bare messages."""
 
-import json
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
-from itertools import chain, islice
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 
 from statekeep import ConfigError
-from statekeep_readers._formats.fields import unique_keys
+from statekeep_readers._chat import Chat
+from statekeep_readers._data import as_dict
 from statekeep_readers._formats.messages import is_message
-from statekeep_readers._lines import ROW_FIELDS
+from statekeep_readers._json_values import JsonValues
+from statekeep_readers._lines import OWN_FIELD, ROW_FIELDS
 from statekeep_readers._plugins import installed
+from statekeep_readers._products import known
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation")
 _THREAD_KEYS = ("thread_id", "threadId", "conversation_id", "session_id", "chat_id")
-_SPACE = re.compile(r"[ \t\r\n]*")
-
-
-class Chat(NamedTuple):
-    """One conversation of a chat file. Give all but `messages` by keyword."""
-
-    #: Oldest first, as JSON data in any message format.
-    messages: list[Any]
-    #: Without one, it is made from the messages, so that a second import finds the same thread.
-    thread_id: str | None = None
-    title: str | None = None
-    #: When each message was said, with a time zone. The default is the time of the import.
-    times: Sequence[datetime | None] | None = None
-    metadata: dict[str, Any] | None = None
-    #: The path below the namespace that is imported into.
-    namespace: tuple[str, ...] = ()
-    #: Its place in the file, for errors, such as "Line 3".
-    where: str | None = None
+# A large export from ChatGPT has several, numbered.
+_CHATS_IN_ZIP = re.compile(r"(.*/)?conversations(-\d+)?\.json")
+# How many records may come before the one that shows whose log it is.
+_LOG_PREAMBLE = 1000
+_KNOWN = (
+    f"The known formats are statekeep's backups, the exports of {', '.join(known.NAMES)}, "
+    "ShareGPT, and JSON or JSON Lines of messages."
+)
 
 
 class ChatFile:
@@ -54,13 +48,41 @@ class ChatFile:
 
     def chats(self) -> Iterator[Chat]:
         """Yield the chats, one at a time. An import reads them twice: to check, and to store."""
+        with self.path.open("rb") as file:
+            is_zip = file.read(2) == b"PK"
+            file.seek(0)
+            # A hidden file, such as a pipe that the command saved, has no name worth keeping.
+            name = None if self.path.name[0] == "." else self.path.name.removesuffix(".json")
+            yield from self._in_zip(file) if is_zip else self._in_text(file, name)
+
+    def _in_zip(self, file: IO[bytes]) -> Iterator[Chat]:
         try:
-            text = self.path.open(encoding=self.encoding, errors="surrogateescape")
+            with zipfile.ZipFile(file) as archive:
+                names = sorted(each.filename for each in archive.infolist() if not each.is_dir())
+                if not (chosen := list(filter(_CHATS_IN_ZIP.fullmatch, names))):
+                    raise ConfigError(f"The zip has no conversations.json. Unpack it. {_KNOWN}")
+                others = {"zip_files": len(names) - len(chosen)}
+                for name in chosen:
+                    try:
+                        for chat in self._in_text(archive.open(name), None):
+                            left_out, others = {**(chat.left_out or {}), **others}, {}
+                            yield chat._replace(where=f"{name}: {chat.where}", left_out=left_out)
+                    except ConfigError as error:
+                        raise ConfigError(f"{name}: {error}") from None
+        # A RuntimeError is for a password, or for a method of compression that Python lacks.
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise ConfigError(
+                f"The zip cannot be read: {error}. Download it again, or unpack it."
+            ) from None
+
+    def _in_text(self, file: IO[bytes], name: str | None) -> Iterator[Chat]:
+        try:
+            text = io.TextIOWrapper(file, self.encoding, errors="surrogateescape")
         except LookupError:
             raise ConfigError(f"There is no text encoding called {self.encoding!r}.") from None
         try:
             with text:
-                yield from _conversations(_values(_numbered(text)), self.field)
+                yield from _chats(_values(JsonValues(text)), self.field, name)
         except UnicodeError:
             raise ConfigError(f"The file is not text in the encoding {self.encoding}.") from None
 
@@ -70,7 +92,24 @@ def read_chats(path: Path, encoding: str, field: str | None) -> Iterator[Chat]:
     return next((f for f in formats if f.recognizes()), ChatFile(path, encoding, field)).chats()
 
 
-def _conversations(values: Iterable[tuple[str, Any]], field: str | None) -> Iterator[Chat]:
+def _chats(
+    values: Iterator[tuple[str, Any]], field: str | None, name: str | None
+) -> Iterator[Chat]:
+    start, product = [], None
+    for where, value in values:
+        start.append((where, value))
+        product = None if field else known.product_of(value)
+        may_be_log = "type" in as_dict(value) and not _is_conversation(value)
+        if product or not may_be_log or len(start) > _LOG_PREAMBLE:
+            break
+    if product and known.is_log(product):
+        return known.read_log(product, chain(start, values))
+    return _conversations(chain(start, values), field, name)
+
+
+def _conversations(
+    values: Iterable[tuple[str, Any]], field: str | None, file_name: str | None = None
+) -> Iterator[Chat]:
     loose: dict[str | None, tuple[str, list[Any]]] = {}
     whole = ""
     for where, value in values:
@@ -79,7 +118,10 @@ def _conversations(values: Iterable[tuple[str, Any]], field: str | None) -> Iter
                 f"{where} is a row for analysis, which has lost its message's format. "
                 "Import a chat file or a backup."
             )
-        if _is_message(value) and field not in value:
+        if field is None and (product := known.product_of(value)) and not known.is_log(product):
+            whole = where
+            yield known.read_document(product, where, value, file_name)
+        elif _is_message(value) and field not in value:
             thread_id = _take_id(where, value, _THREAD_KEYS)
             loose.setdefault(thread_id, (where, []))[1].append(value)
         elif _is_message_list(value):
@@ -92,22 +134,27 @@ def _conversations(values: Iterable[tuple[str, Any]], field: str | None) -> Iter
             if messages and all(map(_is_conversation, messages)):
                 yield from _conversations(_items(where, messages), field)
             else:
-                thread_id = _take_id(where, value, (*_THREAD_KEYS, "id"))
-                path = _take_namespace(value) if thread_id else ()
-                title = (
-                    name if type(name := value.get("title") or value.get("name")) is str else None
-                )
-                yield Chat(messages, thread_id, title, None, value, path, where)
+                yield _chat(where, messages, value)
         else:
             raise ConfigError(
                 f'{where} is neither a conversation, as in {{"messages": [...]}}, '
-                'nor a message, as in {"role": ..., "content": ...}.'
+                f'nor a message, as in {{"role": ..., "content": ...}}. {_KNOWN}'
             )
         if whole and loose:
             first = next(iter(loose.values()))[0]
             raise ConfigError(f"{first} is a lone message, but {whole.lower()} is a conversation.")
     for thread_id, (where, messages) in loose.items():
         yield Chat(messages, thread_id, where=where)
+
+
+def _chat(where: str, messages: list[Any], fields: dict[str, Any]) -> Chat:
+    is_ours = "thread_id" in fields and isinstance(fields.get(OWN_FIELD), dict)
+    own = fields.pop(OWN_FIELD) if is_ours else {}
+    thread_id = _take_id(where, fields, (*_THREAD_KEYS, "id"))
+    path = _take_namespace(fields) if thread_id and (is_ours or len(fields) == 1) else ()
+    fields |= as_dict(own.get("metadata"))
+    name = own.get("name", fields.get("title") or fields.get("name"))
+    return Chat(messages, thread_id, name if type(name) is str else None, None, fields, path, where)
 
 
 def _field_of(where: str, conversation: dict[str, Any], chosen: str | None) -> str | None:
@@ -136,7 +183,7 @@ def _fields_with_messages(value: dict[str, Any]) -> list[str]:
 def _take_namespace(metadata: dict[str, Any]) -> tuple[str, ...]:
     """Only as an export writes it. Any other `namespace` is the conversation's own field."""
     path = metadata.get("namespace")
-    if len(metadata) > 1 or type(path) is not list or not path or {*map(type, path)} != {str}:
+    if type(path) is not list or not path or {*map(type, path)} != {str}:
         return ()
     return tuple(metadata.pop("namespace"))
 
@@ -178,98 +225,31 @@ def _items(where: str, values: list[Any]) -> Iterator[tuple[str, Any]]:
     return ((f"{where}, item {number}", value) for number, value in enumerate(values, 1))
 
 
-def _numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(lines, 1):
-        try:
-            line.encode()
-            is_text = "\0" not in line
-        except UnicodeEncodeError:
-            is_text = False
-        if not is_text:
-            raise ConfigError(
-                f"Line {number} is not text in the expected encoding. Save the file as UTF-8, "
-                "or name its encoding, such as utf-16 or cp1252. If it is compressed, unpack it."
-            )
-        # Files that were joined have a byte order mark at the start of each.
-        yield number, line.removeprefix("\ufeff")
-
-
-def _values(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[str, Any]]:
-    """JSON Lines are read a line at a time. JSON that spans lines is read whole."""
-    filled = ((number, line) for number, line in lines if line.strip())
-    start = list(islice(filled, 2))
-    texts = [line for _, line in start]
-    if len(start) == 2 and (_is_whole(texts[0]) or _follows_a_bad_line(*texts)):
-        for number, line in chain(start, filled):
-            for where, value in _document(line.rstrip(), number, unwrap=False):
-                yield from _items(where, value) if _is_batch(value) else [(where, value)]
-    elif start:
-        gap = "\n" * (start[-1][0] - start[0][0] - 1)
-        text = gap.join(texts) + "".join(line for _, line in lines)
-        yield from _document(text.rstrip(), start[0][0], unwrap=True)
-
-
-def _is_whole(line: str) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def _follows_a_bad_line(first: str, second: str) -> bool:
-    return second[0] in "{[" and first.rstrip()[-1] not in "[,:" and _is_whole(second)
-
-
-def _document(text: str, first_line: int, *, unwrap: bool) -> Iterator[tuple[str, Any]]:
-    """The values in `text` with their lines. `unwrap` opens an array that is all of it."""
-    line, counted = first_line, 0
-
-    def skip(position: int) -> int:
-        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
-
-    def take(position: int) -> tuple[str, Any, int]:
-        nonlocal line, counted
-        line, counted = line + text.count("\n", counted, position), position
-        try:
-            value, end = _DECODER.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise _not_json(error, first_line, line) from None
-        except RecursionError:
-            raise ConfigError(f"Line {line} is nested too deeply.") from None
-        except ValueError as error:
-            raise ConfigError(f"Line {line}: {error}") from None
-        return f"Line {line}", value, skip(end)
-
-    position = start = skip(0)
-    while position < len(text):
-        alone = unwrap and position == start
-        where, value, position = take(position)
-        if not (alone and position == len(text) and isinstance(value, list)):
-            yield where, value
-        elif _is_message_list(value) and not any(map(_is_conversation, value)):
-            has_ids = any(
-                key in item for item in filter(_is_message, value) for key in _THREAD_KEYS
-            )
-            yield from _items(where, value) if has_ids else [(where, value)]
+def _values(text: JsonValues) -> Iterator[tuple[str, Any]]:
+    """Yield each value with its place. An array of conversations is opened, and never held."""
+    if text.peek() not in ("{", "[", "", "/", "#", "`"):
+        raise ConfigError(f"Line {text.line} is not valid JSON. {_KNOWN}")
+    is_first = True
+    while start := text.peek():
+        where = f"Line {text.line}"
+        if start != "[":
+            yield where, text.take()
         else:
-            # Read again item by item, to learn their lines.
-            end, length, value = start, len(value), None
-            for number in range(1, length + 1):
-                where, item, end = take(skip(end + 1))
-                yield f"{where}, item {number}", item
+            items, held = text.items(), []
+            for item in items:
+                held.append(item)
+                if _is_conversation(item[1]) or (len(held) == 1 and _is_whole_chat(item[1])):
+                    yield from chain(held, items)
+                    break
+            else:
+                value = [item for _, item in held]
+                has_ids = any(key in m for m in filter(_is_message, value) for key in _THREAD_KEYS)
+                is_opened = (
+                    is_first and not text.peek() and (has_ids or not _is_message_list(value))
+                )
+                yield from held if is_opened else [(where, value)]
+        is_first = False
 
 
-def _not_json(error: json.JSONDecodeError, first_line: int, value_line: int) -> ConfigError:
-    line, rest = first_line + error.lineno - 1, error.doc[error.pos : error.pos + 3]
-    cause = f"{error.msg.removesuffix(' at')} at column {error.colno}."
-    if rest[:1] in ("]", "}") and error.doc[: error.pos].rstrip().endswith(","):
-        cause = f"remove the comma before the {rest[0]} at column {error.colno}."
-    elif rest.startswith(("//", "/*", "#", "```")):
-        cause = f"remove the comment or Markdown fence at column {error.colno}."
-    elif line > value_line:
-        cause += f" The value that it is part of begins on line {value_line}."
-    return ConfigError(f"Line {line} is not valid JSON: {cause}")
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
+def _is_whole_chat(value: Any) -> bool:
+    return bool(known.product_of(value)) or _is_message_list(value)

@@ -4,20 +4,33 @@ import json
 import re
 from typing import Any
 
-from statekeep import FilePart, jsonable
+from statekeep import FilePart, ThreadInfo, jsonable
 from statekeep_readers._formats.parts import content_of, text_or_json
 from statekeep_readers._records import Stored
 from statekeep_readers._transcript import numbered, paired
 
 ROW_FIELDS = "namespace", "thread", "id", "time", "role", "text", "tool"
+# Holds what would be misread as a field of a chat's line, and shows that `namespace` is ours.
+OWN_FIELD = "statekeep"
+_RESERVED = OWN_FIELD, "namespace", "thread_id", "messages"
 # JSON allows these as they are, but a terminal would obey them or UTF-8 cannot hold them.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def as_chat(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> bytes:
+def as_chat(
+    path: tuple[str, ...], thread_id: str, stored: list[Stored], info: ThreadInfo | None
+) -> bytes:
     messages = jsonable([each.value for each in stored])
     where = {"namespace": list(path)} if path else {}
-    return _line({**where, "thread_id": thread_id, "messages": messages})
+    fields, name = (jsonable(info.metadata), info.name) if info else ({}, None)
+    own: dict[str, Any] = {}
+    if clashing := {key: fields.pop(key) for key in _RESERVED if key in fields}:
+        own["metadata"] = clashing
+    if name != (fields.get("title") or fields.get("name")):
+        own["name"] = name
+    if own or (path and fields):
+        fields[OWN_FIELD] = own
+    return _line({**where, "thread_id": thread_id, "messages": messages, **fields})
 
 
 def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> bytes:

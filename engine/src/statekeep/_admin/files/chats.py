@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from statekeep._admin.chat_ids import ChatIds
 from statekeep._api.conversation import Conversation
 from statekeep._api.threads import Threads
 from statekeep._codec import PLAIN
@@ -16,6 +17,7 @@ from statekeep._errors import ConfigError, ConflictError, CorruptDataError, Eras
 from statekeep._limits import check_name
 from statekeep._messages.readers import readers
 from statekeep._records import ThreadInfo
+from statekeep._runtime.ids import stored_id
 from statekeep._runtime.jsonable import jsonable
 from statekeep._storage.namespace import Namespace
 from statekeep_core import Retry, StatekeepError
@@ -24,40 +26,52 @@ if TYPE_CHECKING:
     from statekeep_readers import Chat, ThreadView
 
 ViewOf = Callable[[Namespace, str], "ThreadView"]
+# The model was given these too, so chats that differ in them are different chats.
+_PROMPT_FIELDS = "system", "tools"
 
 
 class PlacedChat(NamedTuple):
     chat: "Chat"
     thread_id: str
     namespace: tuple[str, ...]
+    #: The id that its messages alone would give it, if it has none of its own.
+    plain_id: str | None = None
 
 
 def read(path: Path, encoding: str, field: str | None) -> Iterator[PlacedChat]:
     """Yield each chat once, with its thread. A fault is a `ConfigError` that says where it is."""
     seen: dict[tuple[str, ...], tuple[str, str]] = {}
     unnamed: Counter[str] = Counter()
+
+    def name_after(value: Any) -> str:
+        unnamed[digest := _digest(value)] += 1
+        return f"chat-{digest[:16]}" + (f"-{unnamed[digest]}" if unnamed[digest] > 1 else "")
+
     for number, chat in enumerate(readers.read_chats(path, encoding, field), 1):
         where = chat.where or f"Chat {number}"
         try:
             PLAIN.encode([chat.messages, chat.metadata], "conversation")
-            digest = xxh3_128_hexdigest(
-                json.dumps(chat.messages, sort_keys=True, default=str).encode()
-            )
+            said, plain_id = _said(chat, chat.messages), None
+            digest = _digest(said)
             if (thread_id := chat.thread_id) is None:
-                unnamed[digest] += 1
-                repeat = f"-{unnamed[digest]}" if unnamed[digest] > 1 else ""
-                thread_id = f"chat-{digest[:16]}{repeat}"
+                thread_id = plain_id = name_after(said)
+                if prompt := _prompt(chat.metadata):
+                    thread_id = name_after({"messages": said, **prompt})
             check_name(thread_id, "thread id")
             for name in chat.namespace:
                 check_name(name, "namespace")
             times = chat.times or [None] * len(chat.messages)
             if len(times) != len(chat.messages) or any(t and not t.tzinfo for t in times):
                 raise ConfigError("each message needs one time, with a time zone, or None.")
+            for name in chat.ids or ():
+                check_name(name, "message id")
+            if chat.ids is not None and not len(chat.ids) == len({*chat.ids}) == len(said):
+                raise ConfigError("each message needs an id of its own.")
         except StatekeepError as error:
             raise ConfigError(f"{where}: {error}") from None
         if (place := (*chat.namespace, thread_id)) not in seen:
             seen[place] = where, digest
-            yield PlacedChat(chat, thread_id, chat.namespace)
+            yield PlacedChat(chat, thread_id, chat.namespace, plain_id)
         elif seen[place][1] != digest:
             raise ConfigError(
                 f"{where} has the thread id {thread_id!r} of {seen[place][0].lower()}, "
@@ -67,9 +81,31 @@ def read(path: Path, encoding: str, field: str | None) -> Iterator[PlacedChat]:
         raise ConfigError("The file is empty: it holds no conversation and is no backup.")
 
 
+def place(top: Namespace, item: PlacedChat, chat_ids: Callable[[], ChatIds]) -> PlacedChat:
+    """Return the chat with its thread, which an earlier import may have named in another way."""
+    chat = item.chat
+    if item.plain_id and item.plain_id != item.thread_id:
+        for name in chat_ids().existing([item.plain_id]):
+            with suppress(CorruptDataError):
+                info = Threads(top).get_thread(name, raw=True)
+                if _prompt(info and info.metadata) == _prompt(chat.metadata):
+                    return item._replace(thread_id=name)
+    for form in filter(None, (chat if chat.thread_id is None else None, chat.formerly)):
+        if form.thread_id is not None:
+            names = [form.thread_id]
+        else:
+            names = list(chat_ids().existing(_ids_of_starts(form))) if form.grows else []
+        for name in reversed(names):
+            with suppress(CorruptDataError):
+                present = Conversation(top, name, None, False).list_messages(raw=True)
+                if present and not _differs(form, present):
+                    return item._replace(chat=form, thread_id=name)
+    return item._replace(thread_id=chat_ids().stored(item.thread_id)) if item.plain_id else item
+
+
 def put(namespace: Namespace, item: PlacedChat, view: ViewOf, overwrite: bool) -> bool:
     """Store a chat, and return whether any of it was new."""
-    chat, thread_id, _ = item
+    chat, thread_id = item.chat, item.thread_id
     shown = []
     # An export has the transcript, which may include messages that are in the thread's state.
     with suppress(CorruptDataError):
@@ -80,19 +116,27 @@ def put(namespace: Namespace, item: PlacedChat, view: ViewOf, overwrite: bool) -
     if chat.title or chat.metadata or not chat.messages:
         info = ThreadInfo(thread_id=thread_id, name=chat.title, metadata=chat.metadata or {})
         # A record that is there already may be the application's own.
+        threads = Threads(namespace)
         with _ignoring_lost_race():
-            Threads(namespace).put_thread(info, if_version=None)
+            threads.put_thread(info, if_version=None)
             return True
+        # A product may name a chat only once it has grown.
+        stored = threads.get_thread(thread_id, raw=True) if written and chat.title else None
+        if stored and stored.name is None:
+            threads.update_thread(thread_id, name=chat.title)
     return written
 
 
 def _put_messages(conversation: Conversation, chat: "Chat", overwrite: bool) -> bool:
     lines = conversation._new_lines(chat.messages, chat.times)
+    if chat.ids:
+        named = zip(lines, chat.ids, strict=True)
+        lines = [line._replace(stored_id=stored_id(name)) for line, name in named]
     for _ in Retry():
         log, version = conversation._log(), conversation.version()
         present = conversation.list_messages(raw=True) if version else []
         shared = min(len(present), len(lines))
-        differs = _text(present[:shared]) != _text(chat.messages[:shared])
+        differs = _differs(chat, present)
         if overwrite and (differs or len(present) > shared):
             log.write(log.replace_all, lines)
             return True
@@ -101,9 +145,43 @@ def _put_messages(conversation: Conversation, chat: "Chat", overwrite: bool) -> 
         if shared == len(lines):
             return False
         with _ignoring_lost_race():
-            log.write(log.add, lines[shared:], conversation._limit(), version, True)
+            log.write(log.add, lines[shared:], conversation._limit(), version, not chat.ids)
             break
     return True
+
+
+def _differs(chat: "Chat", present: list[Any]) -> bool:
+    """Return whether neither the chat nor the stored messages are a start of the other."""
+    shared = min(len(present), len(chat.messages))
+    return _text(_said(chat, present[:shared])) != _text(_said(chat, chat.messages[:shared]))
+
+
+def _said(chat: "Chat", messages: list[Any]) -> list[Any]:
+    """Return the messages without a product's bookkeeping, which changes between its exports."""
+    if chat.ids is None:
+        return messages
+    return [{**each, "metadata": None} if type(each) is dict else each for each in messages]
+
+
+def _prompt(metadata: Any) -> dict[str, Any]:
+    return {key: metadata[key] for key in _PROMPT_FIELDS if metadata and metadata.get(key)}
+
+
+def _dumped(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, default=str).encode()
+
+
+def _digest(value: Any) -> str:
+    return xxh3_128_hexdigest(_dumped(value))
+
+
+def _ids_of_starts(chat: "Chat") -> Iterator[str]:
+    """Yield the id that the chat had with one message, with two, and so on, in one pass."""
+    start = xxh3_128()
+    for number, message in enumerate(_said(chat, chat.messages)):
+        start.update((b", " if number else b"[") + _dumped(message))
+        (whole := start.copy()).update(b"]")
+        yield f"chat-{whole.hexdigest()[:16]}"
 
 
 def _text(messages: list[Any]) -> str:

@@ -13,6 +13,7 @@ from statekeep._admin.files import backups
 from statekeep._admin.files.chats import ViewOf
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
+from statekeep._api.threads import Threads
 from statekeep._errors import ConfigError
 from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Transfer
@@ -80,14 +81,18 @@ def _lines(
     progress: Progress | None,
 ) -> Iterator[bytes | Damage]:
     """One text for each thread that has messages."""
-    write = readers.as_chat if format == "chat" else readers.as_rows
 
     def text(part: Part) -> bytes | None:
         if messages_of:
             messages = readers.with_ids(map(readers.Stored, messages_of(part.name)))
         else:
             messages = view(part.namespace, part.name).stored()
-        return write(part.path, part.name, messages) if messages else None
+        if not messages:
+            return None
+        if format == "rows":
+            return readers.as_rows(part.path, part.name, messages)
+        info = Threads(part.namespace).get_thread(part.name, raw=True)
+        return readers.as_chat(part.path, part.name, messages, info)
 
     def threads() -> Iterator[Part]:
         for namespace in top.walk() if recursive else [top]:

@@ -84,9 +84,11 @@ def load(
 
     def small_items() -> Iterator[_Item]:
         for item in meter.count(_below(chosen, read())):
-            if isinstance(item, PlacedChat) and item.chat.thread_id is None:
-                yield item._replace(thread_id=chat_ids().stored(item.thread_id))
-            elif isinstance(item, DumpRecord) and len(item.data) > LARGE_BYTES:
+            if isinstance(item, PlacedChat):
+                placed = chats.place(top, item, chat_ids)
+                tally.left_out.update(placed.chat.left_out)
+                yield placed
+            elif len(item.data) > LARGE_BYTES:
                 tally.add(store(item))
             else:
                 yield item

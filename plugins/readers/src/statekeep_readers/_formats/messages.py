@@ -6,14 +6,15 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from statekeep import DataPart, ReasoningPart, TextPart, ToolCallPart, ToolResultPart
-from statekeep_readers._formats.fields import Fields, ToolLink
+from statekeep_readers._formats.fields import Fields, ToolLink, from_json
 from statekeep_readers._formats.parts import CALL, RESULT, Part, Parts
 from statekeep_readers._plugins import installed
 
 _ROLES = {
     **dict.fromkeys(("human", "request", "HumanMessageChunk"), "user"),
     **dict.fromkeys(("ai", "gpt", "model", "bot", "response", "AIMessageChunk"), "assistant"),
-    **dict.fromkeys(("function", "ToolMessageChunk"), "tool"),
+    **dict.fromkeys(("gemini", "function_call"), "assistant"),
+    **dict.fromkeys(("function", "observation", "function_response", "ToolMessageChunk"), "tool"),
     **{role: role for role in ("user", "assistant", "system", "developer", "tool")},
 }
 _BODIES = "content", "parts", "contents", "value", "text"
@@ -126,7 +127,9 @@ def _dict_with(text: str, value: Any) -> Any:
 
 
 def _read_message(fields: Fields, role: str, parts: Parts) -> str:
-    fields.take("role", "from")
+    speaker = fields.take("role", "from")
+    if type(speaker) is str and _spelled(speaker) == "function_call":
+        _read_calls(fields, parts)
     fields.open("additional_kwargs")
     name = next((v for k in ("name", "author_name") if type(v := fields.data.get(k)) is str), "")
     if instructions := fields.text("instructions"):
@@ -161,6 +164,16 @@ def _read_message(fields: Fields, role: str, parts: Parts) -> str:
     return name
 
 
+def _read_calls(fields: Fields, parts: Parts) -> None:
+    """ShareGPT gives one call, or a list of them, as JSON in the message's text."""
+    given = from_json(fields.data.get("value", fields.data.get("content")))
+    calls = given if type(given) is list else [given]
+    if calls and all(type(call) is dict and "name" in call for call in calls):
+        fields.take("value", "content")
+        for call in calls:
+            parts.add_call(fields.data, "sharegpt", Fields(call))
+
+
 def _read_event(fields: Fields, parts: Parts) -> tuple[str, str]:
     """An event of Google's ADK."""
     author, content = fields.text("author"), fields.take("content")
@@ -190,14 +203,22 @@ def _role(message: dict[Any, Any]) -> str:
         role = role.get("value")
     has_body = any(key in message for key in (*_BODIES, *_CALLS, "refusal", "tool_call_id"))
     if isinstance(role, str):
+        role = _spelled(role)
         # A custom role counts only with the usual field for what was said.
         is_said = "content" in message or "parts" in message or (has_body and role in _ROLES)
         return _ROLES.get(role, role) if is_said or message.keys() == {"role"} else ""
     if type(sender := message.get("from")) is str and type(message.get("value")) is str:
-        return _ROLES.get(sender, sender if message.keys() == {"from", "value"} else "")
+        return _ROLES.get(_spelled(sender), sender if message.keys() == {"from", "value"} else "")
     kinds = (message.get(key) for key in ("type", "kind"))
     is_said = "content" in message or "parts" in message
-    return next((_ROLES[k] for k in kinds if is_said and type(k) is str and k in _ROLES), "")
+    # As a type, these name an item or a tool's own data.
+    roles = (k for k in kinds if k not in ("function_call", "function_response", "observation"))
+    return next((_ROLES[k] for k in roles if is_said and type(k) is str and k in _ROLES), "")
+
+
+def _spelled(role: str) -> str:
+    """Return a known role as it is usually written, however it was typed. Others stay."""
+    return usual if (usual := role.strip().lower()) in _ROLES else role
 
 
 def _is_item(value: dict[Any, Any]) -> bool:

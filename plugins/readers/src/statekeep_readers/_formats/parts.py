@@ -132,6 +132,8 @@ class Parts:
             call_id = _SUFFIX.sub("", kind)
         error = fields.take("exception", "error_message")
         body = fields.take("result", "output", "response", "content", "parts", "contents")
+        if body is None and "from" in data:
+            body = fields.take("value")
         more = fields.take("items", "parts")
         if body is None:
             body = fields.rest() or error if kind else error
