@@ -250,6 +250,13 @@ def test_an_export_of_an_import_reads_the_same(keep, write, tmp_path, product):
         assert (infos[0].name, infos[0].metadata) == (infos[1].name, infos[1].metadata)
 
 
+@pytest.mark.parametrize("product", [claude_code, codex, gemini_log])
+def test_a_log_may_be_saved_as_one_array(keep, write, product):
+    keep.import_file(write([product()]))
+    assert keep.import_file(write(product())).present == 1
+    assert said(keep) == FIRST_TURN
+
+
 def test_messages_keep_the_products_ids(keep, write):
     keep.import_file(write(chatgpt()))
     assert [each.id for each in keep.conversation("chatgpt-c1").entries()] == [

@@ -238,7 +238,7 @@ def _values(text: JsonValues) -> Iterator[tuple[str, Any]]:
             items, held = text.items(), []
             for item in items:
                 held.append(item)
-                if _is_conversation(item[1]) or (len(held) == 1 and _is_whole_chat(item[1])):
+                if _is_conversation(item[1]) or _is_chat(item[1], len(held) == 1):
                     yield from chain(held, items)
                     break
             else:
@@ -251,5 +251,6 @@ def _values(text: JsonValues) -> Iterator[tuple[str, Any]]:
         is_first = False
 
 
-def _is_whole_chat(value: Any) -> bool:
-    return bool(known.product_of(value)) or _is_message_list(value)
+def _is_chat(item: Any, is_first: bool) -> bool:
+    """Return whether an array's item is a product's record, or else its first list of messages."""
+    return bool(known.product_of(item)) or (is_first and _is_message_list(item))

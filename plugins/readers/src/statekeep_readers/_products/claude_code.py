@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 from statekeep_readers._chat import Chat
 from statekeep_readers._data import as_dict, as_list
-from statekeep_readers._formats.messages import is_message
 from statekeep_readers._products import tree
 from statekeep_readers._products.tree import Node, Record, Tree, as_time, without
 
@@ -23,8 +22,7 @@ def read(records: Iterable[Record]) -> Iterator[Tree]:
     for record in records:
         log.add(record)
         listed.append(record)
-    loose = [record for record in listed if is_message(record, loosely=True)]
-    formerly = Chat(loose, grows=True) if loose[:1] == listed[:1] else None
+    formerly = Chat(listed, grows=True)
     for number, found in enumerate(each for each in log.trees.values() if each.leaf):
         # A resumed session goes on from the messages of another.
         name = found.leaf
