@@ -30,7 +30,7 @@ from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.waiting import Waiter
 from statekeep._runtime.watching import watch
 from statekeep._runtime.workers import Workers
-from statekeep._storage import row_ownership, rows
+from statekeep._storage import row_ownership, rows, shared_rows
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.held_locks import outside_locks, subject_of
 from statekeep._storage.journal import Body, Journal
@@ -38,6 +38,7 @@ from statekeep._storage.row_ownership import Owner, RowLinks
 from statekeep._storage.run_starts import RunStart, current_starts
 from statekeep._storage.saved_index import Head, SavedIndex, index_of
 from statekeep._storage.secret import hashing_secret
+from statekeep._storage.shared_rows import GUARD, HOLD
 from statekeep._storage.spaces import INDEXES, LIVES, LOOKUPS, MESSAGES, Declared
 from statekeep._storage.thread_records import Lease, ThreadRecords, digest
 from statekeep._storage.thread_rows import remove_rows
@@ -53,6 +54,7 @@ __all__ = [
     "Row",
     "Rows",
     "SavedIndex",
+    "SharedRows",
     "Workers",
     "stream_twin",
     "twin",
@@ -401,6 +403,61 @@ class Rows(_Space):
     adelete_many = twin(delete_many)
     aowned_by = twin(owned_by)
     ahas_any = twin(has_any)
+
+
+class SharedRows(Rows):
+    """Rows that several threads share, in groups. A group stays for as long as it has a hold.
+
+    A group's name is letters and digits, and is never used again. Its rows are named `group/...`,
+    and have no owner or expiry. A hold is a row that may have both.
+    """
+
+    def __init__(self, keep: Keep, space: str) -> None:
+        _Space.__init__(self, keep, space, None, shared=True)
+        self._rows = rows.Rows(self._namespace, space)
+
+    def hold(self, group: str, name: str, row: Row, *, new: bool = False) -> None:
+        """Add or replace the hold `group/name`. Begin a group with `new`, before its first row.
+
+        Raises:
+            NotFoundError: The group has been freed, or is being freed.
+        """
+        if not (group.isascii() and group.isalnum()):
+            raise ConfigError(f"A group's name must be letters and digits, not {group!r}.")
+        self.put_row(f"{HOLD}{group}/{name}", row)
+        guard, data = f"{group}/{GUARD}", self._encode(Row(None))
+
+        def rewrite_guard() -> bool:
+            old = self._rows.stored(guard)
+            return bool((old or new) and self._rows.replace(guard, old, data, rows.NEVER))
+
+        if not self._rows.contend(guard, rewrite_guard):
+            self.release(group, name)
+            raise NotFoundError(f"{self._subject(group)} has been freed.")
+
+    def release(self, group: str, name: str) -> bool:
+        """Remove a hold, and say whether it was there. Free the group if it has no other."""
+        was_there = self.delete(f"{HOLD}{group}/{name}")
+        shared_rows.free(self._namespace, self._space.name, group)
+        return was_there
+
+    def hold_names(self, prefix: str = "", thread_id: str | None = None) -> list[str]:
+        """List holds as `group/name`, or only a thread's. Some may have gone already."""
+        start = HOLD + prefix
+        names = self.names(start) if thread_id is None else sorted(self.owned_by(thread_id))
+        return [name.removeprefix(HOLD) for name in names if name.startswith(start)]
+
+    def holds(self, names: Iterable[str]) -> dict[str, Row]:
+        """Return by `group/name` those holds that are in force, on a group that is all there."""
+        found = self.get_many(HOLD + name for name in names)
+        guards = {name: f"{shared_rows.group_of(name)}/{GUARD}" for name in found}
+        there = set(self._rows.live(set(guards.values())))
+        return {n.removeprefix(HOLD): row for n, row in found.items() if guards[n] in there}
+
+    ahold = twin(hold)
+    arelease = twin(release)
+    ahold_names = twin(hold_names)
+    aholds = twin(holds)
 
 
 class Logs(_Space):

@@ -63,6 +63,9 @@ def fetch(part: Part, *, even_if_orphaned: bool = False) -> tuple[Content | None
     if part.declared:
         data, owner = portable(data), unwrap(part.kind, data)[0]
         is_live = is_live and (even_if_orphaned or not gone(part.namespace, [owner]))
+        if is_live and part.declared.is_shared and not even_if_orphaned:
+            is_held = plugin_data.is_held_for_good(part.namespace, part.kind, part.name)
+            is_live = is_held and row.expires == NEVER
     return Value(data, row.expires) if is_live else None, row.version
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import groupby
 
 from statekeep._api.owner_checks import gone, is_dead_log, threads_of
 from statekeep._errors import CorruptDataError, StaleError
-from statekeep._storage import saved_index
+from statekeep._storage import saved_index, shared_rows
 from statekeep._storage.bulk import pages
 from statekeep._storage.cached_log import CachedLog
 from statekeep._storage.catalog import Times
@@ -67,6 +68,12 @@ def write_copy(
                     namespace.remove(other.name, outdated)
 
 
+def is_held_for_good(namespace: Namespace, space: str, name: str) -> bool:
+    """Whether a shared row's group has a hold that does not expire. No other group is copied."""
+    holds = shared_rows.holds(namespace, space, shared_rows.group_of(name))
+    return any(not expires and not gone(namespace, [owner]) for owner, expires in holds)
+
+
 def thread_of(namespace: Namespace, space: str, name: str) -> str | None:
     """Return the thread that a row or a log belongs to, for when it cannot say so itself."""
     if name.startswith("\0"):
@@ -96,7 +103,7 @@ def _spaces(namespace: Namespace) -> list[Declared]:
 
 def _sweep_rows(namespace: Namespace, space: Declared) -> int:
     rows, doomed = Rows(namespace, space.name), dict[str, str]()
-    for page in pages(namespace.names(space.name)):
+    for page in pages(namespace.names(space.name, shared_rows.HOLD if space.is_shared else "")):
         found = {}
         for name, row in rows.each_or_error(page, expired=True):
             with suppress(CorruptDataError):
@@ -105,7 +112,8 @@ def _sweep_rows(namespace: Namespace, space: Declared) -> int:
         dead = gone(namespace, (owner for _, _, owner in found.values()))
         doomed |= {n: v for n, (v, is_live, owner) in found.items() if owner in dead or not is_live}
     remove_rows(namespace, space, doomed, lambda n, now: bool(now and now[0].version == doomed[n]))
-    return len(doomed)
+    groups = groupby(namespace.names(space.name) if space.is_shared else (), shared_rows.group_of)
+    return len(doomed) + sum(shared_rows.free(namespace, space.name, name) for name, _ in groups)
 
 
 def _sweep_logs(namespace: Namespace, space: Declared) -> int:

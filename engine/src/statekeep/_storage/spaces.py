@@ -80,6 +80,11 @@ class Declared(NamedTuple):
         return "derived" in self.traits
 
     @property
+    def is_shared(self) -> bool:
+        """Whether its rows are in groups that go with their last hold."""
+        return "shared" in self.traits
+
+    @property
     def is_valid(self) -> bool:
         # With a namespace's 40 digits, a longer name would not fit a backend's space.
         words = (self.name, *self.traits)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, StaleError
-from statekeep._storage import saved_index
+from statekeep._storage import saved_index, shared_rows
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.row_ownership import Owner, RowLinks, end_life, thread_prefix, unwrap
 from statekeep._storage.rows import Row, Rows
@@ -35,6 +35,9 @@ def remove_of_thread(namespace: Namespace, thread_id: str, spaces: dict[str, Dec
         is_unsure = not space.is_log and not all(link.thread_id for link in links)
         names = namespace.names(space.name) if is_unsure else linked[space.name]
         remove_rows(namespace, space, names, partial(is_ours, space.name))
+        if space.is_shared:
+            for group in set(map(shared_rows.group_of, linked[space.name])):
+                shared_rows.free(namespace, space.name, group)
     RowLinks(namespace).drop(links)
 
 
