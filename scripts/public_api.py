@@ -7,7 +7,9 @@ from pathlib import Path
 import griffe
 
 # Programs get these from statekeep, so their constructors are private.
-NOT_CONSTRUCTED = frozenset({"Keep", "Store", "Checkpointer", "Conversation", "Connection"})
+NOT_CONSTRUCTED = frozenset(
+    {"Keep", "Store", "Checkpointer", "Conversation", "Connection", "FileReader"}
+)
 
 
 def load(tree: Path) -> dict[str, griffe.Module]:

@@ -19,6 +19,7 @@ MODULES = [
     "statekeep.testing",
     "statekeep.values",
     "statekeep_encryption",
+    "statekeep_files",
     "statekeep_otel",
     "statekeep_runs",
     "statekeep_search",

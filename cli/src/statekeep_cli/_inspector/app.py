@@ -18,7 +18,7 @@ from statekeep import (
 )
 from statekeep.reading import find
 from statekeep_cli import _catalog, _terminal, _text_changes, _turns, _wording
-from statekeep_cli._inspector import chat, links, lists, live, threads, timeline, values
+from statekeep_cli._inspector import chat, files, links, lists, live, threads, timeline, values
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -35,7 +35,7 @@ def create_app(top: Keep) -> Flask:
     app = Flask(__package__)
     # A page on another site can point its own name at 127.0.0.1, but cannot forge this header.
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]
-    for module in (threads, lists, chat, live, timeline, values):
+    for module in (threads, lists, chat, live, timeline, values, files):
         for path, page in module.PAGES.items():
             app.add_url_rule(path, view_func=page)
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "finalize": _encodable}
