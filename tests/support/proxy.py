@@ -90,12 +90,14 @@ class Proxy:
         _end(server)
 
     def _replies(self, client, server):
-        while reply := server.recv(1 << 20):
-            if server in self._deaf:
-                server.replied.set()
-            else:
-                self.reply_bytes += len(reply)
-                client.sendall(reply)
+        # A server that hangs up with a request unread sends a reset, which must end the client too.
+        with suppress(ConnectionResetError):
+            while reply := server.recv(1 << 20):
+                if server in self._deaf:
+                    server.replied.set()
+                else:
+                    self.reply_bytes += len(reply)
+                    client.sendall(reply)
         _end(client)
 
 
