@@ -114,7 +114,7 @@ class _Scope:
                 raise
         # The record that cannot be read may be another tenant's.
         own = {namespace.digest for namespace in self._top.walk()}
-        batch = [lead for lead in batch if lead.position[46:] in own]
+        batch = [lead for lead in batch if lead.namespace_digest in own]
         return list(wide_index.follow(self._top.engine, batch)) if batch else []
 
 

@@ -34,15 +34,24 @@ _PREFIX = f"{WIDE}/"
 class Lead(NamedTuple):
     """What an entry says: where a thread may sort, and so where its record is."""
 
-    #: The inverted time, the thread's digest and the namespace's.
+    #: In hex: the inverted time (14 digits), the thread's digest (32) and the namespace's (40).
     position: str
     #: The namespace, if the entry is one of its own.
     home: Namespace | None = None
 
+    @staticmethod
+    def of_entry(name: str) -> "Lead":
+        """An entry's name is 32 digits of group, 86 of position, and 8 random ones."""
+        return Lead(name[32:118])
+
+    @property
+    def namespace_digest(self) -> str:
+        return self.position[46:]
+
     @property
     def record_key(self) -> str:
-        space = self.position[46:]
-        return f"{THREAD_RECORDS}{'' if space == ROOT else space}/{self.position[14:46]}"
+        namespace = "" if self.namespace_digest == ROOT else self.namespace_digest
+        return f"{THREAD_RECORDS}{namespace}/{self.position[14:46]}"
 
 
 def ensure_built(engine: Engine) -> bool:
@@ -86,7 +95,7 @@ def add(namespace: Namespace, record: ThreadRecord | None) -> None:
 def leads(engine: Engine, group: str, after: str, page: int) -> Iterator[Lead]:
     """Yield a group's entries whose position follows `after`, newest first."""
     start = _PREFIX + group + after.ljust(94, "f") if after else ""
-    return (Lead(name[32:118]) for name in _names(engine, group, start, page))
+    return map(Lead.of_entry, _names(engine, group, start, page))
 
 
 def follow(engine: Engine, batch: Sequence[Lead]) -> Iterator[tuple[Namespace, ThreadRecord]]:
@@ -105,11 +114,11 @@ def sweep(engine: Engine, only: Sequence[Namespace] | None = None) -> None:
     names = _names(engine, "", "", 1000)
     if only is not None:
         digests = {namespace.digest or ROOT for namespace in only}
-        names = (name for name in names if name[78:118] in digests)
+        names = (name for name in names if Lead.of_entry(name).namespace_digest in digests)
     while batch := list(islice(names, BATCH)):
         by_record: defaultdict[str, set[str]] = defaultdict(set)
         for name in batch:
-            by_record[Lead(name[32:118]).record_key].add(name)
+            by_record[Lead.of_entry(name).record_key].add(name)
         stale: list[str] = []
         for key, item in _readable(engine, list(by_record)):
             with suppress(ConflictError, BackendError, CorruptDataError, NewerDataError):
