@@ -122,6 +122,14 @@ def test_langgraphs_writes_carry_the_status_themselves(keep, name, monkeypatch):
     test_langgraph(keep, name, False, "async")
 
 
+def test_a_worker_killed_in_a_second_turn_would_not_leave_the_thread_finished(keep):
+    seen = []
+    graph = two_steps(lambda _: seen.append(status(keep)), StatekeepSaver(keep))
+    for _ in range(2):
+        graph.invoke(HI, thread(), durability="sync")
+    assert (seen, status(keep)) == ([None, None], "finished")
+
+
 def test_a_resumed_graph_is_no_longer_waiting_while_it_works(keep):
     def act(state):
         interrupt("Sure?")

@@ -199,23 +199,36 @@ def test_a_status_is_in_its_writes_commit_and_an_unchanged_one_is_free(sqlite_ur
     with statekeep.open(sqlite_uri) as keep:
         save(keep, "working")
         with counting(keep) as requests:
-            for status in ("finished", "working", "started", "finished", "waiting", "waiting"):
+            for status in ("finished", "finished", "working", "working", "waiting", "waiting"):
                 save(keep, status)
-        assert requests == ["commit", "append", "append", "append", "commit", "append"]
+        assert requests == ["commit", "append"] * 3
 
 
-def test_a_run_under_way_ends_an_old_status(local_uri, clock):
+@pytest.mark.parametrize("pause", [0, 2])
+def test_a_run_under_way_ends_an_old_status(local_uri, clock, pause):
     with statekeep.open(local_uri) as keep:
-        for before, report, after in [
-            ("waiting", "working", None),
-            ("failed", "started", None),
-            ("finished", "working", "finished"),
-            ("finished", "started", None),
-        ]:
-            save(keep, before)
+        for before in ("waiting", "failed", "finished", "finished"):
             clock.advance(2)
-            save(keep, report)
-            assert_status(keep, after)
+            save(keep, before)
+            clock.advance(pause)
+            save(keep, "working")
+            assert_status(keep, None)
+
+
+def test_runs_that_follow_each_other_rapidly_change_the_record_twice_a_second(local_uri, clock):
+    with statekeep.open(local_uri) as keep, statekeep.open(local_uri) as other:
+        for status in ("finished", "working", "finished"):
+            save(keep, status)
+        with counting(keep) as requests:
+            for status in ("working", "finished") * 5:
+                save(keep, status)
+        assert requests == ["append"] * 10
+        clock.advance(1)
+        save(keep, "working")
+        assert_status(keep, None)
+        save(keep, "finished")
+        save(other, "working")
+        assert_status(keep, None)
 
 
 def test_a_worker_does_not_trust_a_status_from_before_anothers_write(local_uri):

@@ -260,7 +260,7 @@ def _status(items: Any) -> Report:
         step = getattr(frame.f_locals.get("turn_result"), "next_step", None)
         if type(step).__name__ == "NextStepInterruption":
             return "waiting"
-    return "started"
+    return "working"
 
 
 def _storable(items: list[TResponseInputItem]) -> Any:

@@ -1,7 +1,7 @@
 """What an adapter for a framework needs beside `statekeep` itself."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
 from statekeep._api import thread_owner
 from statekeep._api.store import Store
@@ -23,14 +23,14 @@ from statekeep._runtime.filters import compile_filter
 from statekeep._runtime.jsonable import jsonable
 from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.watching import watch
-from statekeep._storage.catalog import RecordUpdater
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.erasure import ErasureGuard, guard_from
 from statekeep._storage.guards import guards_of
 from statekeep._storage.lookups import Lookups
 from statekeep._storage.removal import remove_parts
 from statekeep._storage.run_starts import RunStart
 from statekeep._storage.spaces import THREADS
-from statekeep._storage.statuses import Report, current_report, with_report, with_run_status
+from statekeep._storage.statuses import Report, Reporting, with_report, with_run_status
 from statekeep._storage.thread_info import OWNERS_FILLED_IN
 from statekeep._storage.thread_records import ThreadRecord, ThreadRecords, digest
 from statekeep_core import Retry
@@ -63,7 +63,7 @@ __all__ = [
     "watch",
 ]
 
-_REPORTS = ("working", "started", "finished", "waiting", "failed", "cancelled", None)
+_REPORTS = ("working", "finished", "waiting", "failed", "cancelled", None)
 
 
 def adapt(
@@ -139,24 +139,19 @@ def is_running(keep: Keep, thread_id: str) -> bool:
     return False
 
 
-@contextmanager
-def reporting(status: Report | Callable[[], Report]) -> Iterator[None]:
+def reporting(status: Report | Callable[[], Report]) -> AbstractContextManager[None]:
     """Give a thread this status with each save, attachment or message that the block writes.
 
     On a database it is part of the same commit, and a status that does not change costs nothing.
     A function is called just before each write, and must not use the Keep.
 
     The status is "finished", "waiting", "failed", "cancelled", or None if it is not known.
-    "working" says that a run is under way, which ends any status but "finished". If you would not
-    see that run fail, say "started": it also ends a "finished" that is over a second old.
+    "working" says that a run is under way, so the last run's status no longer holds.
     """
-    if not callable(status):
-        _check_status(status, _REPORTS)
-    token = current_report.set(status if callable(status) else lambda: status)
-    try:
-        yield
-    finally:
-        current_report.reset(token)
+    if callable(status):
+        return Reporting(status)
+    _check_status(status, _REPORTS)
+    return Reporting(lambda: status)
 
 
 def report_status(keep: Keep, thread_id: str, status: Report) -> None:
@@ -192,8 +187,8 @@ def _change(
 ) -> ThreadRecord | None:
     namespace = keep._namespace
     namespace.key(THREADS, thread_id)  # refuses a bad id
-    guards = guards_of(namespace, thread_id)
-    return RecordUpdater(namespace, thread_id, guards=guards).change(change)
+    held_lock = guards_of(namespace, thread_id).held_lock
+    return CachedRecord(namespace, thread_id).change(change, held_lock)
 
 
 def _check_status(status: object, allowed: tuple[str | None, ...]) -> None:

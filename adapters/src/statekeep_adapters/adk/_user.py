@@ -214,8 +214,8 @@ def _status(event: Event) -> Report:
     ):
         return "waiting"
     if not event.content:
-        return "started" if getattr(actions, "rewind_before_invocation_id", None) else None
-    return "finished" if event.author != "user" and event.is_final_response() else "started"
+        return "working" if getattr(actions, "rewind_before_invocation_id", None) else None
+    return "finished" if event.author != "user" and event.is_final_response() else "working"
 
 
 def shared(state: dict[str, Any]) -> dict[str, Any]:

@@ -155,4 +155,4 @@ class StatekeepCheckpointStorage(ModelKeepOwner):
 def _status(checkpoint: WorkflowCheckpoint) -> Report:
     if checkpoint.pending_request_info_events:
         return "waiting"
-    return "started" if any(checkpoint.messages.values()) else "finished"
+    return "working" if any(checkpoint.messages.values()) else "finished"

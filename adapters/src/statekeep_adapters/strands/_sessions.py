@@ -219,10 +219,10 @@ def _status(snapshot: Any) -> Report:
             return "waiting"
         case {"data": {"messages": [*_, {"role": "assistant", "content": list(parts)}]}}:
             is_calling = any(isinstance(part, dict) and "toolUse" in part for part in parts)
-            return "started" if is_calling else "finished"
+            return "working" if is_calling else "finished"
         case {"data": {"state": {"status": str(status)}}} if snapshot.get("scope") != "agent":
-            return _ORCHESTRATORS.get(status, "started")
-    return "started"
+            return _ORCHESTRATORS.get(status, "working")
+    return "working"
 
 
 def _only_adds(old: Any, new: Any) -> bool:

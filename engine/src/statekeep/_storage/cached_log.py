@@ -64,6 +64,8 @@ class CachedLog:
         self._written: str | None = None
         # Whether the cached record has the status of every write to this log so far.
         self._knows_status = False
+        # Until then a run leaves "finished" as it is, since the one before has only just ended it.
+        self._rapid_until = 0
         self._record_key = ""
         self._epoch = journal.epoch
         self.reset()
@@ -142,7 +144,9 @@ class CachedLog:
         if guards.held_lock:
             self._write_locked(guards, bodies, Times.now())
         elif not self._home or (
-            journal.length and clock.now() < self._listed_until and self._leaves_status()
+            journal.length
+            and (now := clock.now()) < self._listed_until
+            and self._leaves_status(now)
         ):
             self._knows_status &= self._written == journal.version
             journal.append(bodies)
@@ -309,7 +313,10 @@ class CachedLog:
     ) -> None:
         """Append `bodies`, or rewrite the log as them, and keep the thread's record correct."""
         journal, report = self.journal, current_report.get() if bodies and times.active else None
-        updater = RecordUpdater(self.namespace, self.name, times, guards, report=report)
+        is_rapid = times.active < self._rapid_until
+        updater = RecordUpdater(
+            self.namespace, self.name, times, guards, report=report, is_rapid=is_rapid
+        )
         self._record_key = updater.key
 
         def write() -> None:
@@ -353,14 +360,17 @@ class CachedLog:
             self._listed_until = active + TIME_RESOLUTION
             self._knows_status |= not is_ours or updater.needs_commit
         updater.end_report(self._is_unchanged)
+        if updater.has_ended_finished:
+            self._rapid_until = times.active + TIME_RESOLUTION
 
-    def _leaves_status(self) -> bool:
+    def _leaves_status(self, now: int) -> bool:
         """Whether the caller's write is known, with no request, to change no status."""
         if (report := current_report.get()) is None:
             return True
         record = self.namespace.engine.cache.get().get(self._record_key)
-        is_known = record and self._knows_status and self._written == self.journal.version
-        return bool(is_known) and with_report(record, report(), None) is record
+        if not (record and self._knows_status and self._written == self.journal.version):
+            return False
+        return with_report(record, report(), None, is_rapid=now < self._rapid_until) is record
 
     def _is_unchanged(self) -> bool:
         found = self.journal.backend.read(self.journal.key, 0, 0)

@@ -24,6 +24,7 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._storage import expiries, pending_writes
+from statekeep._storage.cached_record import CachedRecord, for_new_thread
 from statekeep._storage.guards import UNGUARDED, Guards
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import NEVER, Row, Rows, seal_row
@@ -34,12 +35,9 @@ from statekeep._storage.thread_info import owners_in
 from statekeep._storage.thread_records import (
     INDEXING,
     REVOKED,
-    Lease,
     ThreadRecord,
-    ThreadRecords,
-    digest,
 )
-from statekeep_core import ANY, Append, Put
+from statekeep_core import Append, Put
 from statekeep_core._retry import without_pauses
 
 T = TypeVar("T")
@@ -72,11 +70,11 @@ def info_times(updated_at: object) -> Times:
     return NO_TIMES
 
 
-class RecordUpdater:
+class RecordUpdater(CachedRecord):
     """Keeps one thread's record correct around one write, whose `times` it copies there.
 
     With `ends_lock`, a removal takes the thread's lock from its holder. `report` gives the status
-    that the write shows.
+    that the write shows, and `is_rapid` is as in `with_report`.
     """
 
     def __init__(
@@ -88,63 +86,23 @@ class RecordUpdater:
         *,
         ends_lock: bool = False,
         report: Callable[[], Report] | None = None,
+        is_rapid: bool = False,
     ) -> None:
+        super().__init__(namespace, thread_id)
+        self._is_rapid, self.has_ended_finished = is_rapid, False
         self._has_report, self._report = report is not None, report() if report else None
         self._held_lock, self._erasure = guards.held_lock, guards.erasure
         self._ends_lock = ends_lock
-        self._namespace = namespace
-        self._engine = namespace.engine
-        self._thread_id = thread_id
         self._times = times
-        self._records = ThreadRecords(namespace)
-        self._digest = digest(thread_id)
-        self.key = self._records.key(self._digest)
         self._own_write = ""
         self._is_removal = False
-        self.was_damaged = self.is_announced = False
+        self.is_announced = False
         # What `create` or `begin_removal` stored, if the record was known to be correct until then.
         self._begun: ThreadRecord | None = None
         # What `commit` is to store with the caller's write.
         self._deferred: ThreadRecord | None = None
         # The record that `commit` found, where `create` had assumed that there is none.
         self._overlooked: ThreadRecord | None = None
-
-    def read(self) -> ThreadRecord | None:
-        """Read the record from the backend. A damaged one is removed, to be rebuilt."""
-        try:
-            record = self._records.get(self._digest)
-        except CorruptDataError:
-            self._engine.store.delete(self.key, ANY)
-            self.was_damaged, record = True, None
-        return self._remember(record)
-
-    def cached(self) -> ThreadRecord | None:
-        """Return the record as this Keep last saw it."""
-        record: ThreadRecord | None = self._engine.cache.get().get(self.key)
-        return record
-
-    def put_lease(self, record: ThreadRecord | None, lease: Lease | None) -> None:
-        """Change only the lock on `record`. Raises `ConflictError` if the record has changed."""
-        record = (record or ThreadRecord(self._thread_id, 0))._replace(lease=lease)
-        if record.is_lock_only:
-            self._delete(record)
-        else:
-            self._put(record)
-
-    def change(self, change: Callable[[ThreadRecord], ThreadRecord]) -> ThreadRecord | None:
-        """Store what `change` makes of the record, if there is one. It starts from the cache."""
-        record, held_lock = self.cached(), self._held_lock
-        if not record or change(record) == record or (held_lock and not held_lock.owns(record)):
-            record = self.read()
-        retry = without_pauses()
-        while True:
-            if held_lock:
-                held_lock.check_open()
-                held_lock.check(record)
-            with suppress(ConflictError):
-                return self._put(new) if record and (new := change(record)) != record else record
-            retry.after_conflict()
-            record = self.read()
 
     def end_report(self, is_last_write: Callable[[], bool]) -> None:
         """Store the status after the write, unless it was committed with it or is the same.
@@ -193,14 +151,14 @@ class RecordUpdater:
         retry = without_pauses()
         while record and not (record.is_lock_only or pending_writes.any_dead(record.pending)):
             is_recent = record.active + TIME_RESOLUTION > self._times.active
-            if self._report == "started" and record.status == "finished" and not is_recent:
-                record = record._replace(status=None)  # free, since the record is moving anyway
             new = self._with_report(record)
             if may_defer and self._engine.can_commit and (new != record or not is_recent):
                 self._deferred = self._with_times(new)
                 return self._deferred.active
             if is_recent:
                 return record.active
+            if self._report == "working" and record.status == "finished":
+                record = new  # free, since the record is moving anyway
             try:
                 return self._put(self._with_times(record)).active
             except ConflictError:
@@ -238,7 +196,7 @@ class RecordUpdater:
                 self._deferred = record if info is None else _with_info(record, info)
                 return
             if record and record.pending and not self.refreshed(record):
-                record = _reset(record)
+                record = for_new_thread(record)
             with suppress(ConflictError):
                 self._announce(record, pending_writes.WRITE, owners_in(info or b""))
                 return
@@ -363,7 +321,7 @@ class RecordUpdater:
                         remove_declared(self._namespace, self._thread_id)
                     self._remove(record)
                     return None
-                new = (actual or _reset(record))._replace(pending=others)
+                new = (actual or for_new_thread(record))._replace(pending=others)
                 if others:
                     new = _with_owners(new, record.owners)
                 renew |= bool(record.pending) and self._own_write not in record.pending
@@ -408,7 +366,10 @@ class RecordUpdater:
     def _with_report(self, record: ThreadRecord) -> ThreadRecord:
         if not self._has_report:
             return record
-        return with_report(record, self._report, self._held_lock.id if self._held_lock else None)
+        holder = self._held_lock.id if self._held_lock else None
+        new = with_report(record, self._report, holder, is_rapid=self._is_rapid)
+        self.has_ended_finished |= record.status == "finished" and new.status is None
+        return new
 
     def _has_log(self, space: str) -> bool:
         try:
@@ -449,50 +410,15 @@ class RecordUpdater:
             pass  # a full disk or server must still be able to delete
         return True
 
-    def _put(
-        self, record: ThreadRecord, *, renew_entries: bool = False, may_fail: bool = False
-    ) -> ThreadRecord:
-        """Store the record. Pass `may_fail` if a pending write keeps listings right anyway."""
-        try:
-            record = self._records.put(record, renew_entries=renew_entries)
-        except BackendError as error:
-            self._remember(None)
-            if may_fail:
-                return record
-            if error.outcome_unknown and error.retryable:
-                # Stored or not, reading the record again shows what is left to do.
-                raise ConflictError("The outcome of a write to the catalog is unknown.") from error
-            error.outcome_unknown = False  # this is about the catalog, not the caller's write
-            raise
-        self._remember(record)
-        return record
-
     def _remove(self, record: ThreadRecord) -> None:
         """Remove the record of a thread that is gone."""
         self._delete(record._replace(lease=None) if self._ends_lock else record)
-
-    def _delete(self, record: ThreadRecord) -> None:
-        if record.lease and record.lease.holder:
-            self._put(_reset(record)._replace(created=0, owners=(), pending=()))
-        else:
-            self._remember(None)
-            self._records.delete(record)
 
     def _undo_info(self, key: str, version: str, *, is_new: bool) -> None:
         with suppress(ConflictError):
             if is_new and self._engine.store.delete(key, version):
                 return
         raise StaleError
-
-    def _remember(self, record: ThreadRecord | None) -> ThreadRecord | None:
-        cache = self._engine.cache.get()
-        if record is None:
-            cache.drop(self.key)
-        else:
-            names = sum(map(len, (record.thread_id, *record.owners, *(record.path or ()))))
-            size = 1250 + len(record.info or b"") + 200 * len(record.wide) + 4 * names
-            cache.put(self.key, record, size)
-        return record
 
 
 def _with_info(record: ThreadRecord, info: bytes) -> ThreadRecord:
@@ -502,9 +428,3 @@ def _with_info(record: ThreadRecord, info: bytes) -> ThreadRecord:
 
 def _with_owners(record: ThreadRecord, owners: Sequence[str]) -> ThreadRecord:
     return record._replace(owners=sorted({*record.owners, *owners}))
-
-
-def _reset(record: ThreadRecord) -> ThreadRecord:
-    """Clear the record of a thread that is gone, for a new thread with the same id."""
-    run = record.run if record.lease and record.lease.holder == record.run else ""
-    return record._replace(created=clock.now(), active=0, info=b"", status=None, run=run)
