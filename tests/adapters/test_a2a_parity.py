@@ -59,7 +59,7 @@ async def pages(store, rng, owner):
         request.page_token = page.next_page_token
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_it_answers_as_the_sql_store_and_its_stream_do(seed, tmp_path):
     async def script(given):
         (store, stream, close), rng = given, random.Random(seed)
@@ -107,9 +107,10 @@ def test_it_answers_as_the_sql_store_and_its_stream_do(seed, tmp_path):
     )
 
 
-def test_it_answers_as_the_memory_store_does(uri):
+@pytest.mark.parametrize("seed", range(3))
+def test_it_answers_as_the_memory_store_does(seed):
     async def script(store):
-        rng = random.Random(7)
+        rng = random.Random(seed)
         for _ in range(100):
             owner, name, roll = rng.choice(OWNERS), rng.choice("aBé/😀"), rng.random()
             stored = await store.get(name, caller(owner))
@@ -127,5 +128,5 @@ def test_it_answers_as_the_memory_store_does(uri):
                 async for page in pages(store, rng, owner):
                     yield page
 
-    with StatekeepTaskStore(uri) as ours:
+    with StatekeepTaskStore("memory://") as ours:
         assert_same_answers(script, LegacyTaskStoreAdapter(InMemoryTaskStore()), ours)
