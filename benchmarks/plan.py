@@ -17,6 +17,7 @@ SCALES = {
 
 # The arguments that follow the contender's name.
 SHORT, LONG, CLOUD = (10, 30), (500,), (200,)
+TASKS = (1000,)
 COLD, SIDEBAR, CROWD = ("cold", 1000), ("sidebar", 10_000), ("crowd", 200)
 SESSION, RESTORED, KEYS = (10_000,), (1000,), (1000,)
 
@@ -42,6 +43,7 @@ PAGE = [
     Group("service", 5, _each("postgresql", "AsyncPostgresSaver", "swarmstate", then=CROWD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=SIDEBAR)),
     Group("sessions", 5, _each(*LOCAL, "SQLiteSession", then=SESSION)),
+    Group("tasks", 3, _each("sqlite", "SQL store (SQLite)", then=TASKS)),
     Group("restoring", 1, _each("s3", "S3SessionManager", "S3Storage", then=RESTORED)),
     Group("key_values", 3, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor", then=KEYS)),
     Group("key_values", 3, _each(UNSYNCED, "diskcache", "memory", "MemoryStore", then=KEYS)),
@@ -54,6 +56,7 @@ BY_NAME = [
     Group("graphs", 5, _each("mongodb", "MongoDBSaver", then=CLOUD)),
     Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=CLOUD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
+    Group("tasks", 3, _each("postgresql", "SQL store (PostgreSQL)", then=TASKS)),
     # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
@@ -116,6 +119,12 @@ _APPEND = Work("Session, append", "sessions", "append", SESSION)
 _TAIL = Work("Session, last 20", "sessions", "last 20", SESSION)
 _ALL = Work("Session, all", "sessions", "all", SESSION)
 _RESTORE = Work("Strands, restore 1,000 messages", "restoring", "restore", RESTORED)
+_A2A = [
+    Work("A2A, a task of four saves", "tasks", "task", TASKS),
+    Work("A2A, each of 200 streamed pieces", "tasks", "piece", TASKS),
+    Work("A2A, get", "tasks", "get", TASKS),
+    Work("A2A, newest 50 of 1,000", "tasks", "list", TASKS),
+]
 _DURABLE_SET = Work("Durable set", "key_values", "set", KEYS)
 _SET = Work("Set", "key_values", "set", KEYS)
 _GET = Work("Get", "key_values", "get", KEYS)
@@ -163,6 +172,8 @@ COMPARISONS = [
     Comparison(_ALL, LOCAL, "SQLiteSession"),
     Comparison(_RESTORE, ("s3",), "S3SessionManager"),
     Comparison(_RESTORE, ("s3",), "S3Storage"),
+    *(Comparison(work, _SQLITE, "SQL store (SQLite)", 1) for work in _A2A),
+    *(Comparison(work, _POSTGRES, "SQL store (PostgreSQL)", 1) for work in _A2A),
     Comparison(_DURABLE_SET, _SQLITE, "SqliteStore", 3),
     Comparison(_DURABLE_SET, _FILE, "FileTreeStore", 2),
     Comparison(_DURABLE_SET, LOCAL, "floor"),

@@ -24,6 +24,7 @@ PAGES = {
     "pydantic-ai.md": ("pydantic_ai", ""),
     "strands.md": ("strands", "from adapters.test_strands import Scripted; model = Scripted()"),
     "agentle.md": ("agentle", "from adapters.test_agentle import Scripted; provider = Scripted()"),
+    "a2a.md": ("a2a", ""),
     "adk.md": ("google.adk", "from adapters.test_adk import Scripted; adk_model = Scripted()"),
     "agent-framework.md": (
         "agent_framework",

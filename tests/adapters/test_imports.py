@@ -15,6 +15,7 @@ from statekeep_adapters._setup import needs_extra  # noqa: E402
 
 # The package that each adapter imports, and its extra.
 ADAPTERS = {
+    "a2a": ("a2a", "a2a"),
     "adk": ("google", "adk"),
     "agent_framework": ("agent_framework", "agent-framework"),
     "agentle": ("agentle", "agentle"),

@@ -21,6 +21,7 @@ from pydantic_ai.conversation import Conversation
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 from statekeep_adapters import (
+    a2a,
     adk,
     agent_framework,
     agentle,
@@ -33,6 +34,8 @@ from statekeep_adapters import (
 )
 
 ADAPTERS = {
+    "a2a events": a2a.StatekeepEventStream,
+    "a2a tasks": a2a.StatekeepTaskStore,
     "adk": adk.StatekeepSessionService,
     "agent framework checkpoints": agent_framework.StatekeepCheckpointStorage,
     "agent framework history": agent_framework.StatekeepHistoryProvider,

@@ -1,9 +1,10 @@
 """What an adapter for a framework needs beside `statekeep` itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
+from typing import Any
 
-from statekeep._api import thread_owner
+from statekeep._api import many_threads, thread_owner
 from statekeep._api.store import Store
 from statekeep._codec import PLAIN
 from statekeep._codec.rules import Rules
@@ -51,7 +52,9 @@ __all__ = [
     "get_status",
     "is_lost_race",
     "is_running",
+    "latest_states",
     "lookups",
+    "metadata_by_thread",
     "owner_at_load",
     "remembered",
     "report_status",
@@ -124,6 +127,22 @@ def owner_at_load(keep: Keep, thread_id: str) -> str | None:
     It costs one read the first time, and none while this Keep follows the thread.
     """
     return thread_owner.owner_at_load(keep._namespace, thread_id)
+
+
+def metadata_by_thread(keep: Keep, field: str) -> dict[str, Any]:
+    """Return one field of the metadata of each thread that has state, by id, in few requests.
+
+    It is plain data, or None if it is missing or unreadable. Calls share it, so do not change it.
+    """
+    return many_threads.metadata_by_thread(keep._namespace, field)
+
+
+def latest_states(keep: Keep, thread_ids: Iterable[str]) -> dict[str, Any]:
+    """Return these threads' latest states as plain data, by id, in few requests.
+
+    A thread that has none, or is unreadable, is left out. `load_state` says which it is.
+    """
+    return many_threads.latest_states(keep._namespace, thread_ids)
 
 
 def comparable(value: object) -> bytes:
