@@ -53,6 +53,13 @@ class MessageEntry(_Record, Generic[T]):
     metadata: dict[Any, Any]
 
 
+class BranchEntry(MessageEntry[T], Generic[T]):
+    """A message that is not on the live branch."""
+
+    #: The id of the message that it follows, or None if it is a first message.
+    parent_id: str | None
+
+
 class ThreadInfo(BaseModel):
     """A thread's name, owner and metadata. `put_thread` sets `updated_at`, unless you chose it."""
 
@@ -175,7 +182,7 @@ class Transfer(_Record):
     only_in_destination: list[Location] = Field(default_factory=list)
     #: What `mirror` removed for that reason.
     removed: list[Location] = Field(default_factory=list)
-    #: What a chat file has that is not imported: "branch_messages", "other_records", "zip_files".
+    #: What an import skipped, "other_records" and "zip_files", or an export, "branch_messages".
     left_out: dict[str, int] = Field(default_factory=dict)
 
     @property

@@ -6,11 +6,14 @@ from contextlib import suppress
 
 from statekeep._codec import PLAIN
 from statekeep._errors import CorruptDataError
-from statekeep._messages.log import ADD, DELETE, StoredMessage, as_log, parse_record
+from statekeep._messages.log import ADD, DELETE, SWITCH, StoredMessage, parse_record
+from statekeep._messages.outline import target_of
+from statekeep._messages.tree import TOP, Id, Tree
 from statekeep._states.delta_chains import DeltaRef
 from statekeep._states.index import ATTACH, REPEATED, Step
 from statekeep._states.log import Name, StateLog
 from statekeep._storage.compression import decompress
+from statekeep._storage.headers import optional_fields
 from statekeep._storage.journal import Body, Journal
 
 # Holds a lost record's position. It has no content, so a delta on it fails too.
@@ -48,6 +51,9 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
             lines.update(dict.fromkeys(lost))
             # A lost record may have deleted any message, so none is dropped on its account.
             before = count - growth
+        if kind == SWITCH:
+            before, expected = count, position + 1
+            continue
         if kind == ADD:
             places[line.stored_id] = position
         elif line.stored_id not in places:
@@ -61,8 +67,31 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
         before, expected = count, position + 1
     # An id comes twice if the record that deleted it in between is lost.
     latest = {at: line for at, line in lines.items() if line and places[line.stored_id] == at}
-    kept = list(filter(_decodes, latest.values()))
-    return as_log(kept), len(kept)
+    kept = {at: line for at, line in latest.items() if _decodes(line)}
+    return _as_tree(bodies, kept).log(), len(kept)
+
+
+def _as_tree(bodies: dict[int, Body], kept: dict[int, StoredMessage]) -> Tree:
+    """Put each message, which `kept` has by its position, after the nearest that led to it."""
+    tree, nearest = Tree(), dict[int, Id | None]({TOP: None})
+    # By the length of the live branch, what ended it when it was last that long.
+    ends: dict[int, Id | None] = {0: None}
+    others = 0
+    for position in range(max(bodies, default=TOP) + 1):
+        if body := bodies.get(position):
+            kind, count, _ = parse_record(body)
+            before, others = others, optional_fields(body.header).get("others", 0)
+            if kind == SWITCH:
+                tree.last = nearest[target_of(position, body)]
+            elif others != before and kind != DELETE and position - 1 not in bodies:
+                # A switch is lost, and only the length of the branch that it chose is known.
+                tree.last = ends.get(count - others - (kind == ADD), tree.last)
+        if position in kept:
+            tree.extend([kept[position]])
+        if body:
+            ends[count - others] = tree.last
+        nearest[position] = tree.last
+    return tree
 
 
 def _decodes(line: StoredMessage) -> bool:

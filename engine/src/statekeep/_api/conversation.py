@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from statekeep._errors import ConfigError
+from statekeep._errors import ConfigError, NotFoundError
 from statekeep._limits import check_counts, check_id, check_many
 from statekeep._messages.log import Limit, MessageLog, StoredMessage
 from statekeep._messages.readers import readers
-from statekeep._records import MessageEntry
+from statekeep._records import BranchEntry, MessageEntry
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, new_ids, stored_id
@@ -34,6 +34,8 @@ class _Which(TypedDict, total=False):
     search: str | None
     offset: int
     limit: int | None
+    after: str | None
+    through: str | None
 
 
 class Conversation:
@@ -67,6 +69,7 @@ class Conversation:
         *,
         ids: Iterable[str | None] | None = None,
         metadata: _Metadata | Iterable[_Metadata] = None,
+        parent: Expected = ANY,
         if_version: Expected = ANY,
     ) -> list[str]:
         """Append all of `messages` or none, and return their ids.
@@ -74,12 +77,17 @@ class Conversation:
         A message whose id is known replaces the one with that id, in its place.
         `metadata` is one dict for all the messages, or a list with one for each. Where it is
         None, a replaced message keeps the metadata that it has; `{}` clears it.
+        With `parent`, they start a branch after that message, or at the top for None. That
+        branch is then the live one.
 
         Raises:
-            ConflictError: `if_version` is not the stored version.
+            ConflictError: `if_version` is not the stored version, or an id has another parent.
             EncodingError: A value cannot be stored exactly.
             LimitError: A message is too large, or the conversation is at its `message_limit`.
+            NotFoundError: There is no message `parent`.
         """
+        if parent is not ANY and parent is not None:
+            check_id(parent, "parent id")
         values = check_many(messages, "messages")
         count = len(values)
         given = [None] * count if ids is None else _one_each(ids, count, "ids")
@@ -94,7 +102,7 @@ class Conversation:
             payload = compress(self._codec.encode(value, f"messages[{number}]"))
             lines[key] = StoredMessage(key, now, noted.get(key, b""), payload)
         log, limit, bare = self._log(), self._limit(), lines.keys() - noted
-        log.write(log.add, list(lines.values()), limit, if_version, not any(given), bare)
+        log.write(log.add, list(lines.values()), limit, if_version, not any(given), bare, parent)
         return list(map(expand_id, keys))
 
     @overload
@@ -110,17 +118,24 @@ class Conversation:
         search: str | None = None,
         offset: int = 0,
         limit: int | None = None,
+        after: str | None = None,
+        through: str | None = None,
         as_type: Any = None,
         raw: bool = False,
     ) -> list[Any]:
         """Messages, oldest first: those that match `search`, the `last` of them, then a page.
 
+        They are those of the live branch, or with `through` of the path to that message, and
+        with `after` only those that follow that one.
+
         Raises:
             EncodingError: A stored class is missing or has changed, or `as_type` does not fit.
+            NotFoundError: There is no message `through`, or `after` is not on the branch.
         """
         payloads: Sequence[bytes | memoryview]
-        if search:
-            payloads = [line.payload for line in self._select(last, search, offset, limit)]
+        if search or after is not None or through is not None:
+            lines = self._select(last, search, offset, limit, after, through)
+            payloads = [line.payload for line in lines]
         else:
             payloads = self._page(MessageLog.payloads, last, offset, limit)
         with self._naming:
@@ -139,21 +154,54 @@ class Conversation:
         search: str | None = None,
         offset: int = 0,
         limit: int | None = None,
+        after: str | None = None,
+        through: str | None = None,
         as_type: Any = None,
         raw: bool = False,
     ) -> list[MessageEntry]:
         """As `list_messages`, with each message's id, time and metadata."""
-        lines = self._select(last, search, offset, limit)
-        with self._naming:
-            return [
-                MessageEntry(
-                    id=line.id,
-                    message=self._message(line, as_type, raw),
-                    created_at=clock.to_datetime(line.created),
-                    metadata=self._codec.decode_metadata(line.metadata, raw),
-                )
-                for line in lines
-            ]
+        lines = self._select(last, search, offset, limit, after, through)
+        return self._entries(lines, as_type, raw)
+
+    def siblings(self, id: str) -> list[str]:
+        """The ids of the messages that have this one's parent, oldest first, with its own.
+
+        Raises:
+            NotFoundError: There is no such message.
+        """
+        for found in self.siblings_of([id]).values():
+            return found
+        raise NotFoundError(f"{self._log().subject} has no message {id!r}.")
+
+    def siblings_of(self, ids: Iterable[str]) -> dict[str, list[str]]:
+        """The `siblings` of each of these messages that exists, all read together."""
+        log = self._log()
+        return log.read(log.branches.siblings, _message_ids(ids))
+
+    def switch_to(self, id: str, *, if_version: Expected = ANY) -> None:
+        """Make the newest branch through this message the live one.
+
+        Raises:
+            ConflictError: `if_version` is not the stored version.
+            NotFoundError: There is no such message.
+        """
+        log = self._log()
+        log.write(log.branches.switch, check_id(id, "message id"), if_version)
+
+    def abandoned(self, *, as_type: Any = None, raw: bool = False) -> list[BranchEntry]:
+        """The messages that are not on the live branch, oldest first, with their parents."""
+        log = self._log()
+        nodes = log.read(log.branches.abandoned)
+        entries = self._entries([node.line for node in nodes], as_type, raw)
+        return [
+            BranchEntry(**vars(entry), parent_id=None if parent is None else expand_id(parent))
+            for entry, (_, parent) in zip(entries, nodes, strict=True)
+        ]
+
+    def removed(self, *, as_type: Any = None, raw: bool = False) -> list[MessageEntry]:
+        """The messages that `message_limit` dropped and that are still stored, oldest first."""
+        log = self._log()
+        return self._entries(log.read(log.branches.dropped), as_type, raw)
 
     @overload
     def window(
@@ -189,30 +237,23 @@ class Conversation:
         A call that has no result is kept, or with `unanswered="drop"` left out, or with "fail"
         answered with an error. What is stored does not change.
         """
-        if unanswered not in get_args(Unanswered):
-            raise ConfigError(f"unanswered must be 'keep', 'drop' or 'fail', not {unanswered!r}.")
-        lines = self._window(last)
-        if keep_system:
-            ids = {line.stored_id for line in lines}
-            lines = [*(line for line in self._system() if line.stored_id not in ids), *lines]
-        messages = self._messages(lines, as_type, raw)
-        if unanswered == "keep":
-            return messages
-        return readers.mended(self._messages(lines), messages, unanswered == "fail", self._instance)
+        from statekeep._api.window import Window  # noqa: PLC0415 (it needs the readers anyway)
+
+        return Window(self).read(last, keep_system, unanswered, as_type, raw)
 
     @overload
     def get_message(self, id: str, *, as_type: type[T]) -> T | None: ...
     @overload
     def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any: ...
     def get_message(self, id: str, *, as_type: Any = None, raw: bool = False) -> Any:
-        """The message with this id, or None."""
+        """The message with this id, on any branch, or None."""
         log = self._log()
         line = log.read(log.find, check_id(id, "message id"), tail=4)
         with self._naming:
             return self._message(line, as_type, raw) if line else None
 
     def delete_message(self, id: str) -> bool:
-        """Remove the message with this id, and say whether it was there."""
+        """Remove the message with this id, on any branch, and say whether it was there."""
         log = self._log()
         return log.write(log.delete, check_id(id, "message id"))
 
@@ -229,10 +270,9 @@ class Conversation:
             EncodingError: A value cannot be stored exactly.
             LimitError: A message is too large, or there would be more than `message_limit`.
         """
-        old = [check_id(each, "message id") for each in check_many(ids, "ids")]
-        lines = self._new_lines(check_many(messages, "messages"))
+        old, lines = _message_ids(ids), self._new_lines(check_many(messages, "messages"))
         log = self._log()
-        log.write(log.replace, old, lines, self._limit(), if_version)
+        log.write(log.branches.replace, old, lines, self._limit(), if_version)
         return [line.id for line in lines]
 
     @overload
@@ -261,7 +301,7 @@ class Conversation:
         return message
 
     def clear(self, *, if_version: Expected = ANY) -> None:
-        """Remove every message.
+        """Remove every message, on every branch.
 
         Raises:
             ConflictError: `if_version` is not the stored version.
@@ -279,7 +319,7 @@ class Conversation:
         return log.read(log.public_version)
 
     def count(self) -> int:
-        """How many messages there are."""
+        """How many messages the live branch has."""
         log = self._log()
         return log.read(log.count)
 
@@ -287,8 +327,10 @@ class Conversation:
         """The messages as JSON-safe data, from which `update_from_state` restores them exactly."""
         from statekeep._messages import json_state  # noqa: PLC0415 (few programs serialize)
 
+        log = self._log()
+        tree = log.read(log.branches.tree)
         with self._naming:
-            return json_state.to_state(self._select(None, None, 0, None))
+            return json_state.to_state(tree)
 
     def update_from_state(self, state: Mapping[str, Any], *, merge: bool = False) -> None:
         """Replace the messages, in one step, by those that `serialize` gave.
@@ -300,16 +342,16 @@ class Conversation:
         """
         from statekeep._messages import json_state  # noqa: PLC0415 (few programs serialize)
 
-        lines = json_state.from_state(state, self._codec)
-        log, limit = self._log(), self._limit()
-        if merge:
-            log.write(log.add, lines, limit, ANY, False, json_state.without_metadata(state))
-        else:
-            log.write(log.replace_all, limit.admit(lines, 0))
+        json_state.load(self._log(), state, self._codec, self._limit(), merge)
 
     aadd_messages = _queued.twin(add_messages)
     alist_messages = _queued.twin(list_messages)
     aentries = _queued.twin(entries)
+    asiblings = _queued.twin(siblings)
+    asiblings_of = _queued.twin(siblings_of)
+    aswitch_to = _queued.twin(switch_to)
+    aabandoned = _queued.twin(abandoned)
+    aremoved = _queued.twin(removed)
     awindow = _queued.twin(window)
     aget_message = _queued.twin(get_message)
     adelete_message = _queued.twin(delete_message)
@@ -345,11 +387,19 @@ class Conversation:
     def _message(self, line: StoredMessage, as_type: Any, raw: bool) -> Any:
         return self._codec.decode(decompress(line.payload), as_type, raw)
 
-    def _messages(
-        self, lines: Sequence[StoredMessage], cls: Any = None, raw: bool = True
-    ) -> list[Any]:
+    def _entries(
+        self, lines: Sequence[StoredMessage], as_type: Any, raw: bool
+    ) -> list[MessageEntry]:
         with self._naming:
-            return self._codec.decode_each((decompress(line.payload) for line in lines), cls, raw)
+            return [
+                MessageEntry(
+                    id=line.id,
+                    message=self._message(line, as_type, raw),
+                    created_at=clock.to_datetime(line.created),
+                    metadata=self._codec.decode_metadata(line.metadata, raw),
+                )
+                for line in lines
+            ]
 
     def _new_lines(
         self, values: list[Any], times: Sequence[datetime | None] | None = None
@@ -361,43 +411,30 @@ class Conversation:
             lines.append(StoredMessage(key, time, b"", payload))
         return lines
 
-    def _instance(self, plain: Any, cls: type) -> Any:
-        return self._codec.decode(self._codec.encode(plain, "answer"), cls, False)
-
-    def _window(self, last: int) -> Sequence[StoredMessage]:
-        wanted = last
-        while True:
-            lines = self._select(wanted, None, 0, None)
-            start = readers.window_start(self._messages(lines), last, 0 < wanted <= len(lines))
-            if start is not None:
-                return lines[start:]
-            wanted += 4 + 4 * (wanted - last)
-
-    def _system(self) -> list[StoredMessage]:
-        count = 2
-        while True:
-            lines = self._select(None, None, 0, count)
-            if (found := readers.count_system(self._messages(lines))) < count:
-                return list(lines[:found])
-            count *= 4
-
     def _page(self, read: Callable[..., T], last: int | None, offset: int, limit: int | None) -> T:
         check_counts(last=last, offset=offset, limit=limit)
         log = self._log()
         return log.read(read, log, last, offset, limit, tail=min(last or 1, 1000))
 
     def _select(
-        self, last: int | None, search: str | None, offset: int, limit: int | None
+        self, last: int | None, search: str | None, offset: int, limit: int | None, *ends: Any
     ) -> Sequence[StoredMessage]:
-        if not search:
+        """`ends` are `after` and `through`."""
+        if not search and ends in ((), (None, None)):
             return self._page(MessageLog.page, last, offset, limit)
         check_counts(last=last, offset=offset, limit=limit)
         log = self._log()
-        matches = readers.matcher(search)
-        lines = log.read(log.lines)
-        with self._naming:
-            found = [line for line in lines if matches(self._message(line, None, True))]
+        has_ends = _message_ids([end for end in ends if end is not None])
+        found = log.read(log.branches.between, *ends, tail=8) if has_ends else log.read(log.lines)
+        if search:
+            matches = readers.matcher(search)
+            with self._naming:
+                found = [line for line in found if matches(self._message(line, None, True))]
         return found[0 if last is None else max(0, len(found) - last) :][offset:][:limit]
+
+
+def _message_ids(ids: Iterable[str]) -> list[str]:
+    return [check_id(each, "message id") for each in check_many(ids, "ids")]
 
 
 def _one_each(items: Iterable[Any], count: int, what: str) -> list[Any]:

@@ -9,15 +9,74 @@ from typing import Any
 from statekeep._codec import PLAIN, Codec
 from statekeep._errors import ConfigError, CorruptDataError
 from statekeep._limits import check_many
-from statekeep._messages.log import StoredMessage
+from statekeep._messages.log import Limit, MessageLog, StoredMessage
+from statekeep._messages.tree import Id, Node, Tree
 from statekeep._runtime import clock
-from statekeep._runtime.ids import stored_id
+from statekeep._runtime.ids import expand_id, stored_id
 from statekeep._storage.compression import compress, decompress
+from statekeep_core import ANY
 
 _TAG = "$statekeep"
+_SAME_ID = "Two of the serialized messages have the same id."
 
 
-def to_state(lines: Sequence[StoredMessage]) -> dict[str, Any]:
+def to_state(tree: Tree) -> dict[str, Any]:
+    live = {name: tree.nodes[name].line for name in tree.live()}
+    state = _to_lists(list(live.values()))
+    if others := [
+        (at, n) for at, n in enumerate(tree.nodes.values()) if n.line.stored_id not in live
+    ]:
+        state["abandoned"] = lists = _to_lists([node.line for _, node in others])
+        for entry, (at, (_, parent)) in zip(lists["entries"], others, strict=True):
+            entry |= {"parent_id": None if parent is None else expand_id(parent), "index": at}
+    return state
+
+
+def load(
+    log: MessageLog, state: Mapping[str, Any], codec: Codec, limit: Limit, merge: bool
+) -> None:
+    lines = _from_lists(state, codec)
+    tree = Tree.chain(lines)
+    if "abandoned" in state:
+        tree = _with_abandoned(tree, state["abandoned"], codec)
+    if not merge:
+        log.write(log.rewrite, tree.within(limit).log())
+        return
+    log.write(log.add, lines, limit, ANY, False, _without_metadata(state))
+    if "abandoned" in state:
+        log.write(_merge_abandoned, log, tree)
+
+
+def _with_abandoned(live: Tree, lists: Mapping[str, Any], codec: Codec) -> Tree:
+    nodes, others = list(live.nodes.values()), _from_lists(lists, codec)
+    try:
+        for line, entry in zip(others, lists["entries"], strict=True):
+            parent = None if entry["parent_id"] is None else stored_id(entry["parent_id"])
+            nodes.insert(entry["index"], Node(line, parent))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ConfigError("Each abandoned message needs its 'parent_id' and 'index'.") from error
+    tree = Tree(last=live.last)
+    for node in nodes:
+        if node.line.stored_id in tree.nodes:
+            raise ConfigError(_SAME_ID)
+        if node.parent is not None and node.parent not in tree.nodes:
+            raise ConfigError(f"The parent of the serialized message {node.line.id!r} is missing.")
+        tree.nodes[node.line.stored_id] = node
+    return tree
+
+
+def _merge_abandoned(log: MessageLog, given: Tree) -> None:
+    tree, live = log.branches.tree(), set[Id](given.live())
+    count = len(tree.nodes)
+    for name, node in given.nodes.items():
+        # A limit may have dropped its parent.
+        if name not in live and (node.parent is None or node.parent in tree.nodes):
+            tree.nodes.setdefault(name, node)
+    if len(tree.nodes) > count:
+        log.rewrite(tree.log())
+
+
+def _to_lists(lines: Sequence[StoredMessage]) -> dict[str, Any]:
     return {
         "messages": [_to_json(decompress(line.payload)) for line in lines],
         "entries": [
@@ -31,7 +90,7 @@ def to_state(lines: Sequence[StoredMessage]) -> dict[str, Any]:
     }
 
 
-def from_state(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
+def _from_lists(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
     if not isinstance(state, Mapping) or "messages" not in state:
         raise ConfigError("This is not what serialize() returns: it has no 'messages'.")
     messages = check_many(state["messages"], "messages")
@@ -41,12 +100,12 @@ def from_state(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
     except (ValueError, TypeError, AttributeError, CorruptDataError) as error:
         raise ConfigError(f"This is not what serialize() returns: {error}") from error
     if len({line.stored_id for line in lines}) < len(lines):
-        raise ConfigError("Two of the serialized messages have the same id.")
+        raise ConfigError(_SAME_ID)
     return lines
 
 
-def without_metadata(state: Mapping[str, Any]) -> set[str | bytes]:
-    """The ids whose entries give no metadata, in a state that `from_state` has accepted."""
+def _without_metadata(state: Mapping[str, Any]) -> set[str | bytes]:
+    """The ids whose entries give no metadata, in a state that `_from_lists` has accepted."""
     entries = state.get("entries") or ()
     return {stored_id(e["id"]) for e in entries if e.get("id") and e.get("metadata") is None}
 

@@ -2,13 +2,14 @@
 
 Each record says how many messages there are after it, and they are always the newest
 ones. So dropping the oldest takes no record at all, and reading stops as soon as it can.
+What only a conversation with branches needs is in `branches`, which loads on first use.
 """
 
 import sys
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from xxhash import xxh3_128_intdigest
 
@@ -16,15 +17,22 @@ from statekeep._errors import BackendError, CorruptDataError, LimitError, NewerD
 from statekeep._runtime.ids import expand_id, new_id, shrink_id
 from statekeep._storage.catalog import NO_TIMES
 from statekeep._storage.compression import decompress
-from statekeep._storage.headers import pack_header, parse_header
+from statekeep._storage.headers import optional_fields, pack_header, parse_header
 from statekeep._storage.journal import Body
 from statekeep._storage.key_index import IndexedLog, key_hash
 from statekeep._storage.rows import check_condition
 from statekeep._storage.spaces import MESSAGES
-from statekeep_core import Expected
+from statekeep_core import ANY, Expected
 
-ADD, REPLACE, DELETE = range(3)
-# Kind, messages after this record, id, time, metadata.
+if TYPE_CHECKING:
+    from statekeep._messages.branches import Branches
+    from statekeep._messages.outline import Outline
+
+ADD, REPLACE, DELETE, SWITCH = range(4)
+# Added to the kind of every record from the first switch on, which earlier releases then refuse.
+BRANCHED = 8
+_KINDS = {ADD, REPLACE, DELETE, *range(BRANCHED, BRANCHED + SWITCH + 1)}
+# Kind, messages on all branches after this record, id, time, metadata.
 _HEADER = (int, int, (str, bytes), int, bytes)
 _DEAD_RECORDS_ALLOWED = 64
 _TAIL_BYTES = 1_000_000
@@ -75,19 +83,23 @@ class _Tail(NamedTuple):
     weight: int = 0
 
 
-def _record(kind: int, count: int, line: StoredMessage) -> Body:
-    return Body(pack_header([kind, count, *line[:3]]), line.payload)
+def record(kind: int, live: int, line: StoredMessage, others: int | None, **more: int) -> Body:
+    """`others` counts the messages off the `live` branch, and is None if the log has no switch."""
+    if others is None:
+        return Body(pack_header([kind, live, *line[:3]]), line.payload)
+    fields = [kind + BRANCHED, live + others, *line[:3], {"others": others, **more}]
+    return Body(pack_header(fields), line.payload)
 
 
 def parse_record(body: Body) -> tuple[int, int, StoredMessage]:
     kind, count, stored_id, created, metadata = parse_header(body.header, _HEADER)
-    if count < 0 or not ADD <= kind <= DELETE:
+    if count < 0 or kind not in _KINDS:
         raise NewerDataError("a record is of an unknown kind")
-    return kind, count, StoredMessage(stored_id, created, metadata, body.payload)
+    return kind % BRANCHED, count, StoredMessage(stored_id, created, metadata, body.payload)
 
 
 def as_log(lines: Sequence[StoredMessage]) -> list[Body]:
-    return [_record(ADD, count, line) for count, line in enumerate(lines, 1)]
+    return [record(ADD, count, line, None) for count, line in enumerate(lines, 1)]
 
 
 class Limit(NamedTuple):
@@ -115,7 +127,7 @@ class MessageLog(IndexedLog):
     def hash_of(header: bytes) -> int:
         """Replacements have a key of their own, so that they hide no message's first record."""
         kind, _, stored_id, _, _ = parse_header(header, _HEADER)
-        return key_hash(stored_id, kind == REPLACE)
+        return key_hash(stored_id, kind % BRANCHED == REPLACE)
 
     def reset(self) -> None:
         super().reset()
@@ -123,6 +135,9 @@ class MessageLog(IndexedLog):
         self._indexed = 0
         self._longest_id = 0
         self._count = 0, 0
+        #: As in `record`. It is up to date after a call of `count`.
+        self.others: int | None = None
+        self.outline: Outline | None = None
         # The log's length after this Keep last added a message, and that message's id and time.
         self._last_added: tuple[int, str | bytes, int] = -1, "", 0
         self._tail = _Tail()
@@ -131,6 +146,7 @@ class MessageLog(IndexedLog):
 
     def weight(self) -> int:
         known = (350 + self._longest_id) * len(self._index)
+        known += self.outline.weight if self.outline else 0
         unpacked = self._tail.weight + self._whole_weight
         return self.journal.weight + self.keys.weight + unpacked + known
 
@@ -139,18 +155,35 @@ class MessageLog(IndexedLog):
         if self.weight() > limit // 2:
             self._whole, self._whole_weight = [], 0
 
+    @property
+    def branches(self) -> "Branches":
+        from statekeep._messages.branches import Branches  # noqa: PLC0415 (few programs branch)
+
+        return Branches(self)
+
     def count(self) -> int:
+        """How many messages the live branch has."""
         length = self.journal.length
         if self._count[0] != length:
-            count = parse_record(self.journal.body(length - 1))[1]
-            if count > length:
+            count = parse_record(last := self.journal.body(length - 1))[1]
+            is_branched = last.header[1] >= BRANCHED  # the byte that holds the kind
+            others = optional_fields(last.header).get("others", -1) if is_branched else None
+            if not 0 <= (others or 0) <= count <= length:
                 raise CorruptDataError("it holds fewer messages than it says")
-            self._count = length, count
+            self._count, self.others = (length, count - (others or 0)), others
         return self._count[1]
+
+    def count_others(self) -> int:
+        self.count()
+        return self.others or 0
+
+    def has_branched(self) -> bool:
+        self.count()
+        return self.others is not None
 
     def public_version(self) -> str | None:
         """None while there are no messages, though a fence may have made the log."""
-        return self.journal.version if self.count() else None
+        return self.journal.version if self.count() or self.others else None
 
     def lines(self, start: int = 0, stop: int | None = None) -> list[StoredMessage]:
         """`messages[start:stop]`."""
@@ -161,7 +194,7 @@ class MessageLog(IndexedLog):
                 parse_record(body)[2] for _, body in self.journal.forward(wanted.start, wanted.stop)
             ]
         needed = count - wanted.start if wanted else 0
-        return list(islice(self._newest_first(needed), needed))[::-1][: len(wanted)]
+        return list(islice(self.newest_first(needed), needed))[::-1][: len(wanted)]
 
     def newest(self, last: int) -> Sequence[StoredMessage]:
         """The `last` messages, unpacked. Agents ask for these each turn, so they are kept."""
@@ -224,6 +257,7 @@ class MessageLog(IndexedLog):
         if_version: Expected,
         all_new: bool,
         keep_metadata: Collection[str | bytes] = (),
+        parent: Expected = ANY,
     ) -> None:
         """Append messages, or replace those whose ids are here. `all_new` says that none is.
 
@@ -231,7 +265,7 @@ class MessageLog(IndexedLog):
         """
         check_condition(self.subject, self.public_version(), if_version)
         count = self.count()
-        changes, added = [], []
+        replaced, added = [], []
         for line in lines:
             if all_new or (known := self._look_up(line.stored_id, len(lines))) is None:
                 added.append(line)
@@ -241,54 +275,49 @@ class MessageLog(IndexedLog):
                 old = parse_record(self.journal.body(known.position))[2]
                 new = new._replace(metadata=old.metadata)
             if known.digest != new.digest():
-                changes.append(_record(REPLACE, count, new))
+                replaced.append(new)
+        changes: list[Body] = []
+        others, must_rewrite = self.others, False
+        if parent is not ANY or others:
+            changes, count, others, must_rewrite = self.branches.make_way(
+                lines, added, parent, limit
+            )
+        for line in replaced:
+            changes.append(record(REPLACE, count, line, others))
         for line in limit.admit(added, count):
             count = count + 1 if limit.most is None else min(count + 1, limit.most)
-            changes.append(_record(ADD, count, line))
-        self._commit(changes, count)
+            changes.append(record(ADD, count, line, others))
+        self.commit(changes, count, others, must_rewrite)
         if added:
             self._last_added = self.journal.length, added[-1].stored_id, added[-1].created
 
     def delete(self, message_id: str) -> bool:
         if line := self.find(message_id):
-            self._delete(line)
+            self._delete(line, not self.has_branched() or self.branches.is_live(line.stored_id))
+        elif self._indexed and self.branches.was_dropped(stored_id := shrink_id(message_id)):
+            # Its bytes are still stored, and must not be shown among those that a limit dropped.
+            self.commit([self._deletion(stored_id)], self.count(), self.others)
         return line is not None
 
     def pop(self, line: StoredMessage) -> None:
         """Delete the newest message, which the caller has read as `line`."""
         if self.lines(-1) != [line]:
             raise StaleError
-        self._delete(line)
+        self._delete(line, True)
 
     def clear(self, if_version: Expected) -> None:
         check_condition(self.subject, self.public_version(), if_version)
         if self.journal.length:
             self.rewrite([])
 
-    def replace(
-        self, ids: Sequence[str], new: Sequence[StoredMessage], limit: Limit, if_version: Expected
-    ) -> None:
-        """Remove the messages with these ids, and put `new` where the first of them was."""
-        check_condition(self.subject, self.public_version(), if_version)
-        lines, doomed = self.lines(), set(ids)
-        places = {line.id: at for at, line in enumerate(lines)}
-        at = next((places[each] for each in ids if each in places), len(lines))
-        if new and at < len(lines):
-            # With that time, a run that had loaded the old messages does not take them for erased.
-            new = [new[0]._replace(created=lines[at].created), *new[1:]]
-        before, after = (
-            [line for line in part if line.id not in doomed] for part in (lines[:at], lines[at:])
-        )
-        if new or at < len(lines):
-            self.replace_all(limit.admit([*before, *new, *after], 0))
-
     def replace_all(self, lines: Sequence[StoredMessage]) -> None:
         self.rewrite(as_log(lines))
 
     def compact(self) -> None:
         """Remove the records of messages that were deleted, replaced or dropped."""
-        if self.count() != self.journal.length:
-            self.rewrite(as_log(self.lines()), NO_TIMES)
+        length = self.journal.length
+        if self.count() != length and len(bodies := self.bodies()) < length:
+            self.rewrite(bodies, NO_TIMES)
 
     def time_of(self, position: int, body: Body) -> int:
         kind, _, line = parse_record(body)
@@ -298,64 +327,54 @@ class MessageLog(IndexedLog):
         length, stored_id, created = self._last_added
         if length == self.journal.length:
             return expand_id(stored_id), created
-        return next(((line.id, line.created) for line in self.lines(-1)), None)
+        return next(((line.id, line.created) for line in self.lines(-1) or self._oldest()), None)
 
     def has_id(self, last_seen_id: tuple[str, int]) -> bool:
         """If another run has only popped that message, older ones are left."""
         message_id, created = last_seen_id
-        return bool(self.find(message_id)) or any(m.created <= created for m in self.lines(0, 1))
+        return bool(self.find(message_id)) or any(m.created <= created for m in self._oldest())
 
     def put_back(self, bodies: Sequence[Body]) -> None:
-        lines = [*MessageLog.draft(bodies).lines(), *self.lines()]
-        self.rewrite(as_log(list({line.stored_id: line for line in lines}.values())), NO_TIMES)
+        earlier = MessageLog.draft(bodies).branches.tree()
+        self.rewrite(earlier.followed_by(self.branches.tree()).log(), NO_TIMES)
 
     def bodies(self) -> list[Body]:
-        return as_log(self.lines())
+        return self.branches.tree().log() if self.has_branched() else as_log(self.lines())
 
     def values(self) -> Iterator[bytes]:
-        for line in self.lines():
+        for line in self.branches.checked_lines() if self.has_branched() else self.lines():
             yield decompress(line.payload)
             if line.metadata:
                 yield line.metadata
 
-    def _fence_record(self) -> Body:
-        """The deletion of a message that never was."""
-        return _record(DELETE, self.count(), StoredMessage(new_id(), 0, b"", b""))
-
-    def _may_be_fence(self, body: Body) -> bool:
-        return parse_record(body)[0] == DELETE
-
-    def _delete(self, line: StoredMessage) -> None:
-        count = self.count() - 1
-        changes = [_record(DELETE, count, StoredMessage(line.stored_id, 0, b"", b""))]
-        try:
-            self._commit(changes, count)
-        except BackendError as error:
-            if error.retryable or error.outcome_unknown:
-                raise
-            # A full server refuses one more record, but takes a rewrite that leaves less.
-            self.replace_all(list(self._newest_first(count, changes))[::-1])
-
-    def _commit(self, changes: list[Body], count: int) -> None:
+    def commit(
+        self, changes: list[Body], count: int, others: int | None, must_rewrite: bool = False
+    ) -> None:
+        """Store records that leave these counts."""
         if not changes:
             return
-        length = self.journal.length + len(changes)
-        if count and length <= 2 * count + _DEAD_RECORDS_ALLOWED and not self.wants_rewrite:
+        # Each message off the live branch may need two switches, which are not dead records.
+        length, allowed = self.journal.length + len(changes), 2 * count + 4 * (others or 0)
+        must_rewrite = must_rewrite or self.wants_rewrite
+        if allowed and length <= allowed + _DEAD_RECORDS_ALLOWED and not must_rewrite:
             self.append(changes)
-            self._count = length, count
+            self._count, self.others = (length, count), others
         else:
-            self.replace_all(list(self._newest_first(count, changes))[::-1])
+            self._rewrite_with(changes, count, others)
 
-    def _newest_first(self, expected: int, pending: Sequence[Body] = ()) -> Iterator[StoredMessage]:
-        """The messages, as they would be with `pending` appended."""
+    def newest_first(self, expected: int, pending: Sequence[Body] = ()) -> Iterator[StoredMessage]:
+        """The live messages. A log with no branches may be read as if `pending` were appended."""
         left = parse_record(pending[-1])[1] if pending else self.count()
-        stored = (body for _, body in self.journal.backward(self.journal.length, max(expected, 8)))
+        backward = self.journal.backward if self.others is None else self.branches.backward
+        stored = (body for _, body in backward(self.journal.length, max(expected, 8)))
         later: dict[str | bytes, tuple[int, StoredMessage]] = {}
         for bodies in (reversed(pending), stored):
             while left and (body := next(bodies, None)):
                 kind, _, line = parse_record(body)
                 if kind != ADD:
-                    later.setdefault(line.stored_id, (kind, line))
+                    # Past a deletion, its id is that of an earlier message.
+                    if kind == DELETE or line.stored_id not in later:
+                        later[line.stored_id] = kind, line
                     continue
                 kind, line = later.pop(line.stored_id, (kind, line))
                 if kind != DELETE:
@@ -363,6 +382,36 @@ class MessageLog(IndexedLog):
                     yield line
         if left:
             raise CorruptDataError("it holds fewer messages than it says")
+
+    def _fence_record(self) -> Body:
+        """The deletion of a message that never was."""
+        return self._deletion(new_id())
+
+    def _may_be_fence(self, body: Body) -> bool:
+        return parse_record(body)[0] == DELETE
+
+    def _deletion(self, stored_id: str | bytes) -> Body:
+        return record(DELETE, self.count(), StoredMessage(stored_id, 0, b"", b""), self.others)
+
+    def _delete(self, line: StoredMessage, is_live: bool) -> None:
+        count, others = self.count() - is_live, self.others and self.others - (not is_live)
+        changes = [record(DELETE, count, StoredMessage(line.stored_id, 0, b"", b""), others)]
+        try:
+            self.commit(changes, count, others)
+        except BackendError as error:
+            if error.retryable or error.outcome_unknown:
+                raise
+            # A full server refuses one more record, but takes a rewrite that leaves less.
+            self._rewrite_with(changes, count, others)
+
+    def _rewrite_with(self, changes: list[Body], count: int, others: int | None) -> None:
+        if others is None:
+            self.replace_all(list(self.newest_first(count, changes))[::-1])
+        else:
+            self.rewrite(self.branches.tree_after(changes).log())
+
+    def _oldest(self) -> list[StoredMessage]:
+        return self.branches.oldest() if self.has_branched() else self.lines(0, 1)
 
     def _look_up(self, stored_id: str | bytes, among: int) -> _Known | None:
         """One `among` so many ids. Where the key index leaves a doubt, the whole log decides."""
@@ -380,7 +429,7 @@ class MessageLog(IndexedLog):
             return None
         last = self.keys.newest(key_hash(stored_id, True), after=first) or first
         line = parse_record(journal.body(last))[2]
-        may_be_dropped = journal.length - first > self.count()
+        may_be_dropped = journal.length - first > self.count() + (self.others or 0)
         if added.stored_id == line.stored_id == stored_id and not may_be_dropped:
             return _Known.at(last, line)
         return self._known().get(stored_id)
@@ -391,7 +440,7 @@ class MessageLog(IndexedLog):
             kind, count, line = parse_record(body)
             if kind == DELETE:
                 index.pop(line.stored_id, None)
-            else:
+            elif kind != SWITCH:
                 index[line.stored_id] = _Known.at(position, line)
                 self._longest_id = max(self._longest_id, sys.getsizeof(line.stored_id))
             while len(index) > count:

@@ -15,6 +15,7 @@ from statekeep._admin.inventory import Meter, Part, Progress, each_result, toler
 from statekeep._admin.report import Tally
 from statekeep._api.threads import Threads
 from statekeep._errors import ConfigError
+from statekeep._messages.log import MessageLog
 from statekeep._messages.readers import readers
 from statekeep._records import Damage, DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
@@ -65,7 +66,7 @@ def export(
         if layer:
             pieces = backups.encrypt(pieces, layer, cipher_of(top.engine.connection))
     else:
-        pieces = sound(_lines(top, view, format, recursive, messages_of, progress))
+        pieces = sound(_lines(top, view, format, recursive, messages_of, progress, tally))
     with _writing(target) as file:
         for piece in pieces:
             file.write(piece)
@@ -79,8 +80,14 @@ def _lines(
     recursive: bool,
     messages_of: _MessagesOf | None,
     progress: Progress | None,
+    tally: Tally,
 ) -> Iterator[bytes | Damage]:
     """One text for each thread that has messages."""
+
+    def read(part: Part) -> tuple[bytes | None, int]:
+        """Return its text, and how many messages its conversation has off the live branch."""
+        log = MessageLog.of(part.namespace, part.name)
+        return text(part), 0 if messages_of else log.read(log.count_others)
 
     def text(part: Part) -> bytes | None:
         if messages_of:
@@ -99,8 +106,13 @@ def _lines(
             for name in namespace.thread_ids():
                 yield Part(namespace, namespace.path[len(top.path) :], MESSAGES, name)
 
-    results = Meter(progress, threads()).count(each_result(tolerant(text), threads()))
-    return (result for _, result in results if result is not None)
+    for _, result in Meter(progress, threads()).count(each_result(tolerant(read), threads())):
+        if isinstance(result, Damage):
+            yield result
+        else:
+            tally.left_out["branch_messages"] += result[1]
+            if result[0]:
+                yield result[0]
 
 
 @contextmanager

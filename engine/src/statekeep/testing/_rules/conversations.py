@@ -76,6 +76,21 @@ class ConversationRules(Rules):
         assert keep.usage().total_bytes < 4000
         assert (chat.pop(), chat.list_messages()) == (said[-1], said[-3:-1])
 
+    def test_branches(self, keep: Keep, other: Keep) -> None:
+        """A parent starts a branch, reads see the live one, and a sweep keeps them all."""
+        mine, theirs = keep.conversation("t"), other.conversation("t")
+        mine.add_messages(["hi", "old", "reply"], ids=["1", "2", "3"])
+        theirs.add_messages(["new"], ids=["4"], parent="1")
+        assert (list(mine), len(mine), mine.siblings("4")) == (["hi", "new"], 2, ["2", "4"])
+        mine.add_messages(["top"], ids=["5"], parent=None)
+        theirs.add_messages(["hello"], ids=["1"])
+        mine.switch_to("2")
+        assert theirs.list_messages(last=20) == ["hello", "old", "reply"]
+        keep.sweep()
+        assert [entry.id for entry in theirs.entries(after="1")] == ["2", "3"]
+        assert [(e.id, e.parent_id) for e in theirs.abandoned()] == [("4", "1"), ("5", None)]
+        assert (mine.delete_message("4"), theirs.siblings("2")) == (True, ["2"])
+
     def test_a_long_conversation(self, keep: Keep, other: Keep) -> None:
         """A conversation far larger than any one page or segment reads back whole."""
         said = [noise(700, n) for n in range(2400)]
