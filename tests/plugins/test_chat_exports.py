@@ -222,7 +222,8 @@ def test_the_live_branch_has_its_title_times_roles_and_calls(keep, write, produc
     report = keep.import_file(write(product()))
     thread_id = only_thread(keep)
     assert said(keep) == FIRST_TURN
-    assert report.left_out == ({"branch_messages": 1} if product in BRANCHED else {})
+    assert report.left_out == {}
+    assert len(keep.conversation(thread_id).abandoned()) == (product in BRANCHED)
     assert keep.checkpointer.get_thread(thread_id).name == "Weather"
     assert {message.created_at for message in keep.transcript(thread_id)} == {START}
     [used] = keep.view(thread_id).tool_uses(keep.transcript(thread_id))
@@ -257,6 +258,12 @@ def test_a_log_may_be_saved_as_one_array(keep, write, product):
     assert said(keep) == FIRST_TURN
 
 
+def test_a_title_from_a_file_name_has_no_extension(keep, write):
+    path = write(ai_studio())
+    keep.import_file(path.rename(path.with_suffix(".JSON")))
+    assert keep.checkpointer.get_thread(only_thread(keep)).name == "Weather"
+
+
 def test_messages_keep_the_products_ids(keep, write):
     keep.import_file(write(chatgpt()))
     assert [each.id for each in keep.conversation("chatgpt-c1").entries()] == [
@@ -272,14 +279,71 @@ def test_different_chats_never_share_an_id(keep, write):
     assert len(keep.checkpointer.list_threads()) == len(files)
 
 
-def test_a_changed_live_branch_replaces_nothing_unasked(keep, write):
+def tree_of(keep):
+    chat = keep.conversation(only_thread(keep))
+    return [e.id for e in chat.entries()], [(e.id, e.parent_id) for e in chat.abandoned()]
+
+
+def test_a_newer_export_may_change_the_live_branch_and_an_older_one_does_not(keep, write):
     keep.import_file(write(chatgpt()))
-    values = chatgpt()
-    values[0][0]["current_node"] = "old"
+    switched, start = chatgpt(), ["q", "call", "result"]
+    switched[0][0]["current_node"] = "old"
+    assert [keep.import_file(write(switched)).written for _ in range(2)] == [1, 0]
+    assert tree_of(keep) == ([*start, "old"], [("a", "result")])
+    assert keep.import_file(write(chatgpt(["Sun?", "Snow?"]))).written == 1
+    assert keep.import_file(write(switched)).present == 1
+    assert tree_of(keep) == ([*start, "a", "Snow?"], [("old", "result"), ("Sun?", "a")])
+    keep.import_file(write(switched), overwrite=True)
+    assert tree_of(keep) == ([*start, "old"], [("a", "result")])
+
+
+def test_a_message_with_other_words_replaces_nothing_unasked(keep, write):
+    keep.import_file(write(chatgpt()))
+    values = chatgpt(["Sun?"])
+    values[0][0]["mapping"]["a"]["message"]["content"]["parts"] = ["Maybe."]
     assert [place.name for place in keep.import_file(write(values)).conflicts] == ["chatgpt-c1"]
     assert said(keep) == FIRST_TURN
     keep.import_file(write(values), overwrite=True)
-    assert said(keep)[-1] == ("assistant", "text", "No.")
+    assert said(keep)[-2] == ("assistant", "text", "Maybe.")
+
+
+def test_siblings_are_in_the_order_of_their_times(keep, write):
+    values = chatgpt()
+    nodes = values[0][0]["mapping"]
+    nodes["old"]["message"]["create_time"] -= 1
+    nodes["a"]["message"]["create_time"] += 1
+    values[0][0]["mapping"] = dict(reversed(nodes.items()))
+    keep.import_file(write(values))
+    assert keep.conversation("chatgpt-c1").siblings("a") == ["old", "a"]
+
+
+@pytest.mark.parametrize("keeps_ids", [True, False])
+def test_a_thread_with_only_the_live_branch_gains_the_rest(keep, write, keeps_ids):
+    keep.import_file(write(chatgpt()))
+    chat = keep.conversation("chatgpt-c1")
+    entries = chat.entries()
+    chat.clear()
+    ids = chat.add_messages(
+        [*(entry.message for entry in entries), "mine"],
+        ids=[*(entry.id if keeps_ids else None for entry in entries), None],
+    )
+    assert [keep.import_file(write(chatgpt())).written for _ in range(2)] == [1, 0]
+    assert tree_of(keep) == (ids, [("old", ids[2])])
+
+
+def test_a_second_copy_in_one_file_may_have_more_branches(keep, write):
+    [[first]], [[second]] = chatgpt(), chatgpt()
+    del first["mapping"]["old"]
+    assert keep.import_file(write([[first, second]])).is_complete
+    assert tree_of(keep)[1] == [("old", "result")]
+
+
+def test_a_chat_with_no_id_keeps_its_thread_when_its_live_branch_changes(keep, write):
+    keep.import_file(write(open_webui_bare()))
+    values = open_webui_bare()
+    values[0]["history"]["currentId"] = "old"
+    assert keep.import_file(write(values)).written == 1
+    assert tree_of(keep)[0][-1] == "old"
 
 
 def bare_claude_code(more=()):
@@ -355,7 +419,6 @@ def test_the_command_imports_a_zip_and_says_what_it_left_out(tmp_path):
     path = zipped(tmp_path / "export.zip", {**members, "user.json": [{}]})
     output = run("import", str(path), "--uri", f"sqlite:///{tmp_path}/chats.db")
     assert "Imported 2 items" in output.out
-    assert "2 messages on other branches" in output.err
     assert "1 other file in the zip" in output.err
 
 

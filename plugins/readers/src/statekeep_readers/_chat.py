@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 class Chat(NamedTuple):
     """One conversation of a chat file. Give all but `messages` by keyword."""
 
-    #: Oldest first, as JSON data in any message format.
+    #: The live branch, oldest first, as JSON data in any message format.
     messages: list[Any]
     #: Without one, it is made from the messages, so that a second import finds the same thread.
     thread_id: str | None = None
@@ -28,3 +28,6 @@ class Chat(NamedTuple):
     grows: bool = False
     #: The same chat as another reader gave it. If that was imported, its thread is continued.
     formerly: "Chat | None" = None
+    #: If it has other branches, the id, parent's id, message and time of every message on any,
+    #: oldest first. It needs `ids`, which then say which branch is live.
+    branches: Sequence[tuple[str, str | None, Any, datetime | None]] | None = None

@@ -52,7 +52,7 @@ class ChatFile:
             is_zip = file.read(2) == b"PK"
             file.seek(0)
             # A hidden file, such as a pipe that the command saved, has no name worth keeping.
-            name = None if self.path.name[0] == "." else self.path.name.removesuffix(".json")
+            name = None if self.path.name[0] == "." else re.sub(r"(?i)\.json$", "", self.path.name)
             yield from self._in_zip(file) if is_zip else self._in_text(file, name)
 
     def _in_zip(self, file: IO[bytes]) -> Iterator[Chat]:

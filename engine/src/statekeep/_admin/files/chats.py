@@ -2,23 +2,30 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from statekeep._admin.chat_ids import ChatIds
+from statekeep._admin.files import chat_trees
 from statekeep._api.conversation import Conversation
 from statekeep._api.threads import Threads
 from statekeep._codec import PLAIN
 from statekeep._errors import ConfigError, ConflictError, CorruptDataError, ErasedError, LockedError
 from statekeep._limits import check_name
+from statekeep._messages.log import StoredMessage
 from statekeep._messages.readers import readers
+from statekeep._messages.tree import Node, Tree
 from statekeep._records import ThreadInfo
 from statekeep._runtime.ids import stored_id
 from statekeep._runtime.jsonable import jsonable
+from statekeep._storage.compression import decompress
 from statekeep._storage.namespace import Namespace
 from statekeep_core import Retry, StatekeepError
 
@@ -28,6 +35,7 @@ if TYPE_CHECKING:
 ViewOf = Callable[[Namespace, str], "ThreadView"]
 # The model was given these too, so chats that differ in them are different chats.
 _PROMPT_FIELDS = "system", "tools"
+_Branches = Sequence[tuple[str, str | None, Any, datetime | None]]
 
 
 class PlacedChat(NamedTuple):
@@ -41,6 +49,7 @@ class PlacedChat(NamedTuple):
 def read(path: Path, encoding: str, field: str | None) -> Iterator[PlacedChat]:
     """Yield each chat once, with its thread. A fault is a `ConfigError` that says where it is."""
     seen: dict[tuple[str, ...], tuple[str, str]] = {}
+    copies: set[str] = set()
     unnamed: Counter[str] = Counter()
 
     def name_after(value: Any) -> str:
@@ -67,16 +76,20 @@ def read(path: Path, encoding: str, field: str | None) -> Iterator[PlacedChat]:
                 check_name(name, "message id")
             if chat.ids is not None and not len(chat.ids) == len({*chat.ids}) == len(said):
                 raise ConfigError("each message needs an id of its own.")
+            if chat.branches:
+                _check_branches(chat, chat.branches)
         except StatekeepError as error:
             raise ConfigError(f"{where}: {error}") from None
-        if (place := (*chat.namespace, thread_id)) not in seen:
-            seen[place] = where, digest
-            yield PlacedChat(chat, thread_id, chat.namespace, plain_id)
-        elif seen[place][1] != digest:
+        place = (*chat.namespace, thread_id)
+        first, first_digest = seen.setdefault(place, (where, digest))
+        if first_digest != digest:
             raise ConfigError(
-                f"{where} has the thread id {thread_id!r} of {seen[place][0].lower()}, "
-                "with other messages."
+                f"{where} has the thread id {thread_id!r} of {first.lower()}, with other messages."
             )
+        # A second copy of a chat may have branches that the first lacks.
+        if (copy := _digest([place, [each[0] for each in chat.branches or ()]])) not in copies:
+            copies.add(copy)
+            yield PlacedChat(chat, thread_id, chat.namespace, plain_id)
     if not seen:
         raise ConfigError("The file is empty: it holds no conversation and is no backup.")
 
@@ -98,7 +111,7 @@ def place(top: Namespace, item: PlacedChat, chat_ids: Callable[[], ChatIds]) -> 
         for name in reversed(names):
             with suppress(CorruptDataError):
                 present = Conversation(top, name, None, False).list_messages(raw=True)
-                if present and not _differs(form, present):
+                if present and (form.branches or not _differs(form, present)):
                     return item._replace(chat=form, thread_id=name)
     return item._replace(thread_id=chat_ids().stored(item.thread_id)) if item.plain_id else item
 
@@ -112,7 +125,12 @@ def put(namespace: Namespace, item: PlacedChat, view: ViewOf, overwrite: bool) -
         shown = view(namespace, thread_id).stored(limit=None if overwrite else len(chat.messages))
     is_there = _text([each.value for each in shown]) == _text(chat.messages)
     conversation = Conversation(namespace, thread_id, None, False)
-    written = not is_there and _put_messages(conversation, chat, overwrite)
+    if chat.ids is not None and (chat.branches or not is_there):
+        log, given = conversation._log(), _as_tree(conversation, chat)
+        is_same = partial(_is_same, chat)
+        written = log.write(chat_trees.store, log, given, is_same, overwrite, fresh=True)
+    else:
+        written = not is_there and _put_messages(conversation, chat, overwrite)
     if chat.title or chat.metadata or not chat.messages:
         info = ThreadInfo(thread_id=thread_id, name=chat.title, metadata=chat.metadata or {})
         # A record that is there already may be the application's own.
@@ -127,11 +145,47 @@ def put(namespace: Namespace, item: PlacedChat, view: ViewOf, overwrite: bool) -
     return written
 
 
+def _check_branches(chat: "Chat", branches: _Branches) -> None:
+    parents: dict[str | None, str | None] = {None: None}
+    for name, parent, message, time in branches:
+        check_name(name, "message id")
+        PLAIN.encode(message, "message")
+        if name in parents or parent not in parents or (time and not time.tzinfo):
+            raise ConfigError(
+                f"the message {name!r} needs an id of its own, an earlier message or None as "
+                "its parent, and a time with a time zone or None."
+            )
+        parents[name] = parent
+    if chat.ids is None or any(parents.get(b, b) != a for a, b in pairwise([None, *chat.ids])):
+        raise ConfigError("its ids must be those of one of its branches.")
+
+
+def _every_message(chat: "Chat") -> _Branches:
+    ids = chat.ids or list(map(str, range(len(chat.messages))))
+    times = chat.times or [None] * len(ids)
+    return chat.branches or list(zip(ids, [None, *ids], chat.messages, times, strict=False))
+
+
+def _as_tree(conversation: Conversation, chat: "Chat") -> Tree:
+    every = _every_message(chat)
+    lines = conversation._new_lines([each[2] for each in every], [each[3] for each in every])
+    tree = Tree(last=stored_id(chat.ids[-1]) if chat.ids else None)
+    for line, (name, parent, _, _) in zip(lines, every, strict=True):
+        named = line._replace(stored_id=stored_id(name))
+        tree.nodes[named.stored_id] = Node(named, parent and stored_id(parent))
+    return tree
+
+
+def _is_same(chat: "Chat", *lines: StoredMessage) -> bool:
+    ours, theirs = (decompress(line.payload) for line in lines)
+    if ours == theirs:
+        return True
+    ours, theirs = _said(chat, [PLAIN.decode(each, None, True) for each in (ours, theirs)])
+    return _text([ours]) == _text([theirs])
+
+
 def _put_messages(conversation: Conversation, chat: "Chat", overwrite: bool) -> bool:
     lines = conversation._new_lines(chat.messages, chat.times)
-    if chat.ids:
-        named = zip(lines, chat.ids, strict=True)
-        lines = [line._replace(stored_id=stored_id(name)) for line, name in named]
     for _ in Retry():
         log, version = conversation._log(), conversation.version()
         present = conversation.list_messages(raw=True) if version else []
@@ -145,7 +199,7 @@ def _put_messages(conversation: Conversation, chat: "Chat", overwrite: bool) -> 
         if shared == len(lines):
             return False
         with _ignoring_lost_race():
-            log.write(log.add, lines[shared:], conversation._limit(), version, not chat.ids)
+            log.write(log.add, lines[shared:], conversation._limit(), version, True)
             break
     return True
 
@@ -176,10 +230,11 @@ def _digest(value: Any) -> str:
 
 
 def _ids_of_starts(chat: "Chat") -> Iterator[str]:
-    """Yield the id that the chat had with one message, with two, and so on, in one pass."""
-    start = xxh3_128()
-    for number, message in enumerate(_said(chat, chat.messages)):
-        start.update((b", " if number else b"[") + _dumped(message))
+    """Yield the id that the chat had if it ever ended at each of its messages, in one pass."""
+    starts: dict[str | None, xxh3_128] = {None: xxh3_128()}
+    for name, parent, message, _ in _every_message(chat):
+        starts[name] = start = starts[parent].copy()
+        start.update((b"[" if parent is None else b", ") + _dumped(*_said(chat, [message])))
         (whole := start.copy()).update(b"]")
         yield f"chat-{whole.hexdigest()[:16]}"
 

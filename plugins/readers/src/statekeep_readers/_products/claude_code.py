@@ -25,10 +25,11 @@ def read(records: Iterable[Record]) -> Iterator[Tree]:
     formerly = Chat(listed, grows=True)
     for number, found in enumerate(each for each in log.trees.values() if each.leaf):
         # A resumed session goes on from the messages of another.
-        name = found.leaf
-        while name is not None:
-            found.nodes[name] = log.nodes[name]
-            name = log.nodes[name].parent
+        for name in [found.leaf, *(node.parent for node in found.nodes.values())]:
+            above = name
+            while above is not None and above not in found.nodes:
+                found.nodes[above] = log.nodes[above]
+                above = log.nodes[above].parent
         found.title, found.formerly = log.title(found), formerly
         found.skipped = 0 if number else log.skipped
         yield found

@@ -45,7 +45,7 @@ def read_document(product: str, where: str, value: Record, file_name: str | None
         found = _DOCUMENTS[product].read(value)
         if _DOCUMENTS[product] is ai_studio:
             found.title = file_name
-        chat: Chat = found.live_branch(_prefix(product), where)
+        chat: Chat = found.as_chat(_prefix(product), where)
         return chat
 
 
@@ -60,7 +60,7 @@ def read_log(product: str, values: Iterable[tuple[str, Any]]) -> Iterator[Chat]:
 
     with _blaming(product, latest):
         for found in _LOGS[product].read(records()):
-            yield found.live_branch(_prefix(product), f"The session {found.id!r}")
+            yield found.as_chat(_prefix(product), f"The session {found.id!r}")
 
 
 def _prefix(product: str) -> str:

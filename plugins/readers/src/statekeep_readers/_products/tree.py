@@ -1,7 +1,7 @@
 """A product's chat with all its branches, and the pieces that its messages are made of."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -50,32 +50,53 @@ class Tree:
 
     def ancestry(self) -> Iterator[str]:
         """Yield the ids of the live branch, newest first."""
-        name, seen = self.leaf, set()
-        while name is not None and name in self.nodes:
+        return self._upward(self.leaf, ())
+
+    def as_chat(self, prefix: str, where: str) -> Chat:
+        ids = [name for name in self.ancestry() if self.nodes[name].message][::-1]
+        said = self._messages(ids)
+        return Chat(
+            [said[name].message for name in ids],
+            thread_id=f"{prefix}-{self.id}" if self.id else None,
+            title=self.title if type(self.title) is str and self.title else None,
+            times=[said[name].time for name in ids],
+            metadata=self.metadata,
+            where=where,
+            ids=ids,
+            left_out=+Counter(other_records=self.skipped),
+            grows=True,
+            formerly=self.formerly,
+            branches=[(name, *node) for name, node in said.items()] if said.keys() - ids else None,
+        )
+
+    def _upward(self, name: str | None, known: Container[str | None]) -> Iterator[str]:
+        """Yield this id and its ancestors', up to one that is `known`."""
+        seen = set()
+        while name is not None and name in self.nodes and name not in known:
             if name in seen:
                 raise ValueError(f"the message {name!r} is its own ancestor")
             seen.add(name)
             yield name
             name = self.nodes[name].parent
 
-    def live_branch(self, prefix: str, where: str) -> Chat:
-        ids = [name for name in self.ancestry() if self.nodes[name].message][::-1]
-        times = [self.nodes[name].time for name in ids]
+    def _messages(self, live: list[str]) -> dict[str, Node]:
+        """The nodes that have messages, linked to one another: oldest first, parents always."""
         # A message with no time takes that of its neighbour, and not that of the import.
-        time = next(filter(None, times), None)
-        others = sum(1 for node in self.nodes.values() if node.message) - len(ids)
-        return Chat(
-            [self.nodes[name].message for name in ids],
-            thread_id=f"{prefix}-{self.id}" if self.id else None,
-            title=self.title if type(self.title) is str and self.title else None,
-            times=[time := own or time for own in times],
-            metadata=self.metadata,
-            where=where,
-            ids=ids,
-            left_out=+Counter(branch_messages=others, other_records=self.skipped),
-            grows=True,
-            formerly=self.formerly,
-        )
+        first = next(filter(None, (self.nodes[name].time for name in [*live, *self.nodes])), None)
+        said: dict[str, Node] = {}
+        # For each node, the nearest message at or above it.
+        nearest: dict[str | None, str | None] = {}
+        # For each message, the latest time on its way, since a clock may have gone back.
+        order: dict[str | None, float] = {}
+        for end in self.nodes:
+            for name in reversed(list(self._upward(end, nearest))):
+                above, message, time = self.nodes[name]
+                nearest[name] = parent = nearest.get(above)
+                if message:
+                    time = time or (first if parent is None else said[parent].time)
+                    said[name], nearest[name] = Node(parent, message, time), name
+                    order[name] = max(time.timestamp() if time else 0, order.get(parent, 0))
+        return {name: said[name] for name in sorted(said, key=order.__getitem__)}
 
 
 def as_time(value: Any) -> datetime | None:
