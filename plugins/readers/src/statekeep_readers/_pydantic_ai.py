@@ -30,7 +30,9 @@ class PydanticAiReader(Reader):
         return list(merge(live, added, key=attrgetter("created_at")))
 
     def abandoned(self) -> Sequence[Stored]:
-        return self._branches.abandoned
+        # The program may have made branches of its own, with the conversation's calls.
+        own = from_entries(self.conversation.abandoned(raw=True))
+        return list(merge(self._branches.abandoned, own, key=attrgetter("created_at")))
 
     def status(self) -> RunStatus | None:
         if not (live := self._branches.live):
