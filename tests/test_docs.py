@@ -17,6 +17,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
         "docs/guide.md",
         "docs/reference.md",
         "docs/runs.md",
+        "docs/branches.md",
         "docs/files.md",
         "docs/reading.md",
         "docs/search.md",

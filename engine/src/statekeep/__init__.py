@@ -37,6 +37,7 @@ from statekeep._message import (
 )
 from statekeep._records import (
     BackendInfo,
+    BranchEntry,
     Checkpoint,
     Damage,
     DumpRecord,
@@ -73,6 +74,7 @@ __all__ = [
     "ANY",
     "BackendError",
     "BackendInfo",
+    "BranchEntry",
     "CacheStats",
     "Checkpoint",
     "Checkpointer",

@@ -24,7 +24,7 @@ Decrypt = Annotated[
 ]
 
 _LEFT_OUT = {
-    "branch_messages": ("message", "on other branches. Only each chat's live branch is imported"),
+    "branch_messages": ("message", "off the live branches. A backup keeps every branch"),
     "other_records": ("record", "with no message, such as events and snapshots"),
     "zip_files": ("other file", "in the zip, such as images and account details"),
 }
