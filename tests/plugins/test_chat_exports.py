@@ -288,7 +288,9 @@ def test_a_newer_export_may_change_the_live_branch_and_an_older_one_does_not(kee
     keep.import_file(write(chatgpt()))
     switched, start = chatgpt(), ["q", "call", "result"]
     switched[0][0]["current_node"] = "old"
-    assert [keep.import_file(write(switched)).written for _ in range(2)] == [1, 0]
+    # With no new message it may be the same file again, after a switch that was made here.
+    written = [keep.import_file(write(switched), overwrite=o).written for o in (False, True, True)]
+    assert written == [0, 1, 0]
     assert tree_of(keep) == ([*start, "old"], [("a", "result")])
     assert keep.import_file(write(chatgpt(["Sun?", "Snow?"]))).written == 1
     assert keep.import_file(write(switched)).present == 1
@@ -342,7 +344,7 @@ def test_a_chat_with_no_id_keeps_its_thread_when_its_live_branch_changes(keep, w
     keep.import_file(write(open_webui_bare()))
     values = open_webui_bare()
     values[0]["history"]["currentId"] = "old"
-    assert keep.import_file(write(values)).written == 1
+    assert keep.import_file(write(values), overwrite=True).written == 1
     assert tree_of(keep)[0][-1] == "old"
 
 

@@ -14,7 +14,8 @@ def store(log: MessageLog, given: Tree, is_same: IsSame, overwrite: bool) -> boo
     """Return whether that took a write. Other messages under its ids are a `ConflictError`."""
     stored = log.branches.tree()
     joined = _joined(stored, _renamed(given, _other_ids(stored, given, is_same)), is_same)
-    if overwrite and (joined is None or len(joined.nodes) > len(given.nodes)):
+    is_given = joined and (len(joined.nodes), joined.last) == (len(given.nodes), given.last)
+    if overwrite and not is_given:
         log.rewrite(given.log())
         return True
     if joined is None:
@@ -58,6 +59,8 @@ def _joined(stored: Tree, given: Tree, is_same: IsSame) -> Tree | None:
     for ours, theirs in ((stored.nodes[name], given.nodes[name]) for name in shared):
         if ours.parent != theirs.parent or not is_same(ours.line, theirs.line):
             return None
+    if len(shared) == len(given.nodes):
+        return Tree(dict(stored.nodes), stored.last)  # someone may have switched branches since
     if len(shared) == len(stored.nodes):
         return Tree(given.nodes | stored.nodes, given.last)
     # The file is an older copy, unless its live branch ends in a new message.
