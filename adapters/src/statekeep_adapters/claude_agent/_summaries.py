@@ -1,0 +1,86 @@
+"""A session's summary, which its thread's metadata holds so that a listing loads no transcript.
+
+No transaction covers both. So a summary names the version of the conversation that it was made
+from, and counts only while that is the stored one. After a kill or an edit it is made again.
+"""
+
+import logging
+from typing import Any
+
+from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summary
+
+from statekeep import ConflictError, Keep, StatekeepError, ThreadInfo
+from statekeep.plugin import Host, Owner
+from statekeep_adapters._catalog import LONGEST
+from statekeep_adapters._ids import as_id
+
+SUMMARY = "statekeep/claude summary"
+# Past this, others are appending too, and the last of them stores the summary.
+_TRIES = 4
+
+log = logging.getLogger("statekeep")
+
+
+def if_current(metadata: dict[str, Any], name: str, version: str) -> SessionSummaryEntry | None:
+    saved = metadata.get(SUMMARY)
+    is_current = saved and (saved["version"], saved["of"]["session_id"]) == (version, as_id(name))
+    return saved["of"] if saved and is_current else None
+
+
+def refresh(keep: Keep, name: str, info: ThreadInfo | None) -> None:
+    """Store the summary after an append. If that failed the call, the SDK would append again."""
+    try:
+        summarize(keep, name, info)
+    except StatekeepError as error:
+        log.warning("The summary of %r is left to the next listing. %s", name, error)
+
+
+def summarize(keep: Keep, name: str, info: ThreadInfo | None) -> SessionSummaryEntry | None:
+    """Return the summary, and store it if that is possible. `info` was read before this call."""
+    conversation, threads = keep.conversation(name), keep.checkpointer
+    version = conversation.version()
+    for _ in range(_TRIES):
+        old = info.metadata.get(SUMMARY) if info else None
+        new = _fold(keep, name, version, old) if version else None
+        if new == old:
+            break
+        try:
+            threads.put_thread(
+                _with(info, name, old, new), if_version=info.version if info else None
+            )
+            # Otherwise it could keep text that was removed from the conversation meanwhile.
+            if conversation.version() == version:
+                break
+        except StatekeepError as error:
+            if type(error) is not ConflictError:  # a reader may have no right to write
+                log.warning("The summary of %r was not stored. %s", name, error)
+                break
+        info, version = threads.get_thread(name), conversation.version()
+    return new["of"] if new else None
+
+
+def _fold(keep: Keep, name: str, version: str, old: Any) -> dict[str, Any] | None:
+    added, is_whole, since = Host(keep).messages(Owner(name), old and old["since"])
+    if not (newest := keep.conversation(name).entries(last=1, raw=True)):
+        return None
+    key = SessionKey(project_key="", session_id=as_id(name))
+    entries: list[Any] = [entry for _, entry in added if isinstance(entry, dict)]
+    summary = fold_session_summary(None if is_whole else old["of"], key, entries)
+    summary["session_id"] = key["session_id"]  # a fork begins with its original's summary
+    summary["mtime"] = int(newest[0].created_at.timestamp() * 1000)
+    return {"of": summary, "version": version, "since": since}
+
+
+def _with(info: ThreadInfo | None, name: str, old: Any, new: Any) -> ThreadInfo:
+    """Return the info with the new summary. A name that the program gave stays until a rename."""
+    info = info or ThreadInfo(thread_id=name)
+    metadata = {key: value for key, value in info.metadata.items() if key != SUMMARY}
+    changes: dict[str, Any] = {"metadata": metadata | ({SUMMARY: new} if new else {})}
+    if _title(new) != _title(old):
+        changes["name"] = _title(new)
+    return info.model_copy(update=changes)
+
+
+def _title(saved: Any) -> str | None:
+    data = saved["of"]["data"] if saved else {}
+    return (data.get("custom_title") or data.get("ai_title") or "")[:LONGEST] or None
