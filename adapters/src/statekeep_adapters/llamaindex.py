@@ -49,9 +49,14 @@ class StatekeepChatStore(KeepOwner, AsyncDBChatStore):
         limit: int | None = None,
         offset: int | None = None,
     ) -> list[ChatMessage]:
-        found = await self._read(key, partial(self._select, status=status))
-        page = found[max(offset or 0, 0) :]
-        return _messages(page if limit is None or limit < 0 else page[:limit])
+        start, most = max(offset or 0, 0), None if limit is None or limit < 0 else limit
+
+        def read(chat: Conversation) -> list[Any]:
+            if status is None:
+                return chat.list_messages(offset=start, limit=most)
+            return [entry.message for entry in self._select(chat, status)[start:][:most]]
+
+        return list(map(ChatMessage.model_validate, await self._read(key, read)))
 
     async def count_messages(self, key: str, status: _Status = _ACTIVE) -> int:
         if status is None:
@@ -147,9 +152,7 @@ class StatekeepChatStore(KeepOwner, AsyncDBChatStore):
     def _chat(self, key: str) -> Conversation:
         return self._data.conversation(as_name(key))
 
-    def _select(self, chat: Conversation, status: _Status) -> list[MessageEntry]:
-        if status is None:
-            return chat.entries()
+    def _select(self, chat: Conversation, status: MessageStatus) -> list[MessageEntry]:
         if MessageStatus(status) is not _ACTIVE:
             return [entry for entry in chat.entries() if _is_archived(entry)]
         last = self._tails.get(chat.thread_id, 64)
