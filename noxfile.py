@@ -13,6 +13,7 @@ PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pypr
 PACKAGES = ["core", "engine", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
+FRAMEWORK_TESTS += ["tests/claude_and_llamaindex"]
 # These build packages or fail over real servers, and would take `nox` past six minutes.
 DEPLOYMENT_TESTS = [
     "tests/test_installing.py",
@@ -159,7 +160,7 @@ def clouds(session: nox.Session, part: str) -> None:
 def frameworks(session: nox.Session) -> None:
     """The adapters, against the current release of each framework."""
     install(session, "test", "types", requirements="tests/adapters")
-    session.run("mypy", "--package=statekeep_adapters")
+    session.run("mypy", "--package=statekeep_adapters", "--exclude=/(claude_agent|llamaindex)")
     pytest(session, *IN_PARALLEL, "tests/adapters")
 
 
@@ -188,6 +189,14 @@ def langgraph_apps(session: nox.Session) -> None:
     install(session, "test", "types", requirements="tests/langgraph_apps")
     session.run("mypy", "examples/support-service")
     pytest(session, "--numprocesses=2", "--dist=worksteal", "tests/langgraph_apps")
+
+
+@nox.session(python="3.13")
+def claude_and_llamaindex(session: nox.Session) -> None:
+    """The adapters for the Claude Agent SDK and LlamaIndex, whose frameworks are large."""
+    install(session, "test", "types", requirements="tests/claude_and_llamaindex")
+    session.run("mypy", "-pstatekeep_adapters.claude_agent", "-mstatekeep_adapters.llamaindex")
+    pytest(session, *IN_PARALLEL, "tests/claude_and_llamaindex")
 
 
 @nox.session

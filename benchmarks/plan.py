@@ -57,6 +57,10 @@ BY_NAME = [
     Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=CLOUD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
     Group("tasks", 3, _each("postgresql", "SQL store (PostgreSQL)", then=TASKS)),
+    Group("claude_sessions", 5, _each("memory", "InMemorySessionStore", then=LONG)),
+    Group("claude_sessions", 5, _each(*LOCAL, "config folder", then=LONG)),
+    Group("llamaindex_memory", 3, _each("memory", "SQLAlchemy memory", then=(200,))),
+    Group("llamaindex_memory", 3, _each("sqlite", "SQLAlchemy", then=(200,))),
     # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
@@ -118,6 +122,11 @@ _OWNED = Work("Sidebar, one owner's newest 20", "service", "owner", SIDEBAR)
 _APPEND = Work("Session, append", "sessions", "append", SESSION)
 _TAIL = Work("Session, last 20", "sessions", "last 20", SESSION)
 _ALL = Work("Session, all", "sessions", "all", SESSION)
+_CLAUDE_APPEND = Work("Claude session, append", "claude_sessions", "append", LONG)
+_CLAUDE_READ = Work("Claude session, read", "claude_sessions", "read", LONG)
+_CLAUDE_LIST = Work("Claude sessions, list", "claude_sessions", "list", LONG)
+_LLAMA_TURN = Work("LlamaIndex memory, a turn", "llamaindex_memory", "turn", (200,))
+_LLAMA_ALL = Work("LlamaIndex memory, all", "llamaindex_memory", "all", (200,))
 _RESTORE = Work("Strands, restore 1,000 messages", "restoring", "restore", RESTORED)
 _A2A = [
     Work("A2A, a task of four saves", "tasks", "task", TASKS),
@@ -170,6 +179,15 @@ COMPARISONS = [
     Comparison(_APPEND, LOCAL, "SQLiteSession", 1.2),
     Comparison(_TAIL, LOCAL, "SQLiteSession", 1),
     Comparison(_ALL, LOCAL, "SQLiteSession"),
+    Comparison(_CLAUDE_APPEND, ("memory",), "InMemorySessionStore", 1),
+    Comparison(_CLAUDE_READ, ("memory",), "InMemorySessionStore", 1),
+    Comparison(_CLAUDE_LIST, ("memory",), "InMemorySessionStore", 1),
+    Comparison(_CLAUDE_READ, LOCAL, "config folder", 1),
+    Comparison(_CLAUDE_LIST, LOCAL, "config folder", 1),
+    Comparison(_LLAMA_TURN, ("memory",), "SQLAlchemy memory", 1),
+    Comparison(_LLAMA_TURN, _SQLITE, "SQLAlchemy", 1),
+    Comparison(_LLAMA_ALL, ("memory",), "SQLAlchemy memory", 1),
+    Comparison(_LLAMA_ALL, _SQLITE, "SQLAlchemy", 1),
     Comparison(_RESTORE, ("s3",), "S3SessionManager"),
     Comparison(_RESTORE, ("s3",), "S3Storage"),
     *(Comparison(work, _SQLITE, "SQL store (SQLite)", 1) for work in _A2A),

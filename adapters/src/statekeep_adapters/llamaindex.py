@@ -232,8 +232,8 @@ def _is_archived(entry: MessageEntry) -> bool:
 def _report(values: list[dict[str, Any]]) -> Report:
     last = values[-1] if values else {}
     if last.get("role") != "assistant" or last["additional_kwargs"].get("tool_calls"):
-        return "started"
-    return "started" if any(b["block_type"] == "tool_call" for b in last["blocks"]) else "finished"
+        return "working"
+    return "working" if any(b["block_type"] == "tool_call" for b in last["blocks"]) else "finished"
 
 
 def _copy(chat: Conversation, values: list[Any], active: list[Any]) -> int:

@@ -18,6 +18,7 @@ from statekeep._errors import (
 )
 from statekeep._keep import Keep
 from statekeep._limits import check_counts
+from statekeep._messages.versions import versions
 from statekeep._records import STATUSES, Entry
 from statekeep._runtime.cache import remembered
 from statekeep._runtime.filters import compile_filter
@@ -47,6 +48,7 @@ __all__ = [
     "check_counts",
     "comparable",
     "compile_filter",
+    "conversation_versions",
     "delete_thread_info",
     "fill_in_owners",
     "get_status",
@@ -114,6 +116,14 @@ def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object])
     # An import removes the key, so after one that ran meanwhile the work is not marked as done.
     with suppress(ConflictError):
         store.set(OWNERS_FILLED_IN, [*entry.value, framework], if_version=entry.version)
+
+
+def conversation_versions(keep: Keep, thread_ids: Iterable[str]) -> dict[str, str | None]:
+    """Return each thread's `Conversation.version()`, in batches and without reading messages.
+
+    One whose messages were all removed may still have a version here, and a damaged one has "".
+    """
+    return dict(versions(keep._namespace, thread_ids))
 
 
 def delete_thread_info(keep: Keep, thread_id: str) -> None:

@@ -82,4 +82,4 @@ def _report(entry: dict[str, Any]) -> Report:
         return "failed"
     message = entry.get("message")
     reason = message.get("stop_reason") if isinstance(message, dict) else None
-    return "started" if reason in (None, "tool_use", "pause_turn") else "finished"
+    return "working" if reason in (None, "tool_use", "pause_turn") else "finished"
