@@ -148,6 +148,24 @@ class Keep:
         _admin.cataloguing.erase_record(self._namespace, thread_id)
         _admin.erase.erase_remains(self._engine, [(self._namespace, thread_id)])
 
+    def redact(
+        self,
+        thread_id: str,
+        text: str | Iterable[str],
+        replacement: str = "[redacted]",
+        *,
+        dry_run: bool = False,
+    ) -> int:
+        """Replace a text, or several, in all that a thread holds. Return the places changed.
+
+        A run that loaded the text gets `ErasedError`. If interrupted, call it again.
+
+        Raises:
+            ConflictError: All else is redacted, but an id, a number or a file still has the text.
+            NotFoundError: There is no such thread.
+        """
+        return _admin.redaction.redact(self._namespace, thread_id, text, replacement, dry_run)
+
     def register(
         self,
         cls: type[T],
@@ -418,6 +436,7 @@ class Keep:
     asearch_threads = stream_twin(search_threads, batch=1)
     anamespaces = twin(namespaces)
     aerase_thread = twin(erase_thread)
+    aredact = twin(redact)
     adump = stream_twin(dump, batch=1)
     arestore = twin(restore)
     acopy_to = twin(copy_to)

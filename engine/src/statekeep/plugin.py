@@ -30,7 +30,7 @@ from statekeep._runtime.twins import stream_twin, twin
 from statekeep._runtime.waiting import Waiter
 from statekeep._runtime.watching import watch
 from statekeep._runtime.workers import Workers
-from statekeep._storage import row_ownership, rows, shared_rows
+from statekeep._storage import redactions, row_ownership, rows, shared_rows
 from statekeep._storage.compression import compress, decompress
 from statekeep._storage.held_locks import outside_locks, subject_of
 from statekeep._storage.journal import Body, Journal
@@ -83,6 +83,7 @@ class Host:
     """The services of a Keep that are not storage."""
 
     now = staticmethod(clock.now)
+    to_datetime = staticmethod(clock.to_datetime)
     expiry = staticmethod(expiry)
 
     def __init__(self, keep: Keep) -> None:
@@ -115,6 +116,13 @@ class Host:
         if not chain or self._engine.listings.exists(chain[0]):
             return False
         return self._engine.erasure_times.last_of(chain) > 0
+
+    def redacted_at(self, thread_id: str) -> int:
+        """Return when a thread's messages or state were last redacted, or 0. It lasts 30 days.
+
+        Ask after you store what you made from them, in case you read them before that time.
+        """
+        return redactions.last_time(self._namespace, thread_id)
 
     def lease(self, thread_id: str) -> Lease | None:
         """Return the lease on a thread's lock, which may have lapsed, or None if there is none."""
@@ -193,6 +201,7 @@ class Host:
         return found
 
     ais_erased = twin(is_erased)
+    aredacted_at = twin(redacted_at)
     alease = twin(lease)
     aowner = twin(owner)
     amessages = twin(messages)

@@ -62,7 +62,7 @@ def write_copy(
 
     saved_index.change(namespace, space, [name], write_linked)
     for thread_id in threads.values():
-        for other in _spaces(namespace):
+        for other in spaces_of(namespace):
             if other.is_derived:
                 for outdated in namespace.names(other.name, thread_prefix(thread_id)):
                     namespace.remove(other.name, outdated)
@@ -87,7 +87,7 @@ def thread_of(namespace: Namespace, space: str, name: str) -> str | None:
 
 def sweep(namespace: Namespace) -> int:
     """Free what has expired or has lost its owner, and return how many rows and logs that was."""
-    spaces = _spaces(namespace)
+    spaces = spaces_of(namespace)
     freed = sum((_sweep_logs if s.is_log else _sweep_rows)(namespace, s) for s in spaces)
     if INDEXES.name in declared(namespace.engine.marker.details):
         RowLinks(namespace).tidy(RowLinks(namespace).each())
@@ -95,7 +95,7 @@ def sweep(namespace: Namespace) -> int:
     return freed
 
 
-def _spaces(namespace: Namespace) -> list[Declared]:
+def spaces_of(namespace: Namespace) -> list[Declared]:
     spaces = declared(namespace.engine.marker.details).values()
     namespace.engine.spaces.update({space.name: space.space for space in spaces})
     return [space for space in spaces if space.name not in (INDEXES.name, LIVES.name, LOOKUPS)]

@@ -19,10 +19,11 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
+from statekeep._storage import redactions
 from statekeep._storage.catalog import NO_TIMES, TIME_RESOLUTION, RecordUpdater, Times
 from statekeep._storage.erasure import current_guard
 from statekeep._storage.guards import UNGUARDED, Guards, guards_of
-from statekeep._storage.held_locks import HeldLock
+from statekeep._storage.held_locks import HeldLock, held_lock_on
 from statekeep._storage.journal import Body, Journal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.run_starts import RunStart
@@ -141,6 +142,7 @@ class CachedLog:
     def append(self, bodies: Sequence[Body]) -> None:
         """Add records. It counts as activity in the thread catalog."""
         journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
+        self._refuse_if_redacted(guards)
         if guards.held_lock:
             self._write_locked(guards, bodies, Times.now())
         elif not self._home or (
@@ -160,6 +162,8 @@ class CachedLog:
         It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
         """
         guards = self._checked_guards()
+        if times is not NO_TIMES:
+            self._refuse_if_redacted(guards)
         write = self._write_locked if guards.held_lock else self._write_listed
         write(guards, bodies, times or Times.now(), is_rewrite=True)
 
@@ -284,6 +288,10 @@ class CachedLog:
                 self._note_in(unsure)
         return guards
 
+    def _refuse_if_redacted(self, guards: Guards) -> None:
+        if guards.erasure or guards.held_lock:
+            redactions.check(self.namespace, self.name, guards, self.journal)
+
     def _note_in(self, starts: Sequence[RunStart]) -> None:
         """Let these runs skip the check for an erase, for as long as this log only grows."""
         for start in starts:
@@ -407,7 +415,7 @@ class CachedLog:
             elif fresh := fresh or not (journal.length or journal.was_missing):
                 journal.refresh(tail or self._usual_tail)
             self._follow_journal()
-            before, guard = journal.version, current_guard.get()
+            before, epoch, guard = journal.version, journal.epoch, current_guard.get()
             try:
                 result = operation(*arguments)
             except ConflictError:
@@ -417,6 +425,12 @@ class CachedLog:
             if guard:
                 self._follow_journal()
                 guard._saw(self, has_written=journal.version != before)
+            held_lock = self._home and held_lock_on(self._home, self.name)
+            for start in (guard and guard._start, held_lock and held_lock.start):
+                if start and journal.version != before:
+                    redactions.note_write(start, journal, epoch)
+                elif start and journal.length:
+                    redactions.note_read(start, self.namespace, self.name, journal)
         except (StaleError, *_REFUSALS) as error:
             self._update_cache()
             if fresh or isinstance(error, ErasedError | LockedError):
