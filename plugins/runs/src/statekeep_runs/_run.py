@@ -197,8 +197,10 @@ class Run:
         ledger, settings = self._ledger, self._settings
         if earlier := ledger.peek().running:
             ledger.record_crash(earlier)
-        if last := ledger.peek().last:
-            ledger.archive(last)
+        last = None
+        # Again if it has changed, or the copy would keep a text that was redacted meanwhile.
+        while (newest := ledger.peek().last) and newest != last:
+            ledger.archive(last := newest)
         lease = ledger.host.lease(ledger.thread_id)
         record = Record(
             id=self.id,

@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, Literal
 
 from statekeep import ConfigError, ErasedError, Keep, LockedError
@@ -172,12 +172,12 @@ class Runs:
         yield found is not None
 
     def _info(self, record: Record, raw: bool) -> RunInfo:
-        what, epoch = f"the run {record.id}", datetime.fromtimestamp(0, UTC)
+        what = f"the run {record.id}"
         return RunInfo(
             id=record.id,
             status=record.status,
-            started_at=epoch + timedelta(microseconds=record.started),
-            ended_at=epoch + timedelta(microseconds=record.ended) if record.ended else None,
+            started_at=Host.to_datetime(record.started),
+            ended_at=Host.to_datetime(record.ended) if record.ended else None,
             error=record.error,
             reason=record.reason and self._host.decode(record.reason, what, raw=raw),
             metadata=self._host.decode(record.metadata, what, raw=raw),

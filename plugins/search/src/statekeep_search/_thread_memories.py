@@ -47,6 +47,7 @@ class ThreadMemories:
         self._start = f"thread/{thread_id}/"
         self._row = f"{collection.name}:seen:{digest(thread_id)}"
         self._salt = b""
+        self._redacted_at = 0
 
     def add(self, track: str | None, roles: Collection[str], ttl: Ttl) -> int:
         """Store the messages that were not added before, and count them."""
@@ -68,6 +69,7 @@ class ThreadMemories:
         if old and old["row"] not in self._rows.names(old["row"]):
             old = None
         since = old["position"] if old and old["asked"] == asked else None
+        began = max(self._rows.host.now(), self._redacted_at)
         news = read_news(self._rows.host, self._thread, track, roles, since)
         if old and not news.is_whole:
             if not news.said:
@@ -83,9 +85,12 @@ class ThreadMemories:
             # These memories went with their messages, and are added again if those come back.
             live = {said.id for said in news.said}
             left = {id for id, content in seen.items() if content == _TIED and id not in live}
-            seen = {id: content for id, content in seen.items() if id not in left}
 
         ids = _matched(news.said, seen)
+        if batches is not None and not seen.keys() >= set(ids):
+            ids = _matched(news.said, seen | self._as_stored(seen.keys() - set(ids)))
+        left -= set(ids)
+        seen = {id: content for id, content in seen.items() if id not in left}
         keys = [old["last"] if old and batches is None else "", *map(self._key, ids)]
         new = {at: said for at, said in enumerate(news.said) if ids[at] not in seen}
         drafts = []
@@ -95,6 +100,14 @@ class ThreadMemories:
             draft.record["previous"], draft.record["message"] = keys[at], id
             drafts.append(draft._replace(owner=owner))
         self._collection.store(drafts)
+        # A memory that goes with its message is refused if that has been redacted. Others are not.
+        if untied := [draft for draft in drafts if draft.owner == self._thread]:
+            self._redacted_at = self._rows.host.redacted_at(self._thread_id)
+            if self._redacted_at > began:
+                self._collection.delete(
+                    [self._collection.row_name(d.record["key"]) for d in untied]
+                )
+                return self._add(track, roles, ttl)
         added = {
             s.id: _TIED if s.owner.message_id else _content(s.role, s.text) for s in new.values()
         }
@@ -114,6 +127,12 @@ class ThreadMemories:
                 raise
             self._cursors.delete(name)  # another call got in between, so trust neither
         return len(new)
+
+    def _as_stored(self, ids: Collection[str]) -> _Seen:
+        """Return what these memories hold now. A redaction changes them and their messages."""
+        names = {self._collection.row_name(self._key(id)): id for id in sorted(ids)}
+        rows = self._rows.get_many(names, skip_damaged=True)
+        return {names[name]: self._content_of(row) for name, row in rows.items()}
 
     def _key(self, id: str) -> str:
         return self._start + self._salted(id)
