@@ -16,6 +16,7 @@ from statekeep_cli._commands import (
     keys,
     listing,
     prune,
+    redact,
     runs,
     search,
     setup,
@@ -38,7 +39,7 @@ _PANELS: dict[str, list[Any]] = {
     "Runs": [runs.follow, runs.cancel],
     "The Store": [keys.keys, keys.get, keys.set_, keys.delete, search.search],
     "Moving data": [transfer.copy, transfer.export, transfer.import_],
-    "Upkeep": [upkeep.du, prune.prune, verify.verify, erase.erase, upkeep.upgrade],
+    "Upkeep": [upkeep.du, prune.prune, verify.verify, redact.redact, erase.erase, upkeep.upgrade],
     "Tools": [setup.ui, setup.backends],
 }
 for panel, commands in _PANELS.items():
