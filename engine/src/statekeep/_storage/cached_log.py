@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar, TypeVarTuple
 
@@ -19,7 +19,6 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
-from statekeep._storage import redactions
 from statekeep._storage.catalog import NO_TIMES, TIME_RESOLUTION, RecordUpdater, Times
 from statekeep._storage.erasure import current_guard
 from statekeep._storage.guards import UNGUARDED, Guards, guards_of
@@ -290,7 +289,7 @@ class CachedLog:
 
     def _refuse_if_redacted(self, guards: Guards) -> None:
         if guards.erasure or guards.held_lock:
-            redactions.check(self.namespace, self.name, guards, self.journal)
+            _redactions().check(self, guards)
 
     def _note_in(self, starts: Sequence[RunStart]) -> None:
         """Let these runs skip the check for an erase, for as long as this log only grows."""
@@ -426,11 +425,8 @@ class CachedLog:
                 self._follow_journal()
                 guard._saw(self, has_written=journal.version != before)
             held_lock = self._home and held_lock_on(self._home, self.name)
-            for start in (guard and guard._start, held_lock and held_lock.start):
-                if start and journal.version != before:
-                    redactions.note_write(start, journal, epoch)
-                elif start and journal.length:
-                    redactions.note_read(start, self.namespace, self.name, journal)
+            if guard or held_lock:
+                _redactions().note(self, guard, held_lock, epoch, journal.version != before)
         except (StaleError, *_REFUSALS) as error:
             self._update_cache()
             if fresh or isinstance(error, ErasedError | LockedError):
@@ -462,6 +458,13 @@ class CachedLog:
             cache.put(key, self, weight + _OVERHEAD + len(key))
             self._weight = weight
         self._is_sound = True
+
+
+@lru_cache(maxsize=1)
+def _redactions() -> Any:
+    from statekeep._storage import redactions  # noqa: PLC0415 (only runs need it)
+
+    return redactions
 
 
 def _has_id(cls: type[CachedLog], namespace: Namespace, name: str, last_seen_id: Any) -> bool:
