@@ -42,7 +42,8 @@ def note(
 ) -> None:
     """Call this after each of a run's operations on a log."""
     journal = log.journal
-    for start in filter(None, (guard and guard._start, held_lock and held_lock.start)):
+    starts = guard._start if guard else None, held_lock.start if held_lock else None
+    for start in filter(None, starts):
         epochs = _loaded.setdefault(start, {})
         if has_written:
             if epochs.get(journal.key, epoch_before) is epoch_before:
