@@ -164,7 +164,9 @@ class Keep:
             ConflictError: All else is redacted, but an id, a number or a file still has the text.
             NotFoundError: There is no such thread.
         """
-        return _admin.redaction.redact(self._namespace, thread_id, text, replacement, dry_run)
+        from statekeep._admin.redaction import redact  # noqa: PLC0415 (most never redact)
+
+        return redact(self._namespace, thread_id, text, replacement, dry_run)
 
     def register(
         self,

@@ -4,17 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from statekeep._admin import (
-        cataloguing,
-        copy,
-        dump,
-        erase,
-        expiry,
-        files,
-        redaction,
-        repair,
-        upkeep,
-    )
+    from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, repair, upkeep
 else:
 
     def __getattr__(name: str) -> object:
@@ -23,14 +13,4 @@ else:
         return import_module(f"{__name__}.{name}")
 
 
-__all__ = [
-    "cataloguing",
-    "copy",
-    "dump",
-    "erase",
-    "expiry",
-    "files",
-    "redaction",
-    "repair",
-    "upkeep",
-]
+__all__ = ["cataloguing", "copy", "dump", "erase", "expiry", "files", "repair", "upkeep"]
