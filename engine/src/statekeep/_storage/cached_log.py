@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
+from importlib import import_module
 from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar, TypeVarTuple
 
@@ -35,6 +36,8 @@ Ts = TypeVarTuple("Ts")
 _OVERHEAD = 4200
 # An operation raises these before it changes anything, so the cache is still right.
 _REFUSALS = (ConflictError, LimitError, NotFoundError)
+# Only runs need it.
+_redactions = lru_cache(partial(import_module, "statekeep._storage.redactions"))
 
 
 class CachedLog:
@@ -458,13 +461,6 @@ class CachedLog:
             cache.put(key, self, weight + _OVERHEAD + len(key))
             self._weight = weight
         self._is_sound = True
-
-
-@lru_cache(maxsize=1)
-def _redactions() -> Any:
-    from statekeep._storage import redactions  # noqa: PLC0415 (only runs need it)
-
-    return redactions
 
 
 def _has_id(cls: type[CachedLog], namespace: Namespace, name: str, last_seen_id: Any) -> bool:
