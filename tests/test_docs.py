@@ -19,6 +19,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
         "docs/runs.md",
         "docs/branches.md",
         "docs/files.md",
+        "docs/redacting.md",
         "docs/reading.md",
         "docs/search.md",
         "docs/writing-a-plugin.md",

@@ -24,7 +24,7 @@ _SLOW_SECONDS = 1.0
 # A read here takes microseconds, so timing it would show. They are only timed on request.
 _LOCAL = frozenset({"memory", "file", "sqlite"})
 # These take as long as the store is large, as does whatever takes `progress`.
-_LONG = frozenset({"keep.erase", "keep.restore", "keep.sweep"})
+_LONG = frozenset({"keep.erase", "keep.redact", "keep.restore", "keep.sweep"})
 
 
 def check_on_event(on_event: object) -> None:

@@ -6,7 +6,7 @@ import mimetypes
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -24,7 +24,6 @@ _MIME_TYPE = re.compile(r"[\w.+!#$&^-]+/[\w.+!#$&^-]+( *;[ -~]*)?", re.ASCII)
 _MAX_TEXT = 1024
 # The last part of a link's name if the file has no thread.
 _NAMESPACE = "-"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class FileInfo(BaseModel):
@@ -223,7 +222,7 @@ def _file_id(link: str) -> str:
 
 
 def _info(file_id: str, about: dict[str, Any]) -> FileInfo:
-    created_at = _EPOCH + timedelta(microseconds=about["created"])
+    created_at = Host.to_datetime(about["created"])
     fields = {name: about[name] for name in ("name", "mime_type", "size", "sha256")}
     # Not validated, since pydantic refuses the lone surrogates that a name from a disk may have.
     return FileInfo.model_construct(id=file_id, created_at=created_at, **fields)
