@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from functools import lru_cache, partial
-from importlib import import_module
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar, Self, TypeVar, TypeVarTuple
 
@@ -20,6 +19,7 @@ from statekeep._errors import (
 )
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
+from statekeep._storage import redactions
 from statekeep._storage.catalog import NO_TIMES, TIME_RESOLUTION, RecordUpdater, Times
 from statekeep._storage.erasure import current_guard
 from statekeep._storage.guards import UNGUARDED, Guards, guards_of
@@ -36,8 +36,6 @@ Ts = TypeVarTuple("Ts")
 _OVERHEAD = 4200
 # An operation raises these before it changes anything, so the cache is still right.
 _REFUSALS = (ConflictError, LimitError, NotFoundError)
-# Only runs need it.
-_redactions = lru_cache(partial(import_module, "statekeep._storage.redactions"))
 
 
 class CachedLog:
@@ -144,7 +142,8 @@ class CachedLog:
     def append(self, bodies: Sequence[Body]) -> None:
         """Add records. It counts as activity in the thread catalog."""
         journal, bodies, guards = self.journal, self._as_appended(bodies), self._checked_guards()
-        self._refuse_if_redacted(guards)
+        if guards.erasure or guards.held_lock:
+            redactions.check(self, guards)
         if guards.held_lock:
             self._write_locked(guards, bodies, Times.now())
         elif not self._home or (
@@ -164,8 +163,8 @@ class CachedLog:
         It is activity now, unless `times` gives the original's, or is `NO_TIMES` for upkeep.
         """
         guards = self._checked_guards()
-        if times is not NO_TIMES:
-            self._refuse_if_redacted(guards)
+        if times is not NO_TIMES and (guards.erasure or guards.held_lock):
+            redactions.check(self, guards)
         write = self._write_locked if guards.held_lock else self._write_listed
         write(guards, bodies, times or Times.now(), is_rewrite=True)
 
@@ -289,10 +288,6 @@ class CachedLog:
                 self.namespace.check_runs(unsure)
                 self._note_in(unsure)
         return guards
-
-    def _refuse_if_redacted(self, guards: Guards) -> None:
-        if guards.erasure or guards.held_lock:
-            _redactions().check(self, guards)
 
     def _note_in(self, starts: Sequence[RunStart]) -> None:
         """Let these runs skip the check for an erase, for as long as this log only grows."""
@@ -424,12 +419,15 @@ class CachedLog:
                 if guard and fresh:
                     guard._is_in(self)  # so that it can tell an erasure from another run's write
                 raise
+            has_written = journal.version != before
             if guard:
-                self._follow_journal()
-                guard._saw(self, has_written=journal.version != before)
+                if self._epoch is not journal.epoch:
+                    self._follow_journal()
+                guard._saw(self, has_written=has_written)
             held_lock = self._home and held_lock_on(self._home, self.name)
-            if guard or held_lock:
-                _redactions().note(self, guard, held_lock, epoch, journal.version != before)
+            for start in (guard and guard._start, held_lock and held_lock.start):
+                if start and start.loaded.get(journal.key) is not journal.epoch:
+                    redactions.note(self, start, epoch, has_written)
         except (StaleError, *_REFUSALS) as error:
             self._update_cache()
             if fresh or isinstance(error, ErasedError | LockedError):

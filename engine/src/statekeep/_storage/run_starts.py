@@ -30,6 +30,8 @@ class RunStart:
         self.leases: dict[tuple[str, ...], ListingRead] = {(): ListingRead.now(is_leased=True)}
         #: By key, the epoch of each log that is known not to have been made after an erase.
         self.logs: dict[str, object] = {}
+        #: By key, the epoch that each log had as the run loaded it, or None if that is not known.
+        self.loaded: dict[str, object] = {}
         #: An erase with a later time came after this start.
         self.time = times.latest() if engine.uses_namespaces else times.now()
 
