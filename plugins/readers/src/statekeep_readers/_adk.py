@@ -1,12 +1,18 @@
 """Google's ADK: the conversation holds the events, and the last says how the run ended."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
+from uuid import uuid4
 
 from statekeep import ErrorPart, SavedState, ToolCallPart
 from statekeep.adapter import remembered
-from statekeep.reading import Reader, RunStatus, Stored, read_message
+from statekeep.plugin import Host
+from statekeep.reading import Fork, Reader, RunStatus, Stored, read_message
+from statekeep_readers._cutting import Path, alone
 from statekeep_readers._data import as_dict, as_list, has_fields
+from statekeep_readers._formats.messages import parse
+from statekeep_readers._reader import no_message
 from statekeep_readers._records import Question, from_entries, waiting_on
 
 
@@ -21,6 +27,30 @@ class AdkReader(Reader):
 
     def abandoned(self) -> Sequence[Stored]:
         return [event for event in self._branches[1] if not _rewinds_to(event.value)]
+
+    def siblings(self, message_id: str) -> list[str]:
+        if message_id not in self._siblings:
+            raise no_message(self.conversation.thread_id, message_id)
+        return list(self._siblings[message_id])
+
+    def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
+        entries = self.conversation.entries() if through is None else self._path_to(through)
+        live = {event.id for event in _by_rewinds(from_entries(entries))[0]}
+        kept = [entry for entry in entries if entry.id in live]
+        # The state is the first that is stored, with the changes of only the fork's events.
+        saved = self._load("", self._history()[0].id)
+        head = saved.state
+        for earlier in self.conversation.list_messages(limit=head["event_count"]):
+            for key in _delta(earlier):
+                head["state"].pop(key, None)
+        for delta in (_delta(entry.message) for entry in kept):
+            # These are the user's and the app's, and no part of the session.
+            for key in [key for key in delta if key.startswith(("user:", "app:"))]:
+                del delta[key]
+            head["state"].update(delta)
+        head.update(event_count=len(kept), incarnation=str(uuid4()), may_be_rewound=False)
+        head["last_update_time"] = Host.now() / 1e6
+        return Fork(kept, [alone(saved, head)])
 
     def values(self, saved: SavedState) -> Any:
         return as_dict(saved.state).get("state", saved.state)
@@ -47,6 +77,26 @@ class AdkReader(Reader):
         return None
 
     @remembered
+    def _path(self) -> Path:
+        return ()  # a list of messages in a session's state is the program's own data
+
+    @remembered
+    def _siblings(self) -> dict[str, list[str]]:
+        """By event. One that says nothing, such as a rewind, stands between no others."""
+        children = defaultdict[str | None, list[str]](list)
+        starts: dict[Any, str | None] = {}
+        found, head = {}, None
+        for entry in self.conversation.entries(raw=True):
+            if target := _rewinds_to(entry.message):
+                head = starts.get(target, head)
+            starts.setdefault(as_dict(entry.message).get("invocation_id"), head)
+            found[entry.id] = [entry.id]
+            if not (target or parse(entry.message).is_bookkeeping):
+                found[entry.id] = children[head]
+                children[head].append(head := entry.id)
+        return found
+
+    @remembered
     def _branches(self) -> tuple[list[Stored], list[Stored]]:
         """The live events, and those that are rewinds or were undone by one. Empty if none is."""
         head = as_dict(self.latest and self.latest.state)
@@ -57,6 +107,10 @@ class AdkReader(Reader):
         elif start:
             entries = self.conversation.entries(raw=True)
         return _by_rewinds(from_entries(entries))
+
+
+def _delta(event: Any) -> dict[str, Any]:
+    return as_dict(as_dict(as_dict(event).get("actions")).get("state_delta"))
 
 
 def _rewinds_to(event: Any) -> Any:

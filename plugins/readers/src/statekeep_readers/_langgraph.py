@@ -3,17 +3,22 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from statekeep import SavedState
-from statekeep.reading import MemoryItem, Reader, RunStatus, Stored
-from statekeep_readers._data import as_dict, has_fields
+from statekeep import Checkpoint, MessageEntry, SavedState
+from statekeep.adapter import remembered
+from statekeep.reading import Fork, MemoryItem, Reader, RunStatus, Stored
+from statekeep_readers._cutting import Path, cut_state, value_at
+from statekeep_readers._data import as_dict, as_list, has_fields
 from statekeep_readers._langgraph_channels import (
+    ChannelLists,
     chat_channel,
     is_own_channel,
     replayed,
     with_writes,
 )
+from statekeep_readers._langgraph_fork import self_contained
 from statekeep_readers._langgraph_tasks import Task, has_pending_start, pending_tasks, written_tasks
 from statekeep_readers._records import Question, waiting_on
+from statekeep_readers._tree import Cut, Listing
 
 _STOPPED = (
     "The run has not got past this node, and nothing stored says why. Its process may have ended, "
@@ -87,6 +92,79 @@ class LangGraphReader(Reader):
         return [
             str(n) for n in written if n not in after or repr(after[n]) != repr(before.get(n, ...))
         ]
+
+    def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
+        assert self.latest is not None
+        own = self.latest.checkpoint
+        if through is None:
+            entries, states = self.conversation.entries(), self._self_contained(own)
+        elif tree := self._tree_with(through):
+            own = (cut := tree.cut(through)).state
+            entries, states = self._entries_at(cut, through), self._cut(cut)
+        else:
+            entries = self._path_to(through)
+            return Fork(entries, self._before(entries[-1]))
+        return Fork(entries, [*self._subgraphs_at(own), *states])
+
+    def _cut(self, cut: Cut) -> list[SavedState]:
+        messages = value_at(self._self_contained(cut.holder)[-1].state, self._path)
+        states = self._self_contained(cut.state, keeps_due=cut.is_exact)
+        state, channel = states[-1].state, self._path[1]
+        cut_state(states[-1], self._path, messages, cut)
+        # LangGraph drops a channel that has no version, as this one has before the first message.
+        versions = self._load(cut.holder.track, cut.holder.id).state["channel_versions"]
+        state["channel_versions"].setdefault(channel, versions[channel])
+        return states
+
+    def _before(self, entry: MessageEntry) -> list[SavedState]:
+        """The state as it was when a message was added to the conversation beside it."""
+        earlier = [each for each in self._history() if each.created_at <= entry.created_at]
+        return self._self_contained(earlier[-1]) if earlier else []
+
+    def _self_contained(self, own: Checkpoint, *, keeps_due: bool = True) -> list[SavedState]:
+        name = self.conversation.thread_id
+        lineage = self.checkpointer.lineage(name, track=own.track, checkpoint_id=own.id)
+        return self_contained(self._load(own.track, own.id), lineage, keeps_due=keeps_due)
+
+    def _subgraphs_at(self, own: Checkpoint) -> Iterator[SavedState]:
+        """The states of the subgraphs that remember their earlier calls, as of a checkpoint."""
+        parents: dict[str | None, str | None] = {c.id: c.parent_id for c in self._history()}
+        ancestors, wanted = set(), parents.get(own.id)
+        while wanted and wanted not in ancestors:
+            ancestors.add(wanted)
+            wanted = parents.get(wanted)
+        is_linear = len({*parents.values()}) == len(parents)
+
+        def is_earlier(inner: Checkpoint) -> bool:
+            caller = as_dict(inner.metadata.get("parents")).get(own.track)
+            # Not every step is stored, but ids rise.
+            return caller in ancestors or (
+                is_linear and caller not in parents and inner.id < own.id
+            )
+
+        for track in self.checkpointer.tracks(self.conversation.thread_id):
+            # The track of any other call is named after its task.
+            if track not in ("", own.track) and ":" not in track:
+                for inner in [*filter(is_earlier, self._history(track))][-1:]:
+                    yield from self._self_contained(inner)
+
+    @remembered
+    def _path(self) -> Path:
+        assert self.latest is not None
+        saved = self.restore(self.latest)
+        channel, values = chat_channel(saved), self.values(saved)
+        path = self._path_in(values) or ((channel,) if channel in values else ())
+        return ("channel_values", *path) if path else ()
+
+    def _listings(self) -> Iterator[Listing]:
+        history, path = self._history(), self._path
+        lists = ChannelLists(history, path[1])
+        for saved, parent_id in self._walk(history):
+            messages = as_list(value_at(saved.state, path)) if path[2:] else lists.next(saved)
+            source = saved.checkpoint.metadata.get("source")
+            yield Listing(
+                saved.checkpoint, messages, parent_id, source == "update", source == "input"
+            )
 
     def _messages_at(self, saved: SavedState) -> list[Any]:
         channel = chat_channel(saved := self.restore(saved))

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from statekeep import SavedState
-from statekeep.reading import Reader, RunStatus, Stored
+from statekeep.adapter import remembered
+from statekeep.reading import Fork, Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, has_fields
+from statekeep_readers._formats.messages import own_id
 
 
 class PyAgenityReader(Reader):
@@ -13,11 +15,22 @@ class PyAgenityReader(Reader):
         return has_fields(latest.state, "context", "execution_meta")
 
     def with_conversation(self, found: Sequence[Stored]) -> Sequence[Stored] | None:
-        # Where the framework writes the conversation, a message that it lacks has been deleted.
-        for first in self.conversation.entries(limit=1, raw=True):
-            if first.id == str(as_dict(first.message).get("message_id")):
-                return None
-        return super().with_conversation(found)
+        return None if self._writes_conversation else super().with_conversation(found)
+
+    def with_removed(self, live: Sequence[Stored]) -> Sequence[Stored]:
+        return live if self._writes_conversation else super().with_removed(live)
+
+    def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
+        entries, states, _ = super().fork(new_thread_id, through, owner)
+        # The conversation keeps what was edited out of the context, whichever branch that was on.
+        tree = self._tree_with(through) if through else next(iter(self._trees), None)
+        others = {own_id(stored.value) for stored in tree.abandoned(through)} if tree else ()
+        return Fork(
+            [entry for entry in entries if entry.id not in others],
+            # The other tracks are a run's: its cached state, and its tools' results.
+            [saved for saved in states if not saved.checkpoint.track] or states,
+            None if owner is None else {"owner": owner},
+        )
 
     def status(self) -> RunStatus | None:
         meta = as_dict(as_dict(self.latest and self.latest.state).get("execution_meta"))
@@ -38,3 +51,9 @@ class PyAgenityReader(Reader):
     def nodes(self, saved: SavedState, parent: SavedState | None) -> list[str]:
         node = as_dict(as_dict(saved.state).get("execution_meta")).get("current_node")
         return [node] if isinstance(node, str) else []
+
+    @remembered
+    def _writes_conversation(self) -> bool:
+        """Where the framework writes the conversation, a message that it lacks has been deleted."""
+        first = self.conversation.entries(limit=1, raw=True)
+        return any(each.id == str(as_dict(each.message).get("message_id")) for each in first)

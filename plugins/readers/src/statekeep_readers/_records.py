@@ -1,12 +1,12 @@
 """What reading a thread gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from statekeep import MessageEntry, ToolCallPart, ToolResultPart, TranscriptMessage
+from statekeep import MessageEntry, SavedState, ToolCallPart, ToolResultPart, TranscriptMessage
 
 
 class Stored(NamedTuple):
@@ -22,6 +22,16 @@ class Stored(NamedTuple):
 
 def from_entries(entries: Iterable[MessageEntry]) -> list[Stored]:
     return [Stored(entry.message, entry.id, entry.created_at) for entry in entries]
+
+
+class Fork(NamedTuple):
+    """All that a fork stores in its new thread."""
+
+    entries: Sequence[MessageEntry] = ()
+    #: Each is saved under its checkpoint's id, track, parent and metadata, in this order.
+    states: Sequence[SavedState] = ()
+    #: The thread's own.
+    metadata: Mapping[str, Any] | None = None
 
 
 class RunStatus(BaseModel, frozen=True, extra="forbid", defer_build=True):

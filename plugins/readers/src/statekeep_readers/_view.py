@@ -1,8 +1,8 @@
 """One thread, as whichever reader recognises it sees it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from statekeep import (
     Checkpoint,
@@ -12,7 +12,14 @@ from statekeep import (
     SavedState,
     TranscriptMessage,
 )
-from statekeep.adapter import check_counts, get_status, remembered, stream_twin, twin
+from statekeep.adapter import (
+    WrongTypeError,
+    check_counts,
+    get_status,
+    remembered,
+    stream_twin,
+    twin,
+)
 from statekeep_readers._plugins import installed
 from statekeep_readers._reader import Reader
 from statekeep_readers._records import Match, Place, RunStatus, Stored, ToolUse, from_entries
@@ -27,6 +34,7 @@ from statekeep_readers._transcript import (
     with_ids,
 )
 
+T = TypeVar("T")
 _CONTEXT = 60
 
 
@@ -80,6 +88,34 @@ class ThreadView:
     def abandoned(self) -> list[TranscriptMessage]:
         """Messages that are stored, though the thread has since gone another way."""
         return numbered(with_ids(self._reader.abandoned()))
+
+    def with_removed(self) -> list[TranscriptMessage]:
+        """`messages`, and in their places those that trimming or a summary took."""
+        return numbered(self._reader.with_removed(self.stored()))
+
+    def siblings(self, message_id: str) -> list[str]:
+        """The ids of the messages that have the same parent, oldest first, itself included.
+
+        The view reads the thread's branches once, so ask the same view about a whole page.
+
+        Raises:
+            NotFoundError: No branch has such a message.
+        """
+        try:
+            return at_message(self._reader.siblings, message_id)
+        except NotFoundError:
+            # A step that has not ended has messages that are in no checkpoint yet.
+            if any(message.id == message_id for message in self.messages()):
+                return [message_id]
+            raise
+
+    def branch_end(self, message_id: str) -> Checkpoint:
+        """The last checkpoint of the newest branch through one of the state's messages.
+
+        Raises:
+            NotFoundError: No checkpoint has such a message.
+        """
+        return at_message(self._reader.branch_end, message_id)
 
     def tool_uses(self, messages: Sequence[TranscriptMessage]) -> list[ToolUse]:
         """Each call and result in these messages, with its other half, however far off that is."""
@@ -177,6 +213,9 @@ class ThreadView:
     astored = twin(stored)
     amessages = twin(messages)
     aabandoned = twin(abandoned)
+    awith_removed = twin(with_removed)
+    asiblings = twin(siblings)
+    abranch_end = twin(branch_end)
     atool_uses = twin(tool_uses)
     asearch = stream_twin(search)
     astatus = twin(status)
@@ -244,6 +283,20 @@ class ThreadView:
                 after = text[stop : stop + _CONTEXT] + "…" * (stop + _CONTEXT < len(text))
                 return [Match(self._thread_id, where, before, text[start:stop], after, place)]
         return []
+
+
+def at_message(call: Callable[[str], T], message_id: str) -> T:
+    """Call it with the id of a stored message, which a transcript may show as several."""
+    if not isinstance(message_id, str):
+        raise WrongTypeError(f"A message id must be a string, not {type(message_id).__name__}.")
+    try:
+        return call(message_id)
+    except NotFoundError:
+        whole, _, number = message_id.rpartition("/")
+        if whole and number.isdigit():
+            with suppress(NotFoundError):
+                return call(whole)
+        raise
 
 
 def _texts_of_each(values: Iterable[Any]) -> Iterator[str]:

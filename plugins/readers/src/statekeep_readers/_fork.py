@@ -1,0 +1,112 @@
+"""Storing a fork: its files, its owner, its conversation and, last, its state.
+
+No transaction covers them all. So the new thread is locked, and a row notes what is to be written
+until all of it has been. A fork that finds such a row takes the thread for a killed fork's.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from statekeep import ConflictError, Keep, MessageEntry, NotFoundError
+from statekeep.adapter import WrongTypeError, verbatim
+from statekeep.plugin import Host, Rows
+from statekeep_readers._fork_files import ThreadFiles
+from statekeep_readers._records import Fork
+from statekeep_readers._view import ThreadView, at_message
+
+# A repeat waits this long for the lock of a fork that was killed.
+_LOCK_SECONDS = 5
+
+
+def fork_thread(
+    keep: Keep,
+    thread_id: str,
+    new_thread_id: str,
+    through: str | None,
+    to: Keep | None,
+    owner: str | None,
+) -> None:
+    if not isinstance(to, Keep | None):
+        raise WrongTypeError(f"to must be a Keep, not {type(to).__name__}. Open it first.")
+    if not isinstance(owner, str | None):
+        raise WrongTypeError(f"owner must be a string, not {type(owner).__name__}.")
+    source, target = verbatim(keep), _Target(verbatim(to or keep), new_thread_id)
+    target.check_is_free()
+    view = ThreadView(source, thread_id, None)
+    plan = partial(view.reader().fork, new_thread_id, owner=owner)
+    fork = plan(None) if through is None else at_message(plan, through)
+    if not (fork.entries or fork.states):
+        raise NotFoundError(f"The thread {thread_id!r} has no messages or state to fork.")
+    files = ThreadFiles(view, thread_id, _contents(fork), is_cut=through is not None)
+    with target.keep.lock(new_thread_id, ttl=_LOCK_SECONDS, wait=3 * _LOCK_SECONDS):
+        target.write(fork, files, owner)
+
+
+class _Target:
+    def __init__(self, keep: Keep, thread_id: str) -> None:
+        self.keep, self._id = keep, thread_id
+        self._threads, self._conversation = keep.checkpointer, keep.conversation(thread_id)
+        self._notes = Rows(keep, "forks", derived=True)
+        self._name = self._digest([thread_id])
+
+    def check_is_free(self) -> bool:
+        """Return whether a killed fork left something, which nobody has added to since."""
+        tracks = self._threads.tracks(self._id)
+        if not (
+            tracks or self._conversation.count() or self._threads.get_thread(self._id, raw=True)
+        ):
+            return self._notes.get(self._name) is not None
+        if note := self._notes.get(self._name):
+            histories = (self._threads.history(self._id, track=t, raw=True) for t in tracks)
+            found = [checkpoint.id for history in histories for checkpoint in history]
+            if entries := self._conversation.entries(raw=True):
+                found.append(self._digest([entry.id for entry in entries]))
+            if {*found} <= {*note.value}:
+                return True
+        raise ConflictError(f"The thread {self._id!r} already exists. Fork to a new id.")
+
+    def write(self, fork: Fork, files: ThreadFiles, owner: str | None) -> None:
+        if self.check_is_free():
+            self._threads.delete_thread(self._id)
+        ids = [saved.checkpoint.id for saved in fork.states]
+        self._notes.put(self._name, [*ids, self._digest([entry.id for entry in fork.entries])])
+        # Before any message, so that no crash leaves one that anyone may read.
+        if owner is not None or fork.metadata:
+            self._threads.update_thread(self._id, owner=owner, metadata=fork.metadata)
+        with_new_ids = files.carry(self.keep, self._id)
+        if fork.entries:
+            self._conversation.update_from_state(with_new_ids(_serialized(fork.entries)))
+        for saved in fork.states:
+            checkpoint = saved.checkpoint
+            self._threads.save_state(
+                self._id,
+                with_new_ids(saved.state),
+                metadata=checkpoint.metadata,
+                track=checkpoint.track,
+                checkpoint_id=checkpoint.id,
+                parent_id=checkpoint.parent_id,
+                needs_parent=checkpoint.needs_parent,
+                attachments=with_new_ids(saved.attachments),
+            )
+        self._notes.delete(self._name)
+
+    def _digest(self, ids: Sequence[str]) -> str:
+        hasher = Host(self.keep).hasher()
+        hasher.update(ascii(ids).encode())
+        return hasher.hexdigest()
+
+
+def _contents(fork: Fork) -> list[Any]:
+    messages = [[entry.message, entry.metadata] for entry in fork.entries]
+    return [*messages, *([saved.state, saved.attachments] for saved in fork.states)]
+
+
+def _serialized(entries: Sequence[MessageEntry]) -> dict[str, Any]:
+    return {
+        "messages": [entry.message for entry in entries],
+        "entries": [
+            {"id": each.id, "created_at": each.created_at.isoformat(), "metadata": each.metadata}
+            for each in entries
+        ],
+    }

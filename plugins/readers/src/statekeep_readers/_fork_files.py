@@ -1,0 +1,62 @@
+"""The files that go with a fork: those of its thread that it names by id."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from statekeep import Keep, PluginError
+from statekeep.adapter import is_same_namespace
+from statekeep.plugin import Host, SharedRows
+from statekeep_readers._view import ThreadView
+
+if TYPE_CHECKING:
+    from statekeep_files import FileInfo, Files
+
+
+class ThreadFiles:
+    def __init__(
+        self, view: ThreadView, thread_id: str, contents: Iterable[Any], *, is_cut: bool
+    ) -> None:
+        self._keep = view.keep
+        self._wanted: list[FileInfo] = []
+        if not SharedRows(view.keep, "files").hold_names(thread_id=thread_id):
+            return
+        files = _files_of(view.keep).list(thread_id)
+        data = b"".join(Host(view.keep).encode(each, "the fork") for each in contents)
+        named = [file for file in files if file.id.encode() in data]
+        # A file that nothing names may be any message's, so it goes only if they all do.
+        takes_all = named == files or not (
+            is_cut or view.abandoned() or len(view.with_removed()) > len(view.messages())
+        )
+        self._wanted = files if takes_all else named
+
+    def carry(self, target: Keep, thread_id: str) -> Callable[[Any], Any]:
+        """Give a thread the files. Return a function that puts their ids there into a value."""
+        new_ids = {}
+        for file in self._wanted:
+            if is_same_namespace(self._keep, target):
+                _files_of(target).link(file.id, thread_id)
+                continue
+            with _files_of(self._keep).open(file.id) as stream:
+                about: dict[str, Any] = {"name": file.name, "mime_type": file.mime_type}
+                copy = _files_of(target, file.size).put(stream, thread_id=thread_id, **about)
+            new_ids[file.id.encode()] = copy.id.encode()
+
+        def with_new_ids(value: Any) -> Any:
+            # All ids have one length, so they can be swapped in the bytes, whatever holds them.
+            data = Host(target).encode(value, "the fork")
+            for old, new in new_ids.items():
+                data = data.replace(old, new)
+            return Host(target).decode(data, "the fork")
+
+        return with_new_ids if new_ids else lambda value: value
+
+
+def _files_of(keep: Keep, max_size: int = 0) -> "Files":
+    try:
+        from statekeep_files import Files  # noqa: PLC0415 (it is an extra)
+    except ImportError:
+        raise PluginError(
+            "The thread has files, and forking those needs statekeep[files]: in statekeep's "
+            'checkout, run pip install ".[files]".'
+        ) from None
+    return Files(keep, max_size=max_size)
