@@ -42,6 +42,7 @@ from statekeep_adapters.langgraph._listing import made_by, search
 from statekeep_adapters.langgraph._owner import KeepOwner
 from statekeep_adapters.langgraph._status import has_nodes_due, shown_by
 from statekeep_adapters.langgraph._strict_source import strict
+from statekeep_adapters.langgraph._switching import switch_branch
 from statekeep_adapters.langgraph._tenants import NamespaceSource, checked_source, thread_in
 from statekeep_adapters.langgraph._thread_owners import (
     OwnerSource,
@@ -257,6 +258,19 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
             history["writes"].reverse()
         return histories
 
+    def switch_to(self, config: RunnableConfig, message_id: str) -> RunnableConfig:
+        """Make the newest branch through a message the live one, and return the config of its end.
+
+        The next run that names only the thread goes on from there.
+
+        Raises:
+            NotFoundError: No checkpoint of the thread has such a message.
+        """
+        thread, place, keep = self._locate(config)
+        self._check_owner(keep.checkpointer, place.thread_id, config)
+        switch = partial(switch_branch, keep, place, message_id)
+        return place.at(self._runs.start(thread, switch)[0]).config()
+
     def get_next_version(self, current: str | None, channel: None) -> Any:
         return next_version(current)
 
@@ -349,6 +363,7 @@ class StatekeepSaver(KeepOwner, BaseCheckpointSaver[str]):
     aput_writes = twin(put_writes, queue=_by_config)
     aget_transcript = twin(get_transcript, queue=_by_config)
     aget_delta_channel_history = twin(get_delta_channel_history, queue=_by_config)
+    aswitch_to = twin(switch_to, queue=_by_config)
     adelete_thread = twin(delete_thread, queue=_by_id)
     adelete_for_runs = twin(delete_for_runs)
     acopy_thread = twin(copy_thread, queue=_by_id)

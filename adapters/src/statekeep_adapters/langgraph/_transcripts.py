@@ -93,6 +93,17 @@ def put(
             return
 
 
+def as_newest(checkpointer: Checkpointer, draft: Draft) -> Draft:
+    """For a copy of an older checkpoint, whose pointers do not know of later entries."""
+    if KEY not in draft.metadata:
+        return draft
+    track, pointers = Track(checkpointer, draft.parent), {}
+    for channel, parts in draft.metadata[KEY].items():
+        own = Pointer(*parts)
+        pointers[channel] = list(own._replace(last=(track.newest(own.transcript_id) or own).last))
+    return draft._replace(metadata={**draft.metadata, KEY: pointers})
+
+
 class Track:
     """The transcripts of one checkpoint namespace. It reads only as far back as it must."""
 
@@ -107,10 +118,13 @@ class Track:
 
     def read(self, ref: TranscriptRef) -> Transcript:
         entries = self._entries(ref.transcript_id, ref.head)
-        known = self._newest(ref.transcript_id)
+        known = self.newest(ref.transcript_id)
         floor = known.fork[1] if known and known.fork else 0
         has_later = known is not None and known.last > max(ref.head, floor)
         return Transcript(ref.transcript_id, entries, has_later)
+
+    def newest(self, transcript_id: str) -> Pointer | None:
+        return next((pointer for _, _, pointer in self._mentions(transcript_id)), None)
 
     def apply(
         self, draft: Draft, writes: Mapping[str, TranscriptWrite], changed: Collection[str]
@@ -131,7 +145,7 @@ class Track:
     def _apply(self, write: TranscriptWrite, heads: dict[str, int], *, is_carried: bool) -> Held:
         name, base, head = write[:3]
         fork = _fork_of(write)
-        known = self._newest(name)
+        known = self.newest(name)
         if known and fork and fork != known.fork:
             raise _broken(write, "its fork point differs from the stored one")
         if is_carried:
@@ -171,9 +185,6 @@ class Track:
             for channel, pointer in _pointers(checkpoint).items():
                 if pointer.transcript_id == transcript_id:
                     yield checkpoint.id, channel, pointer
-
-    def _newest(self, transcript_id: str) -> Pointer | None:
-        return next((pointer for _, _, pointer in self._mentions(transcript_id)), None)
 
     def _entries(self, transcript_id: str, head: int) -> list[TranscriptEntry]:
         if head == 0:
