@@ -9,10 +9,10 @@ from statekeep import ErrorPart, SavedState, ToolCallPart
 from statekeep.adapter import remembered
 from statekeep.plugin import Host
 from statekeep.reading import Fork, Reader, RunStatus, Stored, read_message
-from statekeep_readers._cutting import Path, alone
+from statekeep_readers._cutting import alone
 from statekeep_readers._data import as_dict, as_list, has_fields
 from statekeep_readers._formats.messages import parse
-from statekeep_readers._reader import no_message
+from statekeep_readers._paths import Path
 from statekeep_readers._records import Question, from_entries, waiting_on
 
 
@@ -28,17 +28,15 @@ class AdkReader(Reader):
     def abandoned(self) -> Sequence[Stored]:
         return [event for event in self._branches[1] if not _rewinds_to(event.value)]
 
-    def siblings(self, message_id: str) -> list[str]:
-        if message_id not in self._siblings:
-            raise no_message(self.conversation.thread_id, message_id)
-        return list(self._siblings[message_id])
+    def siblings_of(self, message_ids: Sequence[str]) -> dict[str, list[str]]:
+        return {id: self._siblings[id] for id in message_ids if id in self._siblings}
 
     def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
-        entries = self.conversation.entries() if through is None else self._path_to(through)
+        entries = self._source.path_to(through)
         live = {event.id for event in _by_rewinds(from_entries(entries))[0]}
         kept = [entry for entry in entries if entry.id in live]
         # The state is the first that is stored, with the changes of only the fork's events.
-        saved = self._load("", self._history()[0].id)
+        saved = self._source.load("", self._history()[0].id)
         head = saved.state
         for earlier in self.conversation.list_messages(limit=head["event_count"]):
             for key in _delta(earlier):

@@ -6,8 +6,9 @@ from uuid import uuid4
 from statekeep import SavedState
 from statekeep.adapter import remembered
 from statekeep.reading import Fork, Reader, RunStatus, Stored
-from statekeep_readers._cutting import Path, alone
+from statekeep_readers._cutting import alone
 from statekeep_readers._data import as_dict, has_fields
+from statekeep_readers._paths import Path
 from statekeep_readers._records import Question, waiting_on
 
 
@@ -35,9 +36,9 @@ class WorkflowReader(Reader):
 
     def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
         if through is not None:
-            return Fork(self._path_to(through))
+            return Fork(self._source.path_to(through))
         # A checkpoint is asked for by its id alone, so the fork's needs one of its own.
-        saved, new_id = self._load("", None), str(uuid4())
+        saved, new_id = self._source.load(""), str(uuid4())
         saved.state.update(
             workflow_name=new_thread_id, checkpoint_id=new_id, previous_checkpoint_id=None
         )

@@ -5,22 +5,15 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from statekeep import ConflictError, EncodingError, SavedState, jsonable
+from statekeep import SavedState, jsonable
 from statekeep_readers._formats.messages import parse
+from statekeep_readers._paths import Path, put_messages
 from statekeep_readers._search import texts_of
 from statekeep_readers._tree import Cut
 
-#: The keys that lead from a state to its list of messages.
-Path = tuple[Any, ...]
 _ID_FIELDS = ("id", "thread_id", "session_id", "_session_id", "conversation_id", "context_id")
 # A shorter text is in any state by chance.
 _SHORTEST = 4
-
-
-def value_at(state: Any, path: Path) -> Any:
-    for key in path:
-        state = state.get(key) if isinstance(state, dict) else None
-    return state
 
 
 def cut_state(saved: SavedState, path: Path, messages: Iterable[Any], cut: Cut) -> SavedState:
@@ -28,21 +21,6 @@ def cut_state(saved: SavedState, path: Path, messages: Iterable[Any], cut: Cut) 
     without_quotes(saved.state, texts_only_in(cut.later, cut.kept))
     put_messages(saved.state, path, islice(messages, len(cut.kept)))
     return saved
-
-
-def put_messages(state: Any, path: Path, messages: Iterable[Any]) -> None:
-    holder = state
-    for key in path[:-1]:
-        holder = holder.setdefault(key, {}) if isinstance(holder, dict) else None
-    if not isinstance(holder, dict):
-        raise EncodingError(
-            "The state's messages are in a value that cannot be cut without its class."
-        )
-    old = holder.get(path[-1])
-    if isinstance(old, deque):
-        holder[path[-1]] = deque(messages, old.maxlen)
-    else:
-        holder[path[-1]] = tuple(messages) if isinstance(old, tuple) else list(messages)
 
 
 def rename(state: Any, thread_id: str, new_thread_id: str, levels: int = 2) -> None:
@@ -82,12 +60,6 @@ def alone(saved: SavedState, state: Any, metadata: Any = None, **header: Any) ->
     header = {"parent_id": None, "needs_parent": False, "metadata": metadata or {}, **header}
     checkpoint = saved.checkpoint.model_copy(update=header)
     return saved.model_copy(update={"checkpoint": checkpoint, "state": state, "attachments": {}})
-
-
-def still_there(saved: SavedState | None) -> SavedState:
-    if saved is None:
-        raise ConflictError("A checkpoint was removed while its thread was forked. Fork it again.")
-    return saved
 
 
 def _texts(messages: Iterable[Any]) -> Iterable[str]:

@@ -75,8 +75,12 @@ class _Target:
         if owner is not None or fork.metadata:
             self._threads.update_thread(self._id, owner=owner, metadata=fork.metadata)
         with_new_ids = files.carry(self.keep, self._id)
+        # A program that takes no lock may have begun to use the id. Nothing of its own is replaced.
+        self.check_is_free()
         if fork.entries:
-            self._conversation.update_from_state(with_new_ids(_serialized(fork.entries)))
+            self._conversation.update_from_state(
+                with_new_ids(_serialized(fork.entries)), merge=True
+            )
         for saved in fork.states:
             checkpoint = saved.checkpoint
             self._threads.save_state(
@@ -86,6 +90,7 @@ class _Target:
                 track=checkpoint.track,
                 checkpoint_id=checkpoint.id,
                 parent_id=checkpoint.parent_id,
+                if_latest=checkpoint.parent_id,
                 needs_parent=checkpoint.needs_parent,
                 attachments=with_new_ids(saved.attachments),
             )

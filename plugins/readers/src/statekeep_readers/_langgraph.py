@@ -6,8 +6,8 @@ from typing import Any
 from statekeep import Checkpoint, MessageEntry, SavedState
 from statekeep.adapter import remembered
 from statekeep.reading import Fork, MemoryItem, Reader, RunStatus, Stored
-from statekeep_readers._cutting import Path, cut_state, value_at
-from statekeep_readers._data import as_dict, as_list, has_fields
+from statekeep_readers._cutting import cut_state
+from statekeep_readers._data import as_dict, has_fields
 from statekeep_readers._langgraph_channels import (
     ChannelLists,
     chat_channel,
@@ -17,6 +17,7 @@ from statekeep_readers._langgraph_channels import (
 )
 from statekeep_readers._langgraph_fork import self_contained
 from statekeep_readers._langgraph_tasks import Task, has_pending_start, pending_tasks, written_tasks
+from statekeep_readers._paths import Path, messages_at, path_in
 from statekeep_readers._records import Question, waiting_on
 from statekeep_readers._tree import Cut, Listing
 
@@ -100,19 +101,19 @@ class LangGraphReader(Reader):
             entries, states = self.conversation.entries(), self._self_contained(own)
         elif tree := self._tree_with(through):
             own = (cut := tree.cut(through)).state
-            entries, states = self._entries_at(cut, through), self._cut(cut)
+            entries, states = self._source.entries_at(cut, through), self._cut(cut)
         else:
-            entries = self._path_to(through)
+            entries = self._source.path_to(through)
             return Fork(entries, self._before(entries[-1]))
         return Fork(entries, [*self._subgraphs_at(own), *states])
 
     def _cut(self, cut: Cut) -> list[SavedState]:
-        messages = value_at(self._self_contained(cut.holder)[-1].state, self._path)
+        messages = messages_at(self._self_contained(cut.holder)[-1].state, self._path)
         states = self._self_contained(cut.state, keeps_due=cut.is_exact)
         state, channel = states[-1].state, self._path[1]
         cut_state(states[-1], self._path, messages, cut)
         # LangGraph drops a channel that has no version, as this one has before the first message.
-        versions = self._load(cut.holder.track, cut.holder.id).state["channel_versions"]
+        versions = self._source.load(cut.holder.track, cut.holder.id).state["channel_versions"]
         state["channel_versions"].setdefault(channel, versions[channel])
         return states
 
@@ -124,7 +125,7 @@ class LangGraphReader(Reader):
     def _self_contained(self, own: Checkpoint, *, keeps_due: bool = True) -> list[SavedState]:
         name = self.conversation.thread_id
         lineage = self.checkpointer.lineage(name, track=own.track, checkpoint_id=own.id)
-        return self_contained(self._load(own.track, own.id), lineage, keeps_due=keeps_due)
+        return self_contained(self._source.load(own.track, own.id), lineage, keeps_due=keeps_due)
 
     def _subgraphs_at(self, own: Checkpoint) -> Iterator[SavedState]:
         """The states of the subgraphs that remember their earlier calls, as of a checkpoint."""
@@ -153,14 +154,14 @@ class LangGraphReader(Reader):
         assert self.latest is not None
         saved = self.restore(self.latest)
         channel, values = chat_channel(saved), self.values(saved)
-        path = self._path_in(values) or ((channel,) if channel in values else ())
+        path = path_in(values) or ((channel,) if channel in values else ())
         return ("channel_values", *path) if path else ()
 
     def _listings(self) -> Iterator[Listing]:
         history, path = self._history(), self._path
         lists = ChannelLists(history, path[1])
         for saved, parent_id in self._walk(history):
-            messages = as_list(value_at(saved.state, path)) if path[2:] else lists.next(saved)
+            messages = messages_at(saved.state, path) if path[2:] else lists.next(saved)
             source = saved.checkpoint.metadata.get("source")
             yield Listing(
                 saved.checkpoint, messages, parent_id, source == "update", source == "input"

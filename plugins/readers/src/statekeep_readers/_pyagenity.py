@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from statekeep import SavedState
+from statekeep import MessageEntry, SavedState
 from statekeep.adapter import remembered
 from statekeep.reading import Fork, Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, has_fields
 from statekeep_readers._formats.messages import own_id
+from statekeep_readers._paths import messages_at
 
 
 class PyAgenityReader(Reader):
@@ -22,15 +23,20 @@ class PyAgenityReader(Reader):
 
     def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
         entries, states, _ = super().fork(new_thread_id, through, owner)
-        # The conversation keeps what was edited out of the context, whichever branch that was on.
+        # The other tracks are a run's: its cached state, and its tools' results.
+        states = [saved for saved in states if not saved.checkpoint.track] or states
         tree = self._tree_with(through) if through else next(iter(self._trees), None)
-        others = {own_id(stored.value) for stored in tree.abandoned(through)} if tree else ()
-        return Fork(
-            [entry for entry in entries if entry.id not in others],
-            # The other tracks are a run's: its cached state, and its tools' results.
-            [saved for saved in states if not saved.checkpoint.track] or states,
-            None if owner is None else {"owner": owner},
-        )
+        if tree and self._writes_conversation:
+            # An edit of the context leaves the conversation as it is, or deletes from it.
+            others = {own_id(stored.value) for stored in tree.abandoned(through)}
+            missing = {own_id(s.value) for s in tree.abandoned()} - {each.id for each in entries}
+            now = states[0].checkpoint.created_at
+            entries = [entry for entry in entries if entry.id not in others] + [
+                MessageEntry(id=name, message=message, created_at=now, metadata={})
+                for message in messages_at(states[0].state, self._path)
+                if (name := own_id(message)) and name in missing
+            ]
+        return Fork(entries, states, None if owner is None else {"owner": owner})
 
     def status(self) -> RunStatus | None:
         meta = as_dict(as_dict(self.latest and self.latest.state).get("execution_meta"))

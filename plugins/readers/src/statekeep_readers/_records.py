@@ -28,7 +28,7 @@ class Fork(NamedTuple):
     """All that a fork stores in its new thread."""
 
     entries: Sequence[MessageEntry] = ()
-    #: Each is saved under its checkpoint's id, track, parent and metadata, in this order.
+    #: Each is saved with its checkpoint's id and metadata, after its parent if it has one.
     states: Sequence[SavedState] = ()
     #: The thread's own.
     metadata: Mapping[str, Any] | None = None

@@ -10,9 +10,11 @@ from typing import Any
 from statekeep import SavedState
 from statekeep.adapter import remembered
 from statekeep.reading import Fork, Reader, RunStatus, Stored
-from statekeep_readers._cutting import alone, cut_state, value_at
+from statekeep_readers._cutting import alone, cut_state
 from statekeep_readers._data import as_dict, as_list
+from statekeep_readers._paths import messages_at
 from statekeep_readers._records import Question, waiting_on
+from statekeep_readers._strands_archive import inline_entries, referenced, with_archived
 from statekeep_readers._tree import Cut, Listing, MessageTree
 
 _TRACK = re.compile(r"(?:\w+/)?scopes/(?:agent|multiAgent)/([^/]+)/(.*)", re.DOTALL)
@@ -56,38 +58,67 @@ class StrandsReader(Reader):
     def values(self, saved: SavedState) -> Any:
         return as_dict(saved.state).get("data", saved.state)
 
+    def with_removed(self, live: Sequence[Stored]) -> Sequence[Stored]:
+        name, agents = self.conversation.thread_id, list(self._agents())
+
+        def read(key: str) -> Any:
+            for _, track, data in agents:
+                where = _archive_of(track) + key
+                if saved := self.checkpointer.load_checkpoint(name, track=where, raw=True):
+                    return self.restore(saved).state
+                if key in (inline := inline_entries(data)):
+                    return inline[key]
+            return None
+
+        return with_archived(super().with_removed(live), read)
+
     def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
         tracks = self.checkpointer.tracks(self.conversation.thread_id)
         if through and (tree := self._tree_with(through)):
             cut = tree.cut(through)
-            entries, saved = self._entries_at(cut, through), self._snapshot_at(cut)
+            entries, saved = self._source.entries_at(cut, through), self._snapshot_at(cut)
             is_known = not (cut.later or tree.abandoned())
             others = (
-                self._tracks_at(cut.state.created_at, saved.checkpoint.track) if is_known else []
+                self._source.tracks_at(cut.state.created_at, saved.checkpoint.track)
+                if is_known
+                else []
             )
             states = [*others, saved]
         elif through:
-            entries = self._path_to(through)
-            states = self._tracks_at(entries[-1].created_at)
+            entries = self._source.path_to(through)
+            states = self._source.tracks_at(entries[-1].created_at)
         else:
-            entries, states = self.conversation.entries(), [self._load(t, None) for t in tracks]
-        states = [saved for saved in states if saved.checkpoint.track.endswith(_LATEST)]
-        # A result that was moved out of the context is named, in its message, by its key's end.
-        text = b"".join(saved.state for saved in states)
-        archived = (track for track in tracks if track.startswith("context/"))
-        named = [self._load(t, None) for t in archived if t.rpartition("/")[2].encode() in text]
+            entries, states = self.conversation.entries(), [self._source.load(t) for t in tracks]
         # A session's transcript has its agents in the order in which they last saved.
         states.sort(key=lambda saved: saved.checkpoint.created_at)
-        return Fork(entries, [alone(saved, saved.state) for saved in [*named, *states]])
+        latest = (saved for saved in states if saved.checkpoint.track.endswith(_LATEST))
+        return Fork(
+            entries, [each for saved in latest for each in self._with_own_archive(saved, tracks)]
+        )
+
+    def _with_own_archive(self, saved: SavedState, tracks: list[str]) -> list[SavedState]:
+        """A snapshot, after those of its agent's archived entries that its messages lead to."""
+        snapshot = self.restore(saved).state
+        data = as_dict(as_dict(snapshot).get("data"))
+        messages, inline = data.get("messages"), inline_entries(data)
+        for key in inline.keys() - referenced(inline, messages, lambda k: json.dumps(inline[k])):
+            del inline[key]
+        folder = _archive_of(saved.checkpoint.track)
+        own = {track: self._source.load(track) for track in tracks if track.startswith(folder)}
+        named = referenced(own, messages, lambda track: own[track].state.decode(errors="replace"))
+        state = _packed(snapshot) if data else saved.state
+        return [*(alone(own[track], own[track].state) for track in named), alone(saved, state)]
 
     def _snapshot_at(self, cut: Cut) -> SavedState:
-        holder, saved = (self.restore(self._load(c.track, c.id)) for c in (cut.holder, cut.state))
-        cut_state(saved, _MESSAGES, value_at(holder.state, _MESSAGES), cut)
+        holder, saved = (
+            self.restore(self._source.load(c.track, c.id)) for c in (cut.holder, cut.state)
+        )
+        cut_state(saved, _MESSAGES, messages_at(holder.state, _MESSAGES), cut)
         # The model's service may know later messages, and an interrupt may be about one.
         for name in ["model_state"] if cut.is_exact else ["model_state", "interrupt_state"]:
             saved.state["data"].pop(name, None)
         track = saved.checkpoint.track.replace(_IMMUTABLE, _LATEST)
-        return alone(saved, json.dumps(saved.state).encode(), track=track)
+        return alone(saved, _packed(saved.state), track=track)
 
     @remembered
     def _trees(self) -> list[MessageTree]:
@@ -114,6 +145,15 @@ class StrandsReader(Reader):
             yield agent, saved.checkpoint.track, as_dict(self.values(self.restore(saved)))
 
 
+def _archive_of(track: str) -> str:
+    """How the tracks of an agent's archive start, given that of its snapshots."""
+    return "context/" + "/".join(track[track.index("scopes/") :].split("/")[:3]) + "/"
+
+
+def _packed(snapshot: Any) -> bytes:
+    return json.dumps(snapshot, ensure_ascii=False).encode(errors="backslashreplace")
+
+
 class _MessageLists:
     """The messages of one snapshot after another. Those that the last one had are parsed once."""
 
@@ -124,7 +164,7 @@ class _MessageLists:
     def next(self, snapshot: bytes) -> list[Any]:
         with suppress(TypeError, ValueError, RecursionError):
             if not (found := _LIST_START.search(snapshot)):
-                return as_list(value_at(json.loads(snapshot), _MESSAGES))
+                return messages_at(json.loads(snapshot), _MESSAGES)
             if not snapshot.startswith(self._text, start := found.end()):
                 self._messages, self._text = [], b""
             rest = snapshot[start + len(self._text) :].decode()

@@ -107,7 +107,7 @@ class MessageTree:
 
     def removed(self) -> Iterator[tuple[list[Stored], Any]]:
         """Yield each run of removed messages, and the live one that follows it, or else None."""
-        live, run = dict(zip(self._live, self._values, strict=True)), []
+        live, run = dict(zip(self._live, self._values, strict=True)), list[Stored]()
         for node in _branch(self._latest):
             if node in live:
                 yield run, live[node]

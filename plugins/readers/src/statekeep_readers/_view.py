@@ -20,6 +20,7 @@ from statekeep.adapter import (
     stream_twin,
     twin,
 )
+from statekeep_readers._fork_source import no_message
 from statekeep_readers._plugins import installed
 from statekeep_readers._reader import Reader
 from statekeep_readers._records import Match, Place, RunStatus, Stored, ToolUse, from_entries
@@ -51,6 +52,9 @@ class ThreadView:
         self._conversation = keep.conversation(thread_id)
         self._thread_id = thread_id
         self._track = track
+        self._siblings: dict[str, list[str]] = {}
+        # The messages that were read last, whose siblings are looked up together.
+        self._page: list[Stored] = []
 
     def latest(self) -> Checkpoint | None:
         """The track's latest checkpoint. By default the track is the main one, or the last saved.
@@ -82,6 +86,7 @@ class ThreadView:
     def messages(self, offset: int = 0, limit: int | None = None) -> list[TranscriptMessage]:
         """The same in one format. `offset` and `limit` count stored messages."""
         stored, start = self.stored(offset, limit), max(0, offset - LOOK_BACK)
+        self._page = stored
         may_repeat = offset and any(map(instructions, stored[:LOOK_BACK]))
         return numbered(stored, offset, self.stored(start, offset - start) if may_repeat else ())
 
@@ -91,7 +96,7 @@ class ThreadView:
 
     def with_removed(self) -> list[TranscriptMessage]:
         """`messages`, and in their places those that trimming or a summary took."""
-        return numbered(self._reader.with_removed(self.stored()))
+        return numbered(with_ids(self._reader.with_removed(self.stored())))
 
     def siblings(self, message_id: str) -> list[str]:
         """The ids of the messages that have the same parent, oldest first, itself included.
@@ -102,7 +107,7 @@ class ThreadView:
             NotFoundError: No branch has such a message.
         """
         try:
-            return at_message(self._reader.siblings, message_id)
+            return list(at_message(self._siblings_of, message_id))
         except NotFoundError:
             # A step that has not ended has messages that are in no checkpoint yet.
             if any(message.id == message_id for message in self.messages()):
@@ -265,6 +270,14 @@ class ThreadView:
         if self._latest is None:
             return []
         return self._threads.history(self._thread_id, track=self._latest.track, raw=True)[::-1]
+
+    def _siblings_of(self, message_id: str) -> list[str]:
+        if message_id not in self._siblings:
+            ids, self._page = [message_id, *(each.id for each in self._page if each.id)], []
+            self._siblings |= self._reader.siblings_of(ids)
+        if message_id not in self._siblings:
+            raise no_message(self._thread_id, message_id)
+        return self._siblings[message_id]
 
     def _load(self, checkpoint_id: str | None) -> SavedState | None:
         where: dict[str, Any] = {"track": self._latest and self._latest.track, "raw": True}
