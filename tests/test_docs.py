@@ -22,6 +22,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
         "docs/redacting.md",
         "docs/reading.md",
         "docs/search.md",
+        "docs/sharing.md",
         "docs/writing-a-plugin.md",
         "docs/monitoring.md",
     ],

@@ -250,6 +250,25 @@ def test_a_process_without_the_framework_forks(cls, file_uri):
     assert asyncio.run(framework.say(keep, "shared", "bob", "on"))[0] == ["FIRST", "Noted.", "on"]
 
 
+def test_what_a_pydantic_ai_run_trimmed_is_removed_and_not_abandoned(memory_uri):
+    async def trimmed(text):
+        store = StatekeepConversationStore(keep)
+        loaded = await store.load("t", scope="ANN")
+        del loaded.messages[:2]
+        await store.save(loaded, scope="ANN")
+        await framework.say(keep, "t", "ANN", text)
+
+    framework, keep = PydanticAi(), statekeep.open(memory_uri)
+    asyncio.run(edited(framework, keep))
+    asyncio.run(trimmed("LAST"))
+    whole = keep.transcript("t", include_removed=True)
+    assert texts(keep.transcript("t")) == turns("INSTEAD", "LATER", "LAST")
+    assert texts(whole) == turns("FIRST", "INSTEAD", "LATER", "LAST")
+    assert texts(keep.view("t").abandoned()) == turns("REGRET")
+    keep.fork_thread("t", "early", through=whole[1].id)
+    assert texts(keep.transcript("early")) == turns("FIRST")
+
+
 def test_a_10xgraph_fork_keeps_other_users_out(memory_uri):
     framework, keep = TenXGraph(), statekeep.open(memory_uri)
     asyncio.run(framework.say(keep, "t", "ann", "hi"))

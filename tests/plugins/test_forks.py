@@ -22,6 +22,7 @@ from support.counting import lines_run, log_reads
 from support.forks import id_of, stored_bytes, texts
 from support.runs import clock_ahead
 from support.samples import texts as long_texts
+from support.scale import scaled
 
 
 class Said(BaseModel):
@@ -272,7 +273,7 @@ def killed_at(keep, step, work):
 
 def test_a_fork_that_is_killed_at_any_write_can_be_repeated(keep, tmp_path):
     edited_chat(keep)
-    for step in count():
+    for step in count(0, scaled(3, 1)):
         uri = f"memory://{tmp_path.name}{step}"
         with statekeep.open(uri) as other, statekeep.open(uri) as dying:
             fork = partial(keep.fork_thread, "t", "new", "REGRET", owner="bob")

@@ -81,15 +81,37 @@ class Keep:
         found: Memories = load_feature("memories")(self, *settings)
         return found
 
-    def transcript(self, thread_id: str, track: str | None = None) -> list[TranscriptMessage]:
+    def transcript(
+        self, thread_id: str, track: str | None = None, *, include_removed: bool = False
+    ) -> list[TranscriptMessage]:
         """A thread's live messages in one format, whichever framework wrote them.
 
         It needs none of that framework's classes. `track` reads one track, as of a subgraph.
+        `include_removed` adds, in their places, those that trimming or a summary took.
 
         Raises:
             NotFoundError: The thread has no such track.
         """
-        return self.view(thread_id, track).messages()
+        view = self.view(thread_id, track)
+        return view.with_removed() if include_removed else view.messages()
+
+    def fork_thread(
+        self,
+        thread_id: str,
+        new_thread_id: str,
+        through: str | None = None,
+        to: "Keep | None" = None,
+        owner: str | None = None,
+    ) -> None:
+        """Start a thread, here or in `to`, with only one branch's messages, state and files.
+
+        It ends with the message `through`, or else where the thread does. If killed, repeat it.
+
+        Raises:
+            NotFoundError: There is no such thread or message.
+            ConflictError: The new thread exists.
+        """
+        readers.fork_thread(self, thread_id, new_thread_id, through, to, owner)
 
     def view(self, thread_id: str, track: str | None = None) -> "ThreadView":
         """`transcript` by pages, with the thread's tool calls, status, steps and search."""
@@ -435,6 +457,7 @@ class Keep:
         return await self._engine.workers.submit(partial(fn, *args, **kwargs))
 
     atranscript = twin(transcript)
+    afork_thread = twin(fork_thread)
     asearch_threads = stream_twin(search_threads, batch=1)
     anamespaces = twin(namespaces)
     aerase_thread = twin(erase_thread)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from statekeep._api import many_threads, thread_owner
+from statekeep._api.checkpointer import Checkpointer
 from statekeep._api.store import Store
 from statekeep._codec import PLAIN
 from statekeep._codec.rules import Rules
@@ -52,8 +53,10 @@ __all__ = [
     "delete_thread_info",
     "fill_in_owners",
     "get_status",
+    "incremental",
     "is_lost_race",
     "is_running",
+    "is_same_namespace",
     "latest_states",
     "lookups",
     "metadata_by_thread",
@@ -65,6 +68,7 @@ __all__ = [
     "stream_twin",
     "twin",
     "undecoded_entry",
+    "verbatim",
     "watch",
 ]
 
@@ -88,6 +92,31 @@ def adapt(
         inherited.store_excluded if store_excluded is None else store_excluded,
     )
     return Keep(namespace.with_codec(namespace.codec.following(rules)), is_owner=False)
+
+
+def verbatim(keep: Keep) -> Keep:
+    """A view of `keep` that loads values without their classes, and saves them again with them.
+
+    An instance is a dict of its fields, to change in place. Values such as times are opaque.
+    """
+    from statekeep._codec.verbatim import VerbatimCodec  # noqa: PLC0415 (few programs fork)
+
+    return Keep(keep._namespace.with_codec(VerbatimCodec()), is_owner=False)
+
+
+def incremental(checkpointer: Checkpointer) -> Checkpointer:
+    """A view that reads raw, and decodes only what differs from the state that it read last.
+
+    The states that it gives share their other parts, so do not change them.
+    """
+    from statekeep._codec.incremental import IncrementalCodec  # noqa: PLC0415 (as few read history)
+
+    return Checkpointer(checkpointer._namespace.with_codec(IncrementalCodec()))
+
+
+def is_same_namespace(one: Keep, other: Keep) -> bool:
+    """Whether both are the same namespace, and come from the same call of `open`."""
+    return one._engine is other._engine and one._namespace.path == other._namespace.path
 
 
 def begin_run(keep: Keep, sharing: ErasureGuard | None = None) -> ErasureGuard:

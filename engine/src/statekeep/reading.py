@@ -12,7 +12,15 @@ if TYPE_CHECKING:
     from statekeep_readers._formats.fields import as_text
     from statekeep_readers._formats.messages import is_message
     from statekeep_readers._reader import Reader, read_item
-    from statekeep_readers._records import Match, MemoryItem, Place, RunStatus, Stored, ToolUse
+    from statekeep_readers._records import (
+        Fork,
+        Match,
+        MemoryItem,
+        Place,
+        RunStatus,
+        Stored,
+        ToolUse,
+    )
     from statekeep_readers._search import find, texts_in
     from statekeep_readers._steps import Step
     from statekeep_readers._transcript import read_message
@@ -24,6 +32,7 @@ __all__ = [
     "STATUSES",
     "Chat",
     "ChatFile",
+    "Fork",
     "Match",
     "MemoryItem",
     "Place",

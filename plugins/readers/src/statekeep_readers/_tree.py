@@ -261,7 +261,7 @@ def _is_edit(
     if _is_system(come[:1]) and not has_same_role:
         return False
     is_everything = _is_system(node.value for node in kept) or not kept
-    return (is_by_hand and has_same_role) or not is_everything
+    return (is_by_hand and (has_same_role or not come)) or not is_everything
 
 
 def _is_system(messages: Iterable[Any]) -> bool:
