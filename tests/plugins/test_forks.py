@@ -165,9 +165,17 @@ def edited_chat(keep):
 
 @pytest.mark.parametrize(
     ("through", "kept"),
-    [(None, "FIRST INSTEAD LATER"), ("INSTEAD", "FIRST INSTEAD"), ("REGRET", "FIRST REGRET")],
+    [(None, "FIRST INSTEAD LATER"), ("INSTEAD", "FIRST INSTEAD")],
 )
-def test_a_fork_has_one_branch_with_its_state_and_files(uri, through, kept):
+def test_a_fork_has_one_branch_with_its_state_and_files(memory_uri, through, kept):
+    assert_only_the_branch_is_forked(memory_uri, through, kept)
+
+
+def test_an_abandoned_branch_is_forked_on_every_backend(uri):
+    assert_only_the_branch_is_forked(uri, "REGRET", "FIRST REGRET")
+
+
+def assert_only_the_branch_is_forked(uri, through, kept):
     with statekeep.open(uri) as keep:
         ann, bob, kept = keep.namespace("ann"), keep.namespace("bob"), kept.split()
         files = edited_chat(ann)

@@ -7,12 +7,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
-from statekeep import (
-    Checkpoint,
-    Checkpointer,
-    Conversation,
-    SavedState,
-)
+from statekeep import Checkpoint, Checkpointer, Conversation, SavedState
 from statekeep.adapter import comparable, incremental, remembered
 from statekeep_readers._cutting import alone, rename
 from statekeep_readers._data import as_dict
@@ -119,10 +114,8 @@ class Reader:
                 states = self._source.states_beside(entries)
         elif tree := self._tree_with(through):
             cut = tree.cut(through)
-            entries, states = (
-                self._source.entries_at(cut, through),
-                [self._source.state_at(cut, self._path)],
-            )
+            entries = self._source.entries_at(cut, through)
+            states = [self._source.state_at(cut, self._path)]
             if not (cut.later or tree.abandoned()):
                 states += self._source.tracks_at(cut.state.created_at, besides=cut.state.track)
         else:
