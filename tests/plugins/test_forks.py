@@ -305,3 +305,13 @@ def test_a_repeat_never_replaces_a_thread_that_has_gone_on(keep):
     with pytest.raises(statekeep.ConflictError, match="already exists"):
         keep.fork_thread("t", "new")
     assert keep.conversation("new").list_messages(last=1) == ["mine"]
+
+
+def test_an_encrypted_thread_is_forked_to_a_plain_store_only_on_request(memory_uri, encryption_key):
+    with statekeep.open(f"encrypted+{memory_uri}") as keep, statekeep.open("memory://") as plain:
+        keep.conversation("t").add_messages(["secret"])
+        with pytest.raises(statekeep.ConfigError, match="decrypt=True"):
+            keep.fork_thread("t", "new", to=plain)
+        assert plain.checkpointer.list_threads() == []
+        keep.fork_thread("t", "new", to=plain, decrypt=True)
+        assert plain.conversation("new").list_messages() == ["secret"]

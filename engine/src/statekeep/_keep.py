@@ -102,6 +102,8 @@ class Keep:
         through: str | None = None,
         to: "Keep | None" = None,
         owner: str | None = None,
+        *,
+        decrypt: bool = False,
     ) -> None:
         """Start a thread, here or in `to`, with only one branch's messages, state and files.
 
@@ -110,7 +112,11 @@ class Keep:
         Raises:
             NotFoundError: There is no such thread or message.
             ConflictError: The new thread exists.
+            ConfigError: This store is encrypted, `to` is not, and `decrypt` is not set.
         """
+        if isinstance(to, Keep):
+            layer = _admin.decryption.layer_of(self._namespace)
+            _admin.decryption.check_destination("This thread", layer, to._namespace, decrypt)
         readers.fork_thread(self, thread_id, new_thread_id, through, to, owner)
 
     def view(self, thread_id: str, track: str | None = None) -> "ThreadView":
@@ -186,9 +192,7 @@ class Keep:
             ConflictError: All else is redacted, but an id, a number or a file still has the text.
             NotFoundError: There is no such thread.
         """
-        from statekeep._admin.redaction import redact  # noqa: PLC0415 (most never redact)
-
-        return redact(self._namespace, thread_id, text, replacement, dry_run)
+        return _admin.redaction.redact(self._namespace, thread_id, text, replacement, dry_run)
 
     def register(
         self,

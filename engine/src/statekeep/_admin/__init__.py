@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from statekeep._admin import cataloguing, copy, dump, erase, expiry, files, repair, upkeep
+    from statekeep._admin import (
+        cataloguing,
+        copy,
+        decryption,
+        dump,
+        erase,
+        expiry,
+        files,
+        redaction,
+        repair,
+        upkeep,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -13,4 +24,15 @@ else:
         return import_module(f"{__name__}.{name}")
 
 
-__all__ = ["cataloguing", "copy", "dump", "erase", "expiry", "files", "repair", "upkeep"]
+__all__ = [
+    "cataloguing",
+    "copy",
+    "decryption",
+    "dump",
+    "erase",
+    "expiry",
+    "files",
+    "redaction",
+    "repair",
+    "upkeep",
+]

@@ -16,7 +16,6 @@ from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, new_id
 from statekeep._runtime.twins import Twins, stream_twin
-from statekeep._states import retention
 from statekeep._states.batching import Attachment
 from statekeep._states.index import SAVE, Step
 from statekeep._states.log import Content, Save, StateLog
@@ -360,6 +359,8 @@ class Checkpointer(Threads):
         made the call. A checkpoint with `"statekeep/keep_branch": True` in its metadata stays
         until another has it as its parent.
         """
+        from statekeep._states import retention  # noqa: PLC0415 (many programs never prune)
+
         rules = retention.Rules.of(keep_last, older_than, finished_tracks)
         log = self._log(thread_id)
         return log.write(retention.prune, log, rules, dry_run, fresh=True).checkpoints
@@ -372,6 +373,8 @@ class Checkpointer(Threads):
         Raises:
             ConflictError: A checkpoint that would stay needs one of them.
         """
+        from statekeep._states import retention  # noqa: PLC0415 (as in `prune`)
+
         ids = set(check_many(checkpoint_ids, "checkpoint_ids"))
         log = self._log(thread_id)
         return log.write(retention.delete, log, track, ids, fresh=True)

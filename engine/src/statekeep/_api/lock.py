@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from statekeep._api.leasing import Leasing
 from statekeep._errors import ConfigError, LockedError, StatekeepError
 from statekeep._runtime import clock
 from statekeep._runtime.renewer import Renewal
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import THREADS
 from statekeep_core._calls import logger
+
+if TYPE_CHECKING:
+    from statekeep._api.leasing import Leasing
 
 _RENEWALS_PER_TTL = 3
 _LONGEST_PAUSE = 0.25
@@ -42,7 +44,7 @@ class Lock:
         self._blocks: dict[Leasing, Renewal] = {}
 
     def __enter__(self) -> Self:
-        leasing = Leasing(self._namespace, self._thread_id, self._ttl)
+        leasing = self._new_leasing()
         try:
             for pause in self._pauses():
                 with suppress(*([LockedError] if pause else [])):
@@ -61,7 +63,7 @@ class Lock:
     async def __aenter__(self) -> Self:
         import asyncio  # noqa: PLC0415 (a program that never awaits need not import it)
 
-        leasing = Leasing(self._namespace, self._thread_id, self._ttl)
+        leasing = self._new_leasing()
         try:
             for pause in self._pauses():
                 with suppress(*([LockedError] if pause else [])):
@@ -89,13 +91,18 @@ class Lock:
             yield min(pause, self._wait - waited)
         yield 0
 
-    def _open(self, leasing: Leasing) -> None:
+    def _new_leasing(self) -> "Leasing":
+        from statekeep._api.leasing import Leasing  # noqa: PLC0415 (many programs never lock)
+
+        return Leasing(self._namespace, self._thread_id, self._ttl)
+
+    def _open(self, leasing: "Leasing") -> None:
         seconds = self._ttl / 1e6 / _RENEWALS_PER_TTL
         self._blocks[leasing] = renewal = partial(_renew, weakref.ref(self), leasing, seconds)
         self._namespace.engine.renewer.get().add(renewal, seconds)
         leasing.held_lock.open()
 
-    def _close(self, leasing: Leasing) -> Leasing:
+    def _close(self, leasing: "Leasing") -> "Leasing":
         leasing.held_lock.close()
         if renewal := self._blocks.pop(leasing, None):
             self._namespace.engine.renewer.get().remove(renewal)
@@ -103,7 +110,7 @@ class Lock:
 
 
 @contextmanager
-def _logging_failure(leasing: Leasing) -> Iterator[None]:
+def _logging_failure(leasing: "Leasing") -> Iterator[None]:
     """A failed release must not hide the run's own error, or make a stored run look failed."""
     try:
         yield
@@ -112,13 +119,13 @@ def _logging_failure(leasing: Leasing) -> Iterator[None]:
         logger.warning("The lock on %s was not released, and will run out: %s", subject, error)
 
 
-def _release(leasing: Leasing) -> None:
+def _release(leasing: "Leasing") -> None:
     if leasing.may_be_stored:
         with _logging_failure(leasing):
             leasing.release()
 
 
-async def _arelease(leasing: Leasing) -> None:
+async def _arelease(leasing: "Leasing") -> None:
     import asyncio  # noqa: PLC0415
 
     async def release() -> None:
@@ -130,7 +137,7 @@ async def _arelease(leasing: Leasing) -> None:
         await asyncio.shield(release())
 
 
-def _renew(lock: "weakref.ref[Lock]", leasing: Leasing, seconds: float) -> float | None:
+def _renew(lock: "weakref.ref[Lock]", leasing: "Leasing", seconds: float) -> float | None:
     if lock() is None or leasing.held_lock.has_ended:
         # An interrupt has cut the end of the block short, or kept it from being run.
         leasing.held_lock.close()
