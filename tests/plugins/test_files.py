@@ -350,3 +350,58 @@ def test_async(files):
         assert await files.adelete(file.id)
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("second_thread", ["a", "b"])
+def test_two_links_do_not_undo_a_delete(keep, files, monkeypatch, second_thread):
+    file, twin = files.put(DATA, name="x"), files.put(DATA, name="y")
+
+    def second_link():
+        with pytest.raises(NotFoundError):
+            files.link(file.id, second_thread)
+
+    def delete():
+        assert files.delete(file.id)
+        once_after(monkeypatch, SharedRows, "hold", second_link)
+
+    once_after(monkeypatch, Files, "_about", delete)
+    with pytest.raises(NotFoundError):
+        files.link(file.id, "a")
+    assert files.list() == [twin]
+    files.delete(twin.id)
+    assert stored(keep) == []
+
+
+@pytest.mark.parametrize("step", [(SharedRows, "holds"), (SharedRows, "hold"), (Hashes, "add")])
+def test_a_link_that_a_delete_or_a_twin_overtakes(keep, files, monkeypatch, step):
+    kept, deleted = files.put(DATA, name="x"), files.put(DATA, name="y")
+    once_after(monkeypatch, *step, lambda: files.link(kept.id, "a"))
+    files.link(kept.id, "a")
+    once_after(monkeypatch, *step, lambda: files.delete(deleted.id))
+    with pytest.raises(NotFoundError):
+        files.link(deleted.id, "a")
+    assert files.list() == files.list("a") == [kept]
+    keep.erase_thread("a")
+    assert stored(keep) == []
+
+
+def test_a_link_that_is_cut_short_does_not_undo_a_delete(keep, files, monkeypatch):
+    file, twin = files.put(DATA, name="x"), files.put(DATA, name="y")
+    once_after(monkeypatch, Files, "_about", lambda: files.delete(file.id))
+    once_after(monkeypatch, SharedRows, "hold", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        files.link(file.id, "a")
+    assert (files.list(), files.list("a")) == ([twin], [])
+
+
+@pytest.mark.parametrize("goes", ["deleted", "with its thread"])
+def test_a_piece_that_a_repair_set_aside_goes_with_its_file(keep, files, goes):
+    file, other = files.put(DATA, name="x", thread_id="a"), files.put(b"stays", name="y")
+    for each in (file, other):
+        key = keep._namespace.key("files", f"{each.id[:24]}/00000000")
+        keep._engine.store.put(key, keep._engine.store.get(key).data + b"!", statekeep.ANY)
+    aside = {damage.name[:24]: damage.set_aside for damage in keep.verify(repair=True)}
+    lost = keep.namespace("lost+found").store
+    assert len(list(lost.keys())) == 2
+    files.delete(file.id) if goes == "deleted" else keep.erase_thread("a")
+    assert list(lost.keys()) == [aside[other.id[:24]]]

@@ -13,9 +13,18 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from statekeep import ConfigError, CorruptDataError, Keep, LimitError, NotFoundError
+from statekeep import ConfigError, ConflictError, CorruptDataError, Keep, LimitError, NotFoundError
+from statekeep.adapter import Retry, is_lost_race
 from statekeep.plugin import Host, Owner, Row, SharedRows, twin
-from statekeep_files._content import SPACE, Content, Readable, new_id, stalled, stream_of
+from statekeep_files._content import (
+    SPACE,
+    UPLOAD_TTL,
+    Content,
+    Readable,
+    new_id,
+    stalled,
+    stream_of,
+)
 from statekeep_files._hashes import Hashes
 from statekeep_files._reader import FileReader
 
@@ -24,6 +33,8 @@ _MIME_TYPE = re.compile(r"[\w.+!#$&^-]+/[\w.+!#$&^-]+( *;[ -~]*)?", re.ASCII)
 _MAX_TEXT = 1024
 # The last part of a link's name if the file has no thread.
 _NAMESPACE = "-"
+# In the description of a link that does not count yet.
+_PENDING = "pending"
 
 
 class FileInfo(BaseModel):
@@ -95,7 +106,7 @@ class Files:
         if thread_id is not None:
             _text(thread_id, "thread_id")
         links = [n for n in self._rows.hold_names(thread_id=thread_id) if _ID.match(_file_id(n))]
-        found = {_file_id(link): row.value for link, row in self._rows.holds(links).items()}
+        found = self._described(links)
         if thread_id is None:
             # A link may have been replaced by another since it was listed.
             for file_id in set(map(_file_id, links)) - found.keys():
@@ -142,8 +153,10 @@ class Files:
 
     def _create(self, content: Content, about: dict[str, Any], owner: Owner | None) -> FileInfo:
         file_id = content.id + new_id()
+        link = _link_name(file_id, owner)
         try:
-            self._add_link(file_id, about, owner)
+            self._rows.hold(content.id, link.partition("/")[2], Row(about, owner))
+            self._hashes.add(about["tag"], link, owner)
         except BaseException:
             # The caller never learns the id.
             with suppress(Exception):
@@ -154,22 +167,41 @@ class Files:
     def _link(self, file_id: str, thread_id: str) -> None:
         about, owner = self._about(file_id), Host(self.keep).owner(thread_id)
         link = _link_name(file_id, owner)
-        is_new = not self._rows.holds([link])
-        try:
-            self._add_link(file_id, about, owner)
-            if is_new:
-                self._about(file_id, besides=link)  # or this would undo a delete
-        except NotFoundError:
-            self._unlink([link])
-            raise _missing(file_id) from None
+        for _ in Retry():
+            try:
+                self._try_link(link, about, owner)
+                break
+            except ConflictError as error:
+                if not is_lost_race(error):
+                    raise
         if unthreaded := self._rows.holds([_link_name(file_id, None)]):
             self._unlink(unthreaded)
 
-    def _add_link(self, file_id: str, about: dict[str, Any], owner: Owner | None) -> None:
-        link = _link_name(file_id, owner)
-        content_id, _, name = link.partition("/")
-        self._rows.hold(content_id, name, Row(about, owner))
-        self._hashes.add(about["tag"], link, owner)
+    def _try_link(self, link: str, about: dict[str, Any], owner: Owner) -> None:
+        """Add a link as pending, see that the file is still there, and only then make it count.
+
+        A delete that comes after that look finds the pending link, and removing it fails the last
+        write. No pending link vouches for another, so any number of them cannot undo a delete.
+        """
+        file_id, (content_id, _, name) = _file_id(link), link.partition("/")
+        hold = partial(self._rows.hold, content_id, name)
+        try:
+            if not self._rows.holds([link]):
+                pending = Row(about | {_PENDING: True}, owner, Host.expiry(UPLOAD_TTL))
+                hold(pending, if_version=None)
+            self._hashes.add(about["tag"], link, owner)
+            if not (row := self._rows.holds([link]).get(link)):
+                raise ConflictError(f"The link to the file {file_id!r} was removed.")
+            if _PENDING in row.value:
+                try:
+                    self._about(file_id)
+                except NotFoundError:
+                    self._rows.release(content_id, name, row.version)
+                    raise
+                hold(Row(about, owner), if_version=row.version)
+        except NotFoundError:
+            self._hashes.remove(about["tag"], link)
+            raise _missing(file_id) from None
 
     def _unlink(self, links: Iterable[str]) -> bool:
         was_there = False
@@ -184,15 +216,19 @@ class Files:
     def _link_names(self, file_id: str) -> builtins.list[str]:
         return self._rows.hold_names("{}/{}/".format(*_split(file_id)))
 
-    def _about(self, file_id: str, besides: str = "") -> dict[str, Any]:
+    def _about(self, file_id: str) -> dict[str, Any]:
         """Read one link. If all have gone, list again: one may have been replaced by another."""
-        tried = {besides}
-        while links := [link for link in self._link_names(file_id) if link not in tried]:
-            tried.update(links)
-            for link in links:
-                for row in self._rows.holds([link]).values():
-                    return dict(row.value)
+        tried: builtins.list[str] = []
+        while (links := self._link_names(file_id)) and links != tried:
+            for link in (tried := links):
+                for about in self._described([link]).values():
+                    return about
         raise _missing(file_id)
+
+    def _described(self, links: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """Return by file id what those links say that are in force."""
+        found = self._rows.holds(links).items()
+        return {_file_id(link): row.value for link, row in found if _PENDING not in row.value}
 
     aput = twin(put)
     aopen = twin(open)
