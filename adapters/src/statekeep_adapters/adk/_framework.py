@@ -3,6 +3,8 @@
 import time
 import uuid
 from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
 
 from statekeep_adapters._setup import optional
 
@@ -16,6 +18,18 @@ StaleSessionError: type[Exception] = optional("google.adk.errors:StaleSessionErr
 get_time: Callable[[], float] = optional("google.adk.platform.time:get_time", time.time)
 new_uuid: Callable[[], str] = optional(
     "google.adk.platform.uuid:new_uuid", lambda: str(uuid.uuid4())
+)
+InputValidationError: type[Exception] = optional(
+    "google.adk.errors.input_validation_error:InputValidationError", ValueError
+)
+ArtifactVersion: Callable[..., Any] = optional(
+    "google.adk.artifacts.base_artifact_service:ArtifactVersion", SimpleNamespace
+)
+parse_artifact_uri: Callable[[str], Any] | None = optional(
+    "google.adk.artifacts.artifact_util:parse_artifact_uri", None
+)
+validate_path_segment: Callable[[str, str], None] = optional(
+    "google.adk.artifacts.artifact_util:validate_path_segment", lambda *_: None
 )
 
 # Events may hold this module's classes, which ADK imports only on first use.

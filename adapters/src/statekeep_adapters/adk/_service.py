@@ -19,9 +19,11 @@ from statekeep_adapters._setup import Where
 from statekeep_adapters._values import ModelKeepOwner
 from statekeep_adapters.adk._copying import copy_in, copy_out
 from statekeep_adapters.adk._framework import get_time, new_uuid
+from statekeep_adapters.adk._loaded import LoadedSession, loaded_session
 from statekeep_adapters.adk._user import Head, User, without_temp
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Head | None)
 
 
 class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
@@ -75,6 +77,8 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
         if name := _name(session_id):
             user = User(self._data, app_name, user_id)
             await self._on(user, user.delete, name)
+            if LoadedSession.current(user.app_name, user.id, name):
+                loaded_session.set(None)  # the caller's own deletion lets it write afresh
 
     async def get_user_state(self, *, app_name: str, user_id: str) -> dict[str, Any]:
         user = User(self._data, app_name, user_id)
@@ -135,15 +139,16 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
     async def _on(self, user: User, call: Callable[..., T], name: str, *args: Any) -> T:
         return await self._queued((user.app_name, user.id, name), call, name, *args)
 
-    async def _begin(self, user: User, call: Callable[..., T], name: str, *args: Any) -> T:
+    async def _begin(self, user: User, call: Callable[..., H], name: str, *args: Any) -> H:
         """`_on`, as the start of a run. What the run's tools write then belongs to it too."""
 
-        def begin(name: str) -> tuple[T, ErasureGuard]:
+        def begin(name: str) -> tuple[H, ErasureGuard]:
             guard = begin_run(self.keep)
             return guard.call(call, name, *args), guard
 
         result, guard = await self._on(user, begin, name)
         guard.enter()
+        loaded_session.set(LoadedSession(user, name, result.incarnation) if result else None)
         return result
 
     async def _shared_state(self, user: User) -> dict[str, Any]:
