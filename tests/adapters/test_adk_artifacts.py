@@ -314,6 +314,11 @@ def test_copying_keeps_numbers_and_times_and_then_adds_only_what_is_new(service,
     asyncio.run(main())
 
 
+def test_metadata_that_has_no_exact_form_is_stored_as_text(service):
+    asyncio.run(service.save_artifact(**NOTE, artifact=IMAGE, custom_metadata={"by": len}))
+    assert asyncio.run(service.get_artifact_version(**NOTE)).custom_metadata == {"by": str(len)}
+
+
 def test_the_error_names_the_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "statekeep_files", None)
     with pytest.raises(ImportError, match=r"statekeep\[files\]"):

@@ -67,8 +67,13 @@ class Scope:
         """Add a version, and return its number. If that is not `number`, raise `ConflictError`."""
         fields, data, mime_type = _taken_apart(part)
         # Before the upload, so that metadata which cannot be stored leaves no file.
-        about = [fields, mime_type, time, metadata or {}]
-        encoded = self._host.encode(storable(about, "custom_metadata", within=(3,)), "artifact")
+        about = {
+            "part": fields,
+            "mime_type": mime_type,
+            "create_time": time,
+            "custom_metadata": metadata or {},
+        }
+        encoded = self._host.encode(storable(about, "artifact"), "artifact")
         file_id = None if data is None else self._put(data, name, mime_type)
         try:
             for _ in Retry():
@@ -145,7 +150,7 @@ class Scope:
         def read(as_type: Any = None) -> Any:
             return self._host.decode(encoded, f"The artifact {name!r}", as_type)
 
-        return Version(file_id, *or_plain(read, Any))
+        return Version(file_id, **or_plain(read, Any))
 
 
 def _row_name(name: str) -> str:
@@ -161,4 +166,8 @@ def _taken_apart(part: Part) -> tuple[dict[str, Any], bytes | None, str | None]:
         return fields, data, blob.mime_type
     if part.text is not None:
         return fields, fields.pop("text").encode("utf-8", "surrogatepass"), "text/plain"
-    return fields, None, None if is_reference(part) else part.file_data and part.file_data.mime_type
+    return (
+        fields,
+        None,
+        part.file_data.mime_type if part.file_data and not is_reference(part) else None,
+    )

@@ -148,7 +148,8 @@ class StatekeepSessionService(ModelKeepOwner, BaseSessionService):
 
         result, guard = await self._on(user, begin, name)
         guard.enter()
-        loaded_session.set(LoadedSession(user, name, result.incarnation) if result else None)
+        head: Head | None = result
+        loaded_session.set(LoadedSession(user, name, head.incarnation) if head else None)
         return result
 
     async def _shared_state(self, user: User) -> dict[str, Any]:
