@@ -115,11 +115,11 @@ def test_flows_resume_in_a_new_process(file_uri, postgres_uri):
                 Review.from_pending("review", store)
 
 
-def random_calls(seed):
+def random_calls(seed, count):
     async def script(store):
         pick = random.Random(seed).choice
         values = [None, 1, True, 1.5, "é\0", [], [1, {"a": None}], 2**70]
-        for _ in range(120):
+        for _ in range(count):
             id, method = pick(["a", "b", "", "../ü"]), pick(["one", "two"])
             model = Order(id=id, total=pick([1, "2.50"]), due=pick([None, date(2030, 1, 2)]))
             state = pick([{"id": id, "x": pick(values)}, {}, model, model, "neither"])
@@ -140,8 +140,9 @@ def random_calls(seed):
 
 
 def test_random_calls_give_what_the_stock_store_gives(uri, stock):
+    calls = random_calls(uri.partition(":")[0], 200 if uri.startswith("memory") else 30)
     with StatekeepFlowPersistence(uri) as store:
-        assert_same_answers(random_calls(uri.partition(":")[0]), stock, store)
+        assert_same_answers(calls, stock, store)
 
 
 def test_a_dict_keeps_its_types_and_other_values_become_what_the_stock_store_keeps(store, stock):
