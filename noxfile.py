@@ -13,7 +13,7 @@ PLUGINS = sorted(path.parent.as_posix() for path in Path("plugins").glob("*/pypr
 PACKAGES = ["core", "engine", *PLUGINS, "adapters", "cli[ui]"]
 # The frameworks need 3.13, and their old releases cannot share an environment with the new.
 FRAMEWORK_TESTS = ["tests/adapters", "tests/adapters_legacy", "tests/langgraph_apps"]
-FRAMEWORK_TESTS += ["tests/claude_and_llamaindex"]
+FRAMEWORK_TESTS += ["tests/claude_and_llamaindex", "tests/crewai_flows"]
 # These build packages or fail over real servers, and would take `nox` past six minutes.
 DEPLOYMENT_TESTS = [
     "tests/test_installing.py",
@@ -43,6 +43,7 @@ IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=wo
 OLDEST_TESTS = [
     "10xgraph",
     "adk",
+    "adk_artifacts",
     "adk_as_stock",
     "agent_framework",
     "agent_framework_as_stock",
@@ -160,7 +161,9 @@ def clouds(session: nox.Session, part: str) -> None:
 def frameworks(session: nox.Session) -> None:
     """The adapters, against the current release of each framework."""
     install(session, "test", "types", requirements="tests/adapters")
-    session.run("mypy", "--package=statekeep_adapters", "--exclude=/(claude_agent|llamaindex)")
+    session.run(
+        "mypy", "--package=statekeep_adapters", "--exclude=/(claude_agent|llamaindex|crewai)"
+    )
     pytest(session, *IN_PARALLEL, "tests/adapters")
 
 
@@ -199,6 +202,23 @@ def claude_and_llamaindex(session: nox.Session) -> None:
     pytest(session, *IN_PARALLEL, "tests/claude_and_llamaindex")
 
 
+@nox.session(python="3.13")
+def crewai(session: nox.Session) -> None:
+    """The CrewAI adapter. CrewAI needs an older pydantic than the other frameworks."""
+    install(session, "test", "types", requirements="tests/crewai_flows")
+    session.run("mypy", "--package=statekeep_adapters.crewai", "--module=benchmarks.flows")
+    pytest(session, "tests/crewai_flows")
+
+
+@nox.session(python="3.13")
+def crewai_benchmark(session: nox.Session) -> None:
+    """CrewAI's rows in docs/performance.md."""
+    install(session, "test", requirements="tests/crewai_flows")
+    session.install("-c", "benchmarks/requirements.txt", "matplotlib")
+    path = os.pathsep.join([".", "tests"])
+    session.run("python", "-m", "benchmarks", "^flows", *session.posargs, env={"PYTHONPATH": path})
+
+
 @nox.session
 def reference(session: nox.Session) -> None:
     """Rewrite docs/api.md from the docstrings."""
@@ -218,7 +238,7 @@ def reliability(session: nox.Session) -> None:
 def benchmark_types(session: nox.Session) -> None:
     """Strict mypy on the benchmarks, which need their peers installed."""
     install(session, "types", requirements="benchmarks")
-    session.run("mypy", "benchmarks")
+    session.run("mypy", "benchmarks", "--exclude=/flows.py")
 
 
 @nox.session

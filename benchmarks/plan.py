@@ -20,6 +20,7 @@ SHORT, LONG, CLOUD = (10, 30), (500,), (200,)
 TASKS = (1000,)
 COLD, SIDEBAR, CROWD = ("cold", 1000), ("sidebar", 10_000), ("crowd", 200)
 SESSION, RESTORED, KEYS = (10_000,), (1000,), (1000,)
+ARTIFACT, FLOW = (50_000,), (50,)
 
 
 class Group(NamedTuple):
@@ -61,6 +62,9 @@ BY_NAME = [
     Group("claude_sessions", 5, _each(*LOCAL, "config folder", then=LONG)),
     Group("llamaindex_memory", 3, _each("memory", "SQLAlchemy memory", then=(200,))),
     Group("llamaindex_memory", 3, _each("sqlite", "SQLAlchemy", then=(200,))),
+    Group("artifacts", 5, _each(UNSYNCED, "FileArtifactService", then=ARTIFACT)),
+    # CrewAI needs an environment of its own: `nox -s crewai_benchmark`.
+    Group("flows", 5, _each(*LOCAL, "SQLiteFlowPersistence", then=FLOW)),
     # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
@@ -192,6 +196,19 @@ COMPARISONS = [
     Comparison(_RESTORE, ("s3",), "S3Storage"),
     *(Comparison(work, _SQLITE, "SQL store (SQLite)", 1) for work in _A2A),
     *(Comparison(work, _POSTGRES, "SQL store (PostgreSQL)", 1) for work in _A2A),
+    *(
+        Comparison(
+            Work(f"ADK artifacts, {each}", "artifacts", each, ARTIFACT),
+            (UNSYNCED,),
+            "FileArtifactService",
+            1,
+        )
+        for each in ("save", "load", "list")
+    ),
+    *(
+        Comparison(Work(f"CrewAI, {each}", "flows", each, FLOW), LOCAL, "SQLiteFlowPersistence", 1)
+        for each in ("save", "load", "pause", "bytes")
+    ),
     Comparison(_DURABLE_SET, _SQLITE, "SqliteStore", 3),
     Comparison(_DURABLE_SET, _FILE, "FileTreeStore", 2),
     Comparison(_DURABLE_SET, LOCAL, "floor"),

@@ -21,6 +21,7 @@ ADAPTERS = {
     "agentle": ("agentle", "agentle"),
     "agentswarm": ("agentswarm", "agentswarm"),
     "claude_agent": ("claude_agent_sdk", "claude-agent"),
+    "crewai": ("crewai", "crewai"),
     "langgraph": ("langgraph", "langgraph"),
     "llamaindex": ("llama_index", "llamaindex"),
     "openai_agents": ("agents", "openai-agents"),

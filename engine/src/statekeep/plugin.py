@@ -425,15 +425,18 @@ class SharedRows(Rows):
         _Space.__init__(self, keep, space, None, shared=True)
         self._rows = rows.Rows(self._namespace, space)
 
-    def hold(self, group: str, name: str, row: Row, *, new: bool = False) -> None:
+    def hold(
+        self, group: str, name: str, row: Row, *, new: bool = False, if_version: Expected = ANY
+    ) -> None:
         """Add or replace the hold `group/name`. Begin a group with `new`, before its first row.
 
         Raises:
             NotFoundError: The group has been freed, or is being freed.
+            ConflictError: The hold does not have `if_version`, or exists though that is None.
         """
         if not (group.isascii() and group.isalnum()):
             raise ConfigError(f"A group's name must be letters and digits, not {group!r}.")
-        self.put_row(f"{HOLD}{group}/{name}", row)
+        self.put_row(f"{HOLD}{group}/{name}", row, if_version)
         guard, data = f"{group}/{GUARD}", self._encode(Row(None))
 
         def rewrite_guard() -> bool:
@@ -444,9 +447,9 @@ class SharedRows(Rows):
             self.release(group, name)
             raise NotFoundError(f"{self._subject(group)} has been freed.")
 
-    def release(self, group: str, name: str) -> bool:
+    def release(self, group: str, name: str, if_version: Expected = ANY) -> bool:
         """Remove a hold, and say whether it was there. Free the group if it has no other."""
-        was_there = self.delete(f"{HOLD}{group}/{name}")
+        was_there = self.delete(f"{HOLD}{group}/{name}", if_version)
         shared_rows.free(self._namespace, self._space.name, group)
         return was_there
 

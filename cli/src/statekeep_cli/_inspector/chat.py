@@ -9,7 +9,7 @@ from werkzeug import Response
 from statekeep import FilePart, NotFoundError, ToolResultPart
 from statekeep.reading import Place, ThreadView
 from statekeep_cli import _catalog
-from statekeep_cli._inspector import chart, live
+from statekeep_cli._inspector import chart, files, live
 from statekeep_cli._inspector.links import given, link, number
 from statekeep_cli._inspector.paging import numbered, render
 from statekeep_cli._inspector.values import download
@@ -63,6 +63,7 @@ def chat() -> str:
         total=total,
         from_state=view.is_from_state(),
         paging=paging,
+        files=files.of_thread(thread_id),
         bars=chart.bars(recent[::-1], len(recent) - 1),
         **shown,
     )

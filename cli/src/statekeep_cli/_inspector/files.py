@@ -1,12 +1,13 @@
 """The list of a namespace's files, and their downloads."""
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from flask import Response, g, send_file
 
 from statekeep import PluginError
-from statekeep_cli._catalog import mentions
+from statekeep_cli._catalog import UNREADABLE, mentions
 from statekeep_cli._inspector.links import given
 from statekeep_cli._inspector.paging import cursor, page_of, render
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 def files() -> str:
     try:
-        stored = _files().list()
+        stored = _files().list(given("thread") or None)
     except PluginError as error:
         return render("files.html", problem=str(error))
     after, query = cursor(), given("q").strip()
@@ -26,7 +27,14 @@ def files() -> str:
         if (not after or _place(file) < after) and mentions([file.name, file.id], query)
     )
     rows, paging = page_of(found, _place)
-    return render("files.html", rows=rows, paging=paging)
+    return render("files.html", rows=rows, paging=paging, thread_id=given("thread"))
+
+
+def of_thread(thread_id: str) -> "list[FileInfo]":
+    """Newest first. The page of files says why, if they cannot be listed."""
+    with suppress(PluginError, *UNREADABLE):
+        return _files().list(thread_id)[::-1]
+    return []
 
 
 def download_file() -> Response:

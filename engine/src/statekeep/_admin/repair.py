@@ -18,7 +18,7 @@ from statekeep._errors import (
 from statekeep._records import Damage
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
-from statekeep._storage import saved_index
+from statekeep._storage import saved_index, shared_rows
 from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.journal import Journal
 from statekeep._storage.lost_and_found import LOST_AND_FOUND, new_key
@@ -69,7 +69,10 @@ def _repair(part: Part, damage: Damage) -> Damage:
         # Filed under its thread, so that erasing that removes it.
         thread_id = part.declared and plugin_data.thread_of(part.namespace, part.kind, part.name)
         noun = "thread" if is_of_thread or thread_id else "key"
-        key = new_key(noun, thread_id or part.name, part.kind)
+        name = thread_id or part.name
+        if part.declared and part.declared.is_shared and not part.name.startswith(shared_rows.HOLD):
+            noun, name = "group", shared_rows.group_of(part.name)
+        key = new_key(noun, name, part.kind)
         note = {"kind": part.kind, "name": part.name, "problem": damage.problem}
         found_at = clock.to_datetime(clock.now())
         Store(part.namespace.child(LOST_AND_FOUND))[key] = {

@@ -13,7 +13,7 @@ LOST_AND_FOUND = "lost+found"
 
 
 def new_key(noun: str, name: str, space: str) -> str:
-    """Return a key for damaged bytes. `noun` is "thread" or "key", and `name` is its name."""
+    """Return a key for damaged bytes. `noun` is "thread", "group" or "key", and has `name`."""
     # Random, since keys are not encrypted, and a hash of the bytes would confirm a guess at them.
     return f"{_prefix(noun, name)}{space}/{os.urandom(8).hex()}"
 
@@ -25,9 +25,13 @@ def forget_thread(
 
     If that is nothing, it costs one scan.
     """
+    forget(namespace, "thread", thread_id, spaces)
+
+
+def forget(namespace: Namespace, noun: str, name: str, spaces: Sequence[str] | None) -> None:
     # Not `child`, which takes it that the program uses namespaces, and so costs each run a read.
     aside = Namespace(namespace.engine, namespace, LOST_AND_FOUND)
-    prefix = _prefix("thread", thread_id)
+    prefix = _prefix(noun, name)
     for key in aside.names(KEYS, prefix):
         if spaces is None or key.removeprefix(prefix).partition("/")[0] in spaces:
             aside.remove(KEYS, key)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError
+from statekeep._storage.lost_and_found import forget
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.row_ownership import Owner, unwrap
 from statekeep._storage.rows import NEVER, Row, Rows
@@ -42,6 +43,8 @@ def free(namespace: Namespace, space: str, group: str) -> int:
         version = ANY
     if any(holds(namespace, space, group)):
         return 0
+    # First, since the guard may be all that would lead a sweep to this group.
+    forget(namespace, "group", group, [space])
     try:
         if version is not None:
             namespace.engine.store.delete(namespace.key(space, guard), version)
