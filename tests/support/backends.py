@@ -8,6 +8,8 @@ from urllib.parse import quote
 import pytest
 
 from support import clouds, missing
+from support.mysql import PASSWORD as MYSQL_PASSWORD
+from support.mysql import mysql_server
 from support.postgres import PASSWORD as POSTGRES_PASSWORD
 from support.postgres import pgbouncer, pgvector_server, postgres_server
 from support.redis import PASSWORD as REDIS_PASSWORD
@@ -23,6 +25,10 @@ CLOUDS = ["dynamodb", "mongodb", "azure"]
 # `nox -s clouds` runs those tests on these instead.
 if os.environ.get("STATEKEEP_CLOUDS"):
     BACKENDS = SHARED_BACKENDS = CLOUDS
+MYSQLS = ["mysql", "mariadb"]
+# And `nox -s mysql` on these.
+if os.environ.get("STATEKEEP_MYSQL"):
+    BACKENDS = SHARED_BACKENDS = MYSQLS
 KEY = "ZHVtbXktZW5jcnlwdGlvbi1rZXktb2YtMzItYnl0ZXM="
 
 
@@ -86,6 +92,18 @@ def pooled_uri(postgres, pooler_port):
 
 
 @pytest.fixture
+def mysql_uri(mysql, monkeypatch):
+    monkeypatch.setenv("STATEKEEP_MYSQL_PASSWORD", MYSQL_PASSWORD)
+    return mysql.new_uri()
+
+
+@pytest.fixture
+def mariadb_uri(mariadb, monkeypatch):
+    monkeypatch.setenv("STATEKEEP_MYSQL_PASSWORD", MYSQL_PASSWORD)
+    return mariadb.new_uri()
+
+
+@pytest.fixture
 def redis_uri(redis, monkeypatch):
     monkeypatch.setenv("STATEKEEP_REDIS_PASSWORD", REDIS_PASSWORD)
     return redis.new_uri()
@@ -144,6 +162,20 @@ def pgvector():
 def pooler_port(postgres):
     with pgbouncer(postgres) as port:
         yield port
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    require_plugin("mysql")
+    with mysql_server("mysql") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    require_plugin("mysql")
+    with mysql_server("mariadb") as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
