@@ -21,18 +21,22 @@ DEPLOYMENT_TESTS = [
     "tests/plugins/test_postgres_failover.py",
     "tests/plugins/test_redis_failover.py",
 ]
+SERVER_TESTS = ["tests/clouds", "tests/mysql"]
 OF_OTHER_SESSIONS = [
-    f"--ignore={path}" for path in [*FRAMEWORK_TESTS, *DEPLOYMENT_TESTS, "tests/clouds"]
+    f"--ignore={path}" for path in [*FRAMEWORK_TESTS, *DEPLOYMENT_TESTS, *SERVER_TESTS]
 ]
-# With `STATEKEEP_CLOUDS` set, these run on DynamoDB, MongoDB and Azure Blob.
-CLOUD_TESTS = [
-    "tests/clouds",
+# `STATEKEEP_CLOUDS` or `STATEKEEP_MYSQL` moves these to those backends.
+BACKEND_TESTS = [
     "tests/test_conformance.py",
     *(f"tests/reliability/test_{name}.py" for name in ("races", "crashes", "fencing", "runs")),
 ]
 # Thousands of requests each, which other backends and smaller tests also cover.
 BULK = "many_threads or many_expired or beside_an_image or processes or 50_real"
-LEFT_FOR_BULK = f"(test_conformance.py or test_example.py) and (s3 or minio or valkey) and ({BULK})"
+# Valkey shares its plugin with Redis, so CI gives it only the plugin's own tests.
+LEFT_FOR_BULK = (
+    f"(test_conformance.py or test_example.py) and (s3 or minio) and ({BULK}) "
+    "or (valkey and not plugins)"
+)
 # Races, kills and fuzzing, and the slower servers where other backends run the same test.
 THOROUGH = (
     "reliability or test_catches_faults or eight_workers or killed_and_repeated "
@@ -131,10 +135,9 @@ def thorough(session: nox.Session) -> None:
 
 @nox.session
 def bulk(session: nox.Session) -> None:
-    """The longest tests on S3 and Valkey, which CI leaves out."""
+    """The longest tests on S3, and the shared tests on Valkey, which CI leaves out."""
     install(session, "test")
-    files = "tests/test_conformance.py", "tests/test_example.py"
-    pytest(session, *IN_PARALLEL, "-k", LEFT_FOR_BULK, *files)
+    pytest(session, *IN_PARALLEL, *OF_OTHER_SESSIONS, "-k", LEFT_FOR_BULK)
 
 
 @nox.session
@@ -154,7 +157,26 @@ def clouds(session: nox.Session, part: str) -> None:
         slow = f"{BULK} or upgrade or starves or any_name or doubled_or_invented or is_complete"
         slow += " or catalog or frozen"
         wanted += f" and not ({slow})"
-    pytest(session, *IN_PARALLEL, "-k", wanted, *CLOUD_TESTS, STATEKEEP_CLOUDS="1")
+    files = "tests/clouds", *BACKEND_TESTS
+    pytest(session, *IN_PARALLEL, "-k", wanted, *files, STATEKEEP_CLOUDS="1")
+
+
+@nox.session
+@nox.parametrize("part", ["quick", "all"], ids=["quick", "all"])
+def mysql(session: nox.Session, part: str) -> None:
+    """MySQL and MariaDB. `quick` runs the kit on MariaDB, and on MySQL what could differ."""
+    install(session, "test")
+    wanted = "mysql or mariadb"
+    if part == "quick":
+        kit = f"test_conformance.py and mariadb and not ({BULK})"
+        races = "is_atomic or one_winner or seen_whole or popped_once or killed_writer"
+        own = "test_connecting.py or test_outages.py or test_tables.py"
+        wanted = f"({kit}) or {races} or lost_reply or late_request or {own} or sides_of_a_fork"
+        wanted = f"({wanted}) and not (interrupt_anywhere and not mariadb)"
+    files = ["tests/mysql", *BACKEND_TESTS]
+    files += [f"tests/reliability/test_{name}.py" for name in ("damage", "hosts", "interrupts")]
+    # Not in parallel, since each worker would set up both servers.
+    pytest(session, "-k", wanted, *files, STATEKEEP_MYSQL="1")
 
 
 @nox.session(python="3.13")

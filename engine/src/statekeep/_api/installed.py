@@ -8,8 +8,9 @@ from statekeep_core._connection import CoreOptions
 _HINT = "It comes with {}: in statekeep's checkout, run pip install {}."
 _FOLDERS = {"memory": "memory", "file": "filesystem", "sqlite": "sqlite"}
 _EXTRAS = {
-    **{name: name for name in ("s3", "postgres", "redis", "dynamodb", "mongodb")},
+    **{name: name for name in ("s3", "postgres", "mysql", "redis", "dynamodb", "mongodb")},
     "postgresql": "postgres",
+    "mariadb": "mysql",
     "rediss": "redis",
     "az": "azure",
     "encrypted": "encryption",
