@@ -1,7 +1,6 @@
 """Telling which run a write belongs to, so that none brings back a thread erased under it."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import TypeVar
@@ -84,11 +83,11 @@ class Runs:
         return guard
 
 
-@contextmanager
-def losing_a_race() -> Iterator[None]:
-    """Suppress a conflict that another try may cure."""
-    try:
-        yield
-    except ConflictError as error:
-        if not is_lost_race(error):
-            raise
+class losing_a_race:  # noqa: N801 (named as `suppress` is)
+    """Suppress a conflict that another try may cure. A generator would slow each write."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        return isinstance(error, ConflictError) and is_lost_race(error)

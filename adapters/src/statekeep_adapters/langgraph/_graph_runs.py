@@ -91,7 +91,7 @@ class GraphRun:
             fields = (var_child_runnable_config.get() or {}).get("configurable") or {}
             if _TASK in fields and str(fields.get("thread_id")) == thread_id:
                 return True
-            return None if run() is None else False
+            return False if (live := run()) and not live.status.is_over else None
 
         self.guard.enter(name, is_in_a_node)
         _entered.set({key: each for key, each in _entered.get({}).items() if each()} | {name: run})
@@ -132,7 +132,7 @@ class GraphRun:
         expected = ANY if self.is_fork else parent.id
         for _ in Retry():
             with losing_a_race():
-                store(draft._replace(if_latest=expected))
+                store(Draft(parent, draft.checkpoint, draft.metadata, expected))
                 return
             history = [each.id for each in threads.history(parent.thread_id, track=parent.track)]
             if all(newer in self for newer in takewhile(lambda other: other != parent.id, history)):

@@ -33,6 +33,8 @@ class RunStatus:
         self._newest = "", 0
         self._reported: Report = None
         self._is_watched = False
+        #: Whether the graph's loop has ended.
+        self.is_over = False
 
     def note(self, checkpoint_id: str, status: Report) -> Callable[[], Report]:
         """Take in what a write shows, and return what gives the status when that is sent."""
@@ -76,6 +78,7 @@ class RunStatus:
 
     def _correction(self, loop: Any, error: BaseException | None) -> Report:
         """Return how the run ended, or None if there is nothing more to store."""
+        self.is_over = True
         if error is None or isinstance(error, GraphInterrupt):
             status = _ENDS.get(loop.status, "waiting")
             return None if status == self._reported else status

@@ -38,12 +38,15 @@ _SHORTEST, _LONG = 8, 64
 _LEVELS = 3
 _WIDEST = 64
 CELLS = 4
+_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 # Short batches reuse one small buffer, where a large one would be grown and mapped afresh.
 _BATCH = 64 * CELLS
 _BATCH_SIZE = 64_000
 # MessagePack's headers: an extension's marker, length and code; an array's marker and length.
 _EXTENSION, _ARRAY = struct.Struct(">BIB"), struct.Struct(">BI")
 _EXT_32, _ARRAY_16, _ARRAY_32 = 0xC9, 0xDC, 0xDD
+# Begins each placeholder. It is never stored, so no value can hold it.
+_NONCE = os.urandom(16)
 
 _Chunks = list[bytes | memoryview]
 _STATE = "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__", "__dict__"
@@ -77,7 +80,8 @@ class ModelListPacker(Packer):
         for key, item in fields.items():
             cls, chunks = type(item), None
             if cls is dict:
-                if item and level < _LEVELS and len(item) <= _WIDEST:
+                is_near = level < _LEVELS and len(item) <= _WIDEST
+                if is_near and not _SCALARS.issuperset(map(type, [*item.values()])):
                     fields[key] = self._with_placeholders(item, apart, level + 1, in_instance)
             elif cls is list:
                 # The lists are copied, in case another thread adds to one meanwhile.
@@ -88,7 +92,7 @@ class ModelListPacker(Packer):
             elif cls not in NATIVE and level < _LEVELS:
                 chunks = self._instance(item, level)
             if chunks:
-                fields[key] = placeholder = Ext(MODEL_LIST, os.urandom(16))
+                fields[key] = placeholder = Ext(MODEL_LIST, _NONCE + len(apart).to_bytes(4))
                 apart[packb(placeholder)] = chunks
         return fields
 
