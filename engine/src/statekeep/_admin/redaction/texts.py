@@ -25,7 +25,7 @@ class Texts:
     """No error or repr shows them."""
 
     def __init__(self, text: str | Iterable[str], replacement: str) -> None:
-        listed = [text] if isinstance(text, str) else check_many(text, "text")
+        listed = [text] if isinstance(text, str | bytes) else check_many(text, "text")
         if not all(isinstance(each, str) for each in (*listed, replacement)):
             raise WrongTypeError("Each text to redact, and the replacement, must be a string.")
         if not listed or not all(each.strip() for each in listed):
