@@ -1,14 +1,18 @@
 """examples/support-service with several workers: its API on PostgreSQL, its page on SQLite."""
 
 # ruff: noqa: E402
+import hashlib
 import json
 import os
+import random
 import re
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 from itertools import islice
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -19,9 +23,10 @@ require("fastapi")
 require("playwright")
 
 import httpx
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 import statekeep
+from statekeep_files import Files
 from statekeep_runs import Runs
 from support.browser import chromium
 from support.chat_model import chat_model
@@ -46,7 +51,7 @@ class Worker:
         )
 
     def ready(self):
-        wait_until(lambda: self.http.get("/").raise_for_status(), "the service")
+        wait_until(lambda: self.http.get("/health").raise_for_status(), "the service")
         return self
 
     def ask(self, method, path, thread, user="ada", **body):
@@ -55,6 +60,20 @@ class Worker:
 
     def send(self, thread, text, user="ada"):
         return self.ask("PUT", f"/messages/{text}", thread, user, text=text).status_code
+
+    def edit(self, thread, old, new, user="ada"):
+        return self.ask("PUT", f"/messages/{new}", thread, user, text=new, replaces=old).status_code
+
+    def switch(self, thread, message_id, user="ada"):
+        return self.ask("POST", f"/switch/{message_id}", thread, user).status_code
+
+    def upload(self, thread, name, content):
+        params = {"user": "ada", "thread": thread}
+        return self.http.post("/files", params=params, files={"file": (name, content)})
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
 
     def approve(self, thread, approval):
         return self.ask("PUT", f"/approvals/{approval['id']}", thread, yes=True).status_code
@@ -155,6 +174,36 @@ def test_no_turn_is_lost_and_no_refund_is_made_twice(postgres_uri, tmp_path):
         assert keep.verify() == []
 
 
+def test_a_large_file_is_streamed_and_goes_with_its_idle_chat(postgres_uri, tmp_path):
+    settings, limit = {"STATEKEEP_URI": postgres_uri}, 100_000_000
+    content = random.Random(0).randbytes(1_000_000).replace(b"\n", b" ") * 100
+    with workers(tmp_path, settings, settings) as (one, two), statekeep.open(postgres_uri) as keep:
+        two.upload("chat", "small", b"hello")
+        before = [worker.peak_memory() for worker in (one, two)]
+        file = one.upload("chat", "large", content).json()
+        path = f"/files/{file['id']}"
+        assert (file["size"], file["sha256"]) == (limit, hashlib.sha256(content).hexdigest())
+        fetched = two.ask("GET", path, "chat").content
+        assert hashlib.sha256(fetched).hexdigest() == file["sha256"]
+        for worker, peak in zip((one, two), before, strict=True):
+            assert worker.peak_memory() - peak < limit * 0.75
+
+        assert one.upload("chat", "larger", content + b"!").status_code == 400
+        with closing(HTTPConnection("127.0.0.1", one.port, timeout=60)) as without_body:
+            headers = {"Content-Type": "multipart/form-data; boundary=x", "Content-Length": 10**10}
+            without_body.request("POST", "/files?user=ada&thread=chat", headers=headers)
+            assert without_body.getresponse().status == 413
+        assert [each["name"] for each in two.chat("chat")["files"]] == ["small", "large"]
+        assert two.chat("other")["files"] == two.chat("chat", "bob")["files"] == []
+        assert two.ask("GET", path, "chat", "bob").status_code == 404
+
+        assert keep.usage().total_bytes > limit * 0.9
+        with workers(tmp_path, settings | {"SUPPORT_RETENTION_DAYS": "1e-9"}):
+            until(lambda: keep.usage().total_bytes < 100_000)
+        assert two.ask("GET", path, "chat").status_code == 404
+        assert two.chat("chat")["threads"] == []
+
+
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("service")
@@ -189,6 +238,18 @@ class Visit:
 
     def shows(self, *texts, only=""):
         expect(self.page.locator(f"#messages p{only}")).to_have_text(list(texts))
+
+    def edit(self, number, text):
+        self.button("Edit").nth(number).click()
+        self.send(text)
+
+    def versions(self, *texts):
+        expect(self.page.locator("#messages span:visible")).to_have_text(list(texts))
+
+    def attach(self, file):
+        with self.page.expect_file_chooser() as chooser:
+            self.button("Attach").click()
+        chooser.value.set_files(file)
 
     def is_idle(self):
         expect(self.button("Stop")).to_be_disabled()
@@ -285,6 +346,10 @@ def test_the_chat_goes_on_after_the_model_or_a_tool_fails(visit):
         *("hello", "Noted: hello"),
     )
     assert visit.statuses()[0] == "failed"
+    visit.versions()
+    visit.edit(0, "allowed")
+    visit.shows("allowed", "Noted: allowed")
+    visit.versions("2 of 2")
 
 
 def test_an_approval_keeps_the_focus_and_a_rejection_is_plain(visit):
@@ -348,6 +413,103 @@ def test_text_stays_text_and_the_page_fits_a_phone(visit):
     assert chat["width"] > 320
     assert chat["height"] > 380
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_an_edit_is_answered_and_its_versions_switch_on_any_worker(visit):
+    first = ["one", "Noted: one", "two", "Noted: two", "three", "Noted: three"]
+    second = [*first[:2], "slowly 2", "Noted: slowly 2"]
+    visit.send("one", "two", "three")
+    visit.shows(*first)
+    visit.versions()
+    visit.button("Edit").first.click()
+    expect(visit.page.get_by_label("Message")).to_have_value("one")
+    visit.button("Cancel").click()
+    visit.edit(1, "slowly 2")
+    visit.model.say(1)
+    visit.shows(*second[:3], "Noted: slowly")
+    visit.versions("2 of 2")
+
+    expect(visit.button("Previous version")).to_be_disabled()
+    expect(visit.button("Edit").first).to_be_disabled()
+    [top], [old, _] = visit.two.chat("chat", visit.user)["versions"].values()
+    assert visit.two.switch("chat", old, visit.user) == 409
+    assert visit.two.edit("chat", top, "too early", visit.user) == 409
+    visit.model.say(1)
+    visit.shows(*second)
+
+    visit.button("Previous version").click()
+    visit.shows(*first)
+    visit.front.switch_to(visit.two.port)
+    visit.page.reload()
+    visit.shows(*first)
+    visit.versions("1 of 2")
+    visit.send("four")
+    visit.shows(*first, "four", "Noted: four")
+    visit.button("Next version").click()
+    visit.shows(*second)
+
+    visit.edit(0, "anew")
+    visit.shows("anew", "Noted: anew")
+    visit.versions("2 of 2")
+    visit.is_idle()
+    assert visit.one.switch("chat", old, visit.user) == 200
+    visit.shows(*first, "four", "Noted: four")
+    visit.versions("1 of 2", "1 of 2")
+
+
+def test_an_edit_counts_once_and_leaves_approvals_and_replies_alone(visit):
+    one, two, user = visit.one, visit.two, visit.user
+    one.send("chat", "hello", user)
+    reply = one.chat("chat", user)["messages"][1]["id"]
+    assert [one.edit("chat", old, "x", user) for old in (reply, "unknown")] == [404, 404]
+    assert one.switch("chat", "unknown", user) == one.switch("chat", "hello", "bob") == 404
+    assert [each.edit("chat", "hello", "refund 5", user) for each in (one, two)] == [200, 200]
+    two.switch("chat", "hello", user)
+    two.edit("chat", "refund 5", "too early", user)
+    assert one.chat("chat", user)["versions"] == {"refund 5": ["hello", "refund 5"]}
+    expect(visit.button("Approve")).to_be_visible()
+    expect(visit.button("Edit")).to_be_disabled()
+
+    paid = visit.root.store.count("payments/")
+    visit.button("Approve").click()
+    visit.button("Previous version").click()
+    visit.shows("hello", "Noted: hello")
+    visit.button("Next version").click()
+    visit.shows("refund 5", "Noted: refund 5", "Done.")
+    expect(visit.button("Approve")).to_be_hidden()
+    assert visit.root.store.count("payments/") == paid + 1
+
+
+def test_a_file_is_saved_and_never_run_and_goes_with_its_customer(visit, tmp_path):
+    page, name, content = visit.page, "reçu & 100%.html", b"<script>localStorage.ran = 1</script>"
+    links = page.get_by_label("Files").get_by_role("link")
+    visit.attach({"name": name, "mimeType": "text/html", "buffer": content})
+    expect(links).to_have_text([name])
+    visit.front.switch_to(visit.two.port)
+    page.reload()
+    address = links.get_attribute("href")
+    for fetch in (links.click, lambda: page.evaluate("(to) => { location = to }", address)):
+        with page.expect_download() as saved:
+            fetch()
+        assert (saved.value.suggested_filename, saved.value.path().read_bytes()) == (name, content)
+    with pytest.raises(Error, match="Failed to load script"):
+        page.add_script_tag(url=address)
+    assert page.evaluate("localStorage.ran") is None
+
+    page.reload()
+    expect(links).to_have_text([name])
+    with (tmp_path / "large").open("wb") as large:
+        large.truncate(100_000_001)
+    visit.attach(tmp_path / "large")
+    expect(page.get_by_role("status")).to_have_text("A file may have at most 100 MB.")
+    files = Files(visit.root.namespace(visit.user))
+    assert [file.name for file in files.list()] == [name]
+
+    page.once("dialog", lambda dialog: dialog.accept())
+    visit.button("Forget me").click()
+    expect(links).to_have_count(0)
+    assert visit.one.http.get(address).status_code == 404
+    assert files.list() == []
 
 
 def test_another_worker_finishes_the_run_of_one_that_was_killed(visit):
