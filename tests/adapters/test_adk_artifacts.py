@@ -11,11 +11,13 @@ import sys
 import pytest
 
 import statekeep
+from statekeep._runtime import clock
 from statekeep_cli._inspector.app import create_app
 from statekeep_files import Files
 from support.children import in_children
 from support.packages import require
 from support.parity import assert_same_answers, outcome
+from support.store_calls import store_requests
 
 require("google.adk")
 
@@ -185,6 +187,49 @@ def test_a_save_during_a_delete_leaves_no_file(keep, service, monkeypatch):
     monkeypatch.setattr(Files, "delete", save_first)
     asyncio.run(service.delete_artifact(**NOTE))
     assert (Files(ada(keep)).list(), asyncio.run(service.list_versions(**NOTE))) == ([], [])
+
+
+def test_a_save_and_a_load_take_few_requests(keep, service):
+    with store_requests(keep) as requests:
+        asyncio.run(service.save_artifact(**NOTE, artifact=Part(text="first")))
+        requests.clear()
+        asyncio.run(service.save_artifact(**NOTE, artifact=IMAGE))
+        assert len(requests) == 15
+        assert asyncio.run(service.load_artifact(**NOTE)) == IMAGE
+        assert len(requests) == 15 + 6
+
+
+def sweep_later(keep, monkeypatch):
+    later = clock.now() + 11 * 60_000_000
+    with monkeypatch.context() as patch:
+        patch.setattr(clock, "now", lambda: later)
+        contextvars.Context().run(keep.sweep)
+
+
+@pytest.mark.parametrize("name", ["note.txt", "user:me"])
+@pytest.mark.parametrize(("step", "kept"), [((Scope, "_record"), 1), ((Files, "confirm"), 2)])
+def test_a_sweep_frees_the_file_of_a_save_that_was_killed(service, monkeypatch, name, step, kept):
+    at, parts = CHAT | {"filename": name}, [Part(text="first"), IMAGE]
+    asyncio.run(service.save_artifact(**at, artifact=parts[0]))
+    monkeypatch.setattr(*step, lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(service.save_artifact(**at, artifact=parts[1]))
+    sweep_later(service.keep, monkeypatch)
+    assert len(Files(ada(service.keep)).list()) == kept
+    assert asyncio.run(service.load_artifact(**at)) == parts[kept - 1]
+
+
+def test_a_save_that_stalls_until_a_sweep_frees_its_file_puts_it_again(keep, service, monkeypatch):
+    def sweep_first(*arguments):
+        monkeypatch.undo()
+        sweep_later(keep, monkeypatch)
+        assert Files(ada(keep)).list() == []
+        return Scope._record(*arguments)
+
+    monkeypatch.setattr(Scope, "_record", sweep_first)
+    assert asyncio.run(service.save_artifact(**NOTE, artifact=IMAGE)) == 0
+    assert asyncio.run(service.list_versions(**NOTE)) == [0]
+    assert (asyncio.run(service.load_artifact(**NOTE)), len(Files(ada(keep)).list())) == (IMAGE, 1)
 
 
 @pytest.mark.newest

@@ -21,10 +21,11 @@ from statekeep import (
 )
 from statekeep._runtime import clock
 from statekeep._storage import shared_rows, thread_rows
-from statekeep.plugin import SharedRows
+from statekeep.plugin import Rows, SharedRows
 from statekeep_files import Files, _content
 from statekeep_files._content import PIECE_BYTES, Content
 from statekeep_files._hashes import Hashes
+from support.store_calls import store_requests
 
 DATA = random.Random(0).randbytes(2 * PIECE_BYTES + 5)
 
@@ -85,9 +86,11 @@ def with_threads(keep):
     return keep
 
 
-@pytest.fixture
-def keep(memory_uri):
+@pytest.fixture(params=["with commit", "without"])
+def keep(memory_uri, request, monkeypatch):
     with statekeep.open(memory_uri) as keep:
+        if request.param == "without":
+            monkeypatch.setattr(keep._engine.store, "can_commit", False)
         yield with_threads(keep)
 
 
@@ -230,21 +233,23 @@ def test_a_sweep_spares_an_upload_unless_it_has_stalled(keep, files, monkeypatch
 
 
 @pytest.mark.parametrize("erase", [lambda k: k.erase(), lambda k: k.erase_thread("a")])
-def test_an_upload_brings_back_nothing_that_was_erased(keep, erase):
+@pytest.mark.parametrize("data", [DATA, DATA * 9], ids=["small", "long"])
+def test_an_upload_brings_back_nothing_that_was_erased(keep, erase, data):
     ann = with_threads(keep.namespace("ann"))
     with pytest.raises(ErasedError):
-        Files(ann).put(Source(DATA * 9, lambda: erase(ann)), name="x", thread_id="a")
+        Files(ann).put(Source(data, lambda: erase(ann)), name="x", thread_id="a")
     assert stored(ann) == []
 
 
 @pytest.mark.parametrize(
-    "step", [(Hashes, "tags"), (Content, "__init__"), (Content, "matches"), (Hashes, "add")]
+    "step", [(Hashes, "tags"), (SharedRows, "find"), (Content, "matches"), (SharedRows, "hold")]
 )
-def test_a_put_survives_the_deletion_of_the_last_link(keep, files, monkeypatch, step):
-    files.put(DATA, name="old", thread_id="a")
+@pytest.mark.parametrize(("data", "count"), [(DATA, 3), (DATA * 9, 19)], ids=["small", "long"])
+def test_a_put_survives_the_deletion_of_the_last_link(keep, files, monkeypatch, step, data, count):
+    files.put(data, name="old", thread_id="a")
     arm = lambda: once_after(monkeypatch, *step, lambda: keep.erase_thread("a"))  # noqa: E731
-    new = files.put(Source(DATA, arm), name="new")
-    assert (files.list(), read(keep, new), len(pieces(keep))) == ([new], DATA, 3)
+    new = files.put(Source(data, arm), name="new")
+    assert (files.list(), read(keep, new), len(pieces(keep))) == ([new], data, count)
 
 
 def test_a_delete_that_saw_no_holds_spares_content_that_is_held_since(keep, files, monkeypatch):
@@ -255,17 +260,18 @@ def test_a_delete_that_saw_no_holds_spares_content_that_is_held_since(keep, file
     assert len(pieces(keep)) == 3
 
 
-def test_two_puts_at_once_store_one_copy(keep, files, monkeypatch):
+@pytest.mark.parametrize(("data", "count"), [(DATA, 3), (DATA * 9, 19)], ids=["small", "long"])
+def test_two_puts_at_once_store_one_copy(keep, files, monkeypatch, data, count):
     create = Files._create
 
     def rival_first(*arguments):
         monkeypatch.setattr(Files, "_create", create)
-        files.put(DATA, name="rival")
+        files.put(data, name="rival")
         return create(*arguments)
 
     monkeypatch.setattr(Files, "_create", rival_first)
-    files.put(DATA, name="x")
-    assert ([read(keep, file) for file in files.list()], len(pieces(keep))) == ([DATA] * 2, 3)
+    files.put(data, name="x")
+    assert ([read(keep, file) for file in files.list()], len(pieces(keep))) == ([data] * 2, count)
 
 
 def test_two_first_puts_at_once_agree_on_a_key(keep, files, monkeypatch):
@@ -372,7 +378,7 @@ def test_two_links_do_not_undo_a_delete(keep, files, monkeypatch, second_thread)
     assert stored(keep) == []
 
 
-@pytest.mark.parametrize("step", [(SharedRows, "holds"), (SharedRows, "hold"), (Hashes, "add")])
+@pytest.mark.parametrize("step", [(SharedRows, "holds"), (SharedRows, "hold"), (Files, "_about")])
 def test_a_link_that_a_delete_or_a_twin_overtakes(keep, files, monkeypatch, step):
     kept, deleted = files.put(DATA, name="x"), files.put(DATA, name="y")
     once_after(monkeypatch, *step, lambda: files.link(kept.id, "a"))
@@ -405,3 +411,79 @@ def test_a_piece_that_a_repair_set_aside_goes_with_its_file(keep, files, goes):
     assert len(list(lost.keys())) == 2
     files.delete(file.id) if goes == "deleted" else keep.erase_thread("a")
     assert list(lost.keys()) == [aside[other.id[:24]]]
+
+
+def test_a_small_file_takes_few_requests(keep, files):
+    files.put(b"first", name="x", thread_id="a")
+    with store_requests(keep) as new:
+        file = files.put(DATA, name="x", thread_id="a")
+    with store_requests(keep) as repeat:
+        files.put(DATA, name="x", thread_id="a")
+    with store_requests(keep) as reading:
+        assert read(keep, file) == DATA
+    assert (len(new), len(repeat), len(reading)) == (6 if keep._engine.can_commit else 14, 12, 4)
+    assert new.count("commit") == keep._engine.can_commit
+
+
+@pytest.mark.parametrize("step", ["put_many", "put_row"])
+@pytest.mark.parametrize("keep", ["without"], indirect=True)
+def test_a_small_put_survives_a_sweep_between_its_writes(keep, files, monkeypatch, step):
+    files.delete(files.put(b"first", name="x").id)
+    once_after(monkeypatch, SharedRows, step, keep.sweep)
+    file = files.put(DATA, name="x", thread_id="a")
+    assert (files.list(), read(keep, file), len(stored(keep))) == ([file], DATA, 6)
+
+
+@pytest.mark.parametrize("writes", range(7))
+@pytest.mark.parametrize("keep", ["without"], indirect=True)
+def test_a_small_put_that_is_killed_is_whole_or_is_freed(keep, files, monkeypatch, writes):
+    files.delete(files.put(b"first", name="x", thread_id="a").id)
+    store, left = keep._engine.store, iter(range(writes))
+
+    def dying(write):
+        return lambda *arguments: write(*arguments) if next(left, None) is not None else 1 / 0
+
+    with monkeypatch.context() as patch:
+        for name in ("put", "put_many", "delete"):
+            patch.setattr(store, name, dying(getattr(store, name)))
+        with pytest.raises(ZeroDivisionError):
+            files.put(DATA, name="x", thread_id="a")
+    keep.sweep()
+    listed = files.list()
+    assert [read(keep, file) for file in listed] == [DATA] * len(listed)
+    assert len(stored(keep)) == 6 * len(listed)
+
+
+def test_a_thread_that_goes_just_before_the_write_keeps_no_file(keep, files, monkeypatch):
+    once_after(monkeypatch, SharedRows, "find", lambda: keep.erase_thread("a"))
+    with pytest.raises(ErasedError):
+        files.put(DATA, name="x", thread_id="a")
+    assert stored(keep) == keep._engine.store.scan("memoryindex/", "", 9) == []
+
+
+def test_a_damaged_alias_is_replaced(keep, files):
+    files.put(DATA, name="x")
+    [alias] = [name for name in stored(keep) if name.startswith("=")]
+    keep._engine.store.put(keep._namespace.key("files", alias), b"damage", statekeep.ANY)
+    two, three = files.put(DATA, name="y"), files.put(DATA, name="z")
+    assert (read(keep, three), two.id[:24], keep.verify()) == (DATA, three.id[:24], [])
+
+
+@pytest.mark.parametrize("is_repeat", [False, True])
+def test_a_sweep_frees_only_files_that_were_never_recorded(keep, files, monkeypatch, is_repeat):
+    rows = Rows(keep, "albums")
+    confirmed, recorded, stray = (
+        files.put(b"x" if is_repeat else name.encode(), name=name, recorded_in=rows.store_key("a"))
+        for name in ("confirmed", "recorded", "stray")
+    )
+    assert files.confirm(confirmed.id)
+    rows.put("a", [recorded.id])
+    keep.sweep()
+    assert files.list() == [confirmed, recorded, stray]
+    skip_minutes(monkeypatch, 11)
+    keep.sweep()
+    assert (files.list(), files.confirm(stray.id)) == ([confirmed, recorded], False)
+    assert all(files.delete(file.id) for file in (confirmed, recorded))
+    assert stored(keep) == []
+    with pytest.raises(ConfigError, match="store_key"):
+        files.put(b"x", name="x", recorded_in="a")

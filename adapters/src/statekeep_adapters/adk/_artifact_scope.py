@@ -8,13 +8,14 @@ between two writes.
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from google.genai.types import Blob, Part
 
 from statekeep import ConfigError, ConflictError, Keep, LimitError, NotFoundError
 from statekeep.adapter import Retry
-from statekeep.plugin import Host, Rows
+from statekeep.plugin import Host, Owner, Rows
 from statekeep_adapters._catalog import as_owner
 from statekeep_adapters._reading import or_plain
 from statekeep_adapters._runs import losing_a_race
@@ -47,6 +48,7 @@ class Scope:
         self._files, self._host = files, Host(files.keep)
         self._user_id, self._session_id = user_id, session_id
         self._rows = Rows(self.keep, "artifacts", session_id)
+        self._thread: Owner | str | None = session_id
 
     def begin_writing(self, check_run: Callable[[], None]) -> None:
         """Tie later writes to the session's thread as it is now, and make that if there is none."""
@@ -60,6 +62,7 @@ class Scope:
             thread = self._host.owner(session_id)
         check_run()
         self._rows.pinned(thread)
+        self._thread = thread
 
     def save(
         self, name: str, part: Part, time: float, metadata: Any, number: int | None = None
@@ -74,23 +77,22 @@ class Scope:
             "custom_metadata": metadata or {},
         }
         encoded = self._host.encode(storable(about, "artifact"), "artifact")
-        file_id = None if data is None else self._put(data, name, mime_type)
-        try:
-            for _ in Retry():
-                row = self._rows.get(_row_name(name))
-                versions = row.value["versions"] if row else []
-                if number not in (None, len(versions)):
-                    raise ConflictError(f"The artifact {name!r} was saved meanwhile.")
-                value = {"name": name, "versions": [*versions, [file_id, encoded]]}
-                with losing_a_race():
-                    self._rows.put(_row_name(name), value, if_version=row and row.version)
-                    break
-        except ConflictError:
-            # After any other error the row may be stored, and would need its file.
-            if file_id:
-                self._files.delete(file_id)
-            raise
-        return len(versions)
+        late = None
+        while True:
+            file_id = None if data is None else self._put(data, name, mime_type)
+            try:
+                number = self._record(name, [file_id, encoded], number, late)
+            except ConflictError:
+                # After any other error the row may be stored, so a sweep decides.
+                if file_id:
+                    self._files.delete(file_id)
+                    self._files.confirm(file_id, self._session_id)
+                raise
+            if late:
+                self._files.delete(late)
+            if not file_id or self._files.confirm(file_id, self._session_id):
+                return number
+            late = file_id
 
     def names(self) -> list[str]:
         return [row.value["name"] for row in self._rows.get_many(self._rows.names()).values()]
@@ -135,12 +137,32 @@ class Scope:
                 self._rows.delete(_row_name(name), row.version)
                 return
 
+    def _record(self, name: str, version: list[Any], number: int | None, late: str | None) -> int:
+        """Add a version, or put it in place of the one whose file was confirmed too `late`."""
+        for _ in Retry():
+            row = self._rows.get(_row_name(name))
+            versions = row.value["versions"] if row else []
+            ids = [file_id for file_id, _ in versions]
+            at = ids.index(late) if late and late in ids else len(ids)
+            if number not in (None, at):
+                raise ConflictError(f"The artifact {name!r} was saved meanwhile.")
+            value = {"name": name, "versions": [*versions[:at], version, *versions[at + 1 :]]}
+            with losing_a_race():
+                self._rows.put(_row_name(name), value, if_version=row and row.version)
+                break
+        return at
+
     def _put(self, data: bytes, name: str, mime_type: str | None) -> str:
-        name, thread_id = name[:_LONGEST_FILE_NAME] or "artifact", self._session_id
+        put = partial(
+            self._files.put,
+            name=name[:_LONGEST_FILE_NAME] or "artifact",
+            thread_id=self._thread,
+            recorded_in=self._rows.store_key(_row_name(name)),
+        )
         # ADK takes any text as a type. The version has it as it was given.
         with suppress(ConfigError, LimitError):
-            return self._files.put(data, name=name, mime_type=mime_type, thread_id=thread_id).id
-        return self._files.put(data, name=name, thread_id=thread_id).id
+            return put(data, mime_type=mime_type).id
+        return put(data).id
 
     def _stored(self, name: str) -> list[tuple[str | None, bytes]]:
         row = self._rows.get(_row_name(name))

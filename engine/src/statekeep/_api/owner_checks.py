@@ -69,13 +69,16 @@ def write_for(
     owners: Collection[Owner],
     write: Callable[[], T],
     undo: Callable[[], object],
+    *,
+    is_new: bool = False,
 ) -> T:
     """Call `write` if the caller still has any lock that it took, and the owners are there.
 
     An owner may go during the write, after its rows were removed. Then `undo` is called.
+    A write that `is_new` can replace no row of a later owner, so it needs only that second check.
     """
     check_locks(namespace, {owner.thread_id for owner in owners})
-    if not (dead := gone(namespace, owners)):
+    if not (dead := set() if is_new else gone(namespace, owners)):
         result = write()
         if not (dead := gone(namespace, owners)):
             return result

@@ -143,6 +143,11 @@ class RowLinks(RawRows):
 
     def add(self, space: str, threads: Mapping[str, str]) -> None:
         """`threads` has each row's thread, by the row's name."""
+        if links := self.items(space, threads):
+            self._namespace.put_many(links)
+
+    def items(self, space: str, threads: Mapping[str, str]) -> dict[str, bytes]:
+        """Return by key what `add` would store."""
         links = {
             self._root + _link_name(thread, space, name): PLAIN.encode([thread, [name], space])
             for name, thread in threads.items()
@@ -150,7 +155,7 @@ class RowLinks(RawRows):
         }
         if links:
             self._namespace.engine.declare(INDEXES)
-            self._namespace.put_many({key: seal(seed_of(key), v) for key, v in links.items()})
+        return {key: seal(seed_of(key), value) for key, value in links.items()}
 
     def each(self, thread_id: str | None = None) -> Iterator[RowLink]:
         """Yield one thread's links, or all."""

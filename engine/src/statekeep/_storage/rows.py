@@ -68,7 +68,7 @@ class Rows:
         """A row, even if it has expired."""
         key = self._namespace.key(self._space, name)
         try:
-            return _open(key, self._engine.store.get(key))
+            return open_row(key, self._engine.store.get(key))
         except CorruptDataError as error:
             name_subject(self._namespace.subject(self._space, name), error)
             raise
@@ -245,7 +245,7 @@ def rows_at(
     while page := list(islice(pending, _PAGE)):
         keys = [namespace.key(space, name) for namespace, name in page]
         try:
-            rows = list(map(_open, keys, page[0][0].engine.store.get_many(keys)))
+            rows = list(map(open_row, keys, page[0][0].engine.store.get_many(keys)))
         except CorruptDataError:
             # Singly, so that the error names the key.
             rows = [Rows(namespace, space).stored(name) for namespace, name in page]
@@ -271,7 +271,7 @@ def seal_row(key: str, data: bytes, expires: int) -> bytes:
     return seal(seed_of(key), front + payload)
 
 
-def _open(key: str, item: Item | None) -> Row | None:
+def open_row(key: str, item: Item | None) -> Row | None:
     if item is None:
         return None
     content = unseal(seed_of(key), item.data)

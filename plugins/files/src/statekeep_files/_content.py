@@ -3,7 +3,7 @@
 import hashlib
 import io
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -71,29 +71,25 @@ class Content:
         self._renewed = 0
 
     @contextmanager
-    def leased(self, *, new: bool = False) -> Iterator[None]:
-        """Hold it for the block. Afterwards it is freed, unless a file holds it."""
+    def leased(self) -> Iterator[None]:
+        """Begin it, and hold it for the block. Afterwards it is freed, unless a file holds it."""
         try:
-            self._take_lease(new=new)
+            self._take_lease(new=True)
             yield
         finally:
             # If this fails the lease runs out, and a sweep does the rest.
             with suppress(StatekeepError):
                 self._rows.release(self.id, self._lease)
 
-    def write(self, stream: Readable, limit: int) -> tuple[int, str]:
-        """Store the rest of a stream, and return its size and its SHA-256."""
-        size, sha256, batch = 0, hashlib.sha256(), dict[str, Row]()
-        for number, piece in enumerate(_pieces(stream, self.renew)):
-            check_size(size := size + len(piece), limit)
-            sha256.update(piece)
+    def write(self, pieces: Iterable[bytes]) -> None:
+        batch = {}
+        for number, piece in enumerate(pieces):
             batch[self._name(number)] = Row(piece)
             if len(batch) == BATCH:
                 self._rows.put_many(batch)
                 batch = {}
         if batch:
             self._rows.put_many(batch)
-        return size, sha256.hexdigest()
 
     def read(self, start: int, stop: int) -> list[bytes]:
         """Return the pieces with these numbers, or as many as come before one that is missing."""
@@ -115,12 +111,11 @@ class Content:
                     found.update(piece)
                 if len(pieces) < BATCH:
                     break
-                self.renew()
                 progress()
         return found.hexdigest() == sha256
 
     def renew(self) -> None:
-        if abs(Host.now() - self._renewed) > _RENEW_AFTER:
+        if self._renewed and abs(Host.now() - self._renewed) > _RENEW_AFTER:
             try:
                 self._take_lease()
             except NotFoundError:
@@ -131,7 +126,29 @@ class Content:
         self._rows.hold(self.id, self._lease, Row(None, None, Host.expiry(UPLOAD_TTL)), new=new)
 
     def _name(self, number: int) -> str:
-        return f"{self.id}/{number:08x}"
+        return f"{self.id}/{piece_name(number)}"
+
+
+class Source:
+    """A stream as pieces. It knows the size and the hash of what it has given so far."""
+
+    def __init__(self, stream: Readable, limit: int, progress: Callable[[], None]) -> None:
+        self.size, self.sha256 = 0, hashlib.sha256()
+        self._pieces, self._limit = _pieces(stream, progress), limit
+
+    def __iter__(self) -> "Source":
+        return self
+
+    def __next__(self) -> bytes:
+        piece = next(self._pieces)
+        self.size += len(piece)
+        check_size(self.size, self._limit)
+        self.sha256.update(piece)
+        return piece
+
+
+def piece_name(number: int) -> str:
+    return f"{number:08x}"
 
 
 def stalled() -> ConflictError:

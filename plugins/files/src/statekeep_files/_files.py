@@ -5,9 +5,10 @@ import hashlib
 import mimetypes
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,13 +16,17 @@ from pydantic import BaseModel, ConfigDict
 
 from statekeep import ConfigError, ConflictError, CorruptDataError, Keep, LimitError, NotFoundError
 from statekeep.adapter import Retry, is_lost_race
-from statekeep.plugin import Host, Owner, Row, SharedRows, twin
+from statekeep.backend import Expected
+from statekeep.plugin import Host, Owner, Row, SharedRows, Trial, twin
 from statekeep_files._content import (
+    BATCH,
     SPACE,
     UPLOAD_TTL,
     Content,
     Readable,
+    Source,
     new_id,
+    piece_name,
     stalled,
     stream_of,
 )
@@ -72,11 +77,15 @@ class Files:
         *,
         name: str,
         mime_type: str | None = None,
-        thread_id: str | None = None,
+        thread_id: str | Owner | None = None,
+        recorded_in: str | None = None,
     ) -> FileInfo:
         """Store bytes, or the rest of a binary stream, as a new file. It appears only once whole.
 
         With `thread_id` it goes with that thread. With no `mime_type`, the name's suffix decides.
+
+        A plugin that will write the file's id to a row passes that row's `store_key` as
+        `recorded_in`, and calls `confirm` afterwards. If it dies between, a sweep frees the file.
 
         Raises:
             LimitError: It has more than `max_size` bytes.
@@ -89,7 +98,12 @@ class Files:
             raise ConfigError(f"mime_type must look like 'image/png', not {mime_type!r}.")
         stream = stream_of(data, self._max_size)
         about = {"name": name, "mime_type": mime_type}
-        return Host(self.keep).as_run(self._put, stream, about, thread_id)
+        return Host(self.keep).as_run(self._put, stream, about, thread_id, recorded_in)
+
+    def confirm(self, file_id: str, thread_id: str | None = None) -> bool:
+        """Say that a file has been recorded. False means that it was too late: put it again."""
+        link = _link_name(file_id, None if thread_id is None else Owner(thread_id))
+        return self._rows.confirm(*link.split("/", 1))
 
     def open(self, file_id: str) -> FileReader:
         """Return a file as a seekable binary stream, or raise `NotFoundError`."""
@@ -132,35 +146,64 @@ class Files:
                 was_there |= self._unlink(links)
         return was_there
 
-    def _put(self, stream: Readable, about: dict[str, Any], thread_id: str | None) -> FileInfo:
-        owner = None if thread_id is None else Host(self.keep).owner(thread_id)
-        # A stream's hash is known only at its end, so it is stored before it can be recognised.
+    def _put(
+        self, stream: Readable, about: dict[str, Any], thread: str | Owner | None, key: str | None
+    ) -> FileInfo:
+        owner = thread if isinstance(thread, Owner | None) else Host(self.keep).owner(thread)
         upload = Content(self.keep, new_id())
-        with upload.leased(new=True):
-            size, sha256 = upload.write(stream, self._max_size)
+        source = Source(stream, self._max_size, upload.renew)
+        is_small = len(pieces := [*islice(source, BATCH)]) < BATCH
+        # A long stream's hash is known only at its end, so it is stored before it is recognised.
+        with nullcontext() if is_small else upload.leased():
+            if not is_small:
+                upload.write(chain((pieces.pop(0) for _ in range(BATCH)), source))
+            sha256 = source.sha256.hexdigest()
+            about |= {"size": source.size, "sha256": sha256, "created": Host.now()}
             tags = self._hashes.tags(sha256)
-            about |= {"size": size, "sha256": sha256, "created": Host.now(), "tag": tags[0]}
-            with self._hashes.others(tags, upload.id) as others:
-                for other in (Content(self.keep, id) for id in others):
-                    # The other may be freed until it is held. The upload is kept for that case.
-                    with suppress(NotFoundError, CorruptDataError), other.leased():
+            for _ in Retry():
+                found = [self._rows.find(tag) for tag in tags]
+                for other in (Content(self.keep, id) for id, _ in found if id):
+                    # The other may be freed until it is held.
+                    with suppress(NotFoundError, CorruptDataError):
                         if other.matches(sha256, upload.renew):
-                            return self._create(other, about, owner)
+                            return self._create(about, owner, key, other.id)
+                alias = tags[0], found[0][1]
                 try:
-                    return self._create(upload, about, owner)
+                    if is_small:
+                        return self._create(about, owner, key, new_id(), (pieces, alias))
+                    self._rows.set_alias(upload.id, *alias)
+                    return self._create(about, owner, key, upload.id)
                 except NotFoundError:
-                    raise stalled() from None
+                    if not is_small:
+                        raise stalled() from None
+                except ConflictError as error:
+                    if not is_lost_race(error):
+                        raise
+        raise AssertionError
 
-    def _create(self, content: Content, about: dict[str, Any], owner: Owner | None) -> FileInfo:
-        file_id = content.id + new_id()
-        link = _link_name(file_id, owner)
+    def _create(
+        self,
+        about: dict[str, Any],
+        owner: Owner | None,
+        recorded_in: str | None,
+        content_id: str,
+        new: tuple[Iterable[bytes], tuple[str, Expected]] | None = None,
+    ) -> FileInfo:
+        """Make a file of stored content, or with `new` of these pieces under this alias."""
+        file_id = content_id + new_id()
+        name, row = _link_name(file_id, owner).partition("/")[2], Row(about, owner)
+        trial = Trial(recorded_in, file_id, Host.expiry(UPLOAD_TTL)) if recorded_in else None
         try:
-            self._rows.hold(content.id, link.partition("/")[2], Row(about, owner))
-            self._hashes.add(about["tag"], link, owner)
+            if new:
+                values = {piece_name(number): piece for number, piece in enumerate(new[0])}
+                self._rows.create(content_id, values, (name, row), new[1], trial)
+            else:
+                self._rows.hold(content_id, name, row, trial=trial)
         except BaseException:
-            # The caller never learns the id.
+            # The caller never learns the id. A lock that it has lost must not keep the file.
             with suppress(Exception):
-                self.delete(file_id)
+                Host(self.keep).outside_locks(self._rows.release, content_id, name)
+                self._rows.confirm(content_id, name)
             raise
         return _info(file_id, about)
 
@@ -189,7 +232,6 @@ class Files:
             if not self._rows.holds([link]):
                 pending = Row(about | {_PENDING: True}, owner, Host.expiry(UPLOAD_TTL))
                 hold(pending, if_version=None)
-            self._hashes.add(about["tag"], link, owner)
             if not (row := self._rows.holds([link]).get(link)):
                 raise ConflictError(f"The link to the file {file_id!r} was removed.")
             if _PENDING in row.value:
@@ -200,15 +242,11 @@ class Files:
                     raise
                 hold(Row(about, owner), if_version=row.version)
         except NotFoundError:
-            self._hashes.remove(about["tag"], link)
             raise _missing(file_id) from None
 
     def _unlink(self, links: Iterable[str]) -> bool:
         was_there = False
         for link in links:
-            with suppress(CorruptDataError):
-                for row in self._rows.holds([link]).values():
-                    self._hashes.remove(row.value["tag"], link)
             content_id, _, name = link.partition("/")
             was_there |= self._rows.release(content_id, name)
         return was_there
@@ -231,6 +269,7 @@ class Files:
         return {_file_id(link): row.value for link, row in found if _PENDING not in row.value}
 
     aput = twin(put)
+    aconfirm = twin(confirm)
     aopen = twin(open)
     ainfo = twin(info)
     alist = twin(list)
