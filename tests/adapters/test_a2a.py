@@ -15,6 +15,7 @@ from statekeep._storage.spaces import STATES, THREADS
 from statekeep_core import ANY
 from support.children import FORK, child
 from support.packages import require
+from support.store_calls import store_requests
 from support.waiting import settled, without_polls
 
 require("a2a")
@@ -403,6 +404,14 @@ def test_a_listing_loads_only_its_page(store):
         assert read.call_count == 2
 
     asyncio.run(main())
+
+
+def test_a_first_listing_reads_all_summaries_in_one_request(store):
+    for n in range(100):
+        asyncio.run(save(store, task(f"t{n}", seconds=n)))
+    with store_requests(store.keep) as requests:
+        assert asyncio.run(listed(store, page_size=1)) == (["t99"], 100)
+    assert requests == ["get_many"]
 
 
 def test_a_listing_leaves_out_a_damaged_task_and_reads_past_a_damaged_summary(store, caplog):

@@ -16,6 +16,7 @@ from support.children import child, in_children
 from support.counting import log_reads
 from support.packages import require
 from support.parity import assert_same_answers
+from support.store_calls import store_requests
 from support.stores import damage, files_with
 
 require("claude_agent_sdk")
@@ -163,6 +164,23 @@ def test_listing_reads_no_entry(shared_uri):
         assert sum(sizes) == 0
         run(store.load(key))
         assert sum(sizes) > 0
+
+
+def test_an_append_reads_its_conversation_twice(store):
+    run(store.append(KEY, [said("Hi")]))
+    with log_reads(store.keep) as sizes:
+        run(store.append(KEY, [title("T")]))
+    assert len(sizes) == 2
+
+
+def test_the_sdks_listing_looks_at_the_store_once_and_is_never_stale(store):
+    project, names = sdk.project_key_for_directory("/shop"), [str(uuid.uuid4()) for _ in "ab"]
+    for number, name in enumerate(names, 1):
+        run(store.append({"project_key": project, "session_id": name}, [said("Hi")]))
+        assert len(run(sdk.list_sessions_from_store(store, "/shop"))) == number
+    with store_requests(store.keep) as requests:
+        run(sdk.list_sessions_from_store(store, "/shop"))
+    assert requests == ["scan"]
 
 
 def test_the_session_that_was_appended_to_last_has_the_latest_time(store):

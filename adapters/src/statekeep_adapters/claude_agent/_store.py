@@ -20,11 +20,12 @@ from statekeep_adapters._callers import callers
 from statekeep_adapters._ids import as_name
 from statekeep_adapters._setup import KeepOwner, Where
 from statekeep_adapters.claude_agent import _copying
-from statekeep_adapters.claude_agent._listing import summaries
+from statekeep_adapters.claude_agent._listing import Listing, summaries
 from statekeep_adapters.claude_agent._session import Session
 
 # Each run has one of this module's objects, which makes all of the run's appends.
 _MIRROR = "claude_agent_sdk._internal.transcript_mirror_batcher"
+_LISTER = "claude_agent_sdk._internal.sessions"
 
 
 class StatekeepSessionStore(KeepOwner, SessionStore):
@@ -57,12 +58,17 @@ class StatekeepSessionStore(KeepOwner, SessionStore):
 
     async def list_sessions(self, project_key: str) -> list[SessionStoreListEntry]:
         """Return a project's sessions, and load none of them."""
-        found = await self._queued(project_key, summaries, self._project(project_key))
+        # The SDK's listing asks this only to check the summaries that it has just been given.
+        found = next((frame.f_locals.get("summaries") for frame in callers(_LISTER)), None)
+        if not (isinstance(found, Listing) and found.source == (self, project_key)):
+            found = await self._queued(project_key, summaries, self._project(project_key))
         return [{"session_id": each["session_id"], "mtime": each["mtime"]} for each in found]
 
     async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
         """As `list_sessions`, with what the SDK shows of each."""
-        return await self._queued(project_key, summaries, self._project(project_key))
+        found = Listing(await self._queued(project_key, summaries, self._project(project_key)))
+        found.source = self, project_key
+        return found
 
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:
         session, thread = self._session(key)

@@ -10,7 +10,7 @@ from typing import Any
 from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summary
 
 from statekeep import ConflictError, Keep, StatekeepError, ThreadInfo
-from statekeep.plugin import Host, Owner
+from statekeep.adapter import Changes, conversation_changes
 from statekeep_adapters._catalog import LONGEST
 from statekeep_adapters._ids import as_id
 
@@ -21,8 +21,7 @@ _TRIES = 4
 log = logging.getLogger("statekeep")
 
 
-def if_current(metadata: dict[str, Any], name: str, version: str) -> SessionSummaryEntry | None:
-    saved = metadata.get(SUMMARY)
+def if_current(saved: Any, name: str, version: str | None) -> SessionSummaryEntry | None:
     is_current = saved and (saved["version"], saved["of"]["session_id"]) == (version, as_id(name))
     return saved["of"] if saved and is_current else None
 
@@ -38,10 +37,10 @@ def refresh(keep: Keep, name: str, info: ThreadInfo | None) -> None:
 def summarize(keep: Keep, name: str, info: ThreadInfo | None) -> SessionSummaryEntry | None:
     """Return the summary, and store it if that is possible. `info` was read before this call."""
     conversation, threads = keep.conversation(name), keep.checkpointer
-    version = conversation.version()
     for _ in range(_TRIES):
         old = info.metadata.get(SUMMARY) if info else None
-        new = _fold(keep, name, version, old) if version else None
+        changes = conversation_changes(keep, name, old and old["since"])
+        new = _fold(name, old, changes) if changes else None
         if new == old:
             break
         try:
@@ -49,26 +48,23 @@ def summarize(keep: Keep, name: str, info: ThreadInfo | None) -> SessionSummaryE
                 _with(info, name, old, new), if_version=info.version if info else None
             )
             # Otherwise it could keep text that was removed from the conversation meanwhile.
-            if conversation.version() == version:
+            if conversation.version() == (changes and changes.version):
                 break
         except StatekeepError as error:
             if type(error) is not ConflictError:  # a reader may have no right to write
                 log.warning("The summary of %r was not stored. %s", name, error)
                 break
-        info, version = threads.get_thread(name), conversation.version()
+        info = threads.get_thread(name)
     return new["of"] if new else None
 
 
-def _fold(keep: Keep, name: str, version: str, old: Any) -> dict[str, Any] | None:
-    added, is_whole, since = Host(keep).messages(Owner(name), old and old["since"])
-    if not (newest := keep.conversation(name).entries(last=1, raw=True)):
-        return None
+def _fold(name: str, old: Any, changes: Changes) -> dict[str, Any]:
     key = SessionKey(project_key="", session_id=as_id(name))
-    entries: list[Any] = [entry for _, entry in added if isinstance(entry, dict)]
-    summary = fold_session_summary(None if is_whole else old["of"], key, entries)
+    entries: list[Any] = [entry for entry in changes.messages if isinstance(entry, dict)]
+    summary = fold_session_summary(None if changes.is_whole else old["of"], key, entries)
     summary["session_id"] = key["session_id"]  # a fork begins with its original's summary
-    summary["mtime"] = int(newest[0].created_at.timestamp() * 1000)
-    return {"of": summary, "version": version, "since": since}
+    summary["mtime"] = changes.time // 1000
+    return {"of": summary, "version": changes.version, "since": changes.since}
 
 
 def _with(info: ThreadInfo | None, name: str, old: Any, new: Any) -> ThreadInfo:

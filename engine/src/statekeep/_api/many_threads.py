@@ -1,15 +1,16 @@
 """Reading many threads in few requests, for an adapter's listings."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from statekeep._codec.shallow import plain_field
 from statekeep._errors import ConfigError, CorruptDataError, EncodingError
 from statekeep._states.log import StateLog
 from statekeep._storage.bulk import slices
 from statekeep._storage.namespace import Namespace, names_in
-from statekeep._storage.rows import Rows
+from statekeep._storage.rows import open_row
 from statekeep._storage.spaces import STATES, THREADS
 from statekeep._storage.thread_info import check_info
 from statekeep_core import Item, scan_all
@@ -21,26 +22,42 @@ _PAGE = 1000
 _OVERHEAD = 600
 
 
-def metadata_by_thread(namespace: Namespace, field: str) -> dict[str, Any]:
+def metadata_by_thread(
+    namespace: Namespace, field: str, thread_ids: Iterable[str] | None
+) -> dict[str, Any]:
     """Each call reads every info, but decodes only those that have changed since the last."""
-    cache, place = namespace.engine.cache.get(), (__name__, namespace.prefix(THREADS), field)
+    states, infos = namespace.prefix(STATES), namespace.prefix(THREADS)
+    if thread_ids is None:
+        with_state = scan_all(namespace.engine.logs, states, page=4 * _PAGE)
+        keys = (infos + key.removeprefix(states) for key in with_state)
+    else:
+        keys = (namespace.key(THREADS, name) for name in thread_ids)
+    cache, place = namespace.engine.cache.get(), (__name__, infos, field)
     # By an info's key: its version, its thread's id and the field.
-    old: dict[str, tuple[str, str, Any]] = cache.get(place) or {}
-    known, changed, size = {}, [], 0
-    for key, item in _infos(namespace):
-        if item and (entry := old.get(key)) and entry[0] == item.version:
-            known[key] = entry
-        else:
-            changed.append(key)
-        size += _OVERHEAD + len(item.data) if item else 0
-    rows, names = Rows(namespace, THREADS), list(names_in(changed))
-    for name, row in rows.each_or_error(names):
-        if not isinstance(row, Exception):
-            with suppress(*_UNREADABLE):
-                value = check_info(rows.decode(name, row, raw=True))["metadata"].get(field)
-                known[namespace.key(THREADS, name)] = row.version, name, value
-    cache.put(place, known, size)
-    return dict.fromkeys(names) | {name: value for _, name, value in known.values()}
+    old: dict[str, tuple[str | None, str, Any]] = cache.get(place) or {}
+    known, size = {}, 0
+
+    def pick(info: Any) -> Any:
+        return check_info(info)["metadata"].get(field)
+
+    def decoded(key: str, item: Item | None) -> Any:
+        try:
+            return plain_field(row.data, pick) if (row := open_row(key, item)) else None
+        except _UNREADABLE:
+            return None
+
+    while page := list(islice(keys, _PAGE)):
+        for key, item in zip(page, _readable(namespace, page), strict=True):
+            version = item.version if item else None
+            if (entry := old.get(key)) and entry[0] == version:
+                known[key] = entry
+            else:
+                for name in names_in([key]):
+                    known[key] = version, name, decoded(key, item)
+            size += _OVERHEAD + (len(item.data) if item else 0)
+    if thread_ids is None:
+        cache.put(place, known, size)
+    return {name: value for _, name, value in known.values()}
 
 
 def latest_states(namespace: Namespace, thread_ids: Iterable[str]) -> dict[str, Any]:
@@ -53,12 +70,11 @@ def latest_states(namespace: Namespace, thread_ids: Iterable[str]) -> dict[str, 
     return found
 
 
-def _infos(namespace: Namespace) -> Iterator[tuple[str, Item | None]]:
-    """Yield the info of each thread that has state, by key. It is None if missing or unreadable."""
-    states, infos = namespace.prefix(STATES), namespace.prefix(THREADS)
-    keys = scan_all(namespace.engine.logs, states, page=4 * _PAGE)
-    while page := [infos + key.removeprefix(states) for key in islice(keys, _PAGE)]:
-        items: list[Item | None] = [None] * len(page)
-        with suppress(*_UNREADABLE):
-            items = namespace.engine.store.get_many(page)
-        yield from zip(page, items, strict=True)
+def _readable(namespace: Namespace, keys: list[str]) -> list[Item | None]:
+    """Return each key's item, or None if it is missing or unreadable."""
+    try:
+        return namespace.engine.store.get_many(keys)
+    except _UNREADABLE:
+        if not (half := len(keys) // 2):
+            return [None]
+        return _readable(namespace, keys[:half]) + _readable(namespace, keys[half:])
