@@ -35,11 +35,14 @@ def _checked(sessions: dict[str, list[list[Any]]], reads: list[Any], lists: list
     expect([{each.session_id for each in found} for found in lists], [{*sessions}] * len(lists))
 
 
-async def _use(store: Any, project: str, sessions: dict[str, list[list[Any]]]) -> Figures:
+async def _use(
+    store: Any, filler: Any, project: str, sessions: dict[str, list[list[Any]]]
+) -> Figures:
+    """`filler` stores the sessions that are not timed, in the same place."""
     (name, turns), *others = sessions.items()
     key = {"project_key": sdk.project_key_for_directory(project), "session_id": name}
     for other, (turn,) in others:
-        await store.append(key | {"session_id": other}, turn)
+        await filler.append(key | {"session_id": other}, turn)
     append, _ = await atypical(lambda turn: store.append(key, turn), turns)
     read, reads = await atypical(
         lambda _: sdk.get_session_messages_from_store(store, name, project), range(5)
@@ -71,7 +74,11 @@ def measure(folder: Path, store: str, turns: int) -> Figures:
     sessions = {name: _turns(name, 1 if at else turns) for at, name in enumerate(names)}
     if store == "config folder":
         return _use_files(folder / "config", str(folder), sessions)
-    if store == "InMemorySessionStore":
-        return asyncio.run(_use(sdk.InMemorySessionStore(), str(folder), sessions))
-    uri = "memory://" if store == "memory" else local_uri(store, folder)
-    return asyncio.run(_use(StatekeepSessionStore(uri), str(folder), sessions))
+    if store in ("InMemorySessionStore", "memory"):
+        one = (
+            StatekeepSessionStore("memory://") if store == "memory" else sdk.InMemorySessionStore()
+        )
+        return asyncio.run(_use(one, one, str(folder), sessions))
+    uri = local_uri(store, folder)
+    with StatekeepSessionStore(uri) as timed, StatekeepSessionStore(f"{uri}?sync=false") as filler:
+        return asyncio.run(_use(timed, filler, str(folder), sessions))

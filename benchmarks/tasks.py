@@ -18,7 +18,7 @@ from a2a.types import (
     TaskStatusUpdateEvent,
 )
 from sqlalchemy import event
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from benchmarks.measuring import Figures, atypical, expect, local_uri, texts
 from statekeep_adapters.a2a import StatekeepTaskStore
@@ -55,10 +55,15 @@ class _Run:
         )
 
 
-async def _use(store: VersionedTaskStore, count: int) -> Figures:
-    runs = [_Run(store, number, text) for number, text in enumerate(texts(count, 300))]
+async def _use(store: VersionedTaskStore, filler: VersionedTaskStore, count: int) -> Figures:
+    """`filler` stores the tasks that are not timed, in the same place. It need not sync."""
+    runs = [
+        _Run(filler if number < count - _TIMED else store, number, text)
+        for number, text in enumerate(texts(count, 300))
+    ]
     for run in runs[:-_TIMED]:
         await run.become("TASK_STATE_COMPLETED")
+    await store.get(runs[0].task.id, _CALLER)  # connects
     timed, replies = runs[-_TIMED:], texts(_TIMED, 1000, seed=1)
     began = time.perf_counter()
     for run, reply in zip(timed, replies, strict=True):
@@ -79,16 +84,22 @@ async def _use(store: VersionedTaskStore, count: int) -> Figures:
     return {"task": whole, "piece": piece, "get": get, "list": listing}
 
 
-async def _use_peer(url: str, count: int) -> Figures:
+def _engine(url: str, pragma: str) -> AsyncEngine:
     engine = create_async_engine(url)
     if url.startswith("sqlite"):
-        # As statekeep's. SQLite's default, a rollback journal, syncs more often.
-        wal = "PRAGMA journal_mode=WAL"
-        event.listen(engine.sync_engine, "connect", lambda made, _: made.cursor().execute(wal))
+        event.listen(engine.sync_engine, "connect", lambda made, _: made.cursor().execute(pragma))
+    return engine
+
+
+async def _use_peer(url: str, count: int) -> Figures:
+    # WAL as statekeep's. SQLite's default, a rollback journal, syncs more often.
+    timed, filler = _engine(url, "PRAGMA journal_mode=WAL"), _engine(url, "PRAGMA synchronous=OFF")
     try:
-        return await _use(VersionedDatabaseTaskStore(engine), count)
+        async with timed.connect():
+            stores = VersionedDatabaseTaskStore(timed), VersionedDatabaseTaskStore(filler)
+        return await _use(*stores, count)
     finally:
-        await engine.dispose()
+        await asyncio.gather(timed.dispose(), filler.dispose())
 
 
 def measure(folder: Path, store: str, count: int) -> Figures:
@@ -101,4 +112,6 @@ def measure(folder: Path, store: str, count: int) -> Figures:
             uri = stack.enter_context(postgres_server()).uri
         if store == "SQL store (PostgreSQL)":
             return asyncio.run(_use_peer(uri.replace("://", "+asyncpg://", 1), count))
-        return asyncio.run(_use(stack.enter_context(StatekeepTaskStore(uri)), count))
+        unsynced = f"{uri}?sync=false" if store in ("file", "sqlite") else uri
+        timed, filler = (stack.enter_context(StatekeepTaskStore(each)) for each in (uri, unsynced))
+        return asyncio.run(_use(timed, filler, count))

@@ -1,5 +1,6 @@
 """Which conversations have changed, and what one of them has gained."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES
 from statekeep_core import in_parallel
 
-_GROUP = 32
+# In seconds. A local read takes less than handing it to another OS thread would.
+_LOCAL_READ = 0.0005
 
 
 class Changes(NamedTuple):
@@ -57,8 +59,7 @@ def versions(namespace: Namespace, thread_ids: Iterable[str]) -> Iterator[tuple[
     for page in pages(thread_ids):
         batch = excerpts(namespace, MESSAGES, page, -1, 1)
         yield from ((name, log.version) for name, log in batch.items())
-        rest = [name for name in page if name not in batch]
-        # In groups, since a local read takes less time than handing it to another OS thread.
-        groups = (rest[start : start + _GROUP] for start in range(0, len(rest), _GROUP))
-        for found in in_parallel(lambda group: [(n, read_alone(n)) for n in group], groups):
-            yield from found
+        rest, due = [name for name in page if name not in batch], time.monotonic() + _LOCAL_READ
+        while rest and time.monotonic() < (due := due + _LOCAL_READ):
+            yield (name := rest.pop()), read_alone(name)
+        yield from zip(rest, in_parallel(read_alone, rest), strict=True)
