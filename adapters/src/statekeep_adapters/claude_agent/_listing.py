@@ -16,7 +16,8 @@ _SUMMARY_BYTES = 1500
 class Listing(list[SessionSummaryEntry]):
     """Summaries that know which store and project they are from."""
 
-    source: tuple[object, str]
+    #: The store is there by its `id`, so that the list can be copied or pickled.
+    source: tuple[int, str]
 
 
 def summaries(project: Keep) -> list[SessionSummaryEntry]:
@@ -29,10 +30,8 @@ def summaries(project: Keep) -> list[SessionSummaryEntry]:
     changed = [name for name in names if (name, versions[name]) not in known]
     for name, saved in metadata_by_thread(project, SUMMARY, changed).items():
         with skipping_unreadable(name):
-            version = versions[name]
-            known[name, version] = if_current(saved, name, version) or _renewed(
-                project, name, version
-            )
+            summary = if_current(saved, name, version := versions[name])
+            known[name, version] = summary or _renewed(project, name, version)
     host.weigh(key, known, _SUMMARY_BYTES * (len(known) + 1))
     return [{**each, "data": {**each["data"]}} for each in known.values() if each]
 

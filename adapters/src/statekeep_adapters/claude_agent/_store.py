@@ -60,14 +60,14 @@ class StatekeepSessionStore(KeepOwner, SessionStore):
         """Return a project's sessions, and load none of them."""
         # The SDK's listing asks this only to check the summaries that it has just been given.
         found = next((frame.f_locals.get("summaries") for frame in callers(_LISTER)), None)
-        if not (isinstance(found, Listing) and found.source == (self, project_key)):
+        if not (isinstance(found, Listing) and found.source == (id(self), project_key)):
             found = await self._queued(project_key, summaries, self._project(project_key))
         return [{"session_id": each["session_id"], "mtime": each["mtime"]} for each in found]
 
     async def list_session_summaries(self, project_key: str) -> list[SessionSummaryEntry]:
         """As `list_sessions`, with what the SDK shows of each."""
         found = Listing(await self._queued(project_key, summaries, self._project(project_key)))
-        found.source = self, project_key
+        found.source = id(self), project_key
         return found
 
     async def list_subkeys(self, key: SessionListSubkeysKey) -> list[str]:

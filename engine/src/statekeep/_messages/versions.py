@@ -1,6 +1,7 @@
 """Which conversations have changed, and what one of them has gained."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -59,7 +60,8 @@ def versions(namespace: Namespace, thread_ids: Iterable[str]) -> Iterator[tuple[
     for page in pages(thread_ids):
         batch = excerpts(namespace, MESSAGES, page, -1, 1)
         yield from ((name, log.version) for name, log in batch.items())
-        rest, due = [name for name in page if name not in batch], time.monotonic() + _LOCAL_READ
+        rest = deque(name for name in page if name not in batch)
+        due = time.monotonic() + _LOCAL_READ
         while rest and time.monotonic() < (due := due + _LOCAL_READ):
-            yield (name := rest.pop()), read_alone(name)
+            yield (name := rest.popleft()), read_alone(name)
         yield from zip(rest, in_parallel(read_alone, rest), strict=True)
