@@ -19,7 +19,7 @@ from statekeep._errors import (
 )
 from statekeep._keep import Keep
 from statekeep._limits import check_counts
-from statekeep._messages.versions import versions
+from statekeep._messages.versions import Changes, changes, versions
 from statekeep._records import STATUSES, Entry
 from statekeep._runtime.cache import remembered
 from statekeep._runtime.filters import compile_filter
@@ -39,6 +39,7 @@ from statekeep._storage.thread_records import ThreadRecord, ThreadRecords, diges
 from statekeep_core import Retry
 
 __all__ = [
+    "Changes",
     "ErasureGuard",
     "Lookups",
     "Report",
@@ -49,6 +50,7 @@ __all__ = [
     "check_counts",
     "comparable",
     "compile_filter",
+    "conversation_changes",
     "conversation_versions",
     "delete_thread_info",
     "fill_in_owners",
@@ -147,6 +149,11 @@ def fill_in_owners(keep: Keep, framework: str, fill_in: Callable[[str], object])
         store.set(OWNERS_FILLED_IN, [*entry.value, framework], if_version=entry.version)
 
 
+def conversation_changes(keep: Keep, thread_id: str, since: Any = None) -> Changes | None:
+    """Return what is new `since` an earlier call, in one read, or None if there are no messages."""
+    return changes(keep._namespace, thread_id, since)
+
+
 def conversation_versions(keep: Keep, thread_ids: Iterable[str]) -> dict[str, str | None]:
     """Return each thread's `Conversation.version()`, in batches and without reading messages.
 
@@ -168,12 +175,14 @@ def owner_at_load(keep: Keep, thread_id: str) -> str | None:
     return thread_owner.owner_at_load(keep._namespace, thread_id)
 
 
-def metadata_by_thread(keep: Keep, field: str) -> dict[str, Any]:
-    """Return one field of the metadata of each thread that has state, by id, in few requests.
+def metadata_by_thread(
+    keep: Keep, field: str, thread_ids: Iterable[str] | None = None
+) -> dict[str, Any]:
+    """Return by id one field of the metadata of these threads, or of all that have state.
 
     It is plain data, or None if it is missing or unreadable. Calls share it, so do not change it.
     """
-    return many_threads.metadata_by_thread(keep._namespace, field)
+    return many_threads.metadata_by_thread(keep._namespace, field, thread_ids)
 
 
 def latest_states(keep: Keep, thread_ids: Iterable[str]) -> dict[str, Any]:

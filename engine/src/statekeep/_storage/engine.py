@@ -81,6 +81,9 @@ class Engine:
 
     def declare(self, space: Declared) -> None:
         """Declare a space before its first write."""
+        if self.marker.details.get(DECLARATION + space.name) == list(space.traits):
+            self.spaces[space.name] = space.space
+            return
         ours = declared(self.marker.details).get(space.name)
         if ours is None and not (ours := {s.name: s for s in self.declared()}.get(space.name)):
             self.marker.update(**{DECLARATION + space.name: list(space.traits)})

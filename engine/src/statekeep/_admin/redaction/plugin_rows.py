@@ -75,7 +75,8 @@ class PluginData:
         redactor = self._redactor()
         for space, names in self._owned():
             for group in set(map(shared_rows.group_of, names)) if space.is_shared else ():
-                members, end = self._namespace.names(space.name, f"{group}/"), b""
+                stored, end = self._namespace.names(space.name, f"{group}/"), b""
+                members = (name for name in stored if name != f"{group}/{shared_rows.GUARD}")
                 for _, row in self._read(space, members):
                     node = parse(value := unwrap(space.name, row.data)[1])
                     data = end + (node.content if node and node.type == "bin" else value)
