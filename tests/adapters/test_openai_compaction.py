@@ -115,7 +115,8 @@ def test_the_history_is_replaced_in_one_write_so_no_crash_can_empty_it(how, monk
 
     keep.conversation("chat").add_messages(turns(10))
     asyncio.run(compact(compacting(StatekeepSession("chat", keep), count_writes), how))
-    assert (writes, len(keep.conversation("chat"))) == ([1], 1)
+    chat = keep.conversation("chat")
+    assert (writes, len(chat)) == ([1 + len(chat.removed())], 1)
 
 
 @pytest.mark.parametrize("how", ["automatic", "by hand"])
@@ -208,3 +209,21 @@ def test_the_sdk_still_has_the_private_names_that_the_adapter_uses():
     assert inspect.isclass(openai_agents._Snapshot)
     for hook in ("_get_compaction_snapshot", "_atomic_replace_items", "_windowed_get_items"):
         assert hook in inspect.getsource(wrapper)
+
+
+@pytest.mark.parametrize("how", ["automatic", "by hand"])
+def test_a_transcript_gives_back_what_each_compaction_replaced(how):
+    async def main(stored):
+        session = compacting(stored, should_trigger_compaction=lambda _: True)
+        for _ in range(2):
+            await stored.add_items(turns(1))
+            await compact(session, how)
+        return await stored.get_items()
+
+    with statekeep.open("memory://") as keep:
+        assert [item["type"] for item in asyncio.run(main(StatekeepSession("t", keep)))] == [
+            "compaction"
+        ]
+        said = ["old 0", "old 1", *(["new", "Re: new"] if how == "automatic" else []), ""]
+        assert [m.text for m in keep.transcript("t", include_removed=True)] == said * 2
+        assert (len(keep.transcript("t")), keep.view("t").abandoned()) == (1, [])

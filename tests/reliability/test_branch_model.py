@@ -19,28 +19,38 @@ class Model:
         self.said, self.parents = {}, {}
         self.last = None
         self.dropped = {}
+        #: By the id of a message, the ids and values of those that are kept before it.
+        self.kept = {}
+
+    def forget(self, name):
+        self.dropped.pop(name, None)
+        return any(run.pop(name, None) is not None for run in self.kept.values())
 
     def path(self, name):
         return [] if name is None else [*self.path(self.parents[name]), name]
 
     def add(self, name, value):
-        self.dropped.pop(name, None)
+        self.forget(name)
         self.said[name], self.parents[name], self.last = value, self.last, name
 
     def delete(self, name):
-        self.dropped.pop(name, None)
+        was_there = self.forget(name) or name in self.said
         if name in self.said:
+            run = self.kept.pop(name, {})
+            if heir := next((n for n in self.said if self.parents[n] == name), None):
+                self.kept[heir] = run | self.kept.get(heir, {})
             del self.said[name]
             parent = self.parents.pop(name)
             self.parents = {n: parent if p == name else p for n, p in self.parents.items()}
             self.last = parent if self.last == name else self.last
+        return was_there
 
     def trim(self, limit):
         for oldest in self.path(self.last)[:-limit]:
-            value = self.said[oldest]
+            gone = self.kept.pop(oldest, {}) | {oldest: self.said[oldest]}
             for name in [*(n for n in self.said if oldest not in self.path(n)), oldest]:
                 self.delete(name)
-            self.dropped[oldest] = value
+            self.dropped |= gone
 
 
 class Driver:
@@ -49,7 +59,7 @@ class Driver:
         self.keeps = [statekeep.open(uri) for _ in range(2)]
         self.model, self.serial = Model(), count()
         self.rules = [self.add] * 8 + [self.branch] * 6 + [self.switch, self.edit] * 3
-        self.rules += [self.delete, self.delete, self.pop, self.rewind, self.rare]
+        self.rules += [self.delete, self.delete, self.pop, self.rewind, self.rare, self.summarize]
 
     def step(self):
         self.keep = self.some_keep()
@@ -115,15 +125,14 @@ class Driver:
 
     def delete(self):
         name = self.some_id()
-        assert self.chat.delete_message(name) == (name in self.model.said)
-        self.model.delete(name)
+        assert self.chat.delete_message(name) == self.model.delete(name)
 
     def pop(self):
         assert self.chat.pop() == self.model.said.get(self.model.last)
         self.model.delete(self.model.last)
 
     def rare(self):
-        self.choose.choice([self.keep.sweep, self.copy, self.serialize, self.summarize])()
+        self.choose.choice([self.keep.sweep, self.copy, self.serialize])()
 
     def copy(self):
         with statekeep.open("memory://") as other:
@@ -137,7 +146,9 @@ class Driver:
     def summarize(self):
         model, value = self.model, next(self.serial)
         old = [name for name in (self.some_id(), self.some_id()) if name in model.said]
-        [new] = self.chat.replace_messages(old, [value])
+        keep = self.choose.random() < 0.7
+        [new] = self.chat.replace_messages(old, [value], keep=keep)
+        runs = [model.kept.pop(n, {}) | {n: said} for n, said in model.said.items() if n in old]
         if old:
             order = list(model.said)
             order.insert(order.index(old[0]), new)
@@ -147,6 +158,7 @@ class Driver:
             model.add(new, value)
         for name in old:
             model.delete(name)
+        model.kept[new] = {name: said for run in runs for name, said in run.items() if keep}
 
     def compare(self, chat):
         model, name = self.model, self.some_id()
@@ -162,7 +174,13 @@ class Driver:
         assert [(e.id, e.message, e.parent_id) for e in chat.abandoned()] == [
             (n, value, model.parents[n]) for n, value in model.said.items() if n not in live
         ]
-        assert {e.id: e.message for e in chat.removed()}.items() <= model.dropped.items()
+        removed = chat.removed()
+        assert {
+            e.id: e.message for e in removed if not e.before_id
+        }.items() <= model.dropped.items()
+        assert [(e.id, e.message, e.before_id) for e in removed if e.before_id] == [
+            (*each, before) for before in model.said for each in model.kept.get(before, {}).items()
+        ]
         assert chat.siblings_of([*model.said, "unknown"]) == {
             n: [other for other in model.said if model.parents[other] == parent]
             for n, parent in model.parents.items()

@@ -160,7 +160,11 @@ class StatekeepSession(KeepOwner, SessionABC):
                 expired = takewhile(lambda e: prune_prefix and prune_prefix(e.message), earlier)
                 with losing_a_race():
                     ids = [*old, *(entry.id for entry in expired)]
-                    conversation.replace_messages(ids, _storable(output), if_version=version)
+                    # A wrapper whose items expire must not find them kept for good.
+                    keep = bool(output) and not prune_prefix
+                    conversation.replace_messages(
+                        ids, _storable(output), keep=keep, if_version=version
+                    )
                     return True
             return False
 
@@ -188,7 +192,7 @@ class StatekeepSession(KeepOwner, SessionABC):
             # As in the SDK's sessions, the items before a limited read go too.
             first = next((at for at, each in enumerate(ids) if each in seen), 0)
             old = [each for at, each in enumerate(ids) if at < first or each in seen]
-            return conversation.replace_messages(old, _storable(items))
+            return conversation.replace_messages(old, _storable(items), keep=bool(items))
 
         self._known = await self._settled(partial(guard.call, swap))
         return True

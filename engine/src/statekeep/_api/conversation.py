@@ -10,7 +10,7 @@ from statekeep._errors import ConfigError, NotFoundError
 from statekeep._limits import check_counts, check_id, check_many
 from statekeep._messages.log import Limit, MessageLog, StoredMessage
 from statekeep._messages.readers import readers
-from statekeep._records import BranchEntry, MessageEntry
+from statekeep._records import BranchEntry, MessageEntry, RemovedEntry
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._runtime.ids import expand_id, new_ids, stored_id
@@ -198,10 +198,12 @@ class Conversation:
             for entry, (_, parent) in zip(entries, nodes, strict=True)
         ]
 
-    def removed(self, *, as_type: Any = None, raw: bool = False) -> list[MessageEntry]:
-        """The messages that `message_limit` dropped and that are still stored, oldest first."""
+    def removed(self, *, as_type: Any = None, raw: bool = False) -> list[RemovedEntry]:
+        """What `message_limit` dropped and is still stored, then what `replace_messages` kept."""
         log = self._log()
-        return self._entries(log.read(log.branches.dropped), as_type, raw)
+        found = log.read(log.branches.removed)
+        pairs = zip(self._entries([line for line, _ in found], as_type, raw), found, strict=True)
+        return [RemovedEntry(**vars(entry), before_id=before) for entry, (_, before) in pairs]
 
     @overload
     def window(
@@ -253,17 +255,23 @@ class Conversation:
             return self._message(line, as_type, raw) if line else None
 
     def delete_message(self, id: str) -> bool:
-        """Remove the message with this id, on any branch, and say whether it was there."""
+        """Remove the message with this id, on any branch or kept, and say whether it was there."""
         log = self._log()
         return log.write(log.delete, check_id(id, "message id"))
 
     def replace_messages(
-        self, ids: Iterable[str], messages: Iterable[Any], *, if_version: Expected = ANY
+        self,
+        ids: Iterable[str],
+        messages: Iterable[Any],
+        *,
+        keep: bool = False,
+        if_version: Expected = ANY,
     ) -> list[str]:
         """Swap the messages with these `ids` for `messages` in one step, and return the new ids.
 
         This is for a summary. The new messages take the place of the first of `ids` that is here,
-        or else go at the end. Nothing of the old ones stays stored.
+        or else go at the end. Nothing of the old ones stays stored, unless `keep` leaves them
+        for `removed`.
 
         Raises:
             ConflictError: `if_version` is not the stored version.
@@ -272,7 +280,7 @@ class Conversation:
         """
         old, lines = _message_ids(ids), self._new_lines(check_many(messages, "messages"))
         log = self._log()
-        log.write(log.branches.replace, old, lines, self._limit(), if_version)
+        log.write(log.branches.replace, old, lines, keep, self._limit(), if_version)
         return [line.id for line in lines]
 
     @overload
@@ -408,7 +416,8 @@ class Conversation:
         for number, key in enumerate(new_ids(len(values))):
             time = clock.from_datetime(t, "A time") if times and (t := times[number]) else now
             payload = compress(self._codec.encode(values[number], f"messages[{number}]"))
-            lines.append(StoredMessage(key, time, b"", payload))
+            # A copy, since zstandard's result takes as much memory as its input.
+            lines.append(StoredMessage(key, time, b"", bytes(memoryview(payload))))
         return lines
 
     def _page(self, read: Callable[..., T], last: int | None, offset: int, limit: int | None) -> T:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from statekeep._errors import ConflictError, CorruptDataError, NotFoundError
+from statekeep._errors import ConfigError, ConflictError, CorruptDataError, NotFoundError
 from statekeep._messages.log import (
     ADD,
     DELETE,
@@ -116,13 +116,30 @@ class Branches:
         lines = self._lines([name for name in parents if name not in live])
         return [Node(line, parents[line.stored_id]) for line in lines]
 
-    def dropped(self) -> list[StoredMessage]:
+    def removed(self) -> list[tuple[StoredMessage, str | None]]:
+        """Those that a limit dropped, then the kept ones with the message each stands before."""
         if self._log.count() == self._journal.length:
             return []
-        return list(map(self._line_at, self._outline().dropped.values()))
+        outline = self._outline()
+        kept = sorted(outline.kept.values(), key=lambda each: outline.places.get(each[1], TOP))
+        return [
+            *((self._line_at(place), None) for place in outline.dropped.values()),
+            *((self._line_at(place), expand_id(before)) for place, before in kept),
+        ]
 
-    def was_dropped(self, name: Id) -> bool:
-        return self._log.count() != self._journal.length and name in self._outline().dropped
+    def is_removed(self, name: Id) -> bool:
+        if self._log.count() == self._journal.length:
+            return False
+        return name in (outline := self._outline()).dropped or name in outline.kept
+
+    def forget(self, message_id: str) -> bool:
+        """Delete a removed message. Return whether it was kept, and not just still stored."""
+        log, name = self._log, shrink_id(message_id)
+        if not self.is_removed(name):
+            return False
+        was_kept = name in self._outline().kept
+        log.commit([log.deletion(name)], log.count(), log.others)
+        return was_kept
 
     def is_live(self, name: Id) -> bool:
         return name in self._outline().path()
@@ -131,13 +148,15 @@ class Branches:
         return self._lines(list(islice(self._outline().places, 1)))
 
     def tree(self) -> Tree:
-        if not self._log.has_branched():
+        if self._log.is_chain():
             return Tree.chain(self._log.lines())
-        outline = self._outline()
+        outline, kept = self._outline(), defaultdict[Id, list[StoredMessage]](list)
+        for place, before in outline.kept.values():
+            kept[before].append(self._line_at(place))
         parents, path = outline.parents(), outline.path()
         nodes = {
-            line.stored_id: Node(line, parents[line.stored_id])
-            for line in self._lines(list(parents))
+            name: Node(line._replace(kept=tuple(kept[name])) if name in kept else line, parent)
+            for (name, parent), line in zip(parents.items(), self._lines([*parents]), strict=True)
         }
         return Tree(nodes, path[-1] if path else None)
 
@@ -150,7 +169,7 @@ class Branches:
         tree = self.tree()
         if tree.live() != [line.stored_id for line in self._log.lines()]:
             raise CorruptDataError("its branches do not add up")
-        return [node.line for node in tree.nodes.values()]
+        return [each for line, _ in tree.nodes.values() for each in (*line.kept, line)]
 
     def switch(self, message_id: str, if_version: Expected) -> None:
         log = self._log
@@ -163,14 +182,21 @@ class Branches:
             raise self._missing(message_id)
 
     def replace(
-        self, ids: Sequence[str], new: Sequence[StoredMessage], limit: Limit, if_version: Expected
+        self,
+        ids: Sequence[str],
+        new: Sequence[StoredMessage],
+        keep: bool,
+        limit: Limit,
+        if_version: Expected,
     ) -> None:
         """Remove the messages with these ids, and put `new` where the first of them was."""
+        if keep and not new:
+            raise ConfigError("keep=True needs a new message, before which the old ones are kept.")
         log, names = self._log, list(map(shrink_id, ids))
         check_condition(log.subject, log.public_version(), if_version)
         tree = self.tree()
-        if new or any(name in tree.nodes or self.was_dropped(name) for name in names):
-            log.rewrite(tree.replacing(names, new).within(limit).log())
+        if new or any(name in tree.nodes or self.is_removed(name) for name in names):
+            log.rewrite(tree.replacing(names, new, keep).within(limit).log())
 
     def make_way(
         self,

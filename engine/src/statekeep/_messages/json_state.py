@@ -43,8 +43,8 @@ def load(
         log.write(log.rewrite, tree.within(limit).log())
         return
     log.write(log.add, lines, limit, ANY, False, _without_metadata(state))
-    if "abandoned" in state:
-        log.write(_merge_abandoned, log, tree)
+    if "abandoned" in state or any(line.kept for line in lines):
+        log.write(_merge_others, log, tree)
 
 
 def _with_abandoned(live: Tree, lists: Mapping[str, Any], codec: Codec) -> Tree:
@@ -65,14 +65,19 @@ def _with_abandoned(live: Tree, lists: Mapping[str, Any], codec: Codec) -> Tree:
     return tree
 
 
-def _merge_abandoned(log: MessageLog, given: Tree) -> None:
+def _merge_others(log: MessageLog, given: Tree) -> None:
+    """Add the abandoned messages and the kept ones."""
     tree, live = log.branches.tree(), set[Id](given.live())
-    count = len(tree.nodes)
+    before = dict(tree.nodes)
+    known = {*before, *(each.stored_id for line, _ in before.values() for each in line.kept)}
     for name, node in given.nodes.items():
         # A limit may have dropped its parent.
         if name not in live and (node.parent is None or node.parent in tree.nodes):
             tree.nodes.setdefault(name, node)
-    if len(tree.nodes) > count:
+        elif name in before and (new := [m for m in node.line.kept if m.stored_id not in known]):
+            line, parent = before[name]
+            tree.nodes[name] = Node(line._replace(kept=(*line.kept, *new)), parent)
+    if tree.nodes != before:
         log.rewrite(tree.log())
 
 
@@ -84,6 +89,7 @@ def _to_lists(lines: Sequence[StoredMessage]) -> dict[str, Any]:
                 "id": line.id,
                 "created_at": clock.to_datetime(line.created).isoformat(),
                 "metadata": _to_json(line.metadata) if line.metadata else {},
+                **({"removed": _to_lists(line.kept)} if line.kept else {}),
             }
             for line in lines
         ],
@@ -99,7 +105,8 @@ def _from_lists(state: Mapping[str, Any], codec: Codec) -> list[StoredMessage]:
         lines = [_line(m, entry, codec) for m, entry in zip(messages, entries, strict=True)]
     except (ValueError, TypeError, AttributeError, CorruptDataError) as error:
         raise ConfigError(f"This is not what serialize() returns: {error}") from error
-    if len({line.stored_id for line in lines}) < len(lines):
+    ids = [each.stored_id for line in lines for each in (*line.kept, line)]
+    if len(set(ids)) < len(ids):
         raise ConfigError(_SAME_ID)
     return lines
 
@@ -117,6 +124,7 @@ def _line(message: Any, entry: Mapping[str, Any], codec: Codec) -> StoredMessage
         clock.from_datetime(datetime.fromisoformat(time), "created_at") if time else clock.now(),
         _from_json(dict(metadata), codec) if metadata else b"",
         compress(_from_json(message, codec)),
+        tuple(_from_lists(entry["removed"], codec)) if "removed" in entry else (),
     )
 
 

@@ -2,7 +2,7 @@
 
 Each record says how many messages there are after it, and they are always the newest
 ones. So dropping the oldest takes no record at all, and reading stops as soon as it can.
-What only a conversation with branches needs is in `branches`, which loads on first use.
+What only branches and summaries need is in `branches`, which loads on first use.
 """
 
 import sys
@@ -52,6 +52,8 @@ class StoredMessage(NamedTuple):
     created: int
     metadata: bytes
     payload: _Bytes
+    #: In a `Tree`, the removed messages that are kept in front of this one.
+    kept: tuple["StoredMessage", ...] = ()
 
     @property
     def id(self) -> str:
@@ -181,6 +183,16 @@ class MessageLog(IndexedLog):
         self.count()
         return self.others is not None
 
+    def count_kept(self) -> int:
+        """How many records at the start hold messages that a summary replaced."""
+        if self.count() == self.journal.length:
+            return 0
+        return int(optional_fields(self.journal.body(0).header).get("kept", 0))
+
+    def is_chain(self) -> bool:
+        """Whether the live branch is all that a copy needs."""
+        return not (self.has_branched() or self.count_kept())
+
     def public_version(self) -> str | None:
         """None while there are no messages, though a fence may have made the log."""
         return self.journal.version if self.count() or self.others else None
@@ -294,10 +306,7 @@ class MessageLog(IndexedLog):
     def delete(self, message_id: str) -> bool:
         if line := self.find(message_id):
             self._delete(line, not self.has_branched() or self.branches.is_live(line.stored_id))
-        elif self._indexed and self.branches.was_dropped(stored_id := shrink_id(message_id)):
-            # Its bytes are still stored, and must not be shown among those that a limit dropped.
-            self.commit([self._deletion(stored_id)], self.count(), self.others)
-        return line is not None
+        return line is not None or (self._indexed > 0 and self.branches.forget(message_id))
 
     def pop(self, line: StoredMessage) -> None:
         """Delete the newest message, which the caller has read as `line`."""
@@ -339,10 +348,10 @@ class MessageLog(IndexedLog):
         self.rewrite(earlier.followed_by(self.branches.tree()).log(), NO_TIMES)
 
     def bodies(self) -> list[Body]:
-        return self.branches.tree().log() if self.has_branched() else as_log(self.lines())
+        return as_log(self.lines()) if self.is_chain() else self.branches.tree().log()
 
     def values(self) -> Iterator[bytes]:
-        for line in self.branches.checked_lines() if self.has_branched() else self.lines():
+        for line in self.lines() if self.is_chain() else self.branches.checked_lines():
             yield decompress(line.payload)
             if line.metadata:
                 yield line.metadata
@@ -356,7 +365,8 @@ class MessageLog(IndexedLog):
         # Each message off the live branch may need two switches, which are not dead records.
         length, allowed = self.journal.length + len(changes), 2 * count + 4 * (others or 0)
         must_rewrite = must_rewrite or self.wants_rewrite
-        if allowed and length <= allowed + _DEAD_RECORDS_ALLOWED and not must_rewrite:
+        excess = length - allowed - _DEAD_RECORDS_ALLOWED
+        if allowed and not must_rewrite and (excess <= 0 or excess <= self.count_kept()):
             self.append(changes)
             self._count, self.others = (length, count), others
         else:
@@ -385,12 +395,12 @@ class MessageLog(IndexedLog):
 
     def _fence_record(self) -> Body:
         """The deletion of a message that never was."""
-        return self._deletion(new_id())
+        return self.deletion(new_id())
 
     def _may_be_fence(self, body: Body) -> bool:
         return parse_record(body)[0] == DELETE
 
-    def _deletion(self, stored_id: str | bytes) -> Body:
+    def deletion(self, stored_id: str | bytes) -> Body:
         return record(DELETE, self.count(), StoredMessage(stored_id, 0, b"", b""), self.others)
 
     def _delete(self, line: StoredMessage, is_live: bool) -> None:
@@ -405,7 +415,7 @@ class MessageLog(IndexedLog):
             self._rewrite_with(changes, count, others)
 
     def _rewrite_with(self, changes: list[Body], count: int, others: int | None) -> None:
-        if others is None:
+        if others is None and not (count and self.count_kept()):
             self.replace_all(list(self.newest_first(count, changes))[::-1])
         else:
             self.rewrite(self.branches.tree_after(changes).log())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from statekeep._errors import CorruptDataError
 from statekeep._messages.log import ADD, DELETE, SWITCH, parse_record
-from statekeep._messages.tree import TOP, Id
+from statekeep._messages.tree import TOP, Id, kept_before
 from statekeep._storage.headers import optional_fields
 from statekeep._storage.journal import Body, Journal
 
@@ -18,6 +18,8 @@ class Outline:
         self.places: OrderedDict[Id, int] = OrderedDict()
         #: The same for those that a limit dropped.
         self.dropped: dict[Id, int] = {}
+        #: For each that a summary replaced, in order: its place, and the message it stands before.
+        self.kept: dict[Id, tuple[int, Id]] = {}
         #: By place, the newest record that replaced or deleted the message.
         self.changes: dict[int, int] = {}
         #: About how many bytes of memory this holds.
@@ -25,6 +27,8 @@ class Outline:
         self._ids: dict[int, Id] = {}
         # These lead through messages that have gone, too.
         self._above: dict[int, int] = {}
+        # Those that kept messages may stand before.
+        self._anchors: set[Id] = set()
         self._end = TOP
         self._length = 0
 
@@ -32,7 +36,15 @@ class Outline:
         places = self.places
         for position, body in journal.forward(self._length, journal.length):
             kind, count, (name, *_) = parse_record(body)
-            if kind == ADD:
+            if kind != SWITCH:
+                self.kept.pop(name, None)
+            if kind == DELETE and name in self._anchors:
+                self._hand_on(name)
+            if not count and (before := kept_before(body)):
+                self.kept[name] = position, before
+                self._anchors.add(before)
+                self.weight += 400 + len(name)
+            elif kind == ADD:
                 self._above[position], self._end = self._end, position
                 self._ids[position], places[name] = name, position
                 self.dropped.pop(name, None)
@@ -46,7 +58,8 @@ class Outline:
             else:
                 self.dropped.pop(name, None)
             while len(places) > count:
-                self.dropped.update([places.popitem(last=False)])
+                oldest, place = places.popitem(last=False)
+                self.dropped |= self._take_kept(oldest) | {oldest: place}
             self._length = position + 1
 
     def trail(self, place: int) -> Iterator[tuple[int, Id | None]]:
@@ -69,6 +82,20 @@ class Outline:
                 parents[name] = nearest[above]
             nearest[place] = nearest[above] if name is None else name
         return parents
+
+    def _take_kept(self, anchor: Id) -> dict[Id, int]:
+        kept = self.kept.items() if anchor in self._anchors else ()
+        taken = {name: place for name, (place, before) in kept if before == anchor}
+        for name in taken:
+            del self.kept[name]
+        return taken
+
+    def _hand_on(self, anchor: Id) -> None:
+        """What is kept before a message that goes passes to its first child, if it has one."""
+        taken = self._take_kept(anchor)
+        if heir := next((name for name, above in self.parents().items() if above == anchor), None):
+            self.kept = {name: (place, heir) for name, place in taken.items()} | self.kept
+            self._anchors.add(heir)
 
     def _id_at(self, place: int) -> Id | None:
         name = self._ids[place]

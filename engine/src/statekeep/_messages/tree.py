@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from statekeep._errors import CorruptDataError
 from statekeep._messages.log import ADD, SWITCH, Limit, StoredMessage, record
+from statekeep._storage.headers import optional_fields, with_optional_fields
 from statekeep._storage.journal import Body
 
 K = TypeVar("K")
@@ -48,12 +49,13 @@ class Tree:
 
     def log(self) -> list[Body]:
         """The shortest log that keeps the order. With one branch, it has no trace of others."""
-        bodies: list[Body] = []
+        bodies = self._kept_records()
         # By id: the position of its record, and how many messages its branch has up to it.
         places: dict[Id | None, tuple[int, int]] = {None: (TOP, 0)}
         last: Id | None = None
         others = None
-        for line, parent in [*self.nodes.values(), (None, self.last)]:
+        steps: list[tuple[StoredMessage | None, Id | None]] = [*self.nodes.values()]
+        for line, parent in [*steps, (None, self.last)]:
             position, depth = places[parent]
             if parent != last:
                 others = len(places) - 1 - depth
@@ -64,30 +66,33 @@ class Tree:
         return bodies
 
     def without(self, doomed: Collection[Id]) -> "Tree":
-        """The children of a message that goes pass to its parent."""
-        kept, heirs = Tree(), dict[Id | None, Id | None]()
+        """The children of a message that goes pass to its parent. What it kept goes too."""
+        rest, heirs = Tree(), dict[Id | None, Id | None]()
         for name, (line, parent) in self.nodes.items():
             if name in doomed:
                 heirs[name] = heirs.get(parent, parent)
             else:
-                kept.nodes[name] = Node(line, heirs.get(parent, parent))
-        kept.last = heirs.get(self.last, self.last)
-        return kept
+                rest.nodes[name] = Node(line, heirs.get(parent, parent))
+        rest.last = heirs.get(self.last, self.last)
+        return rest
 
-    def replacing(self, ids: Sequence[Id], new: Sequence[StoredMessage]) -> "Tree":
+    def replacing(self, ids: Sequence[Id], new: Sequence[StoredMessage], keep: bool) -> "Tree":
         """Without these ids, and with `new` where the first of them was, or else at the end."""
-        first = next(filter(self.nodes.__contains__, ids), None)
+        first, doomed = next(filter(self.nodes.__contains__, ids), None), set(ids)
+        old = (node.line for name, node in self.nodes.items() if keep and name in doomed)
+        kept = tuple(each for line in old for each in (*line.kept, line._replace(kept=())))
         grown = Tree()
         for name, (line, parent) in self.nodes.items():
             grown.last = parent
             if name == first and new:
                 # With that time, a run that had loaded the old ones does not take them for erased.
-                grown.extend([new[0]._replace(created=line.created), *new[1:]])
-            grown.extend([line])
+                grown.extend([new[0]._replace(created=line.created, kept=kept), *new[1:]])
+            left = tuple(each for each in line.kept if keep or each.stored_id not in doomed)
+            grown.extend([line._replace(kept=left) if line.kept else line])
         grown.last = self.last
         if first is None:
             grown.extend(new)
-        return grown.without(set(ids))
+        return grown.without(doomed)
 
     def within(self, limit: Limit) -> "Tree":
         path = self.live()
@@ -104,6 +109,21 @@ class Tree:
             joined.nodes[name] = Node(later.nodes[name].line, self.nodes[name].parent)
         joined.last = self.last if new.last is None else new.last
         return joined
+
+    def _kept_records(self) -> list[Body]:
+        """They come first and count as none, so a reader of the live branch never gets to them."""
+        kept = [(line, name) for name, node in self.nodes.items() for line in node.line.kept]
+        bodies = []
+        for line, name in kept:
+            header, payload = record(ADD, 0, line, None)
+            fields = {"before": name, "kept": len(kept)}
+            bodies.append(Body(with_optional_fields(header, fields), payload))
+        return bodies
+
+
+def kept_before(body: Body) -> Id | None:
+    """For the record of a message that a summary replaced, the message that it stands before."""
+    return optional_fields(body.header).get("before")
 
 
 def switch_record(position: int, live: int, others: int) -> Body:

@@ -40,7 +40,9 @@ class ForkSource:
         removed = self._conversation.removed()
         for at, entry in enumerate(removed):
             if entry.id == message_id:
-                return removed[: at + 1]
+                anchor = entry.before_id
+                above = self._conversation.entries(through=anchor)[:-1] if anchor else []
+                return [*above, *(each for each in removed[: at + 1] if each.before_id == anchor)]
         raise no_message(self._conversation.thread_id, message_id)
 
     def entries_at(self, cut: Cut, message_id: str) -> list[MessageEntry]:
@@ -71,6 +73,8 @@ class ForkSource:
         """
         name, kept = self._conversation.thread_id, {entry.id for entry in path}
         entries = [*self._conversation.entries(raw=True), *self._conversation.abandoned(raw=True)]
+        if not kept <= {entry.id for entry in entries}:
+            entries += self._conversation.removed(raw=True)
         entries.sort(key=attrgetter("created_at"))
         times = [entry.created_at for entry in entries]
         others = [entry.message for entry in entries if entry.id not in kept]

@@ -1,12 +1,24 @@
 """Showing messages that have left a state beside those of its thread, each of them once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from statekeep_readers._records import Stored
+from statekeep import RemovedEntry
+from statekeep_readers._records import Stored, from_entries
 from statekeep_readers._tree import key_of
+
+
+def with_entries(live: Sequence[Stored], removed: Iterable[RemovedEntry]) -> list[Stored]:
+    """Put a conversation's removed messages in their places. Those of other branches have none."""
+    runs = defaultdict[str | None, list[Stored]](list)
+    for entry in removed:
+        runs[entry.before_id] += from_entries([entry])
+    found = runs.pop(None, [])
+    for stored in live:
+        found += (*runs.pop(stored.id, ()), stored)
+    return found
 
 
 def with_runs(live: Sequence[Stored], runs: Iterable[tuple[list[Stored], Any]]) -> list[Stored]:
