@@ -162,9 +162,8 @@ def test_an_adk_runner(keep, redact):
         ids = {"app_name": "shop", "user_id": "ann", "session_id": "t"}
         await service.create_session(**ids, state={"card": CARD})
         await ask(SAID)
-        with pytest.raises(SessionNotFoundError) as caught:
+        with pytest.raises(SessionNotFoundError, match="was redacted after this run loaded it"):
             await ask("Now", before_model_callback=lambda **_: redact("shop", "ann"))
-        assert "redacted" in str(caught.value.__cause__)
         await ask("Again")
         return await service.get_session(**ids)
 

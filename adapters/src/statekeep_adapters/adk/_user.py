@@ -152,7 +152,7 @@ class User:
                 with suppress(statekeep.ConflictError):
                     scope.update({})
             if isinstance(error, statekeep.ErasedError):
-                raise SessionNotFoundError(f"Session {name} not found.") from error
+                raise SessionNotFoundError(f"Session {name} refused the event. {error}") from error
             raise (stale if is_lost_race(error) else error) from None
         head.apply(events)
         for scope in scopes:

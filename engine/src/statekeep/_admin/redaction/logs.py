@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ormsgpack import packb
 from xxhash import xxh3_128_digest
 
+from statekeep._admin.redaction.split_parts import SplitParts
 from statekeep._admin.redaction.values import Redactor
 from statekeep._codec.nodes import Node, parse, with_content
 from statekeep._messages.log import MessageLog
@@ -58,21 +59,20 @@ class States(StateLog):
         for step in steps:
             for name in (step.track, step.id, step.parent_id or "", *step.keys):
                 redactor.spare(name, "the id or track of a checkpoint, or an attachment's key")
-        before = redactor.count
-        if all(redactor.value(value) == value for value in self.values()):
+        before, saves = redactor.count, [step for step in steps if step.kind != ATTACH]
+        split = SplitParts(redactor.texts, map(self.state, saves))
+        if not split.count and all(redactor.value(value) == value for value in self.values()):
             return self.bodies()
-        redactor.count, draft = before, States.draft()
+        redactor.count, draft = before + split.count, States.draft()
+        items = {s.position: [*self._items(s).values()] for s in steps if s.kind == ATTACH}
+        attached = iter(split.attachments([each for own in items.values() for each in own]))
         for step in steps:
-            draft._put(
-                step._replace(metadata=redactor.value(step.metadata)),
-                self._content(step, redactor),
-            )
+            if step.kind == ATTACH:
+                content = packb([redactor.value(next(attached)) for _ in items[step.position]])
+            else:
+                content = redactor.value(split.state(self.state(step)))
+            draft._put(step._replace(metadata=redactor.value(step.metadata)), content)
         return draft.bodies()
-
-    def _content(self, step: Step, redactor: Redactor) -> bytes:
-        if step.kind == ATTACH:
-            return packb(list(map(redactor.value, self._items(step).values())))
-        return redactor.value(self.state(step))
 
     def _put(self, step: Step, content: bytes) -> None:
         """Append a record as it is, and as a delta where a save or an attachment would be one."""

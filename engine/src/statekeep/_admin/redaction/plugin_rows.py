@@ -7,6 +7,7 @@ change, their rows are *detached*: the thread owns them, and the hash's place ho
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from hashlib import blake2b
 
 from statekeep._admin import plugin_data
 from statekeep._admin.redaction.logs import Hashes
@@ -122,7 +123,7 @@ class PluginData:
 
         def change(name: str, owner: Owner, value: bytes) -> tuple[Owner, bytes]:
             redactor, own = self._redactor(), name.removeprefix(self._start)
-            for each in (own, own.partition("/")[2]):
+            for each in (own, own.partition("/")[2], _hashed_name(own, value)):
                 redactor.spare(each, f"a name in the space {space.name!r}")
             new = redactor.value(value)
             counts[name] = redactor.count
@@ -185,6 +186,16 @@ class PluginData:
         except CorruptDataError:
             self._redactor().left.add(DAMAGED)
             return 0
+
+
+def _hashed_name(row_name: str, value: bytes) -> str:
+    """The `name` in a value whose row is named after its hash, and so is found only by it."""
+    node = parse(value) if len(row_name) == 32 else None
+    items = node.items if node and node.type == "map" else ()
+    name = next(
+        (v.text for k, v in zip(items[::2], items[1::2], strict=True) if k.text == "name"), ""
+    )
+    return name if blake2b(utf8(name, "name"), digest_size=16).hexdigest() == row_name else ""
 
 
 def _without_embeddings(value: bytes) -> bytes:

@@ -6,7 +6,7 @@ a path are told apart by the ids in their values.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -15,7 +15,7 @@ from statekeep._admin.redaction.values import Path, Redactor
 
 
 @dataclass
-class _Piece:
+class Piece:
     path: Path
     text: str
 
@@ -40,37 +40,45 @@ class _Strings(Redactor):
 def redact_stream(redactor: Redactor, values: Sequence[bytes]) -> list[bytes]:
     """The replacement goes where the text began, and the later pieces lose their share of it."""
     texts = redactor.texts
-    pieces = [_pieces(texts, value) for value in values]
-    streams = defaultdict[Hashable, list[_Piece]](list)
-    for own in pieces:
-        ids = tuple(p.text for p in own if p.path and str(p.path[-1]).lower().endswith("id"))
-        for piece in own:
-            streams[piece.path, None].append(piece)
-            if ids:
-                streams[piece.path, ids].append(piece)
-    if joined := sum(_join(texts, stream) for stream in streams.values()):
+    pieces = [pieces_of(texts, value) for value in values]
+    if joined := sum(join(texts, stream) for stream in streams_in(pieces, tuple)):
         redactor.count += joined
-        values = [_with(texts, value, own) for value, own in zip(values, pieces, strict=True)]
+        values = [with_pieces(texts, value, own) for value, own in zip(values, pieces, strict=True)]
     return list(map(redactor.value, values))
 
 
-def _pieces(texts: Texts, value: bytes) -> list[_Piece]:
+def streams_in(
+    pieces: Iterable[Sequence[Piece]], place: Callable[[Path], Path | None]
+) -> Iterable[list[Piece]]:
+    """Group the pieces of several values by the `place` of their paths, if that is not None."""
+    streams = defaultdict[Hashable, list[Piece]](list)
+    for own in pieces:
+        ids = tuple(p.text for p in own if p.path and str(p.path[-1]).lower().endswith("id"))
+        for piece in own:
+            if (path := place(piece.path)) is not None:
+                streams[path, None].append(piece)
+                if ids:
+                    streams[path, ids].append(piece)
+    return streams.values()
+
+
+def pieces_of(texts: Texts, value: bytes) -> list[Piece]:
     found = []
 
     def note(string: str, path: Path) -> str:
-        found.append(_Piece(path, string))
+        found.append(Piece(path, string))
         return string
 
     _Strings(texts, note).value(value)
     return found
 
 
-def _with(texts: Texts, value: bytes, pieces: Sequence[_Piece]) -> bytes:
+def with_pieces(texts: Texts, value: bytes, pieces: Sequence[Piece]) -> bytes:
     new = iter(pieces)
     return _Strings(texts, lambda *_: next(new).text).value(value)
 
 
-def _join(texts: Texts, stream: Sequence[_Piece]) -> int:
+def join(texts: Texts, stream: Sequence[Piece]) -> int:
     """Replace the occurrences that span pieces, and return how many there were."""
     starts, total = [0, *accumulate(len(piece.text) for piece in stream)], 0
     # From the end, so that the positions of the others stay right.

@@ -16,6 +16,9 @@ _GENERATED = re.compile(
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w:|.-]*", re.ASCII)
 # What a number, a time or a UUID can look like as text.
 _NUMERIC = re.compile(r"[0-9a-fA-F:.+ T-]*[0-9][0-9a-fA-F:.+ T-]*")
+# A preview is a long string that was cut short, and may end within a text. Less than so many
+# characters of that give nothing away, and turn up by chance.
+_LEAST_PREVIEW, _LEAST_START = 100, 4
 _SHORT_ESCAPES = dict(zip("\"\\/'\b\f\n\r\t", "\"\\/'bfnrt", strict=True))
 # JSON within JSON doubles them at each level. A search is quicker if the first is a literal.
 _BACKSLASHES = r"\\\\{0,7}"
@@ -33,6 +36,9 @@ class Texts:
         if replacement in listed:
             raise ConfigError("The replacement must differ from each text to redact.")
         self.replacement = replacement
+        # A preview of a message also has its lines joined.
+        listed = [*listed, *(each.replace("\n", " ") for each in listed if "\n" in each.strip())]
+        self._starts = [utf8(each[:_LEAST_START], "text") for each in listed]
         self._texts = set(listed)
         # A replacement that holds a text is matched too, so that it is not replaced in its turn.
         spared = [replacement] if any(each in replacement for each in listed) else []
@@ -48,7 +54,9 @@ class Texts:
 
     def may_be_in(self, packed: bytes) -> bool:
         """Whether a packed value is worth taking apart."""
-        return self._may_be_number or self.are_in_bytes(packed)
+        if self._may_be_number or self.are_in_bytes(packed):
+            return True
+        return "…".encode() in packed and any(start in packed for start in self._starts)
 
     def are_in_bytes(self, data: bytes) -> bool:
         return bool(self._any_bytes.search(data)) or any(each in data for each in self._wide)
@@ -84,7 +92,17 @@ class Texts:
         for start, end, new in self.find(string, is_key=is_key):
             parts += string[done:start], new
             done = end
+        if len(string) >= _LEAST_PREVIEW and (size := self._cut_off(string[done:])):
+            parts += string[done : -size - 1], self.replacement
+            done = -1
         return "".join([*parts, string[done:]]), len(parts) // 2
+
+    def _cut_off(self, end: str) -> int:
+        """How many characters of a text come just before the ellipsis that ends a preview."""
+        if not end.endswith("…") or end.endswith(self.replacement, 0, -1):
+            return 0
+        sizes = ((text, n) for text in self._texts for n in range(_LEAST_START, len(text)))
+        return max((n for text, n in sizes if end.endswith(text[:n], 0, -1)), default=0)
 
 
 def _is_within_word(key: str, start: int, end: int) -> bool:
