@@ -193,7 +193,18 @@ class TenXGraph(Framework):
         await checkpointer.aput_state(config, state)
 
 
-FRAMEWORKS = [OpenAi, PydanticAi, Strands, Adk, AgentFramework, AgentFrameworkSession, TenXGraph]
+class TenXGraphContext(TenXGraph):
+    """An edit changes only the context."""
+
+    async def undo(self, keep, name):
+        checkpointer, config = StatekeepCheckpointer(keep), {"thread_id": name, "user_id": "ANN"}
+        state = await checkpointer.aget_state(config)
+        del state.context[-2:]
+        await checkpointer.aput_state(config, state)
+
+
+FRAMEWORKS = [OpenAi, PydanticAi, Strands, Adk, AgentFramework, AgentFrameworkSession]
+FRAMEWORKS += [TenXGraph, TenXGraphContext]
 WORDS = ["FIRST", "REGRET", "INSTEAD", "LATER"]
 
 

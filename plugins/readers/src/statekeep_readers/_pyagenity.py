@@ -8,6 +8,7 @@ from statekeep.reading import Fork, Reader, RunStatus, Stored
 from statekeep_readers._data import as_dict, has_fields
 from statekeep_readers._formats.messages import own_id
 from statekeep_readers._paths import messages_at
+from statekeep_readers._records import from_entries
 
 
 class PyAgenityReader(Reader):
@@ -16,7 +17,20 @@ class PyAgenityReader(Reader):
         return has_fields(latest.state, "context", "execution_meta")
 
     def with_conversation(self, found: Sequence[Stored]) -> Sequence[Stored] | None:
-        return None if self._writes_conversation else super().with_conversation(found)
+        if not self._writes_conversation:
+            return super().with_conversation(found)
+        # An edit of the context leaves its messages in the conversation, as trimming does.
+        in_context = {own_id(stored.value) for stored in found}
+        newest = self.conversation.entries(last=len(found) + 1, raw=True)
+        if in_context.issuperset(entry.id for entry in newest):
+            return None
+        # An older version of a message has the same id as the one that took its place.
+        trimmed = {own_id(s.value) for t in self._trees for run, _ in t.removed() for s in run}
+        edited = {own_id(s.value) for t in self._trees for s in t.abandoned()}
+        edited -= in_context | trimmed
+        if not edited:
+            return None
+        return from_entries(e for e in self.conversation.entries(raw=True) if e.id not in edited)
 
     def with_removed(self, live: Sequence[Stored]) -> Sequence[Stored]:
         return live if self._writes_conversation else super().with_removed(live)
