@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import uuid
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -13,10 +14,14 @@ import pytest
 import statekeep
 from support.claude import DELEGATE, SUBTASK, clean_environment, fake_model
 from support.docs import run_page
+from support.forks import stored_bytes, texts
 from support.packages import require
 from support.reading_without import read_without
+from support.redaction import CARD, keys_with
 
 require("claude_agent_sdk")
+
+import claude_agent_sdk as sdk  # noqa: E402
 
 from statekeep_adapters.claude_agent import StatekeepSessionStore  # noqa: E402
 
@@ -98,3 +103,67 @@ def test_the_code_on_the_page_runs(tmp_path):
     ):
         run_page("docs/claude-agent.md", tmp_path)
     assert "I am Ann." in json.dumps(requests[-1]["messages"])
+
+
+def project_of(keep):
+    return keep.namespace(*keep.namespaces())
+
+
+def test_a_fork_resumes_with_only_its_branch_and_that_branchs_subagents(talk, sqlite_uri, tmp_path):
+    keep, uri = statekeep.open(sqlite_uri), f"sqlite:///{tmp_path}/other.db"
+    with fake_model() as (url, requests):
+        name = talk(url, sqlite_uri, f"FIRST {DELEGATE}", f"REGRET {DELEGATE}")["session_id"]
+        project = project_of(keep)
+        rewind = {"resume-session-at": project.transcript(name)[3].id}
+        talk(url, sqlite_uri, "INSTEAD", f"LATER {DELEGATE}", resume=name, extra_args=rewind)
+
+        view = project.view(name)
+        live, abandoned = view.messages(), view.abandoned()
+        assert [m.text.split()[0] for m in live if m.role == "user"] == [
+            "FIRST",
+            "INSTEAD",
+            "LATER",
+        ]
+        assert [m.text for m in abandoned if m.role == "user"] == [f"REGRET {DELEGATE}"]
+        assert view.siblings(live[4].id) == [abandoned[0].id, live[4].id]
+
+        cases = [
+            (None, live, 2),
+            (abandoned[-1].id, live[:4] + abandoned, 2),
+            (live[5].id, live[:6], 1),
+        ]
+        for through, kept, subagents in cases:
+            with StatekeepSessionStore(uri) as store:
+                store.keep.erase(everything=True)
+                other, new = store.keep.namespace(*keep.namespaces()), str(uuid.uuid4())
+                project.fork_thread(name, new, through, other)
+                data, said = stored_bytes(other), " ".join(texts(kept))
+                words = ["FIRST", "REGRET", "INSTEAD", "LATER", name]
+                assert [w for w in words if w.encode() in data] == [w for w in words if w in said]
+
+                folder = str(tmp_path / "work")
+                [listed] = asyncio.run(sdk.list_sessions_from_store(store, folder))
+                assert (listed.session_id, listed.first_prompt) == (new, live[0].text)
+                read = asyncio.run(sdk.get_session_messages_from_store(store, new, folder))
+                assert [message.uuid for message in read] == [message.id for message in kept]
+                agents = asyncio.run(sdk.list_subagents_from_store(store, new, folder))
+                assert len(agents) == subagents
+                below = sdk.get_subagent_messages_from_store(store, new, agents[0], folder)
+                assert len(asyncio.run(below)) == 2
+
+        found = talk(url, uri, "Go on.", resume=new)
+    assert (found["session_id"], len(found["restored"]), found["mirror_errors"]) == (new, 2, [])
+    sent = json.dumps(requests[-1]["messages"])
+    assert [word for word in words[:4] if word in sent] == ["FIRST", "INSTEAD"]
+
+
+def test_a_redaction_reaches_the_prompts_that_were_cut_short(talk, sqlite_uri):
+    prompt = f"{'x' * 185} {CARD} is my card."
+    with fake_model() as (url, requests), statekeep.open(sqlite_uri) as keep:
+        name = talk(url, sqlite_uri, prompt)["session_id"]
+        assert keys_with(keep, f"{CARD[:14]}…")
+        project_of(keep).redact(name, CARD)
+        assert keys_with(keep, CARD[:9]) == []
+        assert talk(url, sqlite_uri, "Go on.", resume=name)["mirror_errors"] == []
+        assert keys_with(keep, CARD[:9]) == []
+    assert "[redacted] is my card." in json.dumps(requests[-1]["messages"])

@@ -10,9 +10,11 @@ import statekeep
 from support.children import in_children
 from support.counting import log_reads
 from support.docs import run_page
+from support.forks import stored_bytes
 from support.packages import require
 from support.parity import assert_same_answers
 from support.reading_without import read_without
+from support.redaction import CARD, keys_with
 
 require("llama_index.core")
 
@@ -315,3 +317,38 @@ def test_a_copy_shares_the_storage_and_a_dump_holds_no_uri(sqlite_uri):
 def test_the_code_on_the_page_runs(tmp_path):
     run_page("docs/llamaindex.md", tmp_path)
     assert (tmp_path / "agent-data").is_dir()
+
+
+async def take_turns(store, *asked):
+    for text in asked:
+        memory = memory_on(store, token_limit=50, token_flush_size=10)
+        reply = await agent_with(stock_level).run(text, memory=memory)
+    return str(reply)
+
+
+@pytest.mark.parametrize("turns", [1, 4, None])
+def test_a_fork_has_archived_messages_and_enough_active_ones_to_go_on(store, turns):
+    asked = [f"Question {turn}?" for turn in range(7)]
+    run(take_turns(store, *asked))
+    whole, active = store.keep.transcript("chat"), run(store.get_messages("chat"))
+    assert 4 <= len(active) <= 12
+    assert store.keep.transcript("chat", include_removed=True) == whole
+    assert (len(whole), store.keep.view("chat").abandoned()) == (28, [])
+    with StatekeepChatStore("memory://") as other:
+        store.keep.fork_thread("chat", "chat", turns and whole[4 * turns - 1].id, other.keep)
+        data = stored_bytes(other.keep)
+        assert [text for text in asked if text.encode() in data] == asked[:turns]
+        kept = run(store.get_messages("chat", None))[: turns and 4 * turns]
+        assert run(other.get_messages("chat")) == kept[-len(active) :]
+        assert run(other.get_messages("chat", ARCHIVED)) == kept[: -len(active)]
+        assert run(take_turns(other, "On?")) != "I saw 3 messages."
+        assert run(other.count_messages("chat", None)) == len(kept) + 4
+
+
+def test_an_archived_message_is_redacted_and_the_agent_goes_on(store):
+    run(take_turns(store, CARD, *(f"Question {turn}?" for turn in range(5)), CARD))
+    store.keep.redact("chat", CARD)
+    assert keys_with(store.keep) == []
+    run(take_turns(store, "On?"))
+    assert run(store.get_messages("chat", ARCHIVED))[0].content == "[redacted]"
+    assert (run(store.count_messages("chat", None)), keys_with(store.keep)) == (32, [])

@@ -17,9 +17,11 @@ import statekeep
 from statekeep_cli._inspector.app import create_app
 from support.backends import KEY
 from support.docs import run_page
+from support.forks import id_of, stored_bytes
 from support.packages import require
 from support.parity import assert_same_answers, outcome
 from support.postgres import PASSWORD
+from support.redaction import CARD, keys_with
 from support.runs import assert_runs_are_guarded, causes, elsewhere
 from support.turns import in_new_process
 
@@ -288,3 +290,50 @@ def test_copying_leaves_a_flow_that_differs(store, stock, tmp_path):
 def test_the_page_runs(tmp_path):
     run_page("docs/crewai.md", tmp_path)
     assert (tmp_path / "flow-data").is_dir()
+
+
+@persist(StatekeepFlowPersistence("memory://"))
+class Chat(Flow):
+    @start()
+    @human_feedback(message="Send this?", provider=Later())
+    def draft(self):
+        said = self.state.setdefault("messages", [])
+        said.append({"role": "user", "content": self.state["asked"]})
+        return f"Re: {self.state['asked']}"
+
+    @listen(draft)
+    def send(self, result):
+        self.state["messages"].append({"role": "assistant", "content": result.output})
+        return [message["content"] for message in self.state["messages"]]
+
+
+def ask(store, id, text):
+    Chat(persistence=store).kickoff(inputs={"id": id, "asked": text})
+
+
+def test_a_fork_goes_on_from_its_message_or_from_the_pause(store):
+    ask(store, "t", "FIRST")
+    Chat.from_pending("t", store).resume("Yes")
+    ask(store, "t", "LATER")
+    with StatekeepFlowPersistence("memory://") as other:
+        store.keep.fork_thread("t", "cut", id_of(store.keep, "t", "Re: FIRST"), other.keep)
+        assert b"LATER" not in stored_bytes(other.keep)
+        assert other.load_pending_feedback("cut") is None
+        ask(other, "cut", "on")
+        said = ["FIRST", "Re: FIRST", "on", "Re: on"]
+        assert Chat.from_pending("cut", other).resume("Yes") == said
+
+        store.keep.fork_thread("t", "whole", to=other.keep)
+        assert other.keep.view("whole").status().state == "waiting"
+        assert Chat.from_pending("whole", other).resume("Yes")[2:] == ["LATER", "Re: LATER"]
+        assert other.load_pending_feedback("whole") is None
+        assert other.keep.checkpointer.list_threads() == ["cut", "whole"]
+
+
+def test_a_pause_is_redacted_and_resumes(store):
+    ask(store, "t", CARD)
+    store.keep.redact("t", CARD)
+    assert keys_with(store.keep) == []
+    assert statuses(store.keep) == {"t": "waiting"}
+    assert Chat.from_pending("t", store).resume("Yes") == ["[redacted]", "Re: [redacted]"]
+    assert keys_with(store.keep) == []

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from statekeep import DataPart, FilePart, SavedState, TextPart, TranscriptMessage
-from statekeep.reading import Reader, RunStatus, Stored
+from statekeep.plugin import Host
+from statekeep.reading import Fork, Reader, RunStatus, Stored
+from statekeep_readers._cutting import alone
 from statekeep_readers._data import as_dict, as_list, has_fields
+from statekeep_readers._fork_source import no_message
 
 _ROLES = {"ROLE_USER": "user", "ROLE_AGENT": "assistant"}
 _WAITS_FOR = {"INPUT_REQUIRED": "input", "AUTH_REQUIRED": "authentication"}
@@ -28,6 +31,45 @@ class TaskReader(Reader):
             found.append(Stored(last))
         return self.with_conversation(found) if whole_thread else found
 
+    def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
+        saved = self._source.load("") if through is None else self._cut(through)
+        task, now = saved.state["a2a_task"], Host.now()
+        status = task.setdefault("status", {})
+        # An agent keeps its own memory by context, so the fork must not share the old one.
+        task.update(id=new_thread_id, context_id=new_thread_id)
+        for message in filter(None, [*as_list(task.get("history")), status.get("message")]):
+            message.update(task_id=new_thread_id, context_id=new_thread_id)
+        # Nobody works on the fork, and a task that has ended would take no message.
+        status["state"] = "TASK_STATE_INPUT_REQUIRED"
+        return Fork([], [alone(saved, {"a2a_task": task, "number": now, "first": now})])
+
+    def _cut(self, through: str) -> SavedState:
+        """The task as it was when it got that message, or the last piece of that artifact."""
+        assert self.latest is not None
+        artifact = _artifact(self.values(self.latest), through)
+        for found, _ in self._walk(self._history()):
+            task = as_dict(self.values(found))
+            ids = [message.get("message_id") for message in _said(task)]
+            if through in ids or (artifact and _artifact(task, through) == artifact):
+                break
+        else:
+            raise no_message(self.conversation.thread_id, through)
+        saved = self._source.load("", found.checkpoint.id)
+        task = saved.state["a2a_task"]
+        said, artifacts = _said(task), as_list(task.pop("artifacts", None))
+        # The first stored save may stand for many, and nothing says in which order they came.
+        is_exact = found.checkpoint.id != self._history()[0].id
+        if through in ids:
+            kept = said[: ids.index(through) + 1]
+            artifacts = artifacts if is_exact and kept == said else []
+        else:
+            kept = said if is_exact else said[:1]
+            artifacts = artifacts if is_exact else [_artifact(self.values(found), through)]
+        as_dict(task.get("status")).pop("message", None)
+        task.pop("history", None)
+        task.update({k: v for k, v in {"history": kept, "artifacts": artifacts}.items() if v})
+        return saved
+
     def values(self, saved: SavedState) -> Any:
         return as_dict(saved.state).get("a2a_task", saved.state)
 
@@ -48,6 +90,16 @@ class TaskReader(Reader):
             case "COMPLETED":
                 return RunStatus(state="finished")
         return None
+
+
+def _said(task: dict[str, Any]) -> list[Any]:
+    history, last = as_list(task.get("history")), as_dict(task.get("status")).get("message")
+    return [*history, last] if last and last not in history else history
+
+
+def _artifact(task: Any, artifact_id: str) -> Any:
+    artifacts = as_list(as_dict(task).get("artifacts"))
+    return next((each for each in artifacts if each.get("artifact_id") == artifact_id), None)
 
 
 def read_message(value: dict[Any, Any]) -> TranscriptMessage | None:

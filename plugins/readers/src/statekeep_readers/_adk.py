@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 from uuid import uuid4
 
-from statekeep import ErrorPart, SavedState, ToolCallPart
+from statekeep import ErrorPart, Keep, SavedState, ToolCallPart
 from statekeep.adapter import remembered
 from statekeep.plugin import Host
 from statekeep.reading import Fork, Reader, RunStatus, Stored, read_message
+from statekeep_readers._adk_artifacts import SPACE, Artifacts
 from statekeep_readers._cutting import alone
 from statekeep_readers._data import as_dict, as_list, has_fields
 from statekeep_readers._formats.messages import parse
@@ -49,6 +50,12 @@ class AdkReader(Reader):
         head.update(event_count=len(kept), incarnation=str(uuid4()), may_be_rewound=False)
         head["last_update_time"] = Host.now() / 1e6
         return Fork(kept, [alone(saved, head)])
+
+    def fork_rows(self, keep: Keep, fork: Fork, through: str | None) -> dict[str, dict[str, Any]]:
+        events = self.conversation.entries(raw=True)
+        artifacts = Artifacts(events, fork.entries, is_cut=through is not None)
+        rows = artifacts.rows(keep, self.conversation.thread_id)
+        return {SPACE: rows} if rows else {}
 
     def values(self, saved: SavedState) -> Any:
         return as_dict(saved.state).get("state", saved.state)

@@ -1,4 +1,4 @@
-"""Storing a fork: its files, its owner, its conversation and, last, its state.
+"""Storing a fork: its owner, its files and rows, its conversation and, last, its state.
 
 No transaction covers them all. So the new thread is locked, and a row notes what is to be written
 until all of it has been. A fork that finds such a row takes the thread for a killed fork's.
@@ -10,7 +10,7 @@ from typing import Any
 
 from statekeep import ConflictError, Keep, MessageEntry, NotFoundError
 from statekeep.adapter import WrongTypeError, verbatim
-from statekeep.plugin import Host, Rows
+from statekeep.plugin import Host, Row, Rows
 from statekeep_readers._fork_files import ThreadFiles
 from statekeep_readers._records import Fork
 from statekeep_readers._view import ThreadView, at_message
@@ -38,9 +38,10 @@ def fork_thread(
     fork = plan(None) if through is None else at_message(plan, through)
     if not (fork.entries or fork.states):
         raise NotFoundError(f"The thread {thread_id!r} has no messages or state to fork.")
-    files = ThreadFiles(view, thread_id, _contents(fork), is_cut=through is not None)
+    rows = view.reader().fork_rows(source, fork, through)
+    files = ThreadFiles(view, thread_id, _contents(fork), rows, is_cut=through is not None)
     with target.keep.lock(new_thread_id, ttl=_LOCK_SECONDS, wait=3 * _LOCK_SECONDS):
-        target.write(fork, files, owner)
+        target.write(fork, rows, files, owner)
 
 
 class _Target:
@@ -66,7 +67,9 @@ class _Target:
                 return True
         raise ConflictError(f"The thread {self._id!r} already exists. Fork to a new id.")
 
-    def write(self, fork: Fork, files: ThreadFiles, owner: str | None) -> None:
+    def write(
+        self, fork: Fork, rows: dict[str, dict[str, Any]], files: ThreadFiles, owner: str | None
+    ) -> None:
         if self.check_is_free():
             self._threads.delete_thread(self._id)
         ids = [saved.checkpoint.id for saved in fork.states]
@@ -77,6 +80,8 @@ class _Target:
         with_new_ids = files.carry(self.keep, self._id)
         # A program that takes no lock may have begun to use the id. Nothing of its own is replaced.
         self.check_is_free()
+        for space, values in with_new_ids(rows).items():
+            Rows(self.keep, space, self._id).put_many({n: Row(v) for n, v in values.items()})
         if fork.entries:
             self._conversation.update_from_state(
                 with_new_ids(_serialized(fork.entries)), merge=True

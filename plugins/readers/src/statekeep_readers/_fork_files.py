@@ -14,14 +14,17 @@ if TYPE_CHECKING:
 
 class ThreadFiles:
     def __init__(
-        self, view: ThreadView, thread_id: str, contents: Iterable[Any], *, is_cut: bool
+        self, view: ThreadView, thread_id: str, contents: Iterable[Any], rows: Any, *, is_cut: bool
     ) -> None:
         self._keep = view.keep
         self._wanted: list[FileInfo] = []
+        # Whoever keeps such a row deletes its file with it, which would take it from both threads.
+        self._in_rows = Host(view.keep).encode(rows, "the fork")
         if not SharedRows(view.keep, "files").hold_names(thread_id=thread_id):
             return
         files = _files_of(view.keep).list(thread_id)
         data = b"".join(Host(view.keep).encode(each, "the fork") for each in contents)
+        data += self._in_rows
         named = [file for file in files if file.id.encode() in data]
         # A file that nothing names may be any message's, so it goes only if they all do.
         takes_all = named == files or not (
@@ -33,7 +36,7 @@ class ThreadFiles:
         """Give a thread the files. Return a function that puts their ids there into a value."""
         new_ids = {}
         for file in self._wanted:
-            if is_same_namespace(self._keep, target):
+            if is_same_namespace(self._keep, target) and file.id.encode() not in self._in_rows:
                 _files_of(target).link(file.id, thread_id)
                 continue
             with _files_of(self._keep).open(file.id) as stream:

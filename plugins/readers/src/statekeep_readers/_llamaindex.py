@@ -2,16 +2,42 @@
 
 from typing import Any
 
-from statekeep import TranscriptMessage
-from statekeep_readers._data import as_dict, as_list
+from statekeep import Conversation, MessageEntry, TranscriptMessage
+from statekeep_readers._data import as_dict, as_list, has_fields
 from statekeep_readers._formats.messages import parse
 
 # The field that holds each kind of file.
 _FILES = {"image": "image", "audio": "audio", "video": "video", "document": "data"}
 
 
+def with_active_end(path: list[MessageEntry], source: Conversation) -> list[MessageEntry]:
+    """Give a fork about as many active messages as its source has, from a user's message on.
+
+    Its last ones may have been archived to make room for messages that it does not have.
+    """
+    if not any(map(_is_archived, path)):
+        return path
+    active = sum(not _is_archived(entry) for entry in source.entries(raw=True))
+    if active <= sum(not _is_archived(entry) for entry in path):
+        return path
+    asked = [at for at, entry in enumerate(path) if as_dict(entry.message).get("role") == "user"]
+    start = next((at for at in asked if len(path) - at <= active), max(asked, default=0))
+    for entry in filter(_is_archived, path[start:]):
+        del entry.metadata["status"]
+        entry.metadata.pop("none_active_before", None)
+    return path
+
+
+def _is_archived(entry: MessageEntry) -> bool:
+    return entry.metadata.get("status") == "archived" and _is_own(entry.message)
+
+
+def _is_own(value: Any) -> bool:
+    return has_fields(value, "blocks", "additional_kwargs", "role")
+
+
 def read_message(value: dict[Any, Any]) -> TranscriptMessage | None:
-    if "blocks" not in value or "additional_kwargs" not in value or "role" not in value:
+    if not _is_own(value):
         return None
     blocks, more = as_list(value["blocks"]), dict(as_dict(value["additional_kwargs"]))
     if any(as_dict(block).get("block_type") == "tool_call" for block in blocks):

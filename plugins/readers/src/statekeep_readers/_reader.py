@@ -7,16 +7,17 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
-from statekeep import Checkpoint, Checkpointer, Conversation, SavedState
+from statekeep import Checkpoint, Checkpointer, Conversation, Keep, SavedState
 from statekeep.adapter import comparable, incremental, remembered
 from statekeep_readers._cutting import alone, rename
 from statekeep_readers._data import as_dict
 from statekeep_readers._fork_source import ForkSource, no_message
+from statekeep_readers._llamaindex import with_active_end
 from statekeep_readers._merging import merged
 from statekeep_readers._paths import MESSAGE_KEYS, Path, messages_at, path_in
 from statekeep_readers._plugins import installed
 from statekeep_readers._records import Fork, MemoryItem, RunStatus, Stored, from_entries
-from statekeep_readers._removed import besides, with_runs
+from statekeep_readers._removed import besides, with_entries, with_runs
 from statekeep_readers._tree import Listing, MessageTree, key_of
 
 # How many older checkpoints are loaded to find where the conversation's messages belong.
@@ -92,7 +93,7 @@ class Reader:
 
     def with_removed(self, live: Sequence[Stored]) -> Sequence[Stored]:
         """The live messages, with those that trimming or a summary took in their places."""
-        live = [*from_entries(self.conversation.removed(raw=True)), *live]
+        live = with_entries(live, self.conversation.removed(raw=True))
         for tree in self._trees:
             live = with_runs(live, tree.removed())
         return live
@@ -119,11 +120,18 @@ class Reader:
             if not (cut.later or tree.abandoned()):
                 states += self._source.tracks_at(cut.state.created_at, besides=cut.state.track)
         else:
-            entries = self._source.path_to(through)
+            entries = with_active_end(self._source.path_to(through), self.conversation)
             states = self._source.states_beside(entries)
         for saved in states:
             rename(saved.state, self.conversation.thread_id, new_thread_id)
         return Fork(entries, [alone(saved, saved.state) for saved in states])
+
+    def fork_rows(self, keep: Keep, fork: Fork, through: str | None) -> dict[str, dict[str, Any]]:
+        """The values of the thread's plugin rows that go with `fork`, by space and name.
+
+        The new thread gets its own copy of each of the old one's files whose id they hold.
+        """
+        return {}
 
     def status(self) -> RunStatus | None:
         """How the last run ended, or None if the framework does not store that."""
