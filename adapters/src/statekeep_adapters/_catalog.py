@@ -19,6 +19,11 @@ def as_owner(value: object) -> str | None:
     return text if 0 < len(text) <= LONGEST else None
 
 
+def as_title(text: str) -> str:
+    """One that is too long ends in an ellipsis, by which `redact` knows that it was cut."""
+    return text if len(text) <= LONGEST else f"{text[: LONGEST - 1]}…"
+
+
 def ensure_owners(keep: statekeep.Keep, framework: str, fill_in: Callable[[str], object]) -> None:
     """Give the catalog the owners of a framework's threads that were stored without one."""
 
@@ -47,7 +52,7 @@ class Labels:
 
     def put(self, thread_id: str, label: Label, clear: Collection[str] = ()) -> list[str]:
         """Return the fields that this changed."""
-        fields = {"name": label.name and label.name[:LONGEST], "owner": as_owner(label.owner)}
+        fields = {"name": label.name and as_title(label.name), "owner": as_owner(label.owner)}
         wanted = {key: value for key, value in fields.items() if value or key in clear}
         if not wanted:
             return []

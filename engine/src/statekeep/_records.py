@@ -60,6 +60,13 @@ class BranchEntry(MessageEntry[T], Generic[T]):
     parent_id: str | None
 
 
+class RemovedEntry(MessageEntry[T], Generic[T]):
+    """A message that a summary or a limit took out of its conversation."""
+
+    #: The id of the message that it stands before, or None if a limit dropped it.
+    before_id: str | None
+
+
 class ThreadInfo(BaseModel):
     """A thread's name, owner and metadata. `put_thread` sets `updated_at`, unless you chose it."""
 

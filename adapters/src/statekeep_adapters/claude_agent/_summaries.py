@@ -11,7 +11,7 @@ from claude_agent_sdk import SessionKey, SessionSummaryEntry, fold_session_summa
 
 from statekeep import ConflictError, Keep, StatekeepError, ThreadInfo
 from statekeep.adapter import Changes, conversation_changes
-from statekeep_adapters._catalog import LONGEST
+from statekeep_adapters._catalog import as_title
 from statekeep_adapters._ids import as_id
 
 SUMMARY = "statekeep/claude summary"
@@ -79,4 +79,4 @@ def _with(info: ThreadInfo | None, name: str, old: Any, new: Any) -> ThreadInfo:
 
 def _title(saved: Any) -> str | None:
     data = saved["of"]["data"] if saved else {}
-    return (data.get("custom_title") or data.get("ai_title") or "")[:LONGEST] or None
+    return as_title(data.get("custom_title") or data.get("ai_title") or "") or None

@@ -1,6 +1,6 @@
 """A sound log from the records of a damaged one that still pass their checksums."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -8,7 +8,7 @@ from statekeep._codec import PLAIN
 from statekeep._errors import CorruptDataError
 from statekeep._messages.log import ADD, DELETE, SWITCH, StoredMessage, parse_record
 from statekeep._messages.outline import target_of
-from statekeep._messages.tree import TOP, Id, Tree
+from statekeep._messages.tree import TOP, Id, Node, Tree, kept_before
 from statekeep._states.delta_chains import DeltaRef
 from statekeep._states.index import ATTACH, REPEATED, Step
 from statekeep._states.log import Name, StateLog
@@ -42,9 +42,14 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     # By the position of the record that added each. A lost message holds its place as None.
     lines: OrderedDict[int, StoredMessage | None] = OrderedDict()
     places: dict[str | bytes, int] = {}
+    removed: dict[Id, tuple[StoredMessage, Id]] = {}
     before, expected = 0, 0
     for position, body in bodies.items():
         kind, count, line = parse_record(body)
+        removed.pop(line.stored_id, None)
+        if anchor := kept_before(body):
+            removed[line.stored_id], expected = (line, anchor), position + 1
+            continue
         growth = {ADD: 1, DELETE: -1}.get(kind, 0)
         if position != expected:
             lost = range(expected, position)[: max(0, count - growth - before)]
@@ -68,7 +73,20 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     # An id comes twice if the record that deleted it in between is lost.
     latest = {at: line for at, line in lines.items() if line and places[line.stored_id] == at}
     kept = {at: line for at, line in latest.items() if _decodes(line)}
-    return _as_tree(bodies, kept).log(), len(kept)
+    tree = _as_tree(bodies, kept)
+    _put_removed(tree, removed.values())
+    return tree.log(), len(kept)
+
+
+def _put_removed(tree: Tree, removed: Iterable[tuple[StoredMessage, Id]]) -> None:
+    """Put what summaries replaced before them, or before the first message if they have gone."""
+    runs = defaultdict[Id, list[StoredMessage]](list)
+    for line, anchor in removed:
+        if tree.nodes and _decodes(line):
+            runs[anchor if anchor in tree.nodes else next(iter(tree.nodes))].append(line)
+    for name, run in runs.items():
+        line, parent = tree.nodes[name]
+        tree.nodes[name] = Node(line._replace(kept=tuple(run)), parent)
 
 
 def _as_tree(bodies: dict[int, Body], kept: dict[int, StoredMessage]) -> Tree:

@@ -61,7 +61,8 @@ def read(path: Path, encoding: str, field: str | None) -> Iterator[PlacedChat]:
         try:
             PLAIN.encode([chat.messages, chat.metadata], "conversation")
             said, plain_id = _said(chat, chat.messages), None
-            digest = _digest(said)
+            # One by one, since the JSON of a long log would double the memory.
+            digest = _digest(list(map(_digest, said)))
             if (thread_id := chat.thread_id) is None:
                 thread_id = plain_id = name_after(said)
                 if prompt := _prompt(chat.metadata):
@@ -123,7 +124,10 @@ def put(namespace: Namespace, item: PlacedChat, view: ViewOf, overwrite: bool) -
     # An export has the transcript, which may include messages that are in the thread's state.
     with suppress(CorruptDataError):
         shown = view(namespace, thread_id).stored(limit=None if overwrite else len(chat.messages))
-    is_there = _text([each.value for each in shown]) == _text(chat.messages)
+    pairs = zip(shown, chat.messages, strict=False)
+    is_there = len(shown) == len(chat.messages) and all(
+        _text([ours.value]) == _text([theirs]) for ours, theirs in pairs
+    )
     conversation = Conversation(namespace, thread_id, None, False)
     if chat.ids is not None and (chat.branches or not is_there):
         log, given = conversation._log(), _as_tree(conversation, chat)
