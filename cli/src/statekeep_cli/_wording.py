@@ -28,6 +28,11 @@ def size(count: int) -> str:
     return f"{count} B" if count < 1000 else decimal(count)
 
 
+def own_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """A thread's metadata without what an adapter keeps there for itself."""
+    return {name: item for name, item in metadata.items() if not name.startswith("statekeep/")}
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -50,6 +50,7 @@ def create_app(top: Keep) -> Flask:
         {name: getattr(_wording, name) for name in ("size", "counted", "moment", "relative")},
         clipped=_wording.clipped,
         one_line=_wording.one_line,
+        own_metadata=_wording.own_metadata,
         pretty=_wording.pretty,
         visible=_terminal.safe,
         legible=_wording.legible,

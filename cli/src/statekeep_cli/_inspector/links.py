@@ -7,7 +7,7 @@ from flask import abort, g, request, url_for
 
 from statekeep.reading import Place
 
-_NAMES = {"thread", "track", "at", "key", "memory", "message"}
+_NAMES = {"thread", "track", "at", "key", "memory", "message", "branch"}
 # What a list was showing. The pages that it leads to pass it on, for their breadcrumbs.
 _LIST_ARGUMENTS = (
     "q",

@@ -8,15 +8,35 @@ if (address.searchParams.has("token")) {
 }
 
 // Parts of a tree come from the server as HTML, in which its templates have escaped stored text.
-async function fill(element, place) {
-  const source = element.dataset.source;
-  delete element.dataset.source;
+async function load(source) {
   const response = await fetch(source).catch(() => null);
   const template = document.createElement("template");
   template.innerHTML = (await response?.text()) ?? "";
   const problem = template.content.querySelector("#problem")?.textContent;
-  place(response?.ok ? template.content : problem ?? "This could not be loaded. Load the page again.");
+  return response?.ok ? template.content : problem ?? "This could not be loaded. Load the page again.";
 }
+
+async function fill(element, place) {
+  const source = element.dataset.source;
+  delete element.dataset.source;
+  place(await load(source));
+}
+
+// Finding a message's other versions may read the thread's whole history, so the page does not wait.
+const branches = document.querySelector("#branches");
+
+async function showBranches() {
+  const nodes = await load(branches.dataset.source);
+  for (const old of document.querySelectorAll(".versions")) old.remove();
+  branches.replaceChildren(nodes);
+  for (const versions of branches.querySelectorAll(".versions")) {
+    versions.remove();
+    document.querySelector(`#m${versions.dataset.number} > header`)?.append(versions);
+  }
+  branches.ariaBusy = false;
+}
+
+const firstBranches = branches && showBranches();
 
 document.addEventListener("toggle", ({ target }) => {
   if (target.open && target.dataset.source) {
@@ -70,12 +90,15 @@ async function get(url) {
 function essence(element) {
   const copy = element.cloneNode(true);
   for (const time of copy.querySelectorAll("time")) time.textContent = "";
+  for (const versions of copy.querySelectorAll(".versions")) versions.remove();
   for (const fold of [copy, ...copy.querySelectorAll("details")]) fold.removeAttribute("open");
   return copy.outerHTML;
 }
 
 async function refresh() {
   const page = new DOMParser().parseFromString(await (await get(location.href)).text(), "text/html");
+  // The last page may have become another.
+  branches.dataset.source = page.getElementById("branches").dataset.source;
   for (const region of document.querySelectorAll("[data-refresh]")) {
     const [shown, fresh] = [region, page.getElementById(region.id)].map((each) => [...each.children]);
     fresh.forEach((part, at) => {
@@ -101,6 +124,7 @@ function showEvents(events) {
 
 async function follow() {
   let after = "";
+  let isBehind = false;
   for (;;) {
     let wait = 1;
     try {
@@ -110,7 +134,11 @@ async function follow() {
         const follows = root.scrollTop > 0 && isAtEnd(root);
         showEvents(news.events);
         after = news.after;
-        if (news.version !== live.dataset.version) await refresh();
+        const hasChanged = news.version !== live.dataset.version;
+        if (hasChanged) await refresh();
+        // Once the thread is quiet, and not at each step of a run.
+        else if (isBehind && !after) await firstBranches.then(showBranches);
+        isBehind = hasChanged || (isBehind && Boolean(after));
         live.dataset.version = news.version;
         if (follows) root.scrollTop = root.scrollHeight;
         if (after) wait = 0;
