@@ -25,6 +25,7 @@ Decrypt = Annotated[
 
 _LEFT_OUT = {
     "branch_messages": ("message", "off the live branches. A backup keeps every branch"),
+    "older_checkpoints": ("older checkpoint", "of states. The archive has their messages"),
     "other_records": ("record", "with no message, such as events and snapshots"),
     "zip_files": ("other file", "in the zip, such as images and account details"),
 }
@@ -76,8 +77,10 @@ def copy(
 def export(
     file: Annotated[str, typer.Argument(metavar="FILE", help="- is standard output.")],
     format: Annotated[
-        Literal["backup", "chat", "rows"],
-        typer.Option("--format", "-f", help="A lossless backup, or JSON Lines of chats or rows."),
+        Literal["backup", "archive", "chat", "rows"],
+        typer.Option(
+            "--format", "-f", help="A lossless backup, a zip for a person, or JSON Lines."
+        ),
     ] = "backup",
     recursive: Annotated[
         bool | None,
@@ -91,13 +94,16 @@ def export(
     namespace: Namespace = None,
     as_json: Json = False,
 ) -> None:
-    """Write a backup, or the conversations, to a file."""
+    """Write a backup, a person's data or the conversations to a file."""
     is_piped = file == "-"
-    if is_piped and format == "backup" and sys.stdout.isatty():
-        raise ConfigError("A backup is binary, so it is not written to a terminal. Name a file.")
+    is_binary = format in ("backup", "archive")
+    if is_piped and is_binary and sys.stdout.isatty():
+        what = "A backup" if format == "backup" else "An archive"
+        raise ConfigError(f"{what} is binary, so it is not written to a terminal. Name a file.")
     with existing(uri, namespace) as keep:
         is_shallow = format == "chat" if recursive is None else not recursive
-        if is_shallow and keep.namespaces() and not keep.checkpointer.list_threads(limit=1):
+        needs_threads = is_shallow and not is_binary
+        if needs_threads and keep.namespaces() and not keep.checkpointer.list_threads(limit=1):
             raise ConfigError(
                 "There are no threads here, only namespaces. Export all of them with --recursive, "
                 f"or choose one with -n: {a_few(keep.namespaces())}"
@@ -114,10 +120,12 @@ def export(
                 progress=bar,
             )
         if is_shallow:
-            point_below(keep, "chats", " or add --recursive")
+            point_below(keep, "data" if is_binary else "chats", " or add --recursive")
         elif format == "backup" and file.lower().endswith((".json", ".jsonl")):
             note("This is a binary backup, and not JSON. --format chat writes JSON Lines.")
-    noun = "item" if format == "backup" else "conversation"
+        elif format == "backup" and file.lower().endswith(".zip"):
+            note("This is a binary backup, and not a zip. --format archive writes one.")
+    noun = "item" if is_binary else "conversation"
     _tell(report, "Exported", as_json, noun, is_quiet=is_piped)
 
 

@@ -30,7 +30,7 @@ def as_chat(
         own["name"] = name
     if own or (path and fields):
         fields[OWN_FIELD] = own
-    return _line({**where, "thread_id": thread_id, "messages": messages, **fields})
+    return as_line({**where, "thread_id": thread_id, "messages": messages, **fields})
 
 
 def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> bytes:
@@ -47,7 +47,7 @@ def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> byte
             message.id,
             message.created_at and message.created_at.isoformat(timespec="microseconds"),
             message.role,
-            "\n".join(filter(None, (_text(content_of(part)) for part in message.parts))),
+            "\n".join(filter(None, (plain_text(content_of(part)) for part in message.parts))),
             ", ".join(tools.get(message.id, ())) or None,
         )
         for message in messages
@@ -56,17 +56,20 @@ def as_rows(path: tuple[str, ...], thread_id: str, stored: list[Stored]) -> byte
     spelled = (
         [cell and cell.encode(errors="backslashreplace").decode() for cell in r] for r in rows
     )
-    return b"".join(_line(dict(zip(ROW_FIELDS, row, strict=True))) for row in spelled)
+    return b"".join(as_line(dict(zip(ROW_FIELDS, row, strict=True))) for row in spelled)
 
 
-def _text(value: Any) -> str:
+def plain_text(value: Any) -> str:
     if isinstance(value, FilePart):
         return f"[{value.name or value.url or value.mime_type}]"
     if isinstance(value, list) and any(isinstance(item, FilePart) for item in value):
-        return "\n".join(map(_text, value))
+        return "\n".join(map(plain_text, value))
     return text_or_json(value)
 
 
-def _line(value: dict[str, Any]) -> bytes:
-    text = json.dumps(value, ensure_ascii=False)
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
+def as_line(value: dict[str, Any]) -> bytes:
+    return escaped(json.dumps(value, ensure_ascii=False)).encode() + b"\n"
+
+
+def escaped(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

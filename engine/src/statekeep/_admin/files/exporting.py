@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from statekeep._admin import decryption, dump
 from statekeep._admin.ciphers import cipher_of
-from statekeep._admin.files import backups
+from statekeep._admin.files import archives, backups
 from statekeep._admin.files.chats import ViewOf
 from statekeep._admin.inventory import Meter, Part, Progress, each_result, tolerant
 from statekeep._admin.report import Tally
@@ -21,12 +21,16 @@ from statekeep._records import Damage, DumpRecord, Transfer
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.spaces import MESSAGES, NAMESPACES
 
+if TYPE_CHECKING:
+    from statekeep._keep import Keep
+
 T = TypeVar("T")
 _Target = str | os.PathLike[str] | IO[bytes]
 _MessagesOf = Callable[[str], list[Any]]
 
 
 def export(
+    keep: "Keep",
     top: Namespace,
     view: ViewOf,
     target: _Target,
@@ -37,16 +41,26 @@ def export(
     messages_of: _MessagesOf | None,
     progress: Progress | None,
 ) -> Transfer:
-    if format not in ("backup", "chat", "rows"):
-        raise ConfigError(f"The format is 'backup', 'chat' or 'rows', not {format!r}.")
+    if format not in ("backup", "archive", "chat", "rows"):
+        raise ConfigError(f"The format is 'backup', 'archive', 'chat' or 'rows', not {format!r}.")
     if format == "backup" and recursive is False:
         raise ConfigError("A backup always includes the namespaces below.")
+    if format == "archive" and messages_of:
+        raise ConfigError("An archive has all that is stored, so it takes no messages_of.")
     recursive = format != "chat" if recursive is None else recursive
     if messages_of and recursive and format != "backup" and any(top.names(NAMESPACES, page=1)):
         raise ConfigError("messages_of is not told a thread's namespace, so pass recursive=False.")
     layer = None if decrypt else decryption.layer_of(top)
     if layer and format != "backup":
         raise decryption.refusal(f"The store is encrypted, and the format {format!r} is not.")
+
+    def check(damaged: list[Damage]) -> None:
+        if not skip_damaged:
+            dump.refuse_damage(damaged, " Repair it, or choose to skip what is damaged.")
+
+    if format == "archive":
+        with _writing(target) as file:
+            return archives.write(keep, top, file, recursive, check, progress)
     tally = Tally()
 
     def sound(items: Iterable[T | Damage]) -> Iterator[T]:
@@ -58,8 +72,7 @@ def export(
                     tally.add(True)
                 yield item
         # Raised in here, before a backup gets the end mark that says that it is whole.
-        if not skip_damaged:
-            dump.refuse_damage(tally.damaged, " Repair it, or choose to skip what is damaged.")
+        check(tally.damaged)
 
     if format == "backup":
         pieces = backups.pieces(sound(dump.records(top, progress)), top.path)

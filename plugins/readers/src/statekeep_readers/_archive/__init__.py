@@ -1,0 +1,1 @@
+"""The zip for a person who asks for their data."""
