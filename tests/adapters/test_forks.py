@@ -230,6 +230,10 @@ def test_an_edited_chat_shows_its_branches_and_goes_on_from_any_of_them(cls, mem
     assert texts(abandoned) == turns("REGRET")
     assert view.siblings(live[2].id) == [abandoned[0].id, live[2].id]
     assert sum(len(view.siblings(message.id)) for message in live) == len(live) + 1
+    assert [(e.id, e.standing) for e in view.outline().branch(abandoned[0].id)] == [
+        *((message.id, "live") for message in live[:2]),
+        *((message.id, "abandoned") for message in abandoned),
+    ]
     cases = {None: live, live[3].id: live[:4], abandoned[1].id: live[:2] + abandoned}
     for through, kept in cases.items():
         with statekeep.open("memory://") as other:
@@ -276,6 +280,8 @@ def test_what_a_pydantic_ai_run_trimmed_is_removed_and_not_abandoned(memory_uri)
     assert texts(keep.transcript("t")) == turns("INSTEAD", "LATER", "LAST")
     assert texts(whole) == turns("FIRST", "INSTEAD", "LATER", "LAST")
     assert texts(keep.view("t").abandoned()) == turns("REGRET")
+    branch = keep.view("t").outline().branch(keep.view("t").abandoned()[0].id)
+    assert [entry.standing for entry in branch] == ["removed"] * 2 + ["abandoned"] * 2
     keep.fork_thread("t", "early", through=whole[1].id)
     assert texts(keep.transcript("early")) == turns("FIRST")
 

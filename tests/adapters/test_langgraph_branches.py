@@ -74,6 +74,8 @@ def test_an_edit_makes_a_sibling_to_switch_from(keep, schema, edit):
     assert texts(view.messages()) == texts(view.with_removed()) == turns("first", "new")
     assert texts(view.abandoned()) == turns("old", "later")
     old, new = view.abandoned()[0].id, view.messages()[2].id
+    branch = view.showing(entry.stored for entry in view.outline().branch(old))
+    assert texts(branch.messages()) == turns("first", "old", "later")
     assert view.siblings(old) == view.siblings(new) == [old, new]
     assert [len(view.siblings(m.id)) for m in view.messages()] == [1, 1, 2, 1]
 

@@ -263,27 +263,28 @@ class Keep:
         self,
         file: str | os.PathLike[str] | BinaryIO,
         *,
-        format: Literal["backup", "chat", "rows"] = "backup",
+        format: Literal["backup", "archive", "chat", "rows"] = "backup",
         recursive: bool | None = None,
         skip_damaged: bool = False,
         decrypt: bool = False,
         messages_of: Callable[[str], list[Any]] | None = None,
         progress: Progress | None = None,
     ) -> Transfer:
-        """Write a lossless backup, or JSON Lines of chats or of a row for each message.
+        """Write a lossless backup, a zip for a person to read, or JSON Lines of chats or of rows.
 
         A backup holds everything here and below. `recursive` says whether the others include the
-        namespaces below: by default rows do, and chats do not. A path is replaced only once the
+        namespaces below: by default all but chats do. A path is replaced only once the
         new file is whole. `messages_of` gives a thread's messages as plain data, in place of
         those that `transcript` finds.
 
         A backup of an encrypted store is encrypted with its keys, unless `decrypt` is set.
 
         Raises:
-            ConfigError: Chats or rows were asked of an encrypted store, and `decrypt` is not set.
+            ConfigError: Another format was asked of an encrypted store, and `decrypt` is not set.
             CorruptDataError: Something is damaged, and `skip_damaged` is not set.
         """
         return _admin.files.export(
+            self,
             self._namespace,
             _view,
             file,

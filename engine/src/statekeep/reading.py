@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from statekeep_readers._chat_files import ChatFile
     from statekeep_readers._formats.fields import as_text
     from statekeep_readers._formats.messages import is_message
+    from statekeep_readers._outline import Outline, OutlineEntry
     from statekeep_readers._reader import Reader, read_item
     from statekeep_readers._records import (
         Fork,
@@ -35,6 +36,8 @@ __all__ = [
     "Fork",
     "Match",
     "MemoryItem",
+    "Outline",
+    "OutlineEntry",
     "Place",
     "Reader",
     "RunStatus",

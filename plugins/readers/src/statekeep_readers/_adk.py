@@ -32,6 +32,9 @@ class AdkReader(Reader):
     def siblings_of(self, message_ids: Sequence[str]) -> dict[str, list[str]]:
         return {id: self._siblings[id] for id in message_ids if id in self._siblings}
 
+    def parents(self) -> dict[str, str | None]:
+        return self._parents
+
     def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
         entries = self._source.path_to(through)
         live = {event.id for event in _by_rewinds(from_entries(entries))[0]}
@@ -87,18 +90,33 @@ class AdkReader(Reader):
 
     @remembered
     def _siblings(self) -> dict[str, list[str]]:
+        children, found = defaultdict[str | None, list[str]](list), {}
+        for name, parent in self._parents.items():
+            found[name] = [] if name in self._silent else children[parent]
+            found[name].append(name)
+        return found
+
+    @remembered
+    def _entries(self) -> list[Stored]:
+        return from_entries(self.conversation.entries(raw=True))
+
+    @remembered
+    def _silent(self) -> set[str | None]:
+        return {
+            e.id for e in self._entries if _rewinds_to(e.value) or parse(e.value).is_bookkeeping
+        }
+
+    @remembered
+    def _parents(self) -> dict[str, str | None]:
         """By event. One that says nothing, such as a rewind, stands between no others."""
-        children = defaultdict[str | None, list[str]](list)
         starts: dict[Any, str | None] = {}
         found, head = {}, None
-        for entry in self.conversation.entries(raw=True):
-            if target := _rewinds_to(entry.message):
+        for event in self._entries:
+            if target := _rewinds_to(event.value):
                 head = starts.get(target, head)
-            starts.setdefault(as_dict(entry.message).get("invocation_id"), head)
-            found[entry.id] = [entry.id]
-            if not (target or parse(entry.message).is_bookkeeping):
-                found[entry.id] = children[head]
-                children[head].append(head := entry.id)
+            starts.setdefault(as_dict(event.value).get("invocation_id"), head)
+            found[str(event.id)] = head
+            head = head if event.id in self._silent else event.id
         return found
 
     @remembered

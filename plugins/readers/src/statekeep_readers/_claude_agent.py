@@ -80,6 +80,13 @@ class ClaudeAgentReader(Reader):
     def is_bookkeeping(self, path: str) -> bool:
         return path == "framework"
 
+    def parents(self) -> dict[str, str | None]:
+        # An entry that says nothing stands between no others.
+        nodes, last_said = self._tree.nodes, dict[str | None, str | None]()
+        for name, node in nodes.items():
+            last_said[name] = name if node.message else last_said.get(node.parent)
+        return {name: last_said.get(node.parent) for name, node in nodes.items() if node.message}
+
     def _stored(self, names: list[str]) -> list[Stored]:
         nodes = ((name, self._tree.nodes[name]) for name in names)
         return [

@@ -63,6 +63,15 @@ class PydanticAiReader(Reader):
         found = {id: self._siblings[id] for id in message_ids if id in self._siblings}
         return found | super().siblings_of([id for id in message_ids if id not in found])
 
+    def parents(self) -> dict[str, str | None]:
+        live, others, _ = self._branches
+        # A save that trims the history stores the rest again, so a parent may have a newer copy.
+        newest = {_identity(each): each.id for each in [*others, *self.with_removed(live)]}
+        shown = {each.id for each in self.abandoned()}
+        names = {e.id: e.id if e.id in shown else newest[_identity(e)] for e in [*others, *live]}
+        entries = (e for e in self.conversation.entries(raw=True) if "parent_id" in e.metadata)
+        return super().parents() | {e.id: names.get(e.metadata["parent_id"]) for e in entries}
+
     def fork(self, new_thread_id: str, through: str | None, owner: str | None) -> Fork:
         saved = self._source.load("")
         entries = self._source.path_to(through)

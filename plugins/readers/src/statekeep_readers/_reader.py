@@ -85,6 +85,13 @@ class Reader:
         rest = [id for id in message_ids if id not in found]
         return found | self.conversation.siblings_of(rest) if rest else found
 
+    def parents(self) -> dict[str, str | None]:
+        """By id, the message that each abandoned one follows. Others may be there too."""
+        # Once a limit has dropped messages, the first that is left has no parent in the log.
+        top = next((entry.id for entry in reversed(self.conversation.removed(raw=True))), None)
+        own = {entry.id: entry.parent_id or top for entry in self.conversation.abandoned(raw=True)}
+        return {id: parent for tree in self._trees for id, parent in tree.parents().items()} | own
+
     def branch_end(self, message_id: str) -> Checkpoint:
         """The last checkpoint of the newest branch through one of the state's messages."""
         if tree := self._tree_with(message_id):

@@ -105,6 +105,10 @@ class MessageTree:
         kept = set(_branch(end))
         return [self._stored(node) for node in self._nodes.values() if node not in kept]
 
+    def parents(self) -> dict[str, str | None]:
+        names = self._names
+        return {names[n]: names[n.parent] if isinstance(n.parent, _Node) else None for n in names}
+
     def removed(self) -> Iterator[tuple[list[Stored], Any]]:
         """Yield each run of removed messages, and the live one that follows it, or else None."""
         live, run = dict(zip(self._live, self._values, strict=True)), list[Stored]()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any, Literal, TypeVar
 
 from statekeep import (
@@ -21,6 +22,7 @@ from statekeep.adapter import (
     twin,
 )
 from statekeep_readers._fork_source import no_message
+from statekeep_readers._outline import Outline
 from statekeep_readers._plugins import installed
 from statekeep_readers._reader import Reader
 from statekeep_readers._records import Match, Place, RunStatus, Stored, ToolUse, from_entries
@@ -122,6 +124,18 @@ class ThreadView:
         """
         return at_message(self._reader.branch_end, message_id)
 
+    def outline(self) -> Outline:
+        """Every message that is still stored, with its parent. It reads the whole history."""
+        live, reader = self.stored(), self._reader
+        whole, abandoned = with_ids(reader.with_removed(live)), with_ids(reader.abandoned())
+        return Outline(live, whole, abandoned, reader.parents() if abandoned else {})
+
+    def showing(self, messages: Iterable[Stored]) -> "ThreadView":
+        """A view that pages, pairs and searches these messages in place of the live ones."""
+        view, listed = copy(self), with_ids(messages)
+        vars(view).update(_listed=listed, _count=len(listed))
+        return view
+
     def tool_uses(self, messages: Sequence[TranscriptMessage]) -> list[ToolUse]:
         """Each call and result in these messages, with its other half, however far off that is."""
         ids = {message.id for message in messages}
@@ -221,6 +235,7 @@ class ThreadView:
     awith_removed = twin(with_removed)
     asiblings = twin(siblings)
     abranch_end = twin(branch_end)
+    aoutline = twin(outline)
     atool_uses = twin(tool_uses)
     asearch = stream_twin(search)
     astatus = twin(status)
