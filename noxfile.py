@@ -238,7 +238,8 @@ def crewai_benchmark(session: nox.Session) -> None:
     install(session, "test", requirements="tests/crewai_flows")
     session.install("-c", "benchmarks/requirements.txt", "matplotlib")
     path = os.pathsep.join([".", "tests"])
-    session.run("python", "-m", "benchmarks", "^flows", *session.posargs, env={"PYTHONPATH": path})
+    arguments = session.posargs or ["^flows"]
+    session.run("python", "-m", "benchmarks", *arguments, env={"PYTHONPATH": path})
 
 
 @nox.session

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import against_commit, chart, report
 from benchmarks.measuring import Results, case_name, in_new_process, run_cases
-from benchmarks.plan import BY_NAME, NEVER_FORKED, PAGE
+from benchmarks.plan import ADAPTERS, BY_NAME, CREWAI, NEVER_FORKED, PAGE, TABLES
 from support.offline import stay_offline
 
 _RESULTS = Path("build/benchmarks.json")
@@ -22,7 +22,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help="patterns for the cases, such as 'graphs file'")
     parser.add_argument("--runs", type=int, help="of each case, in place of the plan's number")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--docs", action="store_true", help="rewrite docs/performance.md")
+    mode.add_argument(
+        "--docs", nargs="?", const="peers", choices=TABLES, help="rewrite a table of the docs"
+    )
     mode.add_argument("--against", metavar="COMMIT", help="compare with a commit, not the peers")
     options = parser.parse_args()
     if options.docs and (options.parts or options.runs):
@@ -49,9 +51,10 @@ def _against_commit(root: Path, commit: str, only: str, runs: int | None) -> Non
         sys.exit(f"Slower than {commit}: {slower} of the rows. Repeat those with more --runs.")
 
 
-def _against_peers(root: Path, only: str, runs: int | None, *, docs: bool) -> None:
+def _against_peers(root: Path, only: str, runs: int | None, *, docs: str | None) -> None:
+    groups = PAGE + ADAPTERS + CREWAI + BY_NAME if only else TABLES[docs or "peers"]
     chosen: dict[str, list[tuple[object, ...]]] = {}
-    for module, planned, cases in PAGE + BY_NAME if only else PAGE:
+    for module, planned, cases in groups:
         for case in cases * (runs or planned):
             if re.search(only, case_name(module, *case)):
                 chosen.setdefault(module, []).append(case)
@@ -66,7 +69,8 @@ def _against_peers(root: Path, only: str, runs: int | None, *, docs: bool) -> No
     print(*filter(None, [report.peers(results), report.scale(results)]), sep="\n\n")
     print(f"Took {time.perf_counter() - began:.0f} s. Each run is in {_RESULTS}.", file=sys.stderr)
     if docs:
-        report.write_table("peers", report.peers(results))
+        report.write_table(docs, report.peers(results))
+    if docs == "peers":
         chart.draw(results, report.DOCS.with_suffix(".svg"))
 
 

@@ -36,7 +36,7 @@ def _each(*contenders: str, then: tuple[Any, ...] = ()) -> list[tuple[Any, ...]]
     return [(contender, *then) for contender in contenders]
 
 
-# The run behind docs/performance.md. It must take at most 9 minutes on 2 idle cores.
+# The first table of docs/performance.md. It must take at most 9 minutes on 2 idle cores.
 PAGE = [
     Group("graphs", 5, _each(*LOCAL, "SqliteSaver", "swarmstate", then=SHORT)),
     Group("graphs", 3, _each(*LOCAL, "SqliteSaver", "DeltaChannel", "swarmstate", then=LONG)),
@@ -44,12 +44,25 @@ PAGE = [
     Group("service", 5, _each("postgresql", "AsyncPostgresSaver", "swarmstate", then=CROWD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=SIDEBAR)),
     Group("sessions", 5, _each(*LOCAL, "SQLiteSession", then=SESSION)),
-    Group("tasks", 3, _each("sqlite", "SQL store (SQLite)", then=TASKS)),
     Group("restoring", 1, _each("s3", "S3SessionManager", "S3Storage", then=RESTORED)),
     Group("key_values", 3, _each(*LOCAL, "SqliteStore", "FileTreeStore", "floor", then=KEYS)),
     Group("key_values", 3, _each(UNSYNCED, "diskcache", "memory", "MemoryStore", then=KEYS)),
     Group("starting", 7, _each("memory", "dependencies")),
 ]
+
+ADAPTERS = [
+    Group("tasks", 3, _each("sqlite", "SQL store (SQLite)", then=TASKS)),
+    Group("tasks", 3, _each("postgresql", "SQL store (PostgreSQL)", then=TASKS)),
+    Group("claude_sessions", 3, _each("memory", "InMemorySessionStore", then=LONG)),
+    Group("claude_sessions", 3, _each(*LOCAL, "config folder", then=LONG)),
+    Group("llamaindex_memory", 3, _each("memory", "SQLAlchemy memory", then=(200,))),
+    Group("llamaindex_memory", 3, _each("sqlite", "SQLAlchemy", then=(200,))),
+    Group("artifacts", 5, _each(UNSYNCED, "FileArtifactService", then=ARTIFACT)),
+]
+# CrewAI needs an environment of its own: `nox -s crewai_benchmark`.
+CREWAI = [Group("flows", 5, _each(*LOCAL, "SQLiteFlowPersistence", then=FLOW))]
+#: By the name of each table in docs/performance.md, the run that it comes from.
+TABLES = {"peers": PAGE, "adapters": ADAPTERS, "crewai": CREWAI}
 
 # These run only when a pattern names them.
 BY_NAME = [
@@ -57,14 +70,6 @@ BY_NAME = [
     Group("graphs", 5, _each("mongodb", "MongoDBSaver", then=CLOUD)),
     Group("graphs", 3, _each("dynamodb", "DynamoDBSaver", then=CLOUD)),
     Group("service", 1, _each("postgresql", "PostgresSaver", then=COLD)),
-    Group("tasks", 3, _each("postgresql", "SQL store (PostgreSQL)", then=TASKS)),
-    Group("claude_sessions", 5, _each("memory", "InMemorySessionStore", then=LONG)),
-    Group("claude_sessions", 5, _each(*LOCAL, "config folder", then=LONG)),
-    Group("llamaindex_memory", 3, _each("memory", "SQLAlchemy memory", then=(200,))),
-    Group("llamaindex_memory", 3, _each("sqlite", "SQLAlchemy", then=(200,))),
-    Group("artifacts", 5, _each(UNSYNCED, "FileArtifactService", then=ARTIFACT)),
-    # CrewAI needs an environment of its own: `nox -s crewai_benchmark`.
-    Group("flows", 5, _each(*LOCAL, "SQLiteFlowPersistence", then=FLOW)),
     # These are printed as they run, for docs/search.md.
     Group("search", 1, _each("sqlite", "postgresql", then=("words",))),
     Group("search", 1, _each("sqlite", "postgresql", "InMemoryStore", then=("both",))),
