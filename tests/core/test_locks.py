@@ -319,9 +319,11 @@ def test_a_run_costs_at_most_4_more_round_trips(request, kind, monkeypatch):
             return counts
 
         for pause in (0, 5_000_000):
-            for plain, locked in zip(costs(False, pause), costs(True, pause), strict=True):
+            # The cold one asks whether the thread was redacted between its reads of the two logs.
+            each = zip(costs(False, pause), costs(True, pause), [0, 0, 1, 0], strict=True)
+            for plain, locked, for_redaction in each:
                 assert locked[0] <= plain[0] + 4
-                assert locked[1] <= plain[1]
+                assert locked[1] <= plain[1] + for_redaction
 
 
 @pytest.mark.parametrize(
