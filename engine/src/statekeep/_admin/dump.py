@@ -31,6 +31,7 @@ from statekeep._storage.lookups import Lookups
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.row_ownership import portable, unwrap
 from statekeep._storage.rows import NEVER, Rows
+from statekeep._storage.shared_rows import ALIAS
 from statekeep._storage.spaces import KEYS, LOGS, NAMESPACES, STATES, THREADS, Declared
 from statekeep._storage.thread_info import OWNERS_FILLED_IN, check_info
 from statekeep._storage.thread_records import ThreadRecord, ThreadRecords, digest
@@ -122,6 +123,8 @@ def would_write(part: Part, content: Content, overwrite: bool) -> bool:
             return True
         raise
     if present is not None and not (overwrite or _leads_to(present, content)):
+        if _is_alias(part):
+            return False
         raise _differs(part)
     return present != content
 
@@ -231,6 +234,8 @@ def _put_value(part: Part, value: Value, overwrite: bool) -> bool:
             if is_same and not gone(part.namespace, [owner and owner._replace(message_id=None)]):
                 return False
             if not (overwrite or gone(part.namespace, [owner])):
+                if _is_alias(part):
+                    return False
                 raise _differs(part)
         with suppress(StaleError):
             if part.kind == THREADS:
@@ -277,6 +282,11 @@ def _put_status(part: Part, trust_cache: bool) -> None:
 def _leads_to(present: Content, content: Content) -> bool:
     """Whether a write loses nothing: it is the same, or a log that has only grown since."""
     return present == (content if isinstance(content, Value) else content[: len(present)])
+
+
+def _is_alias(part: Part) -> bool:
+    """Two stores may each have their own group for the same content, and either will do."""
+    return bool(part.declared and part.declared.is_shared) and part.name.startswith(ALIAS)
 
 
 def _differs(part: Part) -> ConflictError:
