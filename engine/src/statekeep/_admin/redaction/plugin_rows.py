@@ -129,17 +129,35 @@ class PluginData:
             counts[name] = redactor.count
             if new != value and space.is_indexed:
                 new = _without_embeddings(new)
-            return self._attached(owner, hashes), new
+            return self._attached(owner, hashes) if self._is_ours(owner) else owner, new
 
+        if space.is_shared:  # first, since a repeat finds them only by an unchanged hold
+            self._change_rows(space, self._copies_of_holds(space, names), change, of_others=True)
         self._change_rows(space, names, change)
         return sum(counts.values())
 
-    def _change_rows(self, space: Declared, names: list[str], change: _Change) -> None:
+    def _copies_of_holds(self, space: Declared, names: list[str]) -> list[str]:
+        """Other threads' holds with the same group and value, as all links to one file have."""
+        copies = set[str]()
+        for name, row in self._read(space, iter(names)):
+            owner, value = unwrap(space.name, row.data)
+            if self._is_ours(owner) and self._redactor().value(value) != value:
+                start = f"{shared_rows.HOLD}{shared_rows.group_of(name)}/"
+                holds = self._read(space, self._namespace.names(space.name, start))
+                copies.update(n for n, hold in holds if unwrap(space.name, hold.data)[1] == value)
+        return sorted(copies.difference(names))
+
+    def _is_ours(self, owner: Owner | None) -> bool:
+        return owner is not None and owner.thread_id == self._thread_id
+
+    def _change_rows(
+        self, space: Declared, names: list[str], change: _Change, *, of_others: bool = False
+    ) -> None:
         rows = Rows(self._namespace, space.name)
 
         def changed(name: str, row: Row) -> bytes | None:
             owner, value = unwrap(space.name, row.data)
-            if owner is None or owner.thread_id != self._thread_id:
+            if owner is None or not (of_others or self._is_ours(owner)):
                 return None
             new = change(name, owner, value)
             return None if new == (owner, value) else wrap(*new)
