@@ -13,6 +13,7 @@ from statekeep._records import Damage, Transfer
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
 from statekeep._storage.compression import decompress
+from statekeep._storage.lost_and_found import LOST_AND_FOUND
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.row_ownership import thread_prefix, unwrap
 from statekeep._storage.spaces import Declared
@@ -35,6 +36,8 @@ def write(
     with closing(readers.Archive(file)) as archive:
         for namespace in top.walk() if recursive else [top]:
             path = namespace.path[len(top.path) :]
+            if LOST_AND_FOUND in path:
+                continue  # a log that a repair set aside still has its deleted messages
             here = reduce(lambda above, name: above.namespace(name), path, keep)
             rows = {space.name: _rows(namespace, path, space) for space in spaces}
             archive.add(here, path, meter.count(namespace.thread_ids()), rows)
