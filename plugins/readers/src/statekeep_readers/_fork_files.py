@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from statekeep import Keep, PluginError
+from statekeep import Keep
 from statekeep.adapter import is_same_namespace
-from statekeep.plugin import Host, SharedRows
+from statekeep.plugin import Host
+from statekeep_readers._files import files_of, has_files
 from statekeep_readers._view import ThreadView
 
 if TYPE_CHECKING:
-    from statekeep_files import FileInfo, Files
+    from statekeep_files import FileInfo
 
 
 class ThreadFiles:
@@ -20,9 +21,9 @@ class ThreadFiles:
         self._wanted: list[FileInfo] = []
         # Whoever keeps such a row deletes its file with it, which would take it from both threads.
         self._in_rows = Host(view.keep).encode(rows, "the fork")
-        if not SharedRows(view.keep, "files").hold_names(thread_id=thread_id):
+        if not has_files(view.keep, thread_id):
             return
-        files = _files_of(view.keep).list(thread_id)
+        files = files_of(view.keep).list(thread_id)
         data = b"".join(Host(view.keep).encode(each, "the fork") for each in contents)
         data += self._in_rows
         named = [file for file in files if file.id.encode() in data]
@@ -37,11 +38,11 @@ class ThreadFiles:
         new_ids = {}
         for file in self._wanted:
             if is_same_namespace(self._keep, target) and file.id.encode() not in self._in_rows:
-                _files_of(target).link(file.id, thread_id)
+                files_of(target).link(file.id, thread_id)
                 continue
-            with _files_of(self._keep).open(file.id) as stream:
+            with files_of(self._keep).open(file.id) as stream:
                 about: dict[str, Any] = {"name": file.name, "mime_type": file.mime_type}
-                copy = _files_of(target, file.size).put(stream, thread_id=thread_id, **about)
+                copy = files_of(target, file.size).put(stream, thread_id=thread_id, **about)
             new_ids[file.id.encode()] = copy.id.encode()
 
         def with_new_ids(value: Any) -> Any:
@@ -52,14 +53,3 @@ class ThreadFiles:
             return Host(target).decode(data, "the fork")
 
         return with_new_ids if new_ids else lambda value: value
-
-
-def _files_of(keep: Keep, max_size: int = 0) -> "Files":
-    try:
-        from statekeep_files import Files  # noqa: PLC0415 (it is an extra)
-    except ImportError:
-        raise PluginError(
-            "The thread has files, and forking those needs statekeep[files]: in statekeep's "
-            'checkout, run pip install ".[files]".'
-        ) from None
-    return Files(keep, max_size=max_size)

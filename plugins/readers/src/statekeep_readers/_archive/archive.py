@@ -14,13 +14,13 @@ from statekeep import (
     Keep,
     NewerDataError,
     NotFoundError,
-    PluginError,
     StatekeepError,
 )
-from statekeep.plugin import Host, SharedRows
+from statekeep.plugin import Host
 from statekeep_readers._archive.members import Members, safe_name
 from statekeep_readers._archive.threads import ThreadFolder
 from statekeep_readers._data import as_dict
+from statekeep_readers._files import files_of, has_files
 from statekeep_readers._lines import escaped
 
 if TYPE_CHECKING:
@@ -76,8 +76,7 @@ class Archive:
             self._namespaces += 1
             self._folder = f"namespaces/{safe_name(self._namespaces, '-'.join(path))}/"
             self._members.add_json(f"{self._folder}namespace.json", {"namespace": path})
-        has_files = "files" in spaces and SharedRows(keep, "files").hold_names()
-        files = _files_of(keep) if has_files else None
+        files = files_of(keep) if "files" in spaces and has_files(keep) else None
         threads_of = defaultdict[str, list[str]](list)
         for number, thread_id in enumerate(thread_ids, 1):
             thread = ThreadFolder(keep, thread_id, self._tolerating)
@@ -197,14 +196,3 @@ def _opened(keep: Keep, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_opened(keep, item) for item in value]
     return {key: _opened(keep, item) for key, item in as_dict(value).items()} or value
-
-
-def _files_of(keep: Keep) -> "Files":
-    try:
-        from statekeep_files import Files  # noqa: PLC0415 (it is an extra)
-    except ImportError:
-        raise PluginError(
-            "There are files to export, and that needs statekeep[files]: in statekeep's "
-            'checkout, run pip install ".[files]".'
-        ) from None
-    return Files(keep)
