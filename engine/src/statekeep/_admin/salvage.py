@@ -43,12 +43,14 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     lines: OrderedDict[int, StoredMessage | None] = OrderedDict()
     places: dict[str | bytes, int] = {}
     removed: dict[Id, tuple[StoredMessage, Id]] = {}
+    anchors: set[Id] = set()
     before, expected = 0, 0
     for position, body in bodies.items():
         kind, count, line = parse_record(body)
         removed.pop(line.stored_id, None)
         if anchor := kept_before(body):
             removed[line.stored_id], expected = (line, anchor), position + 1
+            anchors.add(anchor)
             continue
         growth = {ADD: 1, DELETE: -1}.get(kind, 0)
         if position != expected:
@@ -64,7 +66,10 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
         elif line.stored_id not in places:
             places[line.stored_id] = next((at for at in lines if lines[at] is None), position)
         if kind == DELETE:
-            lines.pop(places[line.stored_id], None)
+            lines.pop(place := places[line.stored_id], None)
+            if line.stored_id in anchors:
+                later = [each for at, each in lines.items() if at > place]
+                anchors.update(_hand_on(removed, line.stored_id, later))
         else:
             lines[places[line.stored_id]] = line
         for _ in range(min(before + growth - count, len(lines) - 1)):
@@ -76,6 +81,19 @@ def messages(bodies: dict[int, Body]) -> tuple[list[Body], int]:
     tree = _as_tree(bodies, kept)
     _put_removed(tree, removed.values())
     return tree.log(), len(kept)
+
+
+def _hand_on(
+    removed: dict[Id, tuple[StoredMessage, Id]], anchor: Id, later: list[StoredMessage | None]
+) -> list[Id]:
+    """Pass what a deleted message kept to the next, and return its id. With no next, it goes."""
+    heirs = [line.stored_id for line in later if line][:1]
+    for name, (line, before) in list(removed.items()):
+        if before == anchor and heirs:
+            removed[name] = line, heirs[0]
+        elif before == anchor and not later:
+            del removed[name]
+    return heirs
 
 
 def _put_removed(tree: Tree, removed: Iterable[tuple[StoredMessage, Id]]) -> None:

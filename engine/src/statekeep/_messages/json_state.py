@@ -14,7 +14,7 @@ from statekeep._messages.tree import Id, Node, Tree
 from statekeep._runtime import clock
 from statekeep._runtime.ids import expand_id, stored_id
 from statekeep._storage.compression import compress, decompress
-from statekeep_core import ANY
+from statekeep_core import ANY, Expected
 
 _TAG = "$statekeep"
 _SAME_ID = "Two of the serialized messages have the same id."
@@ -42,7 +42,8 @@ def load(
     if not merge:
         log.write(log.rewrite, tree.within(limit).log())
         return
-    log.write(log.add, lines, limit, ANY, False, _without_metadata(state))
+    bare = _without_metadata(state)
+    log.write(lambda: log.add(lines, limit, ANY, False, bare, _parent_in(log, tree)))
     if "abandoned" in state or any(line.kept for line in lines):
         log.write(_merge_others, log, tree)
 
@@ -63,6 +64,19 @@ def _with_abandoned(live: Tree, lists: Mapping[str, Any], codec: Codec) -> Tree:
             raise ConfigError(f"The parent of the serialized message {node.line.id!r} is missing.")
         tree.nodes[node.line.stored_id] = node
     return tree
+
+
+def _parent_in(log: MessageLog, given: Tree) -> Expected:
+    """What the given live branch follows, if the log is on another branch of the same chat."""
+    theirs = given.live()
+    if not theirs or (len(theirs) == len(given.nodes) and not log.count_others()):
+        return ANY
+    stored = log.branches.tree()
+    shared = stored.nodes.keys() & given.nodes.keys()
+    if shared.intersection(theirs) == shared.intersection(stored.live()):
+        return ANY
+    parent = stored.nodes[theirs[0]].parent if theirs[0] in shared else None
+    return None if parent is None else expand_id(parent)
 
 
 def _merge_others(log: MessageLog, given: Tree) -> None:

@@ -91,9 +91,10 @@ class Outline:
         return taken
 
     def _hand_on(self, anchor: Id) -> None:
-        """What is kept before a message that goes passes to its first child, if it has one."""
-        taken = self._take_kept(anchor)
-        if heir := next((name for name, above in self.parents().items() if above == anchor), None):
+        """What is kept before a message that goes passes to its live child, or else its first."""
+        taken, live = self._take_kept(anchor), set(self.path())
+        children = [name for name, above in self.parents().items() if above == anchor]
+        if heir := max(children, key=live.__contains__, default=None):
             self.kept = {name: (place, heir) for name, place in taken.items()} | self.kept
             self._anchors.add(heir)
 

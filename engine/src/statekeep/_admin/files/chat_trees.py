@@ -13,6 +13,13 @@ IsSame = Callable[[StoredMessage, StoredMessage], bool]
 def store(log: MessageLog, given: Tree, is_same: IsSame, overwrite: bool) -> bool:
     """Return whether that took a write. Other messages under its ids are a `ConflictError`."""
     stored = log.branches.tree()
+    kept = {each.stored_id: each for line, _ in stored.nodes.values() for each in line.kept}
+    if not (overwrite or kept.keys().isdisjoint(given.nodes)):
+        # A summary has replaced some of them. They are not new, and nothing can follow them.
+        known = kept | {name: node.line for name, node in stored.nodes.items()}
+        if all(name in known and is_same(known[name], n.line) for name, n in given.nodes.items()):
+            return False
+        raise ConflictError
     joined = _joined(stored, _renamed(given, _other_ids(stored, given, is_same)), is_same)
     is_given = joined and (len(joined.nodes), joined.last) == (len(given.nodes), given.last)
     if overwrite and not is_given:
