@@ -40,7 +40,8 @@ LEFT_FOR_BULK = (
 # Races, kills and fuzzing, and the slower servers where other backends run the same test.
 THOROUGH = (
     "reliability or test_catches_faults or eight_workers or killed_and_repeated "
-    "or ((s3 or minio or valkey) and not plugins)"
+    "or processes_write_at_once or a_late_copy or a_fault_at_any_write or 1000_idle "
+    "or rotation_on_every_backend or ((s3 or minio or valkey) and not plugins)"
 )
 # Tests often wait for a server, so there is one more worker than there are cores.
 IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=worksteal"]

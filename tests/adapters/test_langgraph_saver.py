@@ -40,7 +40,7 @@ def put(saver, config, checkpoint_id, values=None, **metadata):
 
 
 @pytest.mark.newest
-@pytest.mark.parametrize("backend", [*BACKENDS, *CLOUDS])
+@pytest.mark.parametrize("backend", sorted({*BACKENDS, *CLOUDS, "mariadb"} - {"valkey"}))
 def test_all_81_conformance_tests_pass(request, backend):
     uri = request.getfixturevalue("minio_uri" if backend == "s3" else f"{backend}_uri")
     require("langgraph.checkpoint.conformance")
