@@ -35,13 +35,13 @@ BULK = "many_threads or many_expired or beside_an_image or processes or 50_real"
 # Valkey shares its plugin with Redis, so CI gives it only the plugin's own tests.
 LEFT_FOR_BULK = (
     f"(test_conformance.py or test_example.py) and (s3 or minio) and ({BULK}) "
-    "or (valkey and not plugins)"
+    "or (valkey and not plugins) or (reliability and (encrypted or (minio and not test_races.py)))"
 )
 # Races, kills and fuzzing, and the slower servers where other backends run the same test.
 THOROUGH = (
     "reliability or test_catches_faults or eight_workers or killed_and_repeated "
     "or processes_write_at_once or a_late_copy or a_fault_at_any_write or 1000_idle "
-    "or rotation_on_every_backend or ((s3 or minio or valkey) and not plugins)"
+    "or test_inspector or rotation_on_every_backend or ((s3 or minio or valkey) and not plugins)"
 )
 # Tests often wait for a server, so there is one more worker than there are cores.
 IN_PARALLEL = [f"--numprocesses={min((os.cpu_count() or 1) + 1, 8)}", "--dist=worksteal"]
@@ -136,7 +136,7 @@ def thorough(session: nox.Session) -> None:
 
 @nox.session
 def bulk(session: nox.Session) -> None:
-    """The longest tests on S3, and the shared tests on Valkey, which CI leaves out."""
+    """What CI leaves out: long tests on S3, and those that repeat on Valkey or encrypted."""
     install(session, "test")
     pytest(session, *IN_PARALLEL, *OF_OTHER_SESSIONS, "-k", LEFT_FOR_BULK)
 
@@ -187,7 +187,9 @@ def frameworks(session: nox.Session) -> None:
     session.run(
         "mypy", "--package=statekeep_adapters", "--exclude=/(claude_agent|llamaindex|crewai)"
     )
-    pytest(session, *IN_PARALLEL, "tests/adapters")
+    # Valkey shares its plugin with Redis, and the clouds have a session of their own.
+    repeated = "valkey or (all_81 and (azure or dynamodb or mongodb))"
+    pytest(session, *IN_PARALLEL, "-k", f"not ({repeated})", "tests/adapters")
 
 
 @nox.session(python="3.13")

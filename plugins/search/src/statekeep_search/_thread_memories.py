@@ -90,6 +90,8 @@ class ThreadMemories:
         if batches is not None and not seen.keys() >= set(ids):
             ids = _matched(news.said, seen | self._as_stored(seen.keys() - set(ids)))
         left -= set(ids)
+        if left:  # another call may have added one since the messages were read
+            left -= self._as_stored(left).keys()
         seen = {id: content for id, content in seen.items() if id not in left}
         keys = [old["last"] if old and batches is None else "", *map(self._key, ids)]
         new = {at: said for at, said in enumerate(news.said) if ids[at] not in seen}
