@@ -132,7 +132,7 @@ class GraphRun:
         expected = ANY if self.is_fork else parent.id
         for _ in Retry():
             with losing_a_race():
-                store(Draft(parent, draft.checkpoint, draft.metadata, expected))
+                store(draft._replace(if_latest=expected))
                 return
             history = [each.id for each in threads.history(parent.thread_id, track=parent.track)]
             if all(newer in self for newer in takewhile(lambda other: other != parent.id, history)):

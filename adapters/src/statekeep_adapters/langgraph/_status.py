@@ -77,7 +77,7 @@ class RunStatus:
         return self._reported
 
     def _correction(self, loop: Any, error: BaseException | None) -> Report:
-        """Return how the run ended, or None if there is nothing more to store."""
+        """Mark the run as over. Return how it ended, or None if there is no more to store."""
         self.is_over = True
         if error is None or isinstance(error, GraphInterrupt):
             status = _ENDS.get(loop.status, "waiting")

@@ -6,6 +6,7 @@ from statekeep._admin.inventory import Part, all_threads, each_result
 from statekeep._api.upgrade import stored_times
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._records import Damage
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.catalog import RecordUpdater, Times
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.secret import SECRET_KEY
@@ -104,7 +105,7 @@ def _is_phantom(namespace: Namespace, stored: tuple[str, ThreadRecord | Exceptio
 
 
 def _rebuild(thread: Part) -> None:
-    has_record = RecordUpdater(thread.namespace, thread.name).read() is not None
+    has_record = CachedRecord(thread.namespace, thread.name).read() is not None
     times = Times() if has_record else stored_times(thread.namespace, thread.name)
     RecordUpdater(thread.namespace, thread.name, times).reconcile(renew=True)
 

@@ -25,6 +25,7 @@ from statekeep._errors import (
 from statekeep._records import Damage, DumpRecord, Status
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import Naming
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.catalog import RecordUpdater, Times, info_times
 from statekeep._storage.journal import Body
 from statekeep._storage.lookups import Lookups
@@ -274,7 +275,7 @@ def _put_status(part: Part, trust_cache: bool) -> None:
         is_open = part.status in ("running", "crashed")
         return record._replace(status=None if is_open else part.status, run="-" * is_open)
 
-    updater = RecordUpdater(part.namespace, part.name)
+    updater = CachedRecord(part.namespace, part.name)
     if not (trust_cache and (record := updater.cached()) and change(record) == record):
         updater.change(change)
 

@@ -10,6 +10,7 @@ from xxhash import xxh3_128_digest
 from statekeep._errors import CorruptDataError, ErasedError, NewerDataError
 from statekeep._messages.log import MessageLog, StoredMessage
 from statekeep._runtime import clock
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.catalog import RecordUpdater
 from statekeep._storage.compression import decompress
 from statekeep._storage.held_locks import held_lock_on, subject_of
@@ -61,7 +62,7 @@ def check_locks(namespace: Namespace, thread_ids: Iterable[str]) -> None:
     for thread_id in thread_ids:
         if held_lock := held_lock_on(namespace, thread_id):
             held_lock.check_open()
-            held_lock.check(RecordUpdater(namespace, thread_id).read())
+            held_lock.check(CachedRecord(namespace, thread_id).read())
 
 
 def write_for(

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from statekeep._errors import CorruptDataError, NewerDataError
 from statekeep._states.log import StateLog
-from statekeep._storage.catalog import RecordUpdater
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.namespace import Namespace
 from statekeep._storage.rows import Rows
 from statekeep._storage.spaces import THREADS
@@ -21,7 +21,7 @@ def owner_at_load(namespace: Namespace, thread_id: str) -> str | None:
     owner, since = cache.get(key) or (None, (None, 0))
     is_current, end = StateLog.of(namespace, thread_id).unfenced_since(*since)
     # The record also tells of a change whose writer died before it had fenced.
-    record = RecordUpdater(namespace, thread_id).cached()
+    record = CachedRecord(namespace, thread_id).cached()
     if not (owner and is_current) or (record and owner not in record.owners):
         row = Rows(namespace, THREADS).get(thread_id)
         owner = next(iter(owners_in(row.data if row else b"")), None)

@@ -38,7 +38,7 @@ _SHORTEST, _LONG = 8, 64
 _LEVELS = 3
 _WIDEST = 64
 CELLS = 4
-_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
+_SCALARS = frozenset(NATIVE) - {dict, list}
 # Short batches reuse one small buffer, where a large one would be grown and mapped afresh.
 _BATCH = 64 * CELLS
 _BATCH_SIZE = 64_000

@@ -61,6 +61,7 @@ def versions(namespace: Namespace, thread_ids: Iterable[str]) -> Iterator[tuple[
         batch = excerpts(namespace, MESSAGES, page, -1, 1)
         yield from ((name, log.version) for name, log in batch.items())
         rest = deque(name for name in page if name not in batch)
+        # Read one by one while the reads are as quick as local ones, and the rest in parallel.
         due = time.monotonic() + _LOCAL_READ
         while rest and time.monotonic() < (due := due + _LOCAL_READ):
             yield (name := rest.popleft()), read_alone(name)

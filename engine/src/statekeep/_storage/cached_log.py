@@ -20,6 +20,7 @@ from statekeep._errors import (
 from statekeep._runtime import clock
 from statekeep._runtime.error_context import name_subject
 from statekeep._storage import redactions
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.catalog import NO_TIMES, TIME_RESOLUTION, RecordUpdater, Times
 from statekeep._storage.erasure import current_guard
 from statekeep._storage.guards import UNGUARDED, Guards, guards_of
@@ -65,7 +66,7 @@ class CachedLog:
         self._written: str | None = None
         # Whether the cached record has the status of every write to this log so far.
         self._knows_status = False
-        # Until then a run leaves "finished" as it is, since the one before has only just ended it.
+        # A second after this Keep last cleared the status "finished". It does not clear it sooner.
         self._rapid_until = 0
         self._record_key = ""
         self._epoch = journal.epoch
@@ -305,7 +306,7 @@ class CachedLog:
             if journal.length and self._may_be_fenced_since(
                 *held_lock.known_ends.get(self.space, (0, 0))
             ):
-                held_lock.check(RecordUpdater(self.namespace, self.name).read())
+                held_lock.check(CachedRecord(self.namespace, self.name).read())
             # The thread record was just read, or no other writer has come: trust the cached one.
             self._written, self._knows_status = journal.version, True
             self._write_listed(guards, bodies, times, is_rewrite=is_rewrite)
@@ -421,8 +422,7 @@ class CachedLog:
                 raise
             has_written = journal.version != before
             if guard:
-                if self._epoch is not journal.epoch:
-                    self._follow_journal()
+                self._follow_journal()
                 guard._saw(self, has_written=has_written)
             held_lock = self._home and held_lock_on(self._home, self.name)
             for start in (guard and guard._start, held_lock and held_lock.start):

@@ -28,7 +28,7 @@ def last_time(namespace: Namespace, thread_id: str) -> int:
 
 
 def note(log: "CachedLog", start: RunStart, epoch_before: object, has_written: bool) -> None:
-    """Call this after each of a run's operations on a log."""
+    """Remember which epoch of the log a run has seen. Call it after the run's operation."""
     journal, epochs = log.journal, start.loaded
     if has_written:
         if epochs.get(journal.key, epoch_before) is epoch_before:
@@ -44,7 +44,7 @@ def note(log: "CachedLog", start: RunStart, epoch_before: object, has_written: b
 
 
 def check(log: "CachedLog", guards: Guards) -> None:
-    """Call this before a run's write."""
+    """Raise `ErasedError` if the thread was redacted after the writer's run loaded it."""
     key, epoch = log.journal.key, log.journal.epoch
     for start in (*guards.starts, guards.held_lock and guards.held_lock.start):
         if start and start.loaded.get(key, epoch) is not epoch:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from statekeep._errors import ConflictError, CorruptDataError, NewerDataError
+from statekeep._storage.cached_record import CachedRecord
 from statekeep._storage.catalog import NO_TIMES, RecordUpdater, Times
 from statekeep._storage.held_locks import HeldLock, held_lock_on
 from statekeep._storage.lost_and_found import forget_thread
@@ -29,7 +30,7 @@ def remove_thread(namespace: Namespace, thread_id: str) -> None:
     """Delete a whole thread. This ends its lock, unless the caller is the holder."""
     if held_lock := held_lock_on(namespace, thread_id, only_in_context=True):
         held_lock.check_open()
-        held_lock.check(RecordUpdater(namespace, thread_id).read())
+        held_lock.check(CachedRecord(namespace, thread_id).read())
     remove_declared(namespace, thread_id)
     updater = RecordUpdater(namespace, thread_id, ends_lock=held_lock is None)
     # Remove plugins' rows again before the record goes: a plugin may have written meanwhile.
@@ -79,7 +80,7 @@ def _remove_fenced(namespace: Namespace, thread_id: str, space: str, held_lock: 
         version: Expected = ANY
         with suppress(CorruptDataError, NewerDataError):
             version = found.version if (found := logs.read(key, 0, 0)) else None
-        held_lock.check(RecordUpdater(namespace, thread_id).read())
+        held_lock.check(CachedRecord(namespace, thread_id).read())
         namespace.engine.cache.get().drop(key)
         if version is None or held_lock.write(partial(_delete, logs, key, version)):
             return
